@@ -1,0 +1,1 @@
+"""What all clusters share, and a thin back end for each."""

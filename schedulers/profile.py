@@ -1,0 +1,31 @@
+"""What belongs to a site rather than to a pipeline."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class DrmaaSettings:
+    # None: ask the library which system it belongs to.
+    dialect: str | None = None
+    library: str | None = None
+    parallel_environment: str = "smp"
+    memory_resource: str = "h_vmem"
+    memory_per_slot: bool = True
+    account: str | None = None
+
+
+@dataclass(frozen=True)
+class SlurmSettings:
+    account: str | None = None
+
+
+@dataclass(frozen=True)
+class Profile:
+    scheduler: str = "local"
+    queue: str | None = None
+    native: str | None = None
+    drmaa: DrmaaSettings = field(default_factory=DrmaaSettings)
+    slurm: SlurmSettings = field(default_factory=SlurmSettings)
+    max_jobs: int | None = None
+    # NFS may hide a new file for 60 s by default.
+    grace: float = 60.0

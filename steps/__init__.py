@@ -1,0 +1,5 @@
+"""How one task runs. `Task` is what a Python step may ask for."""
+
+from steps.task import Task
+
+__all__ = ["Task"]

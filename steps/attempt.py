@@ -1,0 +1,116 @@
+"""The frozen description of one attempt at a task, and the record of how it ended.
+
+A job gets nothing else. These are stored, and a later version of wf may adopt the job: add fields
+with defaults, and never rename or remove one.
+"""
+
+from enum import StrEnum
+from typing import Any
+
+from msgspec import Struct
+
+from steps.files import FileState
+
+# What an attempt's folder holds.
+WORK = "work"
+SCRIPT = "script.sh"
+LOG = "log"
+STATUS = "status"
+RECORD = "record.json"
+
+
+class Kind(StrEnum):
+    STANDARD = "standard"
+    GENERATOR = "generator"
+    NON_PARALLEL = "non-parallel"
+    EXCLUSIVE = "exclusive"
+
+
+class Resources(Struct, frozen=True, omit_defaults=True):
+    cpus: int = 1
+    memory_mb: int | None = None
+    seconds: int | None = None
+    queue: str | None = None
+    hosts: tuple[str, ...] = ()
+    native: str | None = None
+
+
+class Promised(Struct, frozen=True, omit_defaults=True):
+    """An output: a path inside the task's folder, which ends in "/" for a folder."""
+
+    path: str
+    optional: bool = False
+
+
+class PythonCall(Struct, frozen=True, omit_defaults=True):
+    module: str
+    function: str
+    # Put first on sys.path. None for an installed package.
+    root: str | None = None
+    # A JSON file of {path: source text}: the project's modules as they were fingerprinted.
+    sources: str | None = None
+    # A value is None, text, ["path", text], ["list", [values]] or ["map", {name: value}].
+    arguments: dict[str, Any] = {}
+
+
+class Attempt(Struct, frozen=True, omit_defaults=True):
+    task: str
+    step: str
+    # Absolute, and unique to this attempt. Whoever creates it has claimed the attempt.
+    folder: str
+    # A bash script, or a function.
+    command: str | PythonCall
+    key: dict[str, str] = {}
+    number: int = 1
+    kind: Kind = Kind.STANDARD
+    resources: Resources = Resources()
+    env: dict[str, str] = {}
+    # Names only: the values come from the environment of the process that runs the attempt.
+    secrets: tuple[str, ...] = ()
+    # Files to write into the attempt's folder first, one item a line.
+    lists: dict[str, list[str]] = {}
+    # Every tracked input file as it was fingerprinted, and how many files each input folder had.
+    inputs: dict[str, FileState] = {}
+    input_folders: dict[str, int] = {}
+    outputs: dict[str, Promised] = {}
+    # Track undeclared files too, because a table that the task writes may name them.
+    track_all: bool = False
+    checkpoint: str | None = None
+    # Hints for the lane. A higher priority starts first; `pack` of None means "auto".
+    priority: float = 0.0
+    expected_seconds: float | None = None
+    pack: int | None = None
+
+
+class Failure(StrEnum):
+    COMMAND = "command"
+    OUTPUT = "output"
+    INPUT = "input"
+    MEMORY = "memory"
+    TIME = "time"
+    LOST = "lost"
+    REFUSED = "refused"
+    SYSTEM = "system"
+    CANCELLED = "cancelled"
+
+
+class Usage(Struct, frozen=True, array_like=True):
+    wall_seconds: float = 0.0
+    cpu_seconds: float = 0.0
+    # None for a task that ended before it could be measured.
+    peak_mb: float | None = None
+
+
+class Outcome(Struct, frozen=True, omit_defaults=True):
+    failure: Failure | None = None
+    message: str = ""
+    exit_status: int | None = None
+    # The tracked files, by path inside the task's folder, and those that make up each output.
+    # An optional output that was not written is left out.
+    files: dict[str, FileState] = {}
+    outputs: dict[str, list[str]] = {}
+    untracked: list[str] = []
+    changed_inputs: list[str] = []
+    warnings: list[str] = []
+    usage: Usage = Usage()
+    host: str = ""

@@ -1,0 +1,1 @@
+"""The steps that `use` can name without installing anything."""

@@ -1,0 +1,75 @@
+"""What a file holds, and how to tell without reading it that it still does."""
+
+import errno
+import os
+import stat
+from collections.abc import Iterator
+
+from blake3 import blake3
+from msgspec import Struct
+
+_BLOCK = 1 << 20
+_DIGEST_BYTES = 16
+
+
+class FileState(Struct, frozen=True, array_like=True, gc=False):
+    digest: str
+    size: int
+    mtime_ns: int
+    ctime_ns: int
+    inode: int
+
+    def matches(self, found: os.stat_result) -> bool:
+        return (
+            self.ctime_ns == found.st_ctime_ns
+            and self.mtime_ns == found.st_mtime_ns
+            and self.size == found.st_size
+            and self.inode == found.st_ino
+        )
+
+
+def digest_of(content: bytes) -> str:
+    return blake3(content).hexdigest(_DIGEST_BYTES)
+
+
+def read_state(path: str) -> FileState:
+    """Hash a file. Its times are taken first, so that a write during the reading shows later."""
+    # Without O_NONBLOCK, opening a named pipe would never return.
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    try:
+        found = os.fstat(descriptor)
+        hasher = blake3()
+        if stat.S_ISREG(found.st_mode):
+            size = min(_BLOCK, found.st_size + 4096)
+            while block := os.read(descriptor, size):
+                hasher.update(block)
+    finally:
+        os.close(descriptor)
+    digest = hasher.hexdigest(_DIGEST_BYTES)
+    return FileState(digest, found.st_size, found.st_mtime_ns, found.st_ctime_ns, found.st_ino)
+
+
+def files_below(folder: str, prefix: str = "", _above: tuple[str, ...] = ()) -> Iterator[str]:
+    """The paths of all files in a folder, relative to it. Links are followed; broken ones left out."""
+    with os.scandir(folder) as listing:
+        entries = list(listing)
+    for entry in entries:
+        if entry.is_dir():
+            above = _above
+            if entry.is_symlink():
+                above = (*_above, os.path.realpath(entry.path))
+                if above[-1] in _above:
+                    raise OSError(errno.ELOOP, "a link leads back to its own folder", entry.path)
+            yield from files_below(entry.path, f"{prefix}{entry.name}/", above)
+        elif entry.is_file():
+            yield prefix + entry.name
+
+
+def write_atomically(path: str, content: bytes, *, durable: bool = False) -> None:
+    partial = f"{path}.{os.getpid()}.partial"
+    with open(partial, "wb") as file:
+        file.write(content)
+        if durable:
+            file.flush()
+            os.fsync(file.fileno())
+    os.replace(partial, path)

@@ -1,0 +1,1 @@
+"""The state machine, and the loop that drives it."""

@@ -1,0 +1,1 @@
+"""Reading a pipeline: YAML with positions, the model, placeholders, and sheets."""

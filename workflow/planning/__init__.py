@@ -1,0 +1,1 @@
+"""From tables to tasks, their values, fingerprints and reasons."""
