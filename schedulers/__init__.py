@@ -1,0 +1,1 @@
+"""Where a task runs: the single thread, the thread pool or a cluster."""

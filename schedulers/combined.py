@@ -1,0 +1,77 @@
+"""The combined scheduler, which only routes: by kind, to the pool, the single thread or the cluster."""
+
+from collections import defaultdict
+from collections.abc import Collection
+from contextlib import ExitStack
+from enum import StrEnum
+
+from schedulers.base import BaseScheduler
+from schedulers.pool import ThreadPool
+from schedulers.protocol import Listener
+from schedulers.single import SingleThread
+from steps.attempt import Attempt, Kind, Resources
+
+
+class Lane(StrEnum):
+    POOL = "pool"
+    SINGLE = "single"
+    CLUSTER = "cluster"
+
+
+def route(kind: Kind, has_cluster: bool) -> Lane:
+    if kind is Kind.NON_PARALLEL:
+        return Lane.SINGLE
+    return Lane.CLUSTER if has_cluster and kind is not Kind.GENERATOR else Lane.POOL
+
+
+class CombinedScheduler(BaseScheduler):
+    """Owns its lanes: it starts and stops them, and takes their events."""
+
+    def __init__(
+        self,
+        pool: ThreadPool | None = None,
+        single: SingleThread | None = None,
+        cluster: BaseScheduler | None = None,
+        listener: Listener | None = None,
+    ) -> None:
+        super().__init__(listener)
+        self._pool = pool or ThreadPool()
+        self._lanes: dict[Lane, BaseScheduler] = {Lane.POOL: self._pool, Lane.SINGLE: single or SingleThread()}
+        if cluster:
+            self._lanes[Lane.CLUSTER] = cluster
+        for lane in self._lanes.values():
+            lane.listener = self._post
+
+    def lane_of(self, kind: Kind) -> Lane:
+        return route(kind, Lane.CLUSTER in self._lanes)
+
+    def grant(self, kind: Kind, asked: Resources) -> Resources:
+        """What a task of this kind will be given, which its script may need to know."""
+        return self._pool.grant(kind, asked) if self.lane_of(kind) is Lane.POOL else asked
+
+    def cancel_local(self) -> None:
+        """Before a `stop` that detaches from the cluster."""
+        self._lanes[Lane.POOL].cancel()
+        self._lanes[Lane.SINGLE].cancel()
+
+    def _open(self) -> None:
+        with ExitStack() as started:
+            for lane in self._lanes.values():
+                lane.start()
+                started.callback(lane.stop, detach=True)
+            started.pop_all()
+
+    def _close(self, detach: bool) -> None:
+        for lane in self._lanes.values():
+            lane.stop(detach=detach)
+
+    def _enqueue(self, attempts: list[Attempt]) -> None:
+        routed = defaultdict(list)
+        for attempt in attempts:
+            routed[self.lane_of(attempt.kind)].append(attempt)
+        for lane, batch in routed.items():
+            self._lanes[lane].submit(batch)
+
+    def _cancel(self, tasks: Collection[str] | None) -> None:
+        for lane in self._lanes.values():
+            lane.cancel(tasks)

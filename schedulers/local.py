@@ -1,0 +1,97 @@
+"""A lane on this host: each of its threads supervises one process."""
+
+import heapq
+import itertools
+import os
+import threading
+from abc import abstractmethod
+from collections.abc import Collection, Mapping
+
+from schedulers.base import BaseScheduler
+from schedulers.protocol import Ended, Listener, Notice, Started
+from steps.attempt import Attempt, Failure, Outcome
+from steps.execute import Execution, Runner
+
+
+class LocalLane(BaseScheduler):
+    """Starts attempts strictly by priority, so that a wide one is not starved by narrow ones."""
+
+    def __init__(
+        self,
+        *,
+        environment: Mapping[str, str] | None = None,
+        secrets: Mapping[str, str] | None = None,
+        listener: Listener | None = None,
+    ) -> None:
+        super().__init__(listener)
+        self._environment = os.environ if environment is None else environment
+        self._secrets = secrets
+        self._lock = threading.Lock()
+        self._queue: list[tuple[float, int, Attempt]] = []
+        self._arrivals = itertools.count()
+        self._running: dict[str, tuple[Attempt, Execution]] = {}
+        self._threads: set[threading.Thread] = set()
+
+    @abstractmethod
+    def _has_room(self, attempt: Attempt, running: list[Attempt]) -> bool:
+        """Whether it may start beside the attempts that are running, of which there is at least one."""
+
+    def _open(self) -> None:
+        self._runner = Runner(self._environment, lambda text: self._post(Notice(text)), self._secrets)
+
+    def _close(self, detach: bool) -> None:
+        self._cancel(None)
+        for thread in self._threads.copy():
+            thread.join()
+        self._runner.close()
+
+    def _enqueue(self, attempts: list[Attempt]) -> None:
+        with self._lock:
+            for attempt in attempts:
+                heapq.heappush(self._queue, (-attempt.priority, next(self._arrivals), attempt))
+            self._start_threads()
+
+    def _cancel(self, tasks: Collection[str] | None) -> None:
+        with self._lock:
+            dropped = [entry[2] for entry in self._queue if tasks is None or entry[2].task in tasks]
+            self._queue = [entry for entry in self._queue if tasks is not None and entry[2].task not in tasks]
+            heapq.heapify(self._queue)
+            running = [entry[1] for name, entry in self._running.items() if tasks is None or name in tasks]
+            self._start_threads()
+        for execution in running:
+            execution.cancel()
+        for attempt in dropped:
+            self._post(Ended(attempt, Outcome(Failure.CANCELLED, "cancelled")))
+
+    def _admit(self) -> tuple[Attempt, Execution] | None:
+        if not self._queue:
+            return None
+        attempt = self._queue[0][2]
+        if self._running and not self._has_room(attempt, [entry[0] for entry in self._running.values()]):
+            return None
+        heapq.heappop(self._queue)
+        self._running[attempt.task] = entry = attempt, self._runner.execution(attempt)
+        return entry
+
+    def _start_threads(self) -> None:
+        while entry := self._admit():
+            thread = threading.Thread(target=self._work, args=[entry], name="wf-lane", daemon=True)
+            self._threads.add(thread)
+            thread.start()
+
+    def _work(self, entry: tuple[Attempt, Execution] | None) -> None:
+        while entry:
+            attempt, execution = entry
+            self._post(Started(attempt))
+            try:
+                os.mkdir(attempt.folder)
+                outcome = execution.run()
+            except Exception as error:  # Whatever went wrong, the attempt must end or the run would hang.
+                outcome = Outcome(Failure.SYSTEM, str(error))
+            with self._lock:
+                del self._running[attempt.task]
+                # Under the lock, so that the next task is never counted as running beside this one.
+                self._post(Ended(attempt, outcome))
+                entry = self._admit()
+                self._start_threads()
+        self._threads.discard(threading.current_thread())

@@ -1,0 +1,135 @@
+"""Starting an attempt's first process: bash, or a fork of a warm Python."""
+
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Protocol
+
+import msgspec
+
+from steps.attempt import LOG, SCRIPT, STATUS, WORK, Attempt
+from steps.processes import MARKER
+from steps.python.server import PythonServer
+
+_STRICT = "set -euo pipefail\nshopt -s inherit_errexit\n"
+_CALL = "call.json"
+# A fork cannot honour variables that Python or the linker reads only at start-up.
+_READ_AT_START = ("PYTHON", "LD_", "DYLD_", "MALLOC_", "LC_", "LANG")
+
+
+class Child(Protocol):
+    """A process that leads a session of its own."""
+
+    pid: int
+
+    def wait(self) -> tuple[int, float, int]:
+        """Its exit code (negative for a signal), CPU seconds and largest resident size."""
+
+    def may_have_left_others(self) -> bool: ...
+
+
+class Launcher:
+    def __init__(self, environment: Mapping[str, str], secrets: Mapping[str, str]) -> None:
+        self._environment = dict(environment)
+        self._secrets = secrets
+        self._bash = shutil.which("bash", path=environment.get("PATH")) or "bash"
+        self._idle_servers: list[PythonServer] = []
+
+    def launch(self, attempt: Attempt, scratch: str) -> Child:
+        exported = {MARKER: attempt.folder, "WF_STATUS": f"{attempt.folder}/{STATUS}", **attempt.env}
+        if attempt.checkpoint:
+            exported["WF_CHECKPOINT"] = attempt.checkpoint
+        env = {**self._environment, "TMPDIR": scratch, **self.secrets_of(attempt)}
+        for name, items in attempt.lists.items():
+            _write(f"{attempt.folder}/{name}", "".join(f"{item}\n" for item in items))
+        if isinstance(attempt.command, str):
+            body = attempt.command
+        else:
+            _write(f"{attempt.folder}/{_CALL}", msgspec.json.encode(attempt).decode())
+            words = [sys.executable, "-P", "-m", "steps.python.call", f"{attempt.folder}/{_CALL}"]
+            body = f"# {attempt.command.module}:{attempt.command.function}\nexec {shlex.join(words)}\n"
+        exports = " ".join(f"{name}={shlex.quote(value)}" for name, value in exported.items())
+        _write(f"{attempt.folder}/{SCRIPT}", f'{_STRICT}export TMPDIR="${{TMPDIR:-/tmp}}" {exports}\n{body}')
+
+        if isinstance(attempt.command, str) or any(name.startswith(_READ_AT_START) for name in attempt.env):
+            return _Shell(self._bash, attempt.folder, env)
+        try:
+            server = self._idle_servers.pop()
+        except IndexError:
+            server = PythonServer(self._environment)
+        env |= {**exported, "PWD": f"{attempt.folder}/{WORK}"}
+        return _Fork(server, server.spawn(attempt, env), self._idle_servers)
+
+    def secrets_of(self, attempt: Attempt) -> dict[str, str]:
+        return {name: self._secrets[name] for name in attempt.secrets if name in self._secrets}
+
+    def close(self) -> None:
+        while self._idle_servers:
+            self._idle_servers.pop().close()
+
+
+class _Shell:
+    def __init__(self, bash: str, folder: str, env: Mapping[str, str]) -> None:
+        # Descendants inherit the pipe, so it stays open while one lives, whatever its process group.
+        self._lifeline, held = os.pipe()
+        try:
+            with open(f"{folder}/{LOG}", "ab", buffering=0) as log:
+                self._process = subprocess.Popen(
+                    [bash, f"{folder}/{SCRIPT}"],
+                    cwd=f"{folder}/{WORK}",
+                    env=env,
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    pass_fds=[held],
+                    start_new_session=True,
+                )
+        except BaseException:
+            os.close(self._lifeline)
+            raise
+        finally:
+            os.close(held)
+        self.pid = self._process.pid
+
+    def wait(self) -> tuple[int, float, int]:
+        _, status, usage = os.wait4(self.pid, 0)
+        self._process.returncode = code = os.waitstatus_to_exitcode(status)
+        return code, usage.ru_utime + usage.ru_stime, usage.ru_maxrss
+
+    def may_have_left_others(self) -> bool:
+        try:
+            os.set_blocking(self._lifeline, False)
+            return bool(os.read(self._lifeline, 1)) or _group_exists(self.pid)
+        except BlockingIOError:
+            return True
+        finally:
+            os.close(self._lifeline)
+
+
+class _Fork:
+    def __init__(self, server: PythonServer, pid: int, idle_servers: list[PythonServer]) -> None:
+        self._server, self.pid, self._idle_servers = server, pid, idle_servers
+
+    def wait(self) -> tuple[int, float, int]:
+        ending = self._server.wait()
+        self._idle_servers.append(self._server)
+        return ending
+
+    def may_have_left_others(self) -> bool:
+        return _group_exists(self.pid)
+
+
+def _group_exists(group: int) -> bool:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(group, 0)
+        return True
+    return False
+
+
+def _write(path: str, text: str) -> None:
+    with open(path, "wb") as file:
+        file.write(os.fsencode(text))

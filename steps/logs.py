@@ -1,0 +1,49 @@
+"""Reading an attempt's log, and what it says about a failure."""
+
+import os
+import signal
+
+from steps.attempt import LOG
+
+_TAIL_BYTES = 1 << 14
+
+
+def log_tail(folder: str, lines: int = 15) -> list[str]:
+    try:
+        with open(f"{folder}/{LOG}", "rb") as log:
+            log.seek(max(0, log.seek(0, os.SEEK_END) - _TAIL_BYTES))
+            return log.read().decode(errors="replace").splitlines()[-lines:]
+    except OSError:
+        return []
+
+
+def hide_secrets(folder: str, secrets: list[str]) -> None:
+    """Blank out secrets that the task printed, in place and at the same length."""
+    import mmap
+
+    with open(f"{folder}/{LOG}", "r+b") as log:
+        if os.fstat(log.fileno()).st_size:
+            with mmap.mmap(log.fileno(), 0) as text:
+                for secret in map(os.fsencode, filter(None, secrets)):
+                    at = 0
+                    while (at := text.find(secret, at)) >= 0:
+                        text[at : at + len(secret)] = b"*" * len(secret)
+                        at += len(secret)
+
+
+def explain_exit(code: int, folder: str) -> str:
+    if code < 0:
+        return f"it was killed by signal {-code} ({signal.strsignal(-code)})"
+    text = f"exit status {code}"
+    if code == 128 + signal.SIGPIPE:
+        return (
+            f"{text}: SIGPIPE. A command wrote to a pipe whose reader (such as head) had already ended, "
+            "and under pipefail that fails the script. Use a reader that takes all its input, such as "
+            "`sed -n 1p`, or write `{ command || test $? -eq 141; } | head`"
+        )
+    tail = "\n".join(log_tail(folder))
+    if "Argument list too long" in tail:
+        return f"{text}: the command line is too long. Pass the list as a file: ${{{{ ... | lines }}}}"
+    if "No space left on device" in tail:
+        return f"{text}: the disk is full"
+    return text

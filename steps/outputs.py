@@ -1,0 +1,122 @@
+"""Taking stock of a finished task's folder: what makes up each output, and what it holds."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from steps.attempt import Attempt
+from steps.files import FileState, files_below, read_state
+
+
+class OutputError(Exception):
+    """The task did not write what it promised."""
+
+
+class Stock(NamedTuple):
+    files: dict[str, FileState]
+    outputs: dict[str, list[str]]
+    untracked: list[str]
+
+
+def folder_prefix(path: str) -> str:
+    """What the paths of the files in a folder output start with."""
+    return "" if path == "./" else path
+
+
+def take_stock(work: str, attempt: Attempt) -> Stock:
+    entries = dict(_entries(work))
+    if any(entries.values()):
+        for link in [path for path, is_link in entries.items() if is_link]:
+            _settle_link(work, link, attempt)
+        entries = dict(_entries(work))
+    for path in entries:
+        if not path.isascii() and not path.isprintable():
+            raise OutputError(f"it wrote a file whose name is not text: {path!a}")
+
+    declared = {promised.path for promised in attempt.outputs.values()}
+    folders = tuple(folder_prefix(path) for path in declared if path.endswith("/"))
+    undeclared = [path for path in entries if path not in declared and not path.startswith(folders)]
+    outputs: dict[str, list[str]] = {}
+    missing = []
+    for name, promised in attempt.outputs.items():
+        members = _members(work, promised.path, entries)
+        if members is not None:
+            stem = _stem(promised.path)
+            companions = [p for p in undeclared if _stem(p) == stem and os.path.isfile(f"{work}/{p}")]
+            outputs[name] = sorted(members + companions)
+        elif not promised.optional:
+            missing.append(f"{promised.path} (out.{name})")
+    if missing:
+        wrote = ", ".join(sorted(entries)[:10]) or "no file"
+        raise OutputError(f"it exited 0 without writing {', '.join(missing)}; it wrote {wrote}")
+
+    tracked = {path for members in outputs.values() for path in members}
+    if attempt.track_all:
+        tracked.update(path for path in entries if os.path.isfile(f"{work}/{path}"))
+    files = {path: _own_state(f"{work}/{path}", attempt) for path in sorted(tracked)}
+    return Stock(files, outputs, sorted(path for path in entries if path not in tracked))
+
+
+def entries_below(folder: str) -> list[str]:
+    """Files and links, which are not followed."""
+    return [path for path, _ in _entries(folder)]
+
+
+def _entries(folder: str, prefix: str = "") -> Iterator[tuple[str, bool]]:
+    with os.scandir(folder) as listing:
+        entries = list(listing)
+    for entry in entries:
+        if entry.is_dir(follow_symlinks=False):
+            yield from _entries(entry.path, f"{prefix}{entry.name}/")
+        else:
+            yield prefix + entry.name, entry.is_symlink()
+
+
+def _stem(path: str) -> tuple[str, str]:
+    folder, _, name = path.rstrip("/").rpartition("/")
+    return folder, name[:1] + name[1:].partition(".")[0]
+
+
+def _members(work: str, path: str, entries: dict[str, bool]) -> list[str] | None:
+    full = f"{work}/{path}"
+    if path.endswith("/"):
+        return list(files_below(full, folder_prefix(path))) if os.path.isdir(full) else None
+    if os.path.isfile(full):
+        return [path]
+    if os.path.isdir(full):
+        raise OutputError(f'{path} is a folder: declare it as "{path}/"')
+    if path in entries:
+        raise OutputError(f"{path} is a broken link, a pipe or a device, not a file")
+    return None
+
+
+def _settle_link(work: str, link: str, attempt: Attempt) -> None:
+    """Make a link survive the renaming of the folder, and make outputs independent of other files."""
+    path, inside = f"{work}/{link}", os.path.realpath(work)
+    target = os.path.realpath(path)
+    if not os.path.exists(target):
+        return
+    os.unlink(path)
+    if f"{target}/".startswith(f"{inside}/"):
+        os.symlink(os.path.relpath(target, os.path.dirname(f"{inside}/{link}")), path)
+    elif not any(_belongs(link, promised.path) for promised in attempt.outputs.values()):
+        os.symlink(target, path)
+    elif os.path.isdir(target):
+        shutil.copytree(target, path)
+    else:
+        shutil.copy(target, path)
+
+
+def _belongs(link: str, output: str) -> bool:
+    is_inside = output.endswith("/") and link.startswith(folder_prefix(output))
+    return is_inside or output.startswith(f"{link}/") or _stem(link) == _stem(output)
+
+
+def _own_state(path: str, attempt: Attempt) -> FileState:
+    """A hard link to an input would change with it, so it becomes a copy."""
+    state = read_state(path)
+    if os.stat(path).st_nlink > 1 and any(known.inode == state.inode for known in attempt.inputs.values()):
+        os.replace(shutil.copy(path, f"{attempt.folder}/copy"), path)
+        return read_state(path)
+    return state

@@ -1,0 +1,96 @@
+"""Finding, measuring and ending all the processes of a task."""
+
+import os
+import signal
+import time
+from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
+
+import psutil
+
+# Every process of a task inherits this variable, even one that leaves the task's session.
+MARKER = "WF_ATTEMPT"
+KILL_AFTER_SECONDS = 10.0
+
+_GONE = (psutil.Error, OSError)
+
+
+def family(sessions: Collection[int], is_marked: Callable[[str], bool]) -> list[psutil.Process]:
+    """The live processes in these sessions or with a matching marker, and their descendants."""
+    found: dict[int, psutil.Process] = {}
+    children: dict[int, list[psutil.Process]] = {}
+    for pid in psutil.pids():
+        with suppress(*_GONE):
+            process = psutil.Process(pid)
+            if pid == os.getpid() or process.status() == psutil.STATUS_ZOMBIE:
+                continue
+            children.setdefault(process.ppid(), []).append(process)
+            if os.getsid(pid) in sessions or is_marked(process.environ().get(MARKER, "")):
+                found[pid] = process
+    parents = list(found)
+    while parents:
+        for child in children.pop(parents.pop(), ()):
+            found[child.pid] = child
+            parents.append(child.pid)
+    return list(found.values())
+
+
+def send(processes: Iterable[psutil.Process], number: int) -> None:
+    for process in processes:
+        with suppress(*_GONE):
+            process.send_signal(number)
+
+
+def wait_for_end(find: Callable[[], list[psutil.Process]], seconds: float) -> list[psutil.Process]:
+    """Those still alive after `seconds`. They are not our children, so there is nothing to block on."""
+    deadline, pause = time.monotonic() + seconds, 0.005
+    while (alive := find()) and time.monotonic() < deadline:
+        time.sleep(pause)
+        pause = min(pause * 2, 0.5)
+    return alive
+
+
+def terminate(find: Callable[[], list[psutil.Process]], patience: float = KILL_AFTER_SECONDS) -> None:
+    """Ask first, so that traps run."""
+    send(find(), signal.SIGTERM)
+    alive = wait_for_end(find, patience)
+    # More than once, because a process may fork between the listing and the signal.
+    for _ in range(10):
+        if not alive:
+            return
+        send(alive, signal.SIGKILL)
+        alive = wait_for_end(find, 0.2)
+
+
+def resident_mb(sessions: Collection[int]) -> dict[int, float]:
+    totals = dict.fromkeys(sessions, 0.0)
+    for pid in psutil.pids():
+        with suppress(*_GONE):
+            if (session := os.getsid(pid)) in totals:
+                totals[session] += psutil.Process(pid).memory_info().rss / 2**20
+    return totals
+
+
+def cpu_seconds(processes: Iterable[psutil.Process]) -> float:
+    total = 0.0
+    for process in processes:
+        with suppress(*_GONE):
+            total += sum(process.cpu_times()[:2])
+    return total
+
+
+def any_writes_in(processes: Iterable[psutil.Process], folder: str) -> bool:
+    inside = os.path.realpath(folder) + "/"
+    for process in processes:
+        with suppress(*_GONE):
+            if any(file.path.startswith(inside) for file in process.open_files()):
+                return True
+    return False
+
+
+def names(processes: Iterable[psutil.Process]) -> str:
+    found = []
+    for process in processes:
+        with suppress(*_GONE):
+            found.append(f"{process.name()} (pid {process.pid})")
+    return ", ".join(found[:5])
