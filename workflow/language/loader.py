@@ -1,0 +1,100 @@
+"""From a pipeline file to its Declaration. None of the pipeline's code runs."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from workflow.language import keys
+from workflow.language.document import Entries, read_document
+from workflow.language.library import ACTIONS, expand_use, overlay
+from workflow.language.model import Declaration, Step, TableSpec
+from workflow.language.params import Param, declare_params, set_params
+from workflow.language.placeholders import SCOPES
+from workflow.language.site import Site
+from workflow.language.step_reader import names_in, read_step
+from workflow.language.units import parse_truth
+from workflow.problems import Position, Problems, mistake, suggest
+
+
+def read_root(path: str, problems: Problems) -> Entries:
+    root = read_document(path, problems)
+    if not isinstance(root, Entries):
+        raise mistake("this is not a pipeline: it has no `steps`", root.position, "`wf init` writes an example")
+    return root
+
+
+def read_params(root: Entries, problems: Problems) -> dict[str, Param]:
+    """Only the declarations, which is enough for help."""
+    checked = keys.PIPELINE.check(root, "a pipeline", problems)
+    assert isinstance(checked, Entries)
+    return declare_params(checked.section("params"), problems)
+
+
+def load_declaration(
+    path: str, typed: Mapping[str, str], params_file: str | None, site: Site, problems: Problems
+) -> Declaration:
+    written = read_root(path, problems)
+    root = keys.PIPELINE.check(written, "a pipeline", problems)
+    assert isinstance(root, Entries)
+
+    params = declare_params(root.section("params"), problems)
+    from_file = None
+    if params_file:
+        with problems.collecting():
+            from_file = keys.PARAMS_FILE.check(read_document(params_file, problems), "--params", problems)
+    set_params(params, from_file if isinstance(from_file, Entries) else None, typed, problems)
+
+    section = root.section("tables")
+    tables = {name: _table(name, section, problems) for name in section.entries}
+    section = root.section("steps")
+    if not section.entries:
+        problems.add("the pipeline has no steps", root.position, "add `steps`; `wf init` writes an example")
+    defaults = root.section("defaults")
+    for action in ACTIONS:
+        if defaults.entries.pop(action, None):
+            problems.add(f"`{action}` cannot be a default", defaults.key_positions[action], "move it to a step")
+    steps = {}
+    for name in section.entries:
+        own = Problems()
+        # Checked again, only to learn whether the mistakes already found include any of this step's.
+        keys.STEP.check(written.section("steps").entries[name], name, own)
+        steps[name] = _step(name, section.key_positions[name], section.section(name), defaults, site, params, own)
+        steps[name].is_wrong = bool(own.errors)
+        problems.extend(own.errors + own.warnings)
+    for name, position in site.steps.key_positions.items():
+        if name not in steps:
+            problems.warn(f'the pipeline has no step "{name}"', position, suggest(name, steps))
+    return Declaration(path, root.text("name", Path(path).stem), root.text("description"), params, tables, steps)
+
+
+def _step(
+    name: str,
+    position: Position,
+    own: Entries,
+    defaults: Entries,
+    site: Site,
+    params: Mapping[str, Param],
+    problems: Problems,
+) -> Step:
+    if name in SCOPES:
+        problems.add(f'a step cannot be called "{name}", which placeholders use', position, "rename it")
+    with problems.collecting():
+        merged = overlay(defaults, expand_use(own, problems))
+        merged = merged.overridden_by(site.every_step).overridden_by(site.steps.section(name))
+        return read_step(name, position, merged, params, problems)
+    return Step(name, position)
+
+
+def _table(name: str, section: Entries, problems: Problems) -> TableSpec:
+    table = section.section(name)
+    numbers, renames = table.section("number"), table.section("rename")
+    return TableSpec(
+        name,
+        section.key_positions[name],
+        table,
+        paths=names_in(table, "paths", problems),
+        columns=names_in(table, "columns", problems) if "columns" in table.entries else None,
+        number={column: names_in(numbers, column, problems) for column in numbers.entries},
+        rename={ours: renames.text(ours) for ours in renames.entries},
+        section=table.text("section") or None,
+        partial=parse_truth(table.text("partial", "false")),
+    )

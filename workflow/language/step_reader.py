@@ -1,0 +1,134 @@
+"""From a step's checked keys to a Step."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from steps.attempt import Kind
+from workflow.language.document import Entries, Items, Node, Scalar, folder_of
+from workflow.language.keys import VARIABLE, parse_pack
+from workflow.language.model import Named, Output, Step, Tree, templates_in
+from workflow.language.params import Param
+from workflow.language.placeholders import Template, parse_template
+from workflow.language.units import parse_truth
+from workflow.language.when import parse_when
+from workflow.problems import Position, Problems, mistake
+
+_RESOURCES = ("cpus", "memory", "time", "queue", "hosts", "native")
+# Bash refuses to set these, and wf sets the others.
+_RESERVED_VARIABLES = re.compile(r"E?UID|PPID|SHELLOPTS|BASHOPTS|BASH_VERSINFO|WF_(ATTEMPT|STATUS|CHECKPOINT)")
+
+
+def names_in(keys: Entries, key: str, problems: Problems) -> Named:
+    named: Named = {}
+    for scalar in keys.scalars(key):
+        if scalar.text in named:
+            problems.add(f'"{scalar.text}" is in `{key}` twice', scalar.position, "remove one")
+        named[scalar.text] = scalar.position
+    return named
+
+
+def read_step(name: str, position: Position, keys: Entries, params: Mapping[str, Param], problems: Problems) -> Step:
+    step = Step(
+        name,
+        position,
+        each=names_in(keys, "each", problems),
+        kind=Kind(keys.text("kind", "standard")),
+        retries=int(keys.text("retries", "0")),
+        pack=parse_pack(keys.text("pack", "auto")),
+        after=names_in(keys, "after", problems),
+        always=parse_truth(keys.text("always", "false")),
+        secrets=names_in(keys, "secrets", problems),
+        tools=names_in(keys, "tools", problems),
+        description=keys.text("description"),
+    )
+    step.inputs = _supplied(step, keys.section("in"), "in", problems)
+    step.values = _supplied(step, keys.section("with"), "with", problems)
+    step.resources = {key: _tree(keys.entries[key], problems) for key in _RESOURCES if keys.scalars(key)}
+    for template in templates_in(step.inputs):
+        if template.placeholders and not template.sole:
+            hint = "put the paths in a `paths` column or a `glob` table, or build the text in `with`"
+            problems.add("an input is a path or one placeholder, not a mix", template.position, hint)
+    for output, node in keys.section("out").entries.items():
+        with problems.collecting():
+            step.outputs[output] = _output(output, node, problems)
+    _read_environment(step, keys.section("env"), problems)
+    if when := keys.scalar("when"):
+        with problems.collecting():
+            step.when = parse_when(when, params, problems)
+    with problems.collecting():
+        if script := keys.scalar("run"):
+            step.script = parse_template(script, problems)
+        elif target := keys.scalar("python"):
+            _read_function(step, target, keys, problems)
+        else:
+            raise mistake(f'step "{name}" does nothing', position, "give it `run`, `python` or `use`")
+    return step
+
+
+def _tree(node: Node, problems: Problems) -> Tree:
+    if isinstance(node, Scalar):
+        return parse_template(node, problems)
+    if isinstance(node, Items):
+        return [_tree(item, problems) for item in node.items]
+    return {key: _tree(value, problems) for key, value in node.entries.items()}
+
+
+def _supplied(step: Step, section: Entries, key: str, problems: Problems) -> dict[str, Tree]:
+    for name, node in section.entries.items():
+        if isinstance(node, Scalar) and node.is_empty:
+            hint = f"add it to the step: `{key}: {{{name}: ...}}`"
+            problems.add(f'step "{step.name}" needs a value for {key}.{name}', step.position, hint)
+    return {name: _tree(node, problems) for name, node in section.entries.items()}
+
+
+def _output(name: str, node: Node, problems: Problems) -> Output:
+    keys = node if isinstance(node, Entries) else Entries({"path": node}, node.position)
+    path = keys.scalar("path")
+    if not path or not path.text:
+        raise mistake(f'output "{name}" has no path', node.position, f"write, say, `{name}: {name}.txt`")
+    flags = (parse_truth(keys.text(flag, "false")) for flag in ("optional", "temp"))
+    return Output(parse_template(path, problems), *flags)
+
+
+def _read_environment(step: Step, env: Entries, problems: Problems) -> None:
+    for name, node in env.entries.items():
+        assert isinstance(node, Scalar)
+        step.env[name] = parse_template(node, problems)
+        if _RESERVED_VARIABLES.fullmatch(name):
+            problems.add(f"a step cannot set {name}", env.key_positions[name], "choose another name")
+        elif re.search(rf"\$\{{?{name}\b", node.text):
+            hint = f'set it in the script instead: export {name}="..."'
+            problems.add(f"values in `env` are plain text, so ${name} would not be expanded", node.position, hint)
+    for name, position in step.secrets.items():
+        if not re.fullmatch(VARIABLE, name):
+            problems.add("`secrets` takes the names of variables, never their values", position)
+        elif name in step.env:
+            problems.add(f"{name} is in both `env` and `secrets`", position, "remove it from `env`")
+
+
+def _read_function(step: Step, target: Scalar, keys: Entries, problems: Problems) -> None:
+    from workflow.language.python_signature import check_arguments
+    from workflow.language.python_source import inspect_function
+
+    supplied: Named = {}
+    for key in ("in", "with", "out"):
+        section = keys.section(key)
+        for name in section.entries:
+            if name in supplied:
+                message = f'"{name}" is given twice, and the function has one argument of that name'
+                problems.add(message, section.key_positions[name], "rename one")
+            supplied[name] = section.key_positions[name]
+    step.function = inspect_function(target.text, Path(folder_of(target.position)), target.position)
+    literals = {
+        name: _plain(tree)
+        for name, tree in step.values.items()
+        if all(template.source and not template.placeholders for template in templates_in(tree))
+    }
+    problems.extend(check_arguments(step.function, supplied, literals, target.position))
+
+
+def _plain(tree: Tree) -> object:
+    if isinstance(tree, Template):
+        return tree.source
+    return [_plain(item) for item in tree] if isinstance(tree, list) else {k: _plain(v) for k, v in tree.items()}
