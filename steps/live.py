@@ -1,0 +1,73 @@
+"""Reading the values that a task reports while it runs.
+
+A status file has lines `name=value`, `name+=number` for counters, and `progress=fraction`.
+"""
+
+import contextlib
+import math
+import os
+
+from msgspec import Struct
+
+from steps.python.status import unescaped
+
+# Anything longer is a program's output sent to the wrong file.
+_LONGEST_LINE = 4096
+
+
+class LiveValues(Struct, omit_defaults=True):
+    progress: float | None = None
+    counters: dict[str, int | float] = {}
+    values: dict[str, str] = {}
+
+
+class StatusReader:
+    """Follows one status file, reading each line once."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._path = path
+        self._offset = 0
+        self._last_line = b""
+        self._live = LiveValues()
+
+    def read(self) -> LiveValues:
+        """Everything reported so far. A line counts once it has its newline."""
+        with contextlib.suppress(OSError), open(self._path, "rb") as file:
+            file.seek(self._offset - len(self._last_line))
+            if file.read(len(self._last_line)) != self._last_line:
+                # A script wrote with ">" and not ">>".
+                self._offset, self._last_line = file.seek(0), b""
+            for line in file:
+                if not line.endswith(b"\n"):
+                    break
+                self._offset += len(line)
+                self._last_line = line[-_LONGEST_LINE:]
+                if len(line) <= _LONGEST_LINE:
+                    with contextlib.suppress(ValueError, OverflowError):
+                        self._take(line.decode(errors="replace"))
+        return LiveValues(self._live.progress, dict(self._live.counters), dict(self._live.values))
+
+    def _take(self, line: str) -> None:
+        left, value = (side.strip() for side in line.split("=", 1))
+        name = unescaped(left.removesuffix("+").rstrip())
+        if not name or not name.isprintable():
+            return
+        if left.endswith("+"):
+            self._live.counters[name] = _finite(self._live.counters.get(name, 0) + _number(value))
+        elif name == "progress":
+            self._live.progress = min(1.0, max(0.0, _finite(float(value))))
+        else:
+            self._live.values[name] = "".join(char if char.isprintable() else " " for char in value)
+
+
+def _number(text: str) -> int | float:
+    try:
+        return int(text)
+    except ValueError:
+        return float(text)
+
+
+def _finite(number: float) -> float:
+    if not math.isfinite(number):
+        raise ValueError(number)
+    return number

@@ -1,0 +1,108 @@
+"""Calling a step's function in this process, which then ends.
+
+`python -P -m steps.python.call FILE` does so for the Attempt that FILE holds as JSON.
+"""
+
+import atexit
+import functools
+import inspect
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from steps.attempt import STATUS, Attempt, PythonCall
+from steps.python.annotations import parameters_of
+from steps.python.conversion import ConversionError, convert, decoded
+from steps.python.importing import Project, unbuffer_output
+from steps.python.status import writer_for
+from steps.task import Task
+
+_OUR_FRAMES = (os.path.join(os.path.dirname(__file__), ""), "<frozen importlib.", "<frozen runpy>")
+
+
+def run(attempt: Attempt) -> int:
+    """Returns the exit status, unless the function exits by itself."""
+    call = attempt.command
+    assert isinstance(call, PythonCall)
+    project = Project(call.root, call.sources)
+    project.install()
+    # Registered first so that it runs last, once threads and child processes have been joined.
+    atexit.register(_finish, attempt, project, os.getpid())
+    try:
+        module = project.load(call.module)
+        sys.argv = [module.__file__ or call.module]
+        function = getattr(module, call.function)
+        result = function(**_arguments(function, call, attempt, vars(module)))
+    except SystemExit:
+        raise
+    except BaseException as error:
+        _print_traceback(error)
+        return 130 if isinstance(error, KeyboardInterrupt) else 1
+    if inspect.isgenerator(result) or inspect.iscoroutine(result) or inspect.isasyncgen(result):
+        sys.exit(f"wf: {call.function}() is a generator or async function, so calling it ran nothing")
+    return 0
+
+
+def _arguments(
+    function: Callable[..., Any], call: PythonCall, attempt: Attempt, scope: dict[str, Any]
+) -> dict[str, Any]:
+    parameters = parameters_of(function)
+    plain = inspect.unwrap(function.func if isinstance(function, functools.partial) else function)
+    scope = getattr(plain, "__globals__", scope)
+    others = next((each.annotation for each in parameters.values() if each.kind is each.VAR_KEYWORD), Any)
+    arguments = {}
+    for name, argument in call.arguments.items():
+        annotation = parameters[name].annotation if name in parameters else others
+        try:
+            arguments[name] = convert(decoded(argument), annotation, scope)
+        except ConversionError as error:
+            sys.exit(f"wf: {call.function}(): {error.about(name)}")
+    if "task" in parameters:
+        arguments["task"] = _task(attempt)
+    return arguments
+
+
+def _task(attempt: Attempt) -> Task:
+    checkpoint = Path(attempt.checkpoint or f"{attempt.folder}/checkpoint")
+    checkpoint.mkdir(parents=True, exist_ok=True)
+    resources = attempt.resources
+    task = Task(attempt.task, attempt.key, resources.cpus, resources.memory_mb, attempt.number, checkpoint)
+    task._status = status = writer_for(f"{attempt.folder}/{STATUS}")
+    status.start()
+    return task
+
+
+def _print_traceback(error: BaseException) -> None:
+    import importlib
+    import traceback
+
+    ours = (*_OUR_FRAMES, importlib.__file__)
+    report = traceback.TracebackException.from_exception(error)
+    chain = [report]
+    for link in chain:
+        link.stack[:] = [frame for frame in link.stack if not frame.filename.startswith(ours)]
+        chain += filter(None, (link.__cause__, link.__context__, *(link.exceptions or ())))
+    # The function may have redirected sys.stderr.
+    report.print(file=sys.__stderr__)
+
+
+def _finish(attempt: Attempt, project: Project, pid: int) -> None:
+    if os.getpid() != pid:
+        return
+    writer_for(f"{attempt.folder}/{STATUS}").close()
+    project.remove_bootstrap()
+    # joblib starts interpreters in a way of its own, and they import the real files.
+    if not {"joblib", "loky"}.isdisjoint(sys.modules) and (edited := project.edited()):
+        print(f"wf: {edited[0]} was edited, and joblib's workers may have read it", file=sys.__stderr__)
+        os._exit(1)
+
+
+if __name__ == "__main__":
+    if len(sys.argv) != 2:
+        sys.exit("usage: python -P -m steps.python.call ATTEMPT.json")
+    unbuffer_output()
+    sys.exit(run(msgspec.json.decode(Path(sys.argv[1]).read_bytes(), type=Attempt)))

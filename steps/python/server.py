@@ -1,0 +1,61 @@
+"""A handle on a warm Python process, which forks a child for each task."""
+
+import contextlib
+import pickle
+import subprocess
+import sys
+from collections.abc import Mapping
+from typing import IO, Any, cast
+
+from msgspec.structs import replace
+
+from steps.attempt import Attempt
+
+
+class PythonServer:
+    """Runs one task at a time: `spawn`, then `wait`. Both raise OSError if the server has died."""
+
+    def __init__(self, environment: Mapping[str, str]) -> None:
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "steps.python.warm"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            env=environment,
+            start_new_session=True,
+        )
+        self._requests = cast(IO[bytes], self._process.stdin)
+        self._replies = cast(IO[bytes], self._process.stdout)
+
+    def spawn(self, attempt: Attempt, env: Mapping[str, str]) -> int:
+        """Start the attempt's function. Returns the pid of its process, which leads a new session."""
+        # If the server has died, its last words say more than a broken pipe.
+        with contextlib.suppress(BrokenPipeError):
+            self._requests.write(pickle.dumps((replace(attempt, inputs={}, lists={}), dict(env))))
+            self._requests.flush()
+        return int(self._reply(b"started")[0])
+
+    def wait(self) -> tuple[int, float, int]:
+        """The task's exit code (negative for a signal), its CPU seconds and its ru_maxrss."""
+        code, seconds, peak = self._reply(b"ended")
+        return int(code), float(seconds), int(peak)
+
+    def close(self) -> None:
+        """End the server. A task that is still running is left to the caller."""
+        self._process.kill()
+        self._process.wait()
+        self._replies.close()
+        with contextlib.suppress(OSError):
+            self._requests.close()
+
+    def _reply(self, expected: bytes) -> list[Any]:
+        said = b""
+        # Other lines are whatever Python printed as it started.
+        for line in self._replies:
+            match line.split():
+                case [b"wf:", word, *words] if word == expected:
+                    return words
+                case [b"wf:", *words]:
+                    raise OSError(f"the Python task did not start: {b' '.join(words).decode()}")
+            said = line.strip() or said
+        raise OSError(f"the Python server has died {said.decode(errors='replace')}".strip())
