@@ -11,6 +11,8 @@ class DrmaaSettings:
     parallel_environment: str = "smp"
     memory_resource: str = "h_vmem"
     memory_per_slot: bool = True
+    # LSF only: the site's LSF_UNIT_FOR_LIMITS.
+    memory_unit: str = "MB"
     account: str | None = None
 
 

@@ -1,0 +1,206 @@
+"""Turning waiting attempts into jobs, as fast as the site allows and no faster."""
+
+import time
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+
+from schedulers.cluster.backend import Backend, BackendError, Full, Unavailable
+from schedulers.cluster.job import CANCELLED, Job, Reports, Slot, Wish
+from schedulers.cluster.launcher import job_script, portable
+from schedulers.cluster.packing import LONG, MOST_WORK, WIDTH, Backlog, Plan, request_of
+from schedulers.cluster.spool import create_batch, save_batch
+from schedulers.cluster.tracker import Tracker
+from schedulers.profile import Profile
+from schedulers.protocol import Ended, Event, Listener, Notice
+from steps.attempt import Attempt, Failure, Outcome
+
+
+class Dispatcher:
+    """All the state of the cluster lane. One thread uses it."""
+
+    def __init__(
+        self,
+        backend: Backend,
+        profile: Profile,
+        folder: str,
+        environment: Mapping[str, str],
+        secrets: Mapping[str, str],
+        post: Listener,
+    ) -> None:
+        self._backend, self._profile, self._folder = backend, profile, folder
+        self._environment, self._secrets, self._listener = portable(environment), secrets, post
+        self._backlog = Backlog()
+        reports = Reports(self._post, self._requeue, self._backlog.keep_alone, profile.grace)
+        self.tracker = Tracker(backend, folder, reports)
+        self._survivors: dict[str, Slot] = {}
+        # Jobs whose size was chosen here, with their seconds of work, and tasks that are measuring.
+        self._packs: dict[Job, float] = {}
+        self._probes: set[str] = set()
+        self._found_long: set[str] = set()
+        # A submission that failed, and that may have been accepted all the same.
+        self._doubt: tuple[list[Job], BackendError] | None = None
+        self._array_size = backend.largest_array
+        self._pause = self._paused_until = 0.0
+        self._has_been_full = False
+
+    @property
+    def is_idle(self) -> bool:
+        return not (self._backlog or self.tracker.jobs)
+
+    def find_survivors(self) -> dict[str, Attempt]:
+        self._survivors = {slot.attempt.folder: slot for slot in self.tracker.slots()}
+        return {slot.attempt.task: slot.attempt for slot in self._survivors.values()}
+
+    def submit(self, attempts: list[Attempt]) -> None:
+        for attempt in attempts:
+            if slot := self._take_survivor(attempt):
+                slot.job.wish(slot, Wish.RUN)
+                if attempt.pack is None:
+                    self._packs.setdefault(slot.job, MOST_WORK)
+            else:
+                self._requeue(attempt)
+
+    def abandon(self, attempts: list[Attempt]) -> None:
+        for slot in filter(None, map(self._take_survivor, attempts)):
+            slot.job.wish(slot, Wish.ABANDON)
+
+    def cancel(self, tasks: Collection[str] | None) -> None:
+        for slot in self.tracker.slots():
+            if slot.wish is Wish.RUN and (tasks is None or slot.attempt.task in tasks):
+                slot.job.wish(slot, Wish.CANCEL)
+        self.end_waiting(CANCELLED, tasks)
+
+    def end_waiting(self, outcome: Outcome, tasks: Collection[str] | None = None) -> None:
+        for attempt in self._backlog.remove(lambda attempt: tasks is None or attempt.task in tasks):
+            self._post(Ended(attempt, outcome))
+
+    def step(self) -> bool:
+        """Do whatever is due. True if anything happened."""
+        tracker = self.tracker
+        has_news = tracker.poll()
+        needs_room = bool(self._backlog) and (self._room() <= 0 or self._pause > 0)
+        if tracker.is_listing_due(needs_room=needs_room):
+            self._consult()
+        self._break_up_slow_packs()
+        width = min(WIDTH, self._profile.max_jobs or WIDTH)
+        # A bounded turn, so that a long backlog does not keep results or a cancellation waiting.
+        deadline = time.monotonic() + 0.5
+        while self._paused_until <= (now := time.monotonic()) < deadline and not tracker.is_down:
+            room = min(self._room(), self._array_size)
+            if room <= 0 or not (plan := self._backlog.take(now, room, width, self._live_packs)):
+                break
+            self._send(plan)
+            has_news = True
+        return has_news
+
+    def _room(self) -> int:
+        limit = self._profile.max_jobs
+        return self._array_size if limit is None else limit - len(self.tracker.jobs)
+
+    def _live_packs(self, step: str) -> int:
+        return sum(next(iter(job.slots.values())).attempt.step == step for job in self._packs if job.slots)
+
+    def _take_survivor(self, attempt: Attempt) -> Slot | None:
+        slot = self._survivors.pop(attempt.folder, None)
+        return slot if slot and slot.position in slot.job.slots else None
+
+    def _requeue(self, attempt: Attempt) -> None:
+        self._end_probe(attempt)
+        self._backlog.add(attempt, time.monotonic())
+
+    def _end_probe(self, attempt: Attempt) -> None:
+        if attempt.folder in self._probes:
+            self._probes.remove(attempt.folder)
+            self._backlog.paces[attempt.step].probes -= 1
+
+    def _post(self, event: Event) -> None:
+        if isinstance(event, Ended):
+            self._end_probe(event.attempt)
+            if event.attempt.folder in self._found_long:
+                self._found_long.remove(event.attempt.folder)
+            elif seconds := event.outcome.usage.wall_seconds:
+                self._backlog.measure(event.attempt, seconds)
+        self._listener(event)
+
+    def _break_up_slow_packs(self) -> None:
+        now = time.monotonic()
+        self._packs = {job: work for job, work in self._packs.items() if job.slots}
+        for job in self.tracker.jobs.values():
+            if not (slot := job.running) or slot.wish is not Wish.RUN or slot.attempt.pack is not None:
+                continue
+            attempt, pace = slot.attempt, self._backlog.paces[slot.attempt.step]
+            is_slow = now - (slot.started_at or now) >= LONG
+            if is_slow and attempt.folder not in self._found_long:
+                self._found_long.add(attempt.folder)
+                self._backlog.measure(attempt, LONG)
+            if job not in self._packs or len(job.slots) == 1 or now - (job.first_started_at or now) < LONG:
+                continue
+            left = len(job.slots) * (pace.seconds or 0)
+            is_misjudged = left > 2 * MOST_WORK or (
+                left > 2 * max(LONG, self._packs[job]) and self._live_packs(attempt.step) <= WIDTH // 4
+            )
+            if (is_slow or is_misjudged) and job.take_back():
+                pace.is_uneven = True
+
+    def _send(self, plan: Plan) -> None:
+        attempts = [attempt for pack in plan.packs for attempt in pack]
+        if plan.are_probes:
+            self._probes.update(attempt.folder for attempt in attempts)
+        secrets = {name: self._secrets[name] for name in attempts[0].secrets if name in self._secrets}
+        profile = self._profile
+        try:
+            batch = create_batch(
+                self._folder, profile.scheduler, plan.packs, self._environment | secrets, profile.grace
+            )
+        except OSError as error:
+            for attempt in attempts:
+                message = f"cannot write its job to {self._folder}: {error.strerror}"
+                self._post(Ended(attempt, Outcome(Failure.SYSTEM, message)))
+            return
+        jobs = self.tracker.add(batch, plan.packs)
+        if plan.work is not None:
+            self._packs.update(dict.fromkeys(jobs, plan.work))
+        try:
+            batch.ids = self._backend.submit(
+                batch, job_script(batch, self._backend.index_variable, profile.grace)
+            )
+        except BackendError as error:
+            self._doubt = (jobs, error)
+            self._consult()
+            return
+        self._pause = 0.0
+        if batch.size == self._array_size:
+            self._array_size = min(self._backend.largest_array, 2 * batch.size)
+        with suppress(OSError):
+            save_batch(batch)
+
+    def _consult(self) -> None:
+        before = len(self.tracker.jobs)
+        if not self.tracker.consult():
+            return
+        if len(self.tracker.jobs) < before:
+            self._paused_until = 0.0
+        if self._doubt:
+            (jobs, error), self._doubt = self._doubt, None
+            if jobs[0].batch.name not in self.tracker.listed:
+                self._withdraw(jobs, error)
+
+    def _withdraw(self, jobs: list[Job], error: BackendError) -> None:
+        """The scheduler has no such jobs. Should they turn up, they will find their attempts claimed."""
+        refusal = None
+        if isinstance(error, Full) and len(jobs) > 1:
+            self._array_size = len(jobs) // 2
+        elif isinstance(error, Full | Unavailable):
+            self._pause = min(30.0, max(1.0, 2 * self._pause))
+            self._paused_until = time.monotonic() + self._pause
+            if not self._has_been_full:
+                self._has_been_full = True
+                self._post(Notice(f"the scheduler takes no more jobs for now, so wf waits ({error})"))
+        else:
+            refusal = Outcome(Failure.REFUSED, f"the scheduler refused the job: {error}")
+            requests = {request_of(slot.attempt) for job in jobs for slot in job.slots.values()}
+            for attempt in self._backlog.remove(lambda attempt: request_of(attempt) in requests):
+                self._post(Ended(attempt, refusal))
+        for job in jobs:
+            job.take_back(refusal)
+        self.tracker.retire()

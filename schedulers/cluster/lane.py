@@ -1,0 +1,113 @@
+"""The cluster lane: a scheduler whose one thread submits jobs and follows them."""
+
+import os
+import threading
+from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import partial
+from queue import Empty, SimpleQueue
+
+from schedulers.base import BaseScheduler
+from schedulers.cluster.backend import open_backend
+from schedulers.cluster.dispatcher import Dispatcher
+from schedulers.cluster.job import CANCELLED
+from schedulers.cluster.spool import load_batches
+from schedulers.cluster.survivors import end_batches
+from schedulers.profile import Profile
+from schedulers.protocol import Ended, Listener
+from steps.attempt import Attempt, Failure, Outcome
+
+_QUICKEST_POLL, _SLOWEST_POLL = 0.06, 2.0
+
+
+class ClusterScheduler(BaseScheduler):
+    """`folder` is this scheduler's alone, and the nodes must see it under the same path.
+
+    An attempt gets `environment`, and those of `secrets` that it names.
+    """
+
+    def __init__(
+        self,
+        profile: Profile,
+        folder: str,
+        environment: Mapping[str, str] | None = None,
+        secrets: Mapping[str, str] | None = None,
+        listener: Listener | None = None,
+    ) -> None:
+        super().__init__(listener)
+        self._profile, self._folder = profile, os.path.abspath(folder)
+        self._environment = dict(os.environ if environment is None else environment)
+        self._secrets = dict(secrets or {})
+        self._survivors: dict[str, Attempt] = {}
+        # Calls for the lane's thread. Attempts are handed over, and a bool is a stop's `detach`.
+        self._requests: SimpleQueue[Callable[[], None] | list[Attempt] | bool] = SimpleQueue()
+        self._thread = threading.Thread(target=self._serve, name="cluster lane", daemon=True)
+
+    def survivors(self) -> dict[str, Attempt]:
+        """The attempts in jobs that an earlier controller left, by task. Submitting one adopts it."""
+        self._require("started", "ask for survivors of")
+        return dict(self._survivors)
+
+    def abandon(self, attempts: Iterable[Attempt]) -> None:
+        """End survivors that are not wanted. No events are posted for them."""
+        self._require("started", "abandon jobs of")
+        self._requests.put(partial(self._dispatcher.abandon, list(attempts)))
+
+    def _open(self) -> None:
+        name = self._profile.scheduler
+        self._backend = open_backend(name, self._profile, self._environment)
+        self._dispatcher = Dispatcher(
+            self._backend, self._profile, self._folder, self._environment, self._secrets, self._post
+        )
+        batches = load_batches(self._folder)
+        end_batches([b for b in batches if b.backend != name], self._profile, self._folder, self._environment)
+        self._dispatcher.tracker.load(batch for batch in batches if batch.backend == name)
+        self._survivors = self._dispatcher.find_survivors()
+        self._thread.start()
+
+    def _close(self, detach: bool) -> None:
+        self._requests.put(detach)
+        self._thread.join()
+
+    def _enqueue(self, attempts: list[Attempt]) -> None:
+        self._requests.put(attempts)
+
+    def _cancel(self, tasks: Collection[str] | None) -> None:
+        self._requests.put(partial(self._dispatcher.cancel, None if tasks is None else set(tasks)))
+
+    def _serve(self) -> None:
+        self._is_stopping = False
+        try:
+            detach = self._work_until_stopped()
+            self._is_stopping = True
+            if not detach:
+                self._dispatcher.tracker.end_all()
+            self._dispatcher.end_waiting(CANCELLED)
+        except Exception as error:
+            self._fail_everything(Outcome(Failure.SYSTEM, f"wf can no longer follow its jobs: {error}"))
+            if not isinstance(error, OSError):
+                raise
+        finally:
+            self._backend.close()
+
+    def _work_until_stopped(self) -> bool:
+        dispatcher, pause = self._dispatcher, _QUICKEST_POLL
+        while True:
+            try:
+                request = self._requests.get(timeout=None if dispatcher.is_idle else pause)
+                while not isinstance(request, bool):
+                    pause = _QUICKEST_POLL
+                    dispatcher.submit(request) if isinstance(request, list) else request()
+                    request = self._requests.get_nowait()
+                return request
+            except Empty:
+                # The pause stays near a twentieth of the time since the last news.
+                pause = _QUICKEST_POLL if dispatcher.step() else min(_SLOWEST_POLL, pause * 1.05)
+
+    def _fail_everything(self, outcome: Outcome) -> None:
+        """Nobody may be left waiting. The jobs go on, and the next run adopts them."""
+        self._dispatcher.end_waiting(outcome)
+        for job in self._dispatcher.tracker.jobs.values():
+            job.give_up(outcome)
+        while not self._is_stopping and not isinstance(request := self._requests.get(), bool):
+            for attempt in request if isinstance(request, list) else ():
+                self._post(Ended(attempt, outcome))

@@ -1,0 +1,92 @@
+"""The jobs folder: all that a later controller needs to take over from this one."""
+
+import os
+import re
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from schedulers.cluster.backend import Batch
+from schedulers.cluster.launcher import START, start_script
+from steps.attempt import Attempt, Kind
+from steps.files import write_atomically
+from steps.job import INBOX, JobFiles, Order
+
+_DESCRIPTION = "batch.json"
+# One line, "INDEX.POSITION", for each attempt that is no longer its job's business.
+_CLOSED = "closed"
+
+
+def create_batch(
+    folder: str, backend: str, packs: list[list[Attempt]], environment: Mapping[str, str], grace: float
+) -> Batch:
+    first = packs[0][0]
+    name = f"wf-{re.sub(r'[^A-Za-z0-9_-]', '_', first.step)[:40]}-{os.urandom(6).hex()}"
+    batch = Batch(
+        name, backend, f"{folder}/{name}", len(packs), first.resources, first.kind is Kind.EXCLUSIVE
+    )
+    variables = os.fsencode("".join(f"{name}={value}\0" for name, value in environment.items()))
+    try:
+        os.makedirs(f"{folder}/{INBOX}", exist_ok=True)
+        os.mkdir(batch.folder)
+        for index, pack in enumerate(packs, 1):
+            files = JobFiles(batch.folder, index)
+            with open(files.environment, "wb", opener=lambda path, how: os.open(path, how, 0o600)) as file:
+                file.write(variables)
+            Path(files.order).write_bytes(msgspec.json.encode(Order(pack, grace)))
+        Path(batch.folder, START).write_bytes(start_script())
+        save_batch(batch)
+    except OSError:
+        remove_batch(batch.folder)
+        raise
+    return batch
+
+
+def save_batch(batch: Batch) -> None:
+    write_atomically(f"{batch.folder}/{_DESCRIPTION}", msgspec.json.encode(batch))
+
+
+def close_attempt(batch: Batch, index: int, position: int) -> None:
+    with open(f"{batch.folder}/{_CLOSED}", "a") as file:
+        file.write(f"{index}.{position}\n")
+
+
+def remove_batch(folder: str) -> None:
+    # Renamed first, or a job that starts late could find its order still there and its claims gone.
+    with suppress(OSError):
+        os.rename(folder, f"{folder}.gone")
+    shutil.rmtree(f"{folder}.gone", ignore_errors=True)
+
+
+def load_batches(folder: str) -> list[Batch]:
+    """Those left by earlier controllers. The ones that were copied or moved here are forgotten."""
+    batches = []
+    for name in sorted(os.listdir(folder)) if os.path.isdir(folder) else ():
+        if name == INBOX:
+            continue
+        path = f"{folder}/{name}"
+        with suppress(FileNotFoundError, NotADirectoryError, msgspec.DecodeError):
+            batch = msgspec.json.decode(Path(path, _DESCRIPTION).read_bytes(), type=Batch)
+            if os.path.samefile(batch.folder, path):
+                batches.append(batch)
+                continue
+        remove_batch(path)
+    return batches
+
+
+def open_attempts(batch: Batch) -> Iterator[tuple[int, dict[int, Attempt]]]:
+    """For each job's index, the attempts that it still answers for, by position."""
+    closed = set()
+    with suppress(FileNotFoundError):
+        closed = set(Path(batch.folder, _CLOSED).read_text().split("\n")[:-1])
+    for index in range(1, batch.size + 1):
+        attempts = []
+        # If a crash of the host left the order unwritten, no worker can read it either.
+        with suppress(FileNotFoundError, msgspec.DecodeError):
+            attempts = msgspec.json.decode(
+                Path(JobFiles(batch.folder, index).order).read_bytes(), type=Order
+            ).attempts
+        yield index, {n: attempt for n, attempt in enumerate(attempts) if f"{index}.{n}" not in closed}

@@ -1,0 +1,71 @@
+"""The files through which a controller and the worker in one cluster job talk.
+
+jobs/NAME/ holds the files of one submission, which is one job or an array of them. Markers go to
+jobs/inbox/, so that the controller learns of all its jobs from one listing.
+"""
+
+import os
+from enum import StrEnum
+
+from msgspec import Struct
+
+from steps.attempt import Attempt
+
+INBOX = "inbox"
+
+
+class Order(Struct, frozen=True):
+    """What one job is to run, one attempt after another."""
+
+    attempts: list[Attempt]
+    grace: float
+
+
+class Mark(StrEnum):
+    STARTED = "started"
+    # The record has been written.
+    ENDED = "ended"
+    # The task's processes have ended, and there will be no record.
+    STOPPED = "stopped"
+
+
+class JobFiles:
+    def __init__(self, batch_folder: str, index: int) -> None:
+        root, name = os.path.split(batch_folder)
+        self.key = f"{name}.{index}"
+        self._stem = f"{batch_folder}/{index}"
+        self._inbox = f"{root}/{INBOX}"
+        self.order = f"{self._stem}.json"
+        self.environment = f"{self._stem}.env"
+        # The worker's own output. It touches this file to show that it lives.
+        self.log = f"{self._stem}.log"
+        # Asks the worker to stop, even when the scheduler cannot be reached.
+        self.cancel = f"{self._stem}.cancel"
+
+    def marker(self, position: int, mark: Mark) -> str:
+        return f"{self._inbox}/{self.key}.{position}.{mark}"
+
+    def claim(self, position: int) -> bool:
+        """Whoever is first decides: the worker to run the attempt, or the controller to take it back.
+
+        The attempt's own folder cannot serve, since it is removed once its results are published.
+        """
+        try:
+            touch(f"{self._stem}.{position}.claim", os.O_EXCL)
+        except (FileExistsError, FileNotFoundError):
+            return False
+        return True
+
+
+def touch(path: str, flags: int = 0) -> None:
+    os.close(os.open(path, os.O_WRONLY | os.O_CREAT | flags, 0o666))
+
+
+def tail(path: str, size: int = 4096) -> str:
+    """The end of a log, or nothing if there is none."""
+    try:
+        with open(path, "rb") as file:
+            file.seek(max(0, os.fstat(file.fileno()).st_size - size))
+            return file.read().decode(errors="replace")
+    except OSError:
+        return ""

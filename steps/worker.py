@@ -1,0 +1,144 @@
+"""What a cluster job runs: `python -m steps.worker BATCH_FOLDER INDEX`."""
+
+import os
+import signal
+import sys
+import threading
+import time
+import traceback
+from contextlib import suppress
+
+import msgspec
+from msgspec.structs import replace
+
+from steps.attempt import LOG, RECORD, Attempt, Failure, Outcome, PythonCall
+from steps.execute import Execution, Runner
+from steps.files import write_atomically
+from steps.job import JobFiles, Mark, Order, tail, touch
+from steps.out_of_memory import FAILED_ALLOCATION, allocations_are_limited, kernel_kills
+
+_DIED_OF_A_SIGNAL = {-signal.SIGTERM, -signal.SIGKILL, 128 + signal.SIGTERM, 128 + signal.SIGKILL}
+
+
+class Worker:
+    def __init__(self, files: JobFiles) -> None:
+        self._files = files
+        self._born = time.monotonic()
+        self._interrupted = False
+        self._execution: Execution | None = None
+        with open(files.order, "rb") as file:
+            self._order = msgspec.json.decode(file.read(), type=Order)
+
+    def interrupt(self, *_: object) -> None:
+        self._interrupted = True
+        if execution := self._execution:
+            execution.cancel()
+
+    def run(self) -> None:
+        threading.Thread(target=self._keep_in_touch, daemon=True).start()
+        runner = Runner(self._take_environment(), None)
+        try:
+            for position, attempt in enumerate(self._order.attempts):
+                if self._interrupted or (position and self._is_short_of_time(attempt)):
+                    break
+                if self._files.claim(position):
+                    self._run_claimed(runner, position, attempt)
+        finally:
+            runner.close()
+
+    def _keep_in_touch(self) -> None:
+        while True:
+            time.sleep(min(10.0, max(0.2, self._order.grace / 5)))
+            with suppress(OSError):
+                os.utime(self._files.log)
+            if not self._interrupted and os.path.exists(self._files.cancel):
+                self.interrupt()
+
+    def _take_environment(self) -> dict[str, str]:
+        path = self._files.environment
+        self._wait_for([path])
+        with open(path, "rb") as file:
+            entries = os.fsdecode(file.read()).split("\0")
+        # It may hold secrets, and a job that is killed has no later chance.
+        os.unlink(path)
+        # The launcher set this for the worker alone.
+        os.environ.pop("MALLOC_ARENA_MAX", None)
+        return {**os.environ, **dict(entry.split("=", 1) for entry in entries if entry)}
+
+    def _is_short_of_time(self, attempt: Attempt) -> bool:
+        """A pack has one task's time limit. What it leaves is given to another job."""
+        limit = attempt.resources.seconds
+        return limit is not None and time.monotonic() - self._born > limit / 2
+
+    def _wait_for(self, paths: list[str]) -> None:
+        """They were all written before the job was submitted, so one grace serves the whole job."""
+        deadline = self._born + self._order.grace
+        for path in paths:
+            while time.monotonic() < deadline and not self._interrupted and not os.path.exists(path):
+                time.sleep(0.2)
+
+    def _run_claimed(self, runner: Runner, position: int, attempt: Attempt) -> None:
+        needed = [os.path.dirname(attempt.folder), *attempt.inputs, *attempt.input_folders]
+        if isinstance(attempt.command, PythonCall) and attempt.command.sources:
+            needed.append(attempt.command.sources)
+        self._wait_for(needed)
+        os.mkdir(attempt.folder)
+        started = self._files.marker(position, Mark.STARTED)
+        touch(started)
+        mark = Mark.STOPPED
+        try:
+            if outcome := self._execute(runner, attempt):
+                write_atomically(f"{attempt.folder}/{RECORD}", msgspec.json.encode(outcome))
+                mark = Mark.ENDED
+        finally:
+            with suppress(FileNotFoundError):
+                os.rename(started, self._files.marker(position, mark))
+
+    def _execute(self, runner: Runner, attempt: Attempt) -> Outcome | None:
+        """None if the job was told to end. Then it is for the scheduler to say why."""
+        kills, began = kernel_kills(), time.monotonic()
+        self._execution = runner.execution(attempt)
+        if self._interrupted:
+            return None
+        outcome = self._execution.run()
+        self._execution = None
+        if outcome.failure is Failure.COMMAND and outcome.exit_status in _DIED_OF_A_SIGNAL:
+            # Slurm signals every process of a job, and may come to this one last.
+            time.sleep(0.5)
+        if outcome.failure is Failure.TIME:
+            return outcome
+        if self._interrupted:
+            # Even a success is void: a TERM trap may have exited 0 with half its output written.
+            limit = attempt.resources.seconds
+            if limit and time.monotonic() - began > limit - min(60, limit / 20):
+                message = f"it ran out of time: the limit was {limit} s"
+                return Outcome(Failure.TIME, message, usage=outcome.usage, host=outcome.host)
+            return None
+        if outcome.failure is Failure.COMMAND and (
+            kernel_kills() > kills
+            or (allocations_are_limited() and FAILED_ALLOCATION.search(tail(f"{attempt.folder}/{LOG}")))
+        ):
+            asked = attempt.resources.memory_mb
+            limit_text = f"the limit was {asked} MB" if asked else "the step sets no `memory`"
+            return replace(outcome, failure=Failure.MEMORY, message=f"it ran out of memory: {limit_text}")
+        return outcome
+
+
+def main() -> None:
+    # A thread's stack counts against a limit on virtual memory.
+    threading.stack_size(512 * 1024)
+    try:
+        worker = Worker(JobFiles(sys.argv[1], int(sys.argv[2])))
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU):
+            signal.signal(number, worker.interrupt)
+        if "SGE_JOB_SPOOL_DIR" in os.environ:
+            # Grid Engine sends this before it suspends a job, and SIGUSR2 before it kills one.
+            signal.signal(signal.SIGUSR1, lambda *_: None)
+        worker.run()
+    except Exception:
+        # The exit status stays 0: to Grid Engine, some others mean "run it again" or "hold it".
+        traceback.print_exc()
+
+
+if __name__ == "__main__":
+    main()

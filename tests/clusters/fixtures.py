@@ -1,0 +1,114 @@
+"""The real Grid Engine and Slurm of this folder's scripts, as fixtures."""
+
+import fcntl
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from harness import lacking
+
+SCRIPTS = Path(__file__).parent
+KINDS = {
+    "drmaa": ("gridengine.sh", "WF_SGE", "/usr/lib/gridengine/sge_qmaster", ("node1", "node2"), 17444),
+    "slurm": ("slurm.sh", "WF_SLURM", "/usr/sbin/slurmctld", ("node1", "node2", "node3"), 17817),
+}
+
+
+class Cluster:
+    """`env` holds only the variables that point at the cluster: add them to an environment."""
+
+    def __init__(self, scheduler, settings=None):
+        script, _, self._daemon, self.nodes, _ = KINDS[scheduler]
+        self.scheduler, self._script, self._settings = scheduler, SCRIPTS / script, settings or {}
+        self.env = dict(re.findall(r"^export (\w+)=(.*)$", self.control("env"), re.MULTILINE))
+        # Users will not have set it.
+        self.env.pop("GLIBC_TUNABLES", None)
+
+    def control(self, *words, check=True):
+        return self.command(self._script, *words, check=check, env=self._settings)
+
+    def command(self, *words, check=True, env=None):
+        env = {**os.environ, **(self.env if env is None else env)}
+        done = subprocess.run([*map(str, words)], env=env, cwd="/", capture_output=True, text=True)
+        assert not (check and done.returncode), f"{words} failed:\n{done.stdout}{done.stderr}"
+        return done.stdout
+
+    def bring_up(self):
+        # Fixtures of other pytest processes may be at the same point.
+        with _locked(f"wf-{self.scheduler}-up"):
+            if self.control("status", check=False).strip() != "up":
+                if os.geteuid() or not os.path.exists(self._daemon) or not shutil.which("socat"):
+                    lacking(f"a test cluster: run tests/clusters/{self._script.name} up, as root")
+                self.control("up")
+        return self
+
+    def listing(self):
+        """(id, name) of every job that is queued or running, whichever test it belongs to."""
+        if self.scheduler == "slurm":
+            lines = self.command("squeue", "-h", "-r", "-o", "%i %j").splitlines()
+            return [tuple(line.split(" ", 1)) for line in lines]
+        xml = self.command("qstat", "-xml", "-g", "d")
+        return re.findall(r"<JB_job_number>(\d+)<.*?<JB_name>(.*?)<", xml, re.DOTALL)
+
+    def jobs(self, step=None):
+        """The names of the live jobs, or of a step's. Tests share a cluster, so name the step uniquely."""
+        return [name for _, name in self.listing() if step is None or name.startswith(f"wf-{step}-")]
+
+    def delete(self, name):
+        self.command(*(("scancel", "--name") if self.scheduler == "slurm" else ("qdel",)), name)
+
+    def release(self, name):
+        if self.scheduler == "slurm":
+            self.command("scontrol", "release", f"name={name}")
+        else:
+            self.command("qrls", name)
+
+    @property
+    def hold(self):
+        """The `native` option that keeps a job queued until it is released."""
+        return "--hold" if self.scheduler == "slurm" else "-h"
+
+
+@contextmanager
+def _locked(name):
+    with open(Path(tempfile.gettempdir(), f"{name}-{os.getuid()}.lock"), "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+@contextmanager
+def private_cluster(scheduler, slurm_conf=""):
+    """A second copy, for a test that stops daemons or changes limits."""
+    _, prefix, _, _, port = KINDS[scheduler]
+    if os.geteuid():
+        lacking("root, to start a cluster")
+    folder = f"/tmp/wf-private-{scheduler}"
+    settings = {f"{prefix}_DIR": folder, f"{prefix}_PORT": str(port), "WF_SLURM_CONF": slurm_conf}
+    with _locked(f"wf-private-{scheduler}"):
+        cluster = Cluster(scheduler, settings)
+        cluster.control("down")
+        try:
+            yield cluster.bring_up()
+        finally:
+            cluster.control("down")
+
+
+@pytest.fixture(scope="session")
+def gridengine():
+    return Cluster("drmaa").bring_up()
+
+
+@pytest.fixture(scope="session")
+def slurm():
+    return Cluster("slurm").bring_up()
+
+
+@pytest.fixture(params=["drmaa", "slurm"])
+def cluster(request):
+    return request.getfixturevalue({"drmaa": "gridengine", "slurm": "slurm"}[request.param])
