@@ -1,0 +1,61 @@
+"""Real reads give, byte for byte, the tables that plain bash scripts gave."""
+
+import pytest
+
+from harness import DATA, REPOSITORY, need_data, need_tools
+
+TOOLS = {
+    "dna": ["fastp", "bwa", "samtools", "bcftools"],
+    "rna": ["kallisto", "hisat2", "samtools", "featureCounts"],
+}
+PARAMS = {
+    "dna": {"sheet": "samples.tsv", "genome": "ref/genome.fa"},
+    "rna": {
+        "sheet": "samples.tsv",
+        "genome": "ref/genome.fa",
+        "genes": "ref/genes.gtf",
+        "transcripts": "ref/transcripts.fa",
+    },
+}
+# A "reference" pipeline comes with the data, and is run unchanged.
+TABLES = {
+    ("reference", "dna"): ["tables/variants.tsv", "tables/mapped_counts.tsv"],
+    ("reference", "rna"): ["genes/gene_counts.tsv", "transcripts/kallisto_counts.tsv"],
+    ("shipped", "dna"): [
+        "variants/variants.tsv",
+        "mapped_counts/mapped_counts.tsv",
+        "read_counts/read_counts.tsv",
+    ],
+    ("shipped", "rna"): [
+        "genes/gene_counts.tsv",
+        "transcripts/kallisto_counts.tsv",
+        "mapped_counts/mapped_counts.tsv",
+    ],
+}
+
+
+def check_tables(project, origin, name, *options):
+    data = need_data(name)
+    need_tools(*TOOLS[name])
+    if origin == "shipped":
+        params = [f"--set={param}={data / path}" for param, path in PARAMS[name].items()]
+        command = ["run", REPOSITORY / "pipelines" / name / "pipeline.yaml", *params]
+    else:
+        command = ["run", DATA.parent / "pipelines" / f"{name}.yaml"]
+    first = project.wf(*command, "--json", *options)
+    for table in TABLES[origin, name]:
+        expected = data / "expected" / table.split("/")[1]
+        assert (project.root / "results" / table).read_bytes() == expected.read_bytes(), table
+    assert project.wf(*command, "--json", *options).submitted == {}
+    return first.json["steps"]["align"]["lane"]
+
+
+@pytest.mark.parametrize(("origin", "name"), TABLES)
+def test_the_expected_tables_come_out_locally(project, origin, name):
+    assert check_tables(project, origin, name) == "pool"
+
+
+@pytest.mark.parametrize(("origin", "name"), TABLES)
+def test_the_expected_tables_come_out_on_a_cluster(project, cluster, origin, name):
+    project.env |= cluster.env
+    assert check_tables(project, origin, name, "--scheduler", cluster.scheduler) == "cluster"
