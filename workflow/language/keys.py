@@ -122,6 +122,7 @@ _DRMAA = Record(
         "parallel_environment": (_TEXT, "For several CPUs on one node. Default smp"),
         "memory_resource": (_TEXT, "Default h_vmem"),
         "memory_per_slot": (_TRUTH, "Whether that resource counts for each CPU. Default true"),
+        "memory_unit": (Text(choices=("KB", "MB", "GB")), "LSF's LSF_UNIT_FOR_LIMITS. Default MB"),
         "account": (_TEXT, "To charge"),
     }
 )
