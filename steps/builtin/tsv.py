@@ -2,11 +2,14 @@
 
 import csv
 import gzip
+import re
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
+
+_NEEDS_QUOTES = {",": re.compile(r'[",\r\n]'), "\t": re.compile(r'^"|[\t\r\n]')}
 
 
 def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -14,8 +17,18 @@ def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[objec
     if path.suffix == ".gz":
         raise SystemExit(f"{path}: tables are written uncompressed; take .gz off the name in `out`")
     with path.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file, delimiter=_delimiter(path), lineterminator="\n")
-        writer.writerows(chain([header], rows))
+        delimiter = _delimiter(path)
+        for row in chain([header], rows):
+            # A lone empty cell would read as a blank line.
+            file.write((delimiter.join(_cell(value, delimiter) for value in row) or '""') + "\n")
+
+
+def _cell(value: object, delimiter: str) -> str:
+    """csv.writer would quote `gene_id "a"` in TSV too, and cut and awk would then see other text."""
+    text = str(value)
+    if _NEEDS_QUOTES[delimiter].search(text):
+        return '"' + text.replace('"', '""') + '"'
+    return text
 
 
 def read_table(path: Path) -> Iterator[tuple[int, list[str]]]:

@@ -4,6 +4,8 @@
 """
 
 import atexit
+import contextlib
+import faulthandler
 import functools
 import inspect
 import os
@@ -28,6 +30,8 @@ def run(attempt: Attempt) -> int:
     """Returns the exit status, unless the function exits by itself."""
     call = attempt.command
     assert isinstance(call, PythonCall)
+    # So that a crash in C code leaves a traceback too.
+    faulthandler.enable()
     project = Project(call.root, call.sources)
     project.install()
     # Registered first so that it runs last, once threads and child processes have been joined.
@@ -50,10 +54,11 @@ def run(attempt: Attempt) -> int:
 def _arguments(
     function: Callable[..., Any], call: PythonCall, attempt: Attempt, scope: dict[str, Any]
 ) -> dict[str, Any]:
-    parameters = parameters_of(function)
-    plain = inspect.unwrap(function.func if isinstance(function, functools.partial) else function)
+    inner = _behind_decorators(function, call.function)
+    parameters = {**parameters_of(function), **parameters_of(inner)}
+    plain = inspect.unwrap(inner.func if isinstance(inner, functools.partial) else inner)
     scope = getattr(plain, "__globals__", scope)
-    others = next((each.annotation for each in parameters.values() if each.kind is each.VAR_KEYWORD), Any)
+    others = [Any, *(each.annotation for each in parameters.values() if each.kind is each.VAR_KEYWORD)][-1]
     arguments = {}
     for name, argument in call.arguments.items():
         annotation = parameters[name].annotation if name in parameters else others
@@ -64,6 +69,21 @@ def _arguments(
     if "task" in parameters:
         arguments["task"] = _task(attempt)
     return arguments
+
+
+def _behind_decorators(function: Callable[..., Any], name: str) -> Callable[..., Any]:
+    """A wrapper made without functools.wraps hides the annotations, but holds the function in a cell."""
+    if all(each.kind is not each.VAR_KEYWORD for each in parameters_of(function).values()):
+        return function
+    held = [function]
+    for candidate in held:
+        if getattr(candidate, "__name__", None) == name:
+            return candidate
+        for cell in getattr(candidate, "__closure__", None) or ():
+            with contextlib.suppress(ValueError):
+                if inspect.isfunction(inner := cell.cell_contents) and inner not in held:
+                    held.append(inner)
+    return function
 
 
 def _task(attempt: Attempt) -> Task:

@@ -3,6 +3,7 @@
 import dataclasses
 import enum
 import inspect
+import numbers
 import os
 import sys
 import types
@@ -95,6 +96,11 @@ def _is_path(kind: Any) -> bool:
     return kind is os.PathLike or (isinstance(kind, type) and issubclass(kind, PurePath))
 
 
+def _reads_text(kind: Any) -> bool:
+    """Not just any class: `deque("abc")` and `numpy.bool_("false")` would be wrong with no error."""
+    return isinstance(kind, type) and issubclass(kind, str | numbers.Number)
+
+
 def _scalar(value: Any, kind: Any) -> Any:
     wanted = "a path" if _is_path(kind) else _WANTED.get(kind, f"a {getattr(kind, '__name__', kind)}")
     text = str(_expect(value, str | Path, wanted))
@@ -106,11 +112,11 @@ def _scalar(value: Any, kind: Any) -> Any:
             return int(text)
         if kind is bool:
             return _BOOLEANS[text.strip().lower()]
-        if kind in (float, str):
+        if kind is not int and _reads_text(kind):
             return kind(text)
         # msgspec would read text as base64.
         return text.encode() if kind is bytes else msgspec.convert(text, kind, strict=False)
-    except (KeyError, TypeError, ValueError):
+    except (KeyError, TypeError, ValueError, ArithmeticError, msgspec.ValidationError):
         raise _wrong(value, wanted) from None
 
 

@@ -121,7 +121,7 @@ class Project:
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
         plain = name.removeprefix(_ALIAS)
-        if plain in self._places and self._needs_alias(plain) == (name != plain):
+        if name != plain and self._needs_alias(plain):
             return self._spec(name, self._places[plain])
         if name in sys.stdlib_module_names:
             # Another step's select.py must not break `import subprocess`.
@@ -129,12 +129,18 @@ class Project:
         later = sys.meta_path[sys.meta_path.index(self) + 1 :]
         specs = (finder.find_spec(name, path, target) for finder in later if hasattr(finder, "find_spec"))
         spec = next(filter(None, specs), None)
-        if spec and spec.origin and isinstance(spec.loader, SourceFileLoader):
-            origin = os.path.normpath(spec.origin)
-            if origin in self.sources:
-                return self._spec(name, origin)
-            if self._root and module_name(os.path.relpath(origin, self._root)) == plain:
-                print(f"wf: warning: no import names {origin}, so editing it reruns nothing", file=sys.stderr)
+        origin = os.path.normpath(spec.origin) if spec and spec.origin else ""
+        # The project may have put another of its folders first on sys.path.
+        if origin in self.sources:
+            return self._spec(name, origin)
+        if name in self._places and not self._needs_alias(name):
+            return self._spec(name, self._places[name])
+        if (
+            origin.endswith(".py")
+            and self._root
+            and module_name(os.path.relpath(origin, self._root)) == plain
+        ):
+            print(f"wf: warning: no import names {origin}, so editing it reruns nothing", file=sys.stderr)
         return spec
 
     def _spec(self, name: str, place: str) -> ModuleSpec:

@@ -13,15 +13,19 @@ from steps.attempt import Attempt
 
 
 class PythonServer:
-    """Runs one task at a time: `spawn`, then `wait`. Both raise OSError if the server has died."""
+    """Runs one task at a time: `spawn`, then `wait`. Both raise OSError if the server dies meanwhile."""
 
     def __init__(self, environment: Mapping[str, str]) -> None:
+        self._environment = environment
+        self._start()
+
+    def _start(self) -> None:
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", "steps.python.warm"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            env=environment,
+            env=self._environment,
             start_new_session=True,
         )
         self._requests = cast(IO[bytes], self._process.stdin)
@@ -29,6 +33,10 @@ class PythonServer:
 
     def spawn(self, attempt: Attempt, env: Mapping[str, str]) -> int:
         """Start the attempt's function. Returns the pid of its process, which leads a new session."""
+        if self._process.poll() is not None:
+            # Login nodes end idle processes, and that is no fault of this task.
+            self.close()
+            self._start()
         # If the server has died, its last words say more than a broken pipe.
         with contextlib.suppress(BrokenPipeError):
             self._requests.write(pickle.dumps((replace(attempt, inputs={}, lists={}), dict(env))))

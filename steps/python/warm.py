@@ -78,7 +78,7 @@ class _Server:
 
     def _wait_for(self, pid: int) -> None:
         while True:
-            if self._woken not in select.select([self._woken, self._requests], [], [])[0]:
+            if self._woken not in select.select([self._woken, self._requests.fileno()], [], [])[0]:
                 raise EOFError
             os.read(self._woken, 4096)
             ended, status, usage = os.wait4(pid, os.WNOHANG)

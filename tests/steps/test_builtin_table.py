@@ -54,6 +54,19 @@ def test_concat_never_fills_or_drops(second, message):
         table.concat(save(GOOD, second), OUT)
 
 
+def test_quotes_inside_a_tsv_cell_stay_as_they_were():
+    text = 'id\tattributes\nx\tgene_id "a"; note "5\' end"\n'
+    table.concat(save(text), OUT)
+    assert OUT.read_text() == text
+
+
+@given(st.sampled_from(["a.csv", "a.tsv"]), st.integers(1, 3), st.lists(st.text('a",\t\r\n '), min_size=3))
+def test_any_cells_are_read_back_as_they_were_written(name, width, cells):
+    rows = [list("xyz"[:width]), *map(list, zip(*[iter(cells)] * width, strict=False))]
+    write_table(Path(name), rows[0], rows[1:])
+    assert [row for _, row in read_table(Path(name))] == rows
+
+
 def test_concat_does_not_overwrite_a_column_with_labels():
     with pytest.raises(SystemExit, match="already has a column 'id'"):
         table.concat(save(GOOD), OUT, ["A"], "id")

@@ -57,3 +57,11 @@ def test_the_mate_may_be_left_out_and_bad_data_fails_with_its_place(project):
     assert "s.fq: record 2: not valid FASTQ" in err
     assert "Traceback" not in err
     assert project.result("check/pair/check.tsv") == "layout\treads\nsingle\t3\n"
+
+
+def test_wf_steps_lists_every_step_of_the_manual(project):
+    names = re.findall(r"^\| `(\w+\.\w+)`", (REPOSITORY / "docs/builtin-steps.md").read_text(), re.MULTILINE)
+    listing = project.wf("steps").out
+    assert len(names) == 7
+    assert [name for name in names if name not in listing] == []
+    assert "min_reads" in listing

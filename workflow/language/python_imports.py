@@ -20,8 +20,8 @@ def imports_of(tree: ast.Module, package: str) -> Iterator[Import]:
         match node:
             case ast.Import(names):
                 yield from (Import(alias.name) for alias in names)
-            case ast.ImportFrom(module, names, level):
-                if origin := _absolute("." * level + (module or ""), package):
+            case ast.ImportFrom(names=names):
+                if origin := origin_of(node, package):
                     for alias in names:
                         # A package's __all__ may name any of its modules.
                         star = alias.name == "*"
@@ -32,6 +32,10 @@ def imports_of(tree: ast.Module, package: str) -> Iterator[Import]:
                     yield Import(_absolute(start, package), any_ending=not whole)
                 else:
                     yield Import(f"{package}." if start else "", any_ending=True)
+
+
+def origin_of(statement: ast.ImportFrom, package: str) -> str:
+    return _absolute("." * statement.level + (statement.module or ""), package)
 
 
 def _absolute(name: str, package: str) -> str:

@@ -63,27 +63,42 @@ class Library:
 
     def __init__(self, root: str | None, installed: str | None = None) -> None:
         self.root = root
-        self.folders = [root] if root else []
+        # Each folder, with what the labels of its modules start with.
+        self.folders = {root: ""} if root else {}
         # The file of an installed top-level module, or the folders of a package, less any suffix.
         self._installed = {installed: _installed_stems(installed)} if installed else {}
 
+    def add_folders_of(self, module: Module, tree: ast.Module) -> None:
+        """Follow what it puts on sys.path. A folder spelt in full stays put when the project moves."""
+        if self.root:
+            in_full = set(added_folders(tree, ""))
+            for folder in added_folders(tree, module.path):
+                label = folder if folder in in_full else os.path.relpath(folder, self.root)
+                self.folders.setdefault(folder, label)
+
     def find(self, name: str) -> Module | None:
-        for stem in self._stems(name):
+        return next(self.find_all(name), None)
+
+    def find_all(self, name: str) -> Iterator[Module]:
+        """One for each folder that has it, since only running tells the order of sys.path."""
+        for stem, label in self._stems(name).items():
             for suffix in ("/__init__.py", *EXTENSION_SUFFIXES, ".py"):
                 if os.path.isfile(path := stem + suffix):
-                    label = os.path.relpath(path, self.root) if self.root else name.replace(".", "/") + suffix
-                    ours = self.root and os.path.realpath(path).startswith(OUR_STEPS + "/")
-                    return None if ours else Module(name, path, label)
-        return None
+                    if not (self.root and os.path.realpath(path).startswith(OUR_STEPS + "/")):
+                        yield Module(name, path, label + suffix)
+                    break
 
     def names_in(self, package: str) -> list[str]:
         folders = self._stems(package) if package else self.folders
-        return [f"{package}.{each.name}".lstrip(".") for each in pkgutil.iter_modules(folders)]
+        return [f"{package}.{each.name}".lstrip(".") for each in pkgutil.iter_modules(list(folders))]
 
-    def _stems(self, name: str) -> list[str]:
+    def _stems(self, name: str) -> dict[str, str]:
+        """Where the module may lie and its label there, both less any suffix."""
         top, *rest = name.split(".")
-        tops = self._installed.get(top) or [os.path.join(folder, top) for folder in self.folders]
-        return [os.path.join(stem, *rest) for stem in tops]
+        tops = dict.fromkeys(self._installed.get(top, ()), top) or {
+            os.path.join(folder, top): os.path.join(label, top) for folder, label in self.folders.items()
+        }
+        return {os.path.join(stem, *rest): os.path.join(label, *rest) for stem, label in tops.items()}
 
 
 def _installed_stems(name: str) -> list[str]:
@@ -126,9 +141,7 @@ def _imported(own: Module, own_tree: ast.Module, library: Library) -> tuple[list
     for module, tree in trees:
         wanted += [(each, module) for each in imports_of(tree, module.package)]
         used_whole |= module is not own and reaches_other_modules(tree)
-        folders = [folder for folder in added_folders(tree, module.path) if folder not in library.folders]
-        if library.root:
-            library.folders += folders
+        library.add_folders_of(module, tree)
         if module is not trees[-1][0]:
             continue
         # Every tree so far has been read, so every folder that they add to sys.path is known.
@@ -136,11 +149,14 @@ def _imported(own: Module, own_tree: ast.Module, library: Library) -> tuple[list
             for name, certain in _candidates(each, library):
                 if name == own.name:
                     used_whole |= not _means_the_hidden_module(each, own, importer)
-                elif (other := library.find(name)) and other.path not in found:
-                    with contextlib.nullcontext() if certain else contextlib.suppress(PipelineError):
-                        if other.path.endswith(".py"):
-                            trees.append((other, other.tree))
-                        found[other.path] = other
+                for other in library.find_all(name):
+                    if other.path != own.path and other.path not in found:
+                        with contextlib.nullcontext() if certain else contextlib.suppress(PipelineError):
+                            if other.path.endswith(".py"):
+                                trees.append((other, other.tree))
+                            found[other.path] = other
+                    elif other.path == own.path and name != own.name:
+                        used_whole = True
     return list(found.values()), used_whole
 
 

@@ -4,6 +4,7 @@ import ast
 import typing
 from collections import abc
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -32,8 +33,14 @@ def check_arguments(
         problems.append(Problem('the argument "task" is one that wf passes itself', supplied["task"], hint))
     if function.parameters is not None:
         ours_removed = {name: place for name, place in supplied.items() if name != "task"}
-        problems += _check_names(function.name, function.parameters, ours_removed, position)
-        problems += _check_values(function, function.parameters, ours_removed, literals)
+        for problem in _check_names(function.name, function.parameters, ours_removed, position):
+            doubted = replace(
+                problem, message=f"{problem.message}, unless its decorator sees to that", warning=True
+            )
+            problems.append(doubted if function.decorated else problem)
+        for problem in _check_values(function, function.parameters, ours_removed, literals):
+            problems.append(replace(problem, warning=function.decorated))
+        problems += _check_unannotated(function.parameters, ours_removed)
     return problems
 
 
@@ -51,7 +58,7 @@ def _check_names(
             message = f'{function}() takes "{name}" only by position, and a step passes arguments by name'
             yield Problem(message, supplied.get(name, position), 'take the "/" out of its parameters')
     unused = [name for name in named if name not in supplied and name != "task"]
-    explained = set()
+    explained: set[str] = set()
     for name, place in supplied.items():
         if name not in named and name not in unreachable and parameters.kwarg is None:
             hint = suggest(name, unused) or f'add a parameter "{name}" to it'
@@ -78,6 +85,18 @@ def _check_values(
             except ConversionError as error:
                 hint = f"{function.name}() declares {ast.unparse(parameter)}"
                 yield Problem(error.about(name), place, hint)
+
+
+def _check_unannotated(parameters: ast.arguments, supplied: Mapping[str, Position]) -> Iterator[Problem]:
+    """With `strict=False`, the text "false" would be true, and nothing would say so."""
+    positional = zip(reversed(parameters.args), reversed(parameters.defaults), strict=False)
+    for parameter, default in (*positional, *zip(parameters.kwonlyargs, parameters.kw_defaults, strict=True)):
+        name, plain = parameter.arg, default.operand if isinstance(default, ast.UnaryOp) else default
+        if name in supplied and not parameter.annotation and isinstance(plain, ast.Constant):
+            kind = type(plain.value).__name__
+            if kind in ("bool", "int", "float"):
+                message = f'the parameter "{name}" has no annotation, so it gets text'
+                yield Problem(message, supplied[name], f"declare it as {name}: {kind}", warning=True)
 
 
 def _simple_type(annotation: ast.expr, function: Function) -> Any:

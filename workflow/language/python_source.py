@@ -7,10 +7,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from steps.python.importing import module_name
+from workflow.language.python_imports import origin_of
 from workflow.language.python_modules import OUR_STEPS, Library, Module, fingerprinted
 from workflow.problems import Position, mistake, suggest
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+
+Bindings = dict[str, list[ast.AST]]
 
 
 @dataclass(frozen=True)
@@ -23,10 +26,12 @@ class Function:
     sources: dict[str, str] = field(repr=False)
     # What goes into the fingerprint, by path relative to the root.
     digests: dict[str, str]
-    # None where a decorator, an assignment or an import hides the parameters.
+    # None where it takes running to tell, as after `f = partial(g)`.
     parameters: ast.arguments | None = field(repr=False, compare=False)
-    # Every statement or clause that binds each name at the top level of its module.
-    bindings: dict[str, list[ast.AST]] = field(repr=False, compare=False)
+    # A decorator may supply or take arguments, so `parameters` is then only likely.
+    decorated: bool = field(repr=False, compare=False)
+    # Every statement or clause that binds each name at the top level of the module that defines it.
+    bindings: Bindings = field(repr=False, compare=False)
 
 
 def inspect_function(target: str, base: Path, position: Position) -> Function:
@@ -37,16 +42,19 @@ def inspect_function(target: str, base: Path, position: Position) -> Function:
         raise mistake(f'"{target}" does not name a Python function', position, hint)
     find = _find_file if place.endswith(".py") or "/" in place else _find_module
     module, library = find(place, os.path.realpath(base), position)
-    bindings: dict[str, list[ast.AST]] = {}
-    for bound, node in _bindings(module.tree):
-        bindings.setdefault(bound, []).append(node)
-    parameters = _parameters(name, place, module, bindings, position)
     _check_relative_imports(module)
+    sources: dict[str, str]
     if library.root is None and module.name.startswith("steps.builtin."):
         sources, digests = {}, {module.label: _version(module)}
     else:
         sources, digests = fingerprinted(module, name, library)
-    return Function(module.name, name, library.root, sources, digests, parameters, bindings)
+    definition, bindings = _definition(name, module, library, position)
+    parameters, decorated = (
+        (definition.args, bool(definition.decorator_list)) if definition else (None, False)
+    )
+    if definition and not decorated:
+        _check_runs_when_called(definition, position)
+    return Function(module.name, name, library.root, sources, digests, parameters, decorated, bindings)
 
 
 def _find_file(place: str, base: str, position: Position) -> tuple[Module, Library]:
@@ -97,29 +105,39 @@ def _bindings(tree: ast.Module) -> Iterator[tuple[str, ast.AST]]:
                 yield from ((alias.asname or alias.name.partition(".")[0], node) for alias in names)
 
 
-def _parameters(
-    name: str, place: str, module: Module, bindings: dict[str, list[ast.AST]], position: Position
-) -> ast.arguments | None:
+def _definition(
+    name: str, module: Module, library: Library, position: Position, seen: tuple[str, ...] = ()
+) -> tuple[ast.FunctionDef | ast.AsyncFunctionDef | None, Bindings]:
+    """The `def` that a name stands for, here or where it is imported from, and its module's bindings."""
+    bindings: Bindings = {}
+    for bound, node in _bindings(module.tree):
+        bindings.setdefault(bound, []).append(node)
     found = bindings.get(name, [])
     if not found and bindings.keys().isdisjoint({"*", "__getattr__"}):
         functions = [each for each, nodes in bindings.items() if isinstance(nodes[-1], _FUNCTIONS)]
-        raise mistake(f'{place} has no function "{name}"', position, suggest(name, functions))
-    # Of several plain definitions the last wins. Under an `if`, it takes running to tell.
-    if not found or not all(isinstance(node, _FUNCTIONS) for node in found):
-        return None
-    if len(found) > 1 and not all(node in module.tree.body for node in found):
-        return None
-    definition = found[-1]
-    assert isinstance(definition, _FUNCTIONS)
-    if definition.decorator_list:
-        return None
+        raise mistake(f'{module.label} has no function "{name}"', position, suggest(name, functions))
+    # Of several bindings the last wins. Under an `if`, it takes running to tell.
+    if not found or (len(found) > 1 and not all(node in module.tree.body for node in found)):
+        return None, bindings
+    match found[-1]:
+        case ast.FunctionDef() | ast.AsyncFunctionDef() as definition:
+            return definition, bindings
+        case ast.ImportFrom(names=names) as statement if module.path not in seen:
+            origin = library.find(origin_of(statement, module.package))
+            if origin and origin.path.endswith(".py"):
+                there = next(each.name for each in names if (each.asname or each.name) == name)
+                return _definition(there, origin, library, position, (*seen, module.path))
+    return None, bindings
+
+
+def _check_runs_when_called(definition: ast.FunctionDef | ast.AsyncFunctionDef, position: Position) -> None:
+    name = definition.name
     if isinstance(definition, ast.AsyncFunctionDef):
         hint = "name a plain function that calls it with asyncio.run"
         raise mistake(f'"{name}" is an async function, so calling it would run nothing', position, hint)
     if any(isinstance(node, ast.Yield | ast.YieldFrom) for node in _in_scope(definition)):
         hint = "a step writes its results to the files of `out`; take away the yield"
         raise mistake(f'"{name}" is a generator, so calling it would run nothing', position, hint)
-    return definition.args
 
 
 def _check_relative_imports(module: Module) -> None:

@@ -12,6 +12,8 @@ _REACHES_OWN = {"globals", "locals", "eval", "exec"}
 _REACHES_ANY = {"modules", "__globals__", "f_globals", "f_locals", "getmodule", "__import__", "import_module"}
 # pandas queries, model formulas and getattr name functions in text.
 _NAMED_IN_TEXT = re.compile(r"^\w+$|\b\w+(?=\()|(?<=@)\w+")
+# Calls and decorators of the standard library that keep no hold on a function and change nothing else.
+_HARMLESS = {"Path", "float", "frozenset", "cache", "lru_cache", "contextmanager"}
 _NO_EFFECT = {"ctx", "kind", "type_comment", "type_ignores"}
 
 
@@ -44,7 +46,7 @@ def _fields(node: ast.AST) -> dict[str, object]:
     fields = {name: value for name, value in ast.iter_fields(node) if name not in _NO_EFFECT}
     if isinstance(node, ast.FormattedValue) and isinstance(node.format_spec, ast.Constant):
         fields["format_spec"] = ast.JoinedStr([node.format_spec])
-    return {name: fields[name] for name in sorted(fields) if fields[name] not in (None, [])}
+    return {name: fields[name] for name in sorted(fields) if fields[name] or isinstance(node, ast.Constant)}
 
 
 def _joined(parts: list[ast.expr]) -> Iterator[object]:
@@ -98,8 +100,14 @@ def _reaches_own_module(node: ast.AST) -> bool:
 def _only_defines(function: ast.FunctionDef | ast.AsyncFunctionDef) -> bool:
     """A decorator or a call among the defaults runs at import, and Python itself calls `__getattr__`."""
     header = [*ast.walk(function.args), *(ast.walk(function.returns) if function.returns else ())]
-    runs_code = any(isinstance(node, ast.Call | ast.NamedExpr) for node in header)
-    return not (function.decorator_list or runs_code or function.name.startswith("__"))
+    header += [node for decorator in function.decorator_list for node in ast.walk(decorator)]
+    called = [node.func for node in header if isinstance(node, ast.Call)]
+    called += [decorator for decorator in function.decorator_list if not isinstance(decorator, ast.Call)]
+    return (
+        all(ast.unparse(each).rpartition(".")[2] in _HARMLESS for each in called)
+        and not any(isinstance(node, ast.NamedExpr) for node in header)
+        and not function.name.startswith("__")
+    )
 
 
 def _names(statement: ast.stmt) -> Iterator[str]:
