@@ -1,6 +1,7 @@
 """A value is data, not shell code. In these scripts, § is a placeholder. WF_TEST_BASH names another bash."""
 
 import os
+import random
 import subprocess
 
 import pytest
@@ -14,7 +15,20 @@ STRICT = "set -euo pipefail; shopt -s inherit_errexit"
 HOSTILE = [
     *["plain", "", " two  words ", "it's", '"', "'", "\\", "a\\", "\\n", "*", "?", "[a-z]", "&", "\\&", "~"],
     *["$(touch ran)", "`touch ran`", "'; touch ran; '", '"; touch ran; "', "a[$(touch ran)]", "$HOME", "-n"],
-    *["\nEND\n_WF_END\ntouch ran\n", "\ttab", ")", "}", "{a,b}", "#", "%", "!", "/", "日本語", "a\r", "[0]=x"],
+    *[
+        "\nEND\n_WF_END\ntouch ran\n",
+        "\ttab",
+        ")",
+        "}",
+        "{a,b}",
+        "#",
+        "%",
+        "!",
+        "/",
+        "日本語",
+        "a\r",
+        "[0]=x",
+    ],
     *["\x01", "\x7f", "a\x01\x7fb"],
 ]
 
@@ -65,16 +79,16 @@ CONTEXTS = {
     "[[ § == § && x§ =~ ^x§$ && x§ =~ ^(y|x§)$ && ! xyz == x§ && ! xyz =~ ^x§$ ]] && printf yes": "yes",
     "case x§ in y§) printf no;; (z | x§) printf yes;; esac": "yes",
     "case xyz in x§) printf no;; *) printf yes;; esac": "yes",
-    'printf %s "$(case a in b) ;; a) printf %s \'§\';; esac; printf .)" \'§\'': "§.§",
+    "printf %s \"$(case a in b) ;; a) printf %s '§';; esac; printf .)\" '§'": "§.§",
     "# it's § here\nprintf %s '§' # and \"there\nprintf %s '§'": "§§",
-    'printf %s "$(# it\'s )\nprintf %s \'§\' .)"': "§.",
+    "printf %s \"$(# it's )\nprintf %s '§' .)\"": "§.",
     "cat <<< §; cat <<<'§'": "§\n§\n",
     "cat <<END\n'§' \"§\" $§ # §\n§\nEND": "'§' \"§\" $§ # §\n§\n",
-    "cat <<END\n$(printf %s '§' .) `printf %s \"§\" .` ${no:-§} ${no:-\"§\"}\nEND": "§. §. § §\n",
+    'cat <<END\n$(printf %s \'§\' .) `printf %s "§" .` ${no:-§} ${no:-"§"}\nEND': "§. §. § §\n",
     "v=§.; cat <<END\n${v#§} ${v/%./§}\nEND": ". §§\n",
     "cat <<END\na\\\nEND\n'§'\nEND": "aEND\n'§'\n",
     "cat <<-END\n\t§\n\tEND\nprintf %s '§'": "§\n§",
-    "cat <<'END'\n$HOME `id` \\ \\$ \\§ $§ '§' \\\n_WF_END\nEND": "$HOME `id` \\ \\$ \\§ $§ '§' \\\n_WF_END\n",
+    "cat <<'END'\n$1 `id` \\ \\$ \\§ $§ '§' \\\n_WF_END\nEND": "$1 `id` \\ \\$ \\§ $§ '§' \\\n_WF_END\n",
     'cat <<-"THE END"\n\t$1 §\\\n\tTHE END': "$1 §\\\n",
     "cat <<\\A; cat <<B; printf %s '§'\n$a §\nA\nit's $((1 << 2)) §\nB": "$a §\nit's 4 §\n§",
     "cat <<'A'\nit's\nA\nprintf %s '§'": "it's\n§",
@@ -226,44 +240,69 @@ def test_brackets_that_only_look_like_arithmetic_do_not_take_exponential_time():
 
 
 # A fragment is a piece of script, the values of its placeholders, and the text that it stands for.
-def joined(fragments):
-    scripts, values, texts = zip(*fragments, strict=True)
-    return "".join(scripts), [value for some in values for value in some], "".join(texts)
+# A maker draws one at random. Hypothesis draws from so nested a grammar too slowly.
+def one_of(*makers):
+    return lambda draw: draw.choice(makers)(draw)
 
 
-def within(script, fragments, text="{}"):
+def within(script, maker, text="{}"):
     before, after = script.split("…")
-    return fragments.map(lambda inner: (before + inner[0] + after, inner[1], text.format(inner[2])))
+
+    def make(draw):
+        inner, values, meaning = maker(draw)
+        return before + inner + after, values, text.format(meaning)
+
+    return make
 
 
 def run_of(literals, *others):
-    literal = st.sampled_from([(script, [], text) for script, text in literals.items()])
-    return st.lists(st.one_of(*others, literal), min_size=1, max_size=3).map(joined)
+    def literal(draw):
+        script = draw.choice(list(literals))
+        return script, [], literals[script]
+
+    def make(draw):
+        parts = [one_of(literal, *others)(draw) for _ in range(draw.randint(1, 3))]
+        scripts, values, texts = zip(*parts, strict=True)
+        return "".join(scripts), [value for some in values for value in some], "".join(texts)
+
+    return make
 
 
-def backticked(fragment):
-    script, values, text = fragment
-    return "`" + script.replace("\\", "\\\\").replace("`", "\\`") + "\nprintf .`", values, text + "."
+def backticked(maker):
+    def make(draw):
+        script, values, text = maker(draw)
+        return "`" + script.replace("\\", "\\\\").replace("`", "\\`") + "\nprintf .`", values, text + "."
+
+    return make
 
 
-def nested_commands(depth):
-    value = st.one_of(st.sampled_from(HOSTILE), st.text("ab '\"\\$`(){}[]*&;#\n\t", max_size=6))
-    hole = value.map(lambda text: ("§", [text], text))
+def hole(draw):
+    noise = "".join(draw.choices("ab '\"\\$`(){}[]*&;#\n\t", k=draw.randint(0, 6)))
+    value = draw.choice([draw.choice(HOSTILE), noise])
+    return "§", [value], value
+
+
+def nested_commands(depth, outermost=False):
+    """Inside a substitution it leaves out three things that bash 5.2 misreads even with no placeholder:
+    a quoted $( within backticks, $'...' in a default value, and a backslash in an array.
+    Bash also misreads about 1 draw in 500 of the rest, so try a new seed's failure with ${var} typed in."""
     expansions = [hole, within("$…", hole, "${}"), within("${no:-…}", hole), within("${one/x/…}", hole)]
     if depth:
         inner = nested_commands(depth - 1)
-        expansions += [within("$( …\nprintf .)", inner, "{}."), inner.map(backticked)] * 2
+        expansions += [within("$( …\nprintf .)", inner, "{}."), backticked(inner)] * 2
     double = run_of({"'": "'", " # ": " # ", "\\$": "$", "\\\\": "\\", ")": ")"}, *expansions)
-    single = run_of({'"': '"', "$(": "$(", "\\": "\\", "`": "`", " #": " #"}, hole)
+    opener = "$(" if outermost else "("
+    single = run_of({'"': '"', opener: opener, "\\": "\\", "`": "`", " #": " #"}, hole)
     ansi = run_of({"\\'": "'", "\\t": "\t", '"': '"', "$": "$"}, hole)
     quoted = [within('"…"', double), within("'…'", single), within("$'…'", ansi)]
     word = run_of({"a": "a", "\\'": "'", "a#": "a#", "\\ ": " "}, hole, *quoted)
+    tame = word if outermost else run_of({"a": "a", "a#": "a#"}, hole, *quoted[:2])
     end = f"END{depth}"
-    return st.one_of(
+    return one_of(
         within("printf %s …", word),
-        within("printf %s ${no:-…}", word),
+        within("printf %s ${no:-…}", tame),
         within('v=…; printf %s "$v"', word),
-        within('a=(…); printf %s "${a[@]}"', word),
+        within('a=(…); printf %s "${a[@]}"', tame),
         within("cat <<< …", word, "{}\n"),
         within("# it's \"\ncase a in b) ;; a) printf %s …;; esac", word),
         within("cat <(printf %s …)", word),
@@ -272,11 +311,13 @@ def nested_commands(depth):
     )
 
 
-@settings(max_examples=40)
-@given(fragments=st.lists(nested_commands(2), min_size=15, max_size=15))
-def test_hostile_values_arrive_intact_in_nested_contexts(bash, fragments):
+@pytest.mark.parametrize("seed", range(4))
+def test_hostile_values_arrive_intact_in_nested_contexts(bash, seed):
+    draw, command = random.Random(seed), nested_commands(2, outermost=True)
+    fragments = [command(draw) for _ in range(200)]
     printed = bash("one=x", *(program(script, *values) for script, values, _ in fragments))
-    assert printed[1:] == [text for _, _, text in fragments]
+    for (script, values, text), arrived in zip(fragments, printed[1:], strict=True):
+        assert arrived == text, (script, values)
 
 
 TOKENS = [

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from workflow.language.script.commands import CommandScanner
-from workflow.language.script.source import HOLE, Findings, ScriptError, Slot
+from workflow.language.script.source import HOLE, Findings, ScriptError, Slot, too_deep
 
 __all__ = ["CompiledScript", "ScriptError", "Slot", "assignment", "compile_script"]
 
@@ -31,9 +31,7 @@ def compile_script(texts: Sequence[str]) -> CompiledScript:
     try:
         scanner.commands()
     except RecursionError:
-        raise ScriptError(
-            0, "the script is nested too deeply to read", "look for quotes or brackets that are never closed"
-        ) from None
+        raise too_deep() from None
     findings.settle_assignments()
     return CompiledScript(scanner.rewritten(), findings.slots)
 

@@ -21,6 +21,12 @@ class ScriptError(Exception):
         return self.message
 
 
+def too_deep() -> ScriptError:
+    return ScriptError(
+        0, "the script is nested too deeply to read", "look for quotes or brackets that are never closed"
+    )
+
+
 def not_a_name(index: int) -> ScriptError:
     return ScriptError(
         index,

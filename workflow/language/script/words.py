@@ -5,8 +5,19 @@ from abc import ABC, abstractmethod
 from enum import Enum, auto
 from typing import Self
 
-from workflow.language.script.source import HOLE, NAME, Findings, ScriptError, Source, Word, not_a_name
+from workflow.language.script.source import (
+    HOLE,
+    NAME,
+    Findings,
+    ScriptError,
+    Source,
+    Word,
+    not_a_name,
+    too_deep,
+)
 
+# Each level of "((" is read twice, as arithmetic and as subshells, so depth multiplies the time.
+MAX_BRACKETS = 100
 ORDINARY = re.compile(r"[A-Za-z0-9_.,=-]+")
 PARAMETER = re.compile(rf"[#!]?(?:{NAME}|[0-9]+|[@*#?!-]|\$(?![({{]))")
 DEFAULT_OPERATOR = re.compile(r":?[-=+?]")
@@ -72,6 +83,8 @@ class WordScanner(Source, ABC):
         depth = 1
         while depth and (char := self.peek()):
             depth += (char == brackets[0]) - (char == brackets[1])
+            if depth > MAX_BRACKETS:
+                raise too_deep()
             self.piece(word, quoting)
 
     def escape(self, word: Word) -> None:
