@@ -1,5 +1,6 @@
 """Reads a sample sheet, however it was saved, into a header and rows of text."""
 
+import os
 import re
 from collections.abc import Collection
 
@@ -8,7 +9,7 @@ from workflow.language.sheets.records import MAX_BYTES, Sheet, past_limit
 from workflow.language.sheets.text import read_text
 from workflow.problems import Position, mistake
 
-__all__ = ["Sheet", "read_sheet", "split_list"]
+__all__ = ["Sheet", "fold", "read_sheet", "split_list"]
 
 # How a zip (xlsx, xlsb, ods) and an xls file begin.
 WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
@@ -28,9 +29,7 @@ def read_sheet(path: str, shown: str, expected: Collection[str] = (), section: s
 def _content(path: str, shown: str) -> bytes:
     try:
         with open(path, "rb") as file:
-            size = file.seek(0, 2) if file.seekable() else 0
-            if size:
-                file.seek(0)
+            size = os.fstat(file.fileno()).st_size  # A pipe or a device has none.
             content = file.read(size or MAX_BYTES + 1) if size <= MAX_BYTES else b""
     except OSError as error:
         raise mistake(f"cannot read the sheet: {error.strerror}", Position(shown)) from None

@@ -8,15 +8,21 @@ from workflow.problems import Position, Problems
 
 # How many rows from the top are searched.
 SEARCHED = 1000
-INVISIBLE = re.compile("[\ufeff\u200b]")
+# Copying from a web page or a document brings these: no-break spaces, and characters with no width.
+UNSEEN = re.compile("([\xa0\u202f])|[\xad\u200b\u200e\u200f\u2060\ufeff]")
+
+
+def as_seen(text: str) -> str:
+    return UNSEEN.sub(lambda found: " " if found[1] else "", text).strip()
 
 
 def fold(name: str) -> str:
-    return INVISIBLE.sub("", name).strip().casefold()
+    """What two spellings of one column's name have in common."""
+    return as_seen(name).casefold()
 
 
 def column_names(record: Record, expected: Set[str]) -> list[str]:
-    names = [INVISIBLE.sub("", cell).strip() for cell in record.cells[: record.extent]]
+    names = [as_seen(cell) for cell in record.cells[: record.extent]]
     if names[0].startswith("#") and fold(names[0]) not in expected:
         names[0] = names[0][1:].strip() or "#"
     return names
@@ -32,9 +38,8 @@ def find_header(top: Sequence[Record], expected: Set[str]) -> int | None:
     plain = [number for number, record in enumerate(top) if not record.hashed]
     named = next((number for number in plain if known[number]), None)
     if named is not None:
-        # A title block may have a line such as "Sample,blood" above the real header.
         for number in plain:
-            if known[number] > known[named] and top[number].filled > top[named].filled:
+            if known[number] > known[named] and _is_label(top[named], top[number]):
                 named = number
     hashed = [
         number
@@ -51,6 +56,12 @@ def find_header(top: Sequence[Record], expected: Set[str]) -> int | None:
     return _by_shape(top, plain) if named is None else named
 
 
+def _is_label(record: Record, header: Record) -> bool:
+    """A title block may have a line such as "Sample,blood". The header of an earlier table is not one."""
+    shared = set(map(fold, record.cells)) & set(map(fold, header.cells)) - {""}
+    return record.filled <= 2 and record.filled < header.filled and len(shared) == 1
+
+
 def _spans_next_row(top: Sequence[Record], number: int) -> bool:
     following = next((top[at] for at in range(number + 1, len(top)) if not top[at].hashed), None)
     return following is None or top[number].extent >= min(following.extent, 2)
@@ -61,7 +72,7 @@ def _by_shape(top: Sequence[Record], plain: Sequence[int]) -> int | None:
     wide = [number for number in plain if top[number].filled > 1]
     for number in reversed(range(wide[0] if wide else len(top))):
         record = top[number]
-        if record.filled > 1 and re.match(r"#[^\s#]", record.cells[0]):
+        if record.filled > 1 and re.match(r"#(?!q2:)[^\s#]", record.cells[0]):
             if not wide or record.extent >= top[wide[0]].extent:
                 return number
             break

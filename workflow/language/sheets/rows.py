@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence, Set
 from itertools import islice
 
-from workflow.language.sheets.header import check_header, column_names, fold
+from workflow.language.sheets.header import UNSEEN, as_seen, check_header, column_names, fold
 from workflow.language.sheets.records import Record, Row, Sheet
 from workflow.language.sheets.sections import Section
 from workflow.problems import PipelineError, Position, Problems, counted, mistake
@@ -112,6 +112,8 @@ class SheetBuilder:
         self._check_repeats()
         if "" in self.names:
             self._drop_unnamed_columns()
+        for column in range(len(self.names)):
+            self._check_lookalikes(column)
         self.problems.raise_errors()
         return Sheet(self.names, self.header_line, self.rows, self.lines)
 
@@ -128,6 +130,22 @@ class SheetBuilder:
             if cell and cell.casefold() == last and [fold(cell or "") for cell in row] == self.folded:
                 message = f"the header is there twice, on lines {self.header_line} and {line}"
                 self.refuse(line, message, "remove the second")
+
+    def _check_lookalikes(self, column: int) -> None:
+        """Two ids that look the same would make two samples, and nobody could see why."""
+        cells = [row[column] or "" for row in self.rows]
+        if not UNSEEN.search("".join(cells)):
+            return
+        firsts: dict[str, tuple[str, int]] = {}
+        for cell, line in zip(cells, self.lines, strict=True):
+            first, first_line = firsts.setdefault(as_seen(cell), (cell, line))
+            if cell != first:
+                self.refuse(
+                    line,
+                    f'"{self.names[column]}" looks the same on lines {first_line} and {line}, '
+                    f"but an invisible character differs: {_brief(first)!r} and {_brief(cell)!r}",
+                    "type the cell again",
+                )
 
     def _drop_unnamed_columns(self) -> None:
         for column, name in enumerate(self.names):

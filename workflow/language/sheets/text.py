@@ -3,18 +3,18 @@
 import csv
 import re
 from collections.abc import Iterator, Sequence, Set
-from itertools import islice, repeat
+from itertools import islice
 
 from workflow.language.sheets.header import SEARCHED, find_header, known_names
-from workflow.language.sheets.records import MAX_COLUMNS, Record, Row, Sheet, check_size
+from workflow.language.sheets.records import MAX_COLUMNS, Record, Sheet, check_size
 from workflow.language.sheets.rows import SheetBuilder, no_header
 from workflow.language.sheets.sections import Section, choose_section
 from workflow.problems import Position, mistake
 
 SEPARATORS = "\t,;"
 SAVE_AS_UTF8 = 'save it as UTF-8 text: in Excel, choose "CSV UTF-8" in Save As'
-# Lines that the quick way splits at once, which bounds the memory that it needs beside its result.
-BATCH = 20_000
+# What a table is left wrapped in when it is copied from Markdown.
+FENCE = re.compile(r"```\w*\s*")
 
 
 def read_text(content: bytes, shown: str, expected: Set[str], wanted: str | None) -> Sheet:
@@ -28,14 +28,6 @@ def read_text(content: bytes, shown: str, expected: Set[str], wanted: str | None
     if is_design and separator == "\t":
         builder.allow_runs_of_tabs()
     start = top[at + 1].line - 1 if at + 1 < len(top) else section.end
-    while not builder.aligned and start < section.end:
-        batch = lines[start : min(start + BATCH, section.end)]
-        rows = _clean_rows(batch, separator, width)
-        if rows is None:
-            break
-        builder.rows += rows
-        builder.lines += range(start + 1, start + 1 + len(rows))
-        start += len(rows)
     builder.add(_records(lines, start, section.end, separator, width))
     return builder.sheet()
 
@@ -43,7 +35,7 @@ def read_text(content: bytes, shown: str, expected: Set[str], wanted: str | None
 def _lines(content: bytes, shown: str) -> list[str]:
     if content.startswith(b"\x1f\x8b"):
         raise mistake("the sheet is compressed", Position(shown), "unpack it with gunzip")
-    content = content.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in content else content
+    content = content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     try:
         text = content.decode().lstrip("\ufeff")
     except UnicodeDecodeError as error:
@@ -53,12 +45,9 @@ def _lines(content: bytes, shown: str) -> list[str]:
         position = Position(shown, text.count("\n", 0, text.index("\0")) + 1)
         raise mistake("the sheet holds NUL bytes: it is damaged, or not UTF-8 text", position, SAVE_AS_UTF8)
     check_size(shown, text.count("\n"), 1)
-    lines = text.split("\n")
-    while lines and not lines[-1]:
-        lines.pop()
-    for number, line in enumerate(lines if max(map(len, lines), default=0) > MAX_COLUMNS else ()):
-        if len(line) > MAX_COLUMNS and number < SEARCHED:
-            check_size(shown, 1, max(map(line.count, SEPARATORS)) + 1)
+    lines = ["" if FENCE.fullmatch(line) else line for line in text.split("\n")]
+    for line in lines[:SEARCHED]:
+        check_size(shown, 1, max(map(line.count, SEPARATORS)) + 1)
     return lines
 
 
@@ -83,20 +72,6 @@ def _layout(
     if not readings or not any(line.strip(SEPARATORS + ' "') for line in lines[section.start : section.end]):
         raise no_header(shown, section)
     return max(readings, key=lambda reading: reading[0])[1]
-
-
-def _clean_rows(lines: Sequence[str], separator: str, width: int) -> list[Row] | None:
-    """The quick way, for lines that are all full rows without quotes or comments."""
-    if set(map(str.count, lines, repeat(separator))) != {width - 1}:
-        return None
-    text = separator.join(lines)
-    if '"' in text or (separator == "," and "[" in text):
-        return None
-    cells: list[str | None] = [cell.strip() or None for cell in text.split(separator)]
-    if "#" in text and any(cell and cell[0] == "#" for cell in cells[::width]):
-        return None
-    rows = list(zip(*[iter(cells)] * width, strict=True))
-    return None if (None,) * width in rows else rows
 
 
 def _records(lines: Sequence[str], at: int, end: int, separator: str, width: int = 0) -> Iterator[Record]:

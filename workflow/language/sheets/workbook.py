@@ -7,7 +7,7 @@ from collections.abc import Set
 from itertools import chain, islice
 from pathlib import Path
 
-from workflow.language.sheets.header import SEARCHED, find_header
+from workflow.language.sheets.header import SEARCHED, find_header, fold
 from workflow.language.sheets.records import MAX_CELLS, Record, Sheet, check_size, past_limit
 from workflow.language.sheets.rows import SheetBuilder, no_header
 from workflow.language.sheets.sections import choose_section, find_sections, no_such_section, section_key
@@ -17,7 +17,7 @@ Grid = list[list[str]]
 
 
 def read_workbook(content: bytes, shown: str, expected: Set[str], wanted: str | None) -> Sheet:
-    grid, wanted = _choose_worksheet(_worksheets(content, shown, wanted), shown, wanted)
+    grid, wanted = _choose_worksheet(_worksheets(content, shown, wanted), shown, expected, wanted)
     section = choose_section(_lines(grid), shown, wanted)
     records = (
         Record(line, cells, cells[0].startswith("#"))
@@ -42,7 +42,7 @@ def _worksheets(content: bytes, shown: str, wanted: str | None) -> dict[str, Gri
         grids: dict[str, Grid] = json.loads(reader.stdout)
         return grids
     complaint = reader.stderr.decode(errors="replace").strip()
-    if "MemoryError" in complaint or "memory allocation" in complaint:
+    if any(sign in complaint for sign in ("MemoryError", "memory allocation", "Cell limit exceeded")):
         raise past_limit(shown, MAX_CELLS, "cells between its first and its last")
     cause = complaint.rpartition("\n")[2].split(": ", 1)[-1]
     raise mistake(
@@ -52,7 +52,9 @@ def _worksheets(content: bytes, shown: str, wanted: str | None) -> dict[str, Gri
     )
 
 
-def _choose_worksheet(grids: dict[str, Grid], shown: str, wanted: str | None) -> tuple[Grid, str | None]:
+def _choose_worksheet(
+    grids: dict[str, Grid], shown: str, expected: Set[str], wanted: str | None
+) -> tuple[Grid, str | None]:
     """The worksheet, and the [Section] still to be found in it."""
     for name, grid in grids.items():
         if wanted is not None and section_key(name) == section_key(wanted):
@@ -60,9 +62,17 @@ def _choose_worksheet(grids: dict[str, Grid], shown: str, wanted: str | None) ->
     filled = [name for name, grid in grids.items() if grid]
     if wanted is None and len(filled) <= 1:
         return grids[filled[0]] if filled else [], None
+    if wanted is None:  # Beside the table there may be worksheets of notes.
+        tables = [name for name in filled if _names_a_column(grids[name], expected)]
+        if len(tables) == 1:
+            return grids[tables[0]], None
     if len(filled) == 1 and find_sections(_lines(grids[filled[0]]), wanted):
         return grids[filled[0]], wanted
     raise no_such_section(shown, wanted, "worksheet", filled if wanted is None else list(grids))
+
+
+def _names_a_column(grid: Grid, expected: Set[str]) -> bool:
+    return any(fold(cell.removeprefix("#")) in expected for cells in grid[:SEARCHED] for cell in cells)
 
 
 def _lines(grid: Grid) -> list[str]:

@@ -1,19 +1,22 @@
 """A program that reads a workbook on standard input, and prints its worksheets' cells as text, in JSON.
 
 It is a process of its own because calamine allocates the whole rectangle that a worksheet spans, and
-aborts if it cannot: one stray cell in the far corner of a 5 kB file asks for 500 GB.
+aborts if it cannot: one stray cell far from the table in a 5 kB file can ask for gigabytes.
 """
 
 import datetime
 import io
 import json
+import re
 import resource
 import sys
 from contextlib import suppress
+from zipfile import ZipFile
 
 from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 MAX_MEMORY = 3 << 30
+ERROR_CELL = re.compile(rb'(<(?:\w+:)?c\b[^<>]* t=)"e"')
 
 
 def cell_text(value: object) -> str:
@@ -46,11 +49,23 @@ def grid(worksheet: CalamineSheet) -> list[list[str]]:
     return rows if any(map(any, rows)) else []
 
 
+def errors_as_text(content: bytes) -> bytes:
+    """Calamine reads #N/A as an empty cell, which would make a sample single-end when a lookup fails."""
+    if not content.startswith(b"PK"):
+        return content
+    copy = io.BytesIO()
+    with ZipFile(io.BytesIO(content)) as old, ZipFile(copy, "w") as new:
+        for name in old.namelist():
+            part = old.read(name)
+            new.writestr(name, ERROR_CELL.sub(rb'\1"str"', part) if name.endswith(".xml") else part)
+    return copy.getvalue()
+
+
 def main(max_cells: int, wanted: str) -> None:
     with suppress(ValueError, OSError):  # A lower limit is already set.
         resource.setrlimit(resource.RLIMIT_AS, (MAX_MEMORY, MAX_MEMORY))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    workbook = CalamineWorkbook.from_filelike(io.BytesIO(sys.stdin.buffer.read()))
+    workbook = CalamineWorkbook.from_filelike(io.BytesIO(errors_as_text(sys.stdin.buffer.read())))
     listed = [sheet for sheet in workbook.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
     named = [sheet for sheet in listed if sheet.name.strip().casefold() == wanted]
     grids = {}
