@@ -1,0 +1,104 @@
+"""From a task that must run to the frozen description of one attempt."""
+
+import os
+from collections import defaultdict
+from statistics import fmean
+
+import msgspec
+
+from steps.attempt import Attempt, Promised, PythonCall, Resources
+from steps.files import FileState, digest_of, write_atomically
+from steps.outputs import folder_prefix
+from workflow.planning.expansion import StepTasks
+from workflow.planning.nodes import Task
+from workflow.planning.plan import Plan
+from workflow.planning.render import Rendering
+from workflow.planning.values import File, Made, Member, leaves
+from workflow.state.digests import Digests
+from workflow.state.journal import Journal
+from workflow.state.layout import Layout
+
+# Readers of temp outputs go before all else, which keeps few of those on disk at a time.
+_FREES_DISK = 1e9
+
+
+class AttemptMaker:
+    def __init__(self, plan: Plan, layout: Layout, journal: Journal, digests: Digests, run: str) -> None:
+        self._layout, self._digests, self._run = layout, digests, run
+        self._sources: dict[StepTasks, str] = {}
+        self._seconds = {name: result.usage.wall_seconds for name, result in journal.results.items()}
+        by_step = defaultdict(list)
+        for name, seconds in self._seconds.items():
+            by_step[name.partition("/")[0]].append(seconds)
+        self._typical = {name: fmean(by_step[name] or [1.0]) for name in plan.steps}
+        self._remaining = plan.graph.remaining_seconds(self._typical)
+
+    def checkpoint(self, task: Task, fingerprint: str) -> str:
+        return f"{self._layout.checkpoints}/{digest_of(f'{task.name} {fingerprint}'.encode())}"
+
+    def make(
+        self, task: Task, attempt: str, fingerprint: str, number: int, resources: Resources, reads_temp: bool
+    ) -> Attempt:
+        step, declared, folder = task.step, task.step.declared, self._layout.attempt(attempt)
+        given = {"cpus": resources.cpus, "memory_mb": resources.memory_mb, "name": task.name, "attempt": number}
+        rendering = Rendering(task, self._layout.results, folder, given)
+        command: str | PythonCall
+        if function := declared.function:
+            arguments = rendering.arguments()
+            command = PythonCall(function.module, function.name, function.root, self._frozen(step), arguments)
+        else:
+            command = rendering.script()
+        inputs, folders = self._inputs(task)
+        paths, expected = step.binder.output_paths(task), self._seconds.get(task.name)
+        priority = self._remaining[step.name] + (0.0 if expected is None else expected - self._typical[step.name])
+        return Attempt(
+            task.name,
+            step.name,
+            folder,
+            command,
+            key=dict(zip(step.each, task.key, strict=True)),
+            number=number,
+            kind=declared.kind,
+            resources=resources,
+            env=rendering.env(),
+            secrets=tuple(declared.secrets),
+            lists=rendering.lists,
+            inputs=inputs,
+            input_folders=folders,
+            outputs={name: Promised(path, declared.outputs[name].optional) for name, path in paths.items()},
+            track_all=any(table.spec.paths for table in step.writes),
+            checkpoint=self.checkpoint(task, fingerprint),
+            priority=_FREES_DISK - priority if reads_temp else priority,
+            expected_seconds=expected,
+            pack=declared.pack,
+        )
+
+    def _frozen(self, step: StepTasks) -> str | None:
+        """The step's Python files as they were fingerprinted, which is what its tasks import."""
+        function = step.declared.function
+        if function and function.sources and step not in self._sources:
+            content = msgspec.json.encode(function.sources)
+            self._sources[step] = path = f"{self._layout.attempt(self._run)}/{digest_of(content)}.json"
+            if not os.path.exists(path):
+                write_atomically(path, content)
+        return self._sources.get(step)
+
+    def _inputs(self, task: Task) -> tuple[dict[str, FileState], dict[str, int]]:
+        files: dict[str, FileState] = {}
+        folders: dict[str, int] = {}
+        for leaf in leaves(task.values or ()):
+            if isinstance(leaf, File) and leaf.tracked:
+                names = self._digests.folders.get(leaf.path)
+                paths = [leaf.path] if names is None else [f"{leaf.path}/{name}" for name in names]
+                files.update((path, self._digests.inputs[path]) for path in paths)
+                if names is not None:
+                    folders[leaf.path] = len(names)
+            elif isinstance(leaf, Made | Member):
+                result, folder = leaf.task.result, self._layout.current(leaf.task.name)
+                assert result
+                members = result.outputs[leaf.output] if isinstance(leaf, Made) else leaf.files
+                for member in members:
+                    files[f"{folder}/{member}"] = result.files[member]
+                if isinstance(leaf, Made) and (path := result.paths[leaf.output]).endswith("/"):
+                    folders[f"{folder}/{path}"] = sum(member.startswith(folder_prefix(path)) for member in members)
+        return files, folders

@@ -1,0 +1,63 @@
+"""Taking over from a controller that did not finish."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+
+import msgspec
+
+from steps import processes
+from steps.attempt import RECORD, WORK, Outcome
+from workflow.state.journal import Journal
+from workflow.state.layout import Layout
+from workflow.state.records import Begun, Result
+from workflow.state.results import remove_tree
+
+
+def result_of(begun: Begun, outcome: Outcome) -> Result:
+    return Result(
+        begun.task,
+        begun.attempt,
+        begun.fingerprint,
+        begun.manifest,
+        begun.paths,
+        outcome.files,
+        outcome.outputs,
+        outcome.untracked,
+        outcome.usage,
+        outcome.host,
+    )
+
+
+def finished_meanwhile(layout: Layout, journal: Journal) -> Iterator[tuple[Result, str]]:
+    """The jobs that succeeded with nobody watching, each with the folder that it wrote."""
+    for begun in [begun for begun in journal.begun.values() if begun.fingerprint]:
+        folder = layout.attempt(begun.attempt)
+        try:
+            with open(f"{folder}/{RECORD}", "rb") as file:
+                outcome = msgspec.json.decode(file.read(), type=Outcome)
+        except (OSError, msgspec.DecodeError):
+            continue
+        if not outcome.failure and os.path.isdir(f"{folder}/{WORK}"):
+            yield result_of(begun, outcome), f"{folder}/{WORK}"
+
+
+def scratch_folder(run: str) -> str:
+    return f"{tempfile.gettempdir()}/wf-{os.getuid()}-{run}"
+
+
+def end_orphans(layout: Layout, journal: Journal) -> int:
+    """End the processes of local attempts that were never seen to end. Returns how many tasks had any."""
+    local = [begun.attempt for begun in journal.begun.values() if not begun.fingerprint]
+    if not local:
+        return 0
+    folders, found = set(map(layout.attempt, local)), set()
+
+    def is_ours(marker: str) -> bool:
+        found.update({marker} & folders)
+        return marker in folders
+
+    processes.terminate(lambda: processes.family((), is_ours))
+    for run in {attempt.partition("/")[0] for attempt in local}:
+        remove_tree(scratch_folder(run))
+    return len(found)

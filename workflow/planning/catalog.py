@@ -1,0 +1,163 @@
+"""All the tables: which one owns each column, and which a set of columns needs."""
+
+import itertools
+import os
+from collections.abc import Iterable, Iterator, Sequence
+
+from workflow.language.model import Declaration
+from workflow.language.params import AlreadyReported
+from workflow.planning.relations import Join, Product, Relation
+from workflow.planning.sources import TableReader
+from workflow.planning.table import Part, StaticTable, Table, without_partner
+from workflow.planning.written import WrittenTable
+from workflow.problems import Position, Problem, Problems, mistake, suggest
+
+
+class Catalog:
+    def __init__(self, declaration: Declaration, problems: Problems) -> None:
+        self._is_whole = True
+        self._owners: dict[str, Table] = {}
+        self._relations: dict[tuple[Table, ...], Relation] = {}
+        # Those that own a column come before the others that have it.
+        self.tables: list[Table] = []
+        self._place(self._read(declaration, problems), problems)
+        self.written = [table for table in self.tables if isinstance(table, WrittenTable)]
+        self._static = [table for table in self.tables if isinstance(table, StaticTable)]
+        for table, other in itertools.permutations(self._static, 2):
+            problems.extend(without_partner(table, [table.whole], other, [other.whole]))
+        for table in self._static:
+            _warn_of_untracked_paths(table, declaration, problems)
+
+    def _read(self, declaration: Declaration, problems: Problems) -> list[Table]:
+        reader, found = TableReader(declaration, problems), {}
+        for name, spec in declaration.tables.items():
+            try:
+                with problems.collecting():
+                    found[name] = reader.read(spec)
+            except AlreadyReported:
+                pass
+        self._is_whole = len(found) == len(declaration.tables)
+        for name, tables in found.items():
+            others = {
+                c
+                for other in found
+                if other != name
+                for table in found[other]
+                for c in table.columns
+                if c not in table.gained
+            }
+            if len(tables) > 1 and sum(table.columns[0] in others for table in tables) > 1:
+                with problems.collecting():
+                    found[name] = [reader.multiplied(declaration.tables[name])]
+        return [table for tables in found.values() for table in tables]
+
+    def _place(self, tables: list[Table], problems: Problems) -> None:
+        """A partial table comes after those that it annotates, and a written one after its writer's key."""
+        remaining = sorted(tables, key=lambda table: table.is_written)
+        while ready := [table for table in remaining if self._owners.keys() >= set(table.gained)]:
+            promised = {c for t in remaining if not t.partial for c in t.columns if c not in t.gained}
+            promised -= self._owners.keys()
+            table = next((t for t in ready if not t.partial or promised.isdisjoint(t.columns)), ready[0])
+            remaining.remove(table)
+            if table.is_written and self._owners.keys() >= set(table.columns):
+                message = f'table "{table.name}" has no column of its own, so no step would ever use it'
+                hint = "give it one, such as `keep`, and filter with `when: keep`"
+                problems.add(message, table.spec.position, hint)
+            self.tables.append(table)
+            for column in table.columns:
+                self._owners.setdefault(column, table)
+        for table in remaining:
+            column = next(column for column in table.gained if column not in self._owners)
+            assert isinstance(table, WrittenTable)
+            if self._is_whole:
+                message = f'step "{table.step.name}" has a task for each {column}, but no table before it has that column'
+                problems.add(message, table.step.each[column], suggest(column, self._owners))
+        self._is_whole &= not remaining
+
+    def has(self, column: str) -> bool:
+        return column in self._owners
+
+    def owner(self, column: str, position: Position | None = None, hint: str | None = None) -> Table:
+        if column in self._owners:
+            return self._owners[column]
+        if not self._is_whole:
+            raise AlreadyReported
+        hint = (
+            hint or suggest(column, self._owners) or "columns come from `tables`, and this pipeline has none"
+        )
+        raise mistake(f'no table has a column "{column}"', position, hint)
+
+    def view(self, columns: Iterable[str]) -> list[Relation]:
+        """Independent relations, whose product has these columns."""
+        remaining, factors = self._needed(columns), list[Relation]()
+        while remaining:
+            present = {column for factor in factors for column in factor.columns}
+            ready = [table for table in remaining if present >= set(table.gained)]
+            table = next((table for table in ready if present & set(table.columns)), ready[0])
+            remaining.remove(table)
+            touched = [factor for factor in factors if factor.places.keys() & table.columns]
+            key = (*(joined for factor in touched for joined in factor.tables), table)
+            if key not in self._relations:
+                self._relations[key] = Join(touched[0] if len(touched) == 1 else Product(touched), table)
+            factors = [factor for factor in factors if factor not in touched] + [self._relations[key]]
+        return factors
+
+    def _needed(self, columns: Iterable[str]) -> list[Table]:
+        """The columns' owners, and the tables that connect them. A written table never merely connects."""
+        required: set[Table] = set()
+        wanted = list(columns)
+        while wanted:
+            table = self.owner(wanted.pop())
+            required.add(table)
+            wanted += table.gained
+        kept = [table for table in self.tables if table in required or not table.is_written]
+        while spare := next(
+            (t for t in reversed(kept) if t not in required and _connects_nothing(t, kept)), None
+        ):
+            kept.remove(spare)
+        return kept
+
+    def joins(self) -> Iterator[str]:
+        for table, other in itertools.combinations(self.tables, 2):
+            shared = table.shared_with(other)
+            if any(self._owners[column] is table for column in shared):
+                how = " (partial)" if other.partial or table.partial else ""
+                yield f"{table.name} and {other.name} are joined on {', '.join(shared)}{how}"
+
+    def check_part(self, table: WrittenTable, part: Part) -> Iterator[Problem]:
+        for other in self._static if part.rows else ():
+            if set(table.shared_with(other)) - set(table.gained):
+                yield from without_partner(table, [part], other, [other.whole])
+                if not table.gained:
+                    yield from without_partner(other, [other.whole], table, [part])
+
+    def check_whole(self, complete: Sequence[WrittenTable]) -> Iterator[Problem]:
+        """Rows whose lack of a partner shows only when every part has been written."""
+        parts: dict[Table, list[Part]] = {table: [table.whole] for table in self._static}
+        parts |= {
+            table: found for table in complete if (found := [p for p in table.parts.values() if p.rows])
+        }
+        for table, other in itertools.permutations(parts, 2):
+            if other.is_written and set(table.shared_with(other)) - {*table.gained, *other.gained}:
+                # A task that wrote no rows leaves its parent's rows as they are.
+                if not set(other.gained) & set(table.columns):
+                    yield from without_partner(table, parts[table], other, parts[other])
+
+
+def _connects_nothing(table: Table, tables: Sequence[Table]) -> bool:
+    others = [other for other in tables if other is not table]
+    shared = {column for other in others for column in table.shared_with(other)}
+    return not shared or any(shared.issubset(other.columns) for other in others)
+
+
+def _warn_of_untracked_paths(table: StaticTable, declaration: Declaration, problems: Problems) -> None:
+    used = {column for step in declaration.steps.values() for column in step.columns()}
+    for place, column in enumerate(table.columns):
+        if column in used and column not in table.paths:
+            for row in itertools.islice((row for row in table.whole.rows if row[place]), 3):
+                cell = row[place]
+                if ("/" in cell or "." in cell) and os.path.isfile(os.path.join(table.whole.base, cell)):
+                    message = f'column "{column}" holds paths of files, but is not in `paths`, so they are not tracked'
+                    hint = f'add `paths: [{column}]` to table "{table.name}", or a changed file will go unnoticed'
+                    problems.warn(message, table.whole.position(row[-1]), hint)
+                    break

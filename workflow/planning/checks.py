@@ -1,0 +1,110 @@
+"""What the wanted tasks need from outside the pipeline: files, programs and secrets."""
+
+import os
+import shutil
+from collections.abc import Iterable, Iterator, Mapping
+
+from workflow.language.params import is_url
+from workflow.planning.expansion import StepTasks
+from workflow.planning.nodes import Group, Node, Task
+from workflow.planning.plan import Plan
+from workflow.planning.table import StaticTable
+from workflow.planning.targets import Targets
+from workflow.planning.values import File, Many, leaves
+from workflow.problems import Problem, counted, some
+
+_MOST_LISTED = 200
+
+
+def wanted_steps(plan: Plan, targets: Targets) -> list[StepTasks]:
+    """The steps that are asked for by name, or by default."""
+    return [
+        s
+        for name, s in plan.steps.items()
+        if (name in targets.steps if targets else name not in plan.on_demand)
+    ]
+
+
+def check_surroundings(plan: Plan, targets: Targets, environment: Mapping[str, str]) -> Iterator[Problem]:
+    tasks, open_steps = _reachable(plan, targets)
+    seen: set[Many] = set()
+    files = [leaf for task in tasks for leaf in leaves(task.values or (), seen) if isinstance(leaf, File)]
+    for step in open_steps:
+        files += _files_named_by(step, plan, whole_columns=not targets)
+    yield from _missing({file.path: file for file in files}.values())
+    used = {task.step for task in tasks} | open_steps
+    for step in (step for step in plan.steps.values() if step in used):
+        declared = step.declared
+        own_path = declared.env.get("PATH")
+        for tool, at in () if own_path and own_path.placeholders else declared.tools.items():
+            if not shutil.which(tool, path=own_path.source if own_path else environment.get("PATH")):
+                hint = "install it, or add its folder to PATH"
+                yield Problem(f'step "{step.name}" needs the program {tool}, which is not on PATH', at, hint)
+        for name, at in declared.secrets.items():
+            if name not in environment:
+                yield Problem(
+                    f'step "{step.name}" needs the secret {name}, which is not set', at, f"export {name}=..."
+                )
+
+
+def _reachable(plan: Plan, targets: Targets) -> tuple[list[Task], set[StepTasks]]:
+    """The wanted tasks that are known, and the steps that may have more, or whose values are not known yet."""
+    roots = wanted_steps(plan, targets)
+    open_steps = {step for step in roots if step.awaits}
+    stack: list[Node] = [t for s in roots for t in s.tasks.values() if not targets or targets.covers(t)]
+    stack.reverse()
+    found: dict[Node, None] = {}
+    while stack:
+        if (node := stack.pop()) not in found:
+            found[node] = None
+            if isinstance(node, Task) and node.values is None:
+                open_steps.add(node.step)
+            stack += node.needs if isinstance(node, Task) else node.tasks if isinstance(node, Group) else ()
+    for name in reversed(plan.graph.order):
+        if plan.steps[name] in open_steps:
+            above = (plan.steps[needed] for needed in plan.graph.edges[name])
+            open_steps.update(step for step in above if step.tasks or step.awaits)
+    tasks = [node for node in found if isinstance(node, Task)]
+    if not targets:
+        tasks += [task for step in plan.steps.values() if step in open_steps for task in step.tasks.values()]
+    return tasks, open_steps
+
+
+def _files_named_by(step: StepTasks, plan: Plan, whole_columns: bool) -> Iterator[File]:
+    """Files that a task will need once it is known, unless a `when` or an `or` might spare it."""
+    if step.declared.when or not (step.awaits or any(task.values is None for task in step.tasks.values())):
+        return
+    yield from step.binder.fixed_files
+    for placeholder in step.declared.placeholders():
+        term = placeholder.terms[0]
+        if term.scope == "params" and (param := plan.declaration.params.get(term.name)):
+            yield from (File(word, param.position) for word in param.words if param.type in ("file", "dir"))
+        elif whole_columns and term.is_column and plan.catalog.has(term.name):
+            table = plan.catalog.owner(term.name)
+            if isinstance(table, StaticTable) and term.name in table.paths:
+                place = table.columns.index(term.name)
+                cells = (table.files(row[place], row[-1], ()) for row in table.whole.rows if row[place])
+                yield from (leaf for leaf in leaves(cells) if isinstance(leaf, File))
+
+
+def _missing(files: Iterable[File]) -> Iterator[Problem]:
+    absent = [file for file in files if not os.access(file.path, os.R_OK)]
+    if remote := [file for file in absent if is_url(file.path)]:
+        message = f"this version of wf cannot fetch URLs: {some([file.path for file in remote], 3)}"
+        yield Problem(message, remote[0].named_at, "download the files, and give their paths")
+    if local := [file for file in absent if not is_url(file.path)]:
+        hint = "a relative path is relative to the file that it is written in"
+        if len(local) == 1:
+            yield Problem(f"the input {local[0].path} {_fault(local[0].path)}", local[0].named_at, hint)
+        else:
+            lines = [f"{f.named_at.file}:{f.named_at.line}: {f.path} {_fault(f.path)}" for f in local]
+            listed = some(lines, _MOST_LISTED, "\n    ")
+            yield Problem(
+                f"{counted(len(local), 'input')} cannot be read:\n    {listed}", local[0].named_at, hint
+            )
+
+
+def _fault(path: str) -> str:
+    if os.path.exists(path):
+        return "may not be read by you"
+    return "is a broken link" if os.path.islink(path) else "does not exist"

@@ -1,0 +1,130 @@
+"""From a step's `each` and `when` to its tasks, as the tables that they need become known."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from workflow import limits
+from workflow.language.model import Step
+from workflow.planning.catalog import Catalog
+from workflow.planning.names import encode, task_name
+from workflow.planning.nodes import Node, Prefix, Row, Task
+from workflow.planning.query import Query, TooMany
+from workflow.planning.table import Picker, StaticTable, picker, show_cells
+from workflow.planning.written import WrittenTable
+from workflow.problems import PipelineError, mistake
+
+if TYPE_CHECKING:
+    from workflow.planning.binding import Binder
+
+
+@dataclass
+class Budget:
+    """Tasks that the pipeline may still have."""
+
+    left: int = limits.TASKS
+
+
+class StepTasks:
+    binder: "Binder"
+
+    def __init__(self, step: Step, catalog: Catalog, budget: Budget) -> None:
+        self.declared, self.name, self.each = step, step.name, tuple(step.each)
+        self._catalog, self._budget = catalog, budget
+        for column, position in step.each.items():
+            catalog.owner(column, position)
+        if step.when:
+            for column in step.when.columns:
+                catalog.owner(column, step.when.position)
+        self.tasks: dict[Row, Task] = {}
+        self.writes = [table for table in catalog.written if table.step is step]
+        self.temp_outputs = frozenset(name for name, output in step.outputs.items() if output.temp)
+        self._by_key = Query(catalog, self.each, self.each, step.when, exists=False)
+        self.awaits = self._by_key.written
+        self._stages = list(self._plan_stages())
+        self.root = Prefix(self, 0, {})
+        self._static: list[Node] | None = None
+
+    def _plan_stages(self) -> Iterator[tuple[tuple[str, ...], Query]]:
+        """Key columns are settled one written table at a time, so that each writer's rows start at once."""
+        when, known = self.declared.when, tuple[str, ...]()
+        for count in range(len(self.awaits)):
+            ready = self.awaits[:count]
+            columns = tuple(column for column in self.each if self._needs_only(ready, column))
+            if len(columns) > len(known):
+                early = when if when and self._needs_only(ready, *when.columns) else None
+                yield columns, Query(self._catalog, columns, known, early, exists=False)
+                known = columns
+        yield self.each, Query(self._catalog, self.each, known, when, exists=False)
+
+    def _needs_only(self, written: list[WrittenTable], *columns: str) -> bool:
+        tables = (table for factor in self._catalog.view(columns) for table in factor.tables)
+        return all(table in written for table in tables if table.is_written)
+
+    def expand(self, prefix: Prefix) -> list[Node]:
+        """Its tasks, or longer prefixes. Raises Pending if a table has yet to be written."""
+        if self._static is not None:
+            return self._static
+        columns, query = self._stages[prefix.stage]
+        try:
+            found = query.ranked(tuple(prefix.cells.values()), self._budget.left)
+        except TooMany as error:
+            raise self._too_many(error.size) from None
+        if len(found) > self._budget.left + len(self.tasks):
+            raise self._too_many(len(found))
+        if prefix.stage < len(self._stages) - 1:
+            return [Prefix(self, prefix.stage + 1, dict(zip(columns, cells, strict=True))) for cells in found]
+        tasks: list[Node] = [task for key, rank in found.items() if (task := self._task(key, rank, query))]
+        if not self.awaits:
+            self._static = tasks
+        return tasks
+
+    def find(self, key: Row) -> Task | None:
+        """The task with this key, unless `when` dropped its rows."""
+        if (task := self.tasks.get(key)) or None in key:
+            return task
+        if not self.awaits:
+            self.expand(self.root)
+            return self.tasks.get(key)
+        rank = self._by_key.ranked(key).get(key)
+        return None if rank is None else self._task(key, rank, self._by_key)
+
+    def _task(self, key: Row, rank: Row, query: Query) -> Task | None:
+        if None in key:
+            self._refuse_absent(key, dict(zip(query.tables, rank, strict=True)))
+            return None
+        if key not in self.tasks:
+            self._budget.left -= 1
+            self.tasks[key] = Task(self, key, task_name(self.name, key), rank)
+        return self.tasks[key]
+
+    def _refuse_absent(self, key: Row, numbers: dict[object, int]) -> None:
+        """Unless the cell is absent because a task wrote no rows, which makes no task."""
+        absent = [column for column, cell in zip(self.each, key, strict=True) if cell is None]
+        owners = [self._catalog.owner(column) for column in absent]
+        if any(table.is_written and not table.partial and not numbers[table] for table in owners):
+            return
+        table, position = owners[0], self.declared.each[absent[0]]
+        if isinstance(table, StaticTable) and numbers[table]:
+            position = table.whole.position(numbers[table])
+        message = (
+            f'step "{self.name}" has a task for each {absent[0]}, but a row has {show_cells(self.each, key)}'
+        )
+        raise mistake(message, position, f"fill the cell, or drop such rows with `when: {absent[0]}`")
+
+    def _too_many(self, size: int) -> PipelineError:
+        message = (
+            f'step "{self.name}" would have {size:,} tasks, and a pipeline may have {limits.TASKS:,} in all'
+        )
+        hint = "tables that share no column multiply: check `each`, or run the data in batches"
+        return mistake(message, self.declared.position, hint)
+
+    def may_hold(self, prefix: Prefix, parts: list[str]) -> bool:
+        """Whether a task whose name has these parts after the step's could be among the prefix's."""
+        pairs = zip(self.each, parts, strict=False)
+        return all(
+            encode(prefix.cells[column] or "") == part for column, part in pairs if column in prefix.cells
+        )
+
+    def key_cells(self, columns: list[str]) -> Picker:
+        return picker([self.each.index(column) for column in columns])

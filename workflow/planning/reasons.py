@@ -1,0 +1,35 @@
+"""Why a task runs again: the difference of two manifests."""
+
+import re
+
+from workflow.planning.manifest import UNKNOWN
+from workflow.state.records import Manifest
+
+_DIGEST = re.compile(r" ?#[0-9a-f]{32}")
+
+
+def differences(old: Manifest, new: Manifest) -> list[str]:
+    """What is not known yet is not a difference."""
+    changed = [label for label in {**new, **old} if new.get(label) not in (old.get(label), UNKNOWN)]
+    if "script" in changed:
+        # Its placeholders came and went with it.
+        changed = [
+            label for label in changed if not label.startswith("${{") or (label in old and label in new)
+        ]
+    return [_explain(label, old.get(label), new.get(label)) for label in changed]
+
+
+def _explain(label: str, old: str | None, new: str | None) -> str:
+    name = label.removeprefix("${{ ").removesuffix(" }}")
+    if label == "script":
+        return "the script changed"
+    if label.startswith("code "):
+        return f"the code in {label.removeprefix('code ')} changed"
+    if label.startswith("after ") and old and new:
+        return f"{label.removeprefix('after ')} ran, and this comes after it"
+    if old is None or new is None:
+        return f"{name} was {'added' if old is None else 'removed'}"
+    before, now = _DIGEST.sub("", old), _DIGEST.sub("", new)
+    if before == now:
+        return f"{name}: the content of {now} changed"
+    return f"{name} changed from {before} to {now}"

@@ -1,0 +1,182 @@
+"""A table whose rows tasks write, one part for each task."""
+
+import os
+from bisect import bisect_left
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice, takewhile
+from typing import TYPE_CHECKING
+
+from steps.attempt import WORK
+from steps.outputs import folder_prefix
+from workflow.language.model import Step, TableSpec
+from workflow.language.params import is_url, locate
+from workflow.language.sheets import read_sheet, split_list
+from workflow.planning.globs import Pattern, glob_header, glob_rows
+from workflow.planning.nodes import Pending, Row, Task
+from workflow.planning.shaping import Spellings, declared_columns, shape
+from workflow.planning.table import Part, Table, picker, show_cells
+from workflow.planning.values import File, Member, Value
+from workflow.problems import Position, Problems, mistake
+from workflow.state.records import Result
+
+if TYPE_CHECKING:
+    from workflow.planning.expansion import StepTasks
+
+NO_ROWS = Part([], "", (), "")
+
+
+@dataclass(frozen=True)
+class Source:
+    """An output of the writer, and the path or pattern that follows it."""
+
+    output: str
+    rest: str
+    pattern: Pattern | None
+
+
+class _Results:
+    """The files of the task that wrote a part."""
+
+    def __init__(self, task: Task, result: Result, folder: str) -> None:
+        self.task, self.folder = task, folder
+        self._private = f"/.wf/attempts/{result.attempt}/{WORK}/"
+        self._paths = sorted(result.files)
+        self._outputs = {name: set(members) for name, members in result.outputs.items()}
+
+    def member(self, path: str) -> Member | None:
+        """None for a path elsewhere. A task that wrote `$PWD/x` means its results, wherever they now are."""
+        if self._private in path:
+            inside = path.partition(self._private)[2]
+        elif path.startswith(f"{self.folder}/"):
+            inside = path.removeprefix(f"{self.folder}/")
+        else:
+            return None
+        files = self._from(inside, 1)
+        if files != (inside,):
+            files = self._from(f"{inside}/", None)
+        outputs = (name for name, members in self._outputs.items() if not members.isdisjoint(files))
+        return Member(self.task, inside, files, tuple(outputs))
+
+    def _from(self, start: str, most: int | None) -> tuple[str, ...]:
+        following = (self._paths[at] for at in range(bisect_left(self._paths, start), len(self._paths)))
+        return tuple(islice(takewhile(lambda path: path.startswith(start), following), most))
+
+
+class WrittenTable(Table):
+    writer: "StepTasks"
+    is_written = True
+
+    def __init__(
+        self, spec: TableSpec, step: Step, sources: Mapping[str, Source], spellings: Spellings
+    ) -> None:
+        """`sources` has a sheet under the name "", or a pattern for each column of files."""
+        self.step, self.sources, self._spellings = step, sources, spellings
+        self._patterns = {column: source.pattern for column, source in sources.items() if source.pattern}
+        self._found = glob_header(self._patterns) if self._patterns else []
+        self.gained = tuple(step.each)
+        own = declared_columns(spec)
+        if spec.columns is None:
+            own = [name for name in self._found if name not in spec.rename.values()] + own
+        columns = dict.fromkeys([*self.gained, *own, *self._patterns])
+        super().__init__(spec, list(columns), [*spec.paths, *self._patterns])
+        self.parts: dict[Row, Part] = {}
+        self._results: dict[Row, _Results] = {}
+
+    def part(self, gained: Row) -> Part:
+        if (part := self.parts.get(gained)) is not None:
+            return part
+        if task := self.writer.find(gained):
+            raise Pending([task])
+        return NO_ROWS
+
+    def read(self, task: Task, result: Result, folder: str, found_in: str, problems: Problems) -> Part:
+        """`folder` is where its results belong, and `found_in` where they are now."""
+        if any(source.output not in result.outputs for source in self.sources.values()):
+            return NO_ROWS
+        source = next(iter(self.sources.values()))
+        inside = os.path.normpath(f"{result.paths[source.output]}{source.rest}")
+        if self._patterns:
+            at, base = Position(self.spec.position.file, self.spec.position.line), f"{folder}/{inside}"
+            header, rows = (
+                self._found,
+                glob_rows(self._patterns, lambda p: _candidates(self, p, result), problems),
+            )
+            lines: Sequence[int] = [at.line] * len(rows)
+        else:
+            shown, base = os.path.relpath(f"{found_in}/{inside}"), os.path.dirname(f"{folder}/{inside}")
+            if not os.path.isfile(f"{found_in}/{inside}"):
+                raise mistake(
+                    f'it did not write the sheet {inside} for table "{self.name}"', self.spec.position
+                )
+            if not os.path.getsize(f"{found_in}/{inside}"):
+                hint = f"even with no rows, write the header: {', '.join(self.spec.columns or ())}"
+                raise mistake(f'the sheet for table "{self.name}" is an empty file', Position(shown), hint)
+            expected = [*self.columns, *self.spec.rename.values()]
+            sheet = read_sheet(f"{found_in}/{inside}", shown, expected, self.spec.section)
+            at, header, rows, lines = (
+                Position(shown, sheet.header_line),
+                sheet.header,
+                sheet.rows,
+                sheet.lines,
+            )
+        header, rows = self._with_key(task, header, rows, lines, at)
+        names, rows = shape(
+            self.spec, header, rows, at, self._spellings, problems, [*self.gained, *self._patterns]
+        )
+        pick = picker([*map(names.index, self.columns), len(names)])
+        part = Part([pick(row) for row in rows], at.file, lines, os.path.normpath(base))
+        self._results[task.key] = results = _Results(task, result, folder)
+        self._check_files(part, results, found_in)
+        return part
+
+    def _with_key(
+        self, task: Task, header: Sequence[str], rows: list[Row], lines: Sequence[int], at: Position
+    ) -> tuple[list[str], list[Row]]:
+        ours = [self._spellings.ours(name) for name in header]
+        added = {}
+        for column, cell in zip(self.gained, task.key, strict=True):
+            if column not in ours:
+                added[column] = cell
+                continue
+            for row, line in zip(rows, lines, strict=True):
+                if (written := row[ours.index(column)]) != cell:
+                    message = (
+                        f"this row has {show_cells([column], (written,))}, but the task for {task} wrote it"
+                    )
+                    raise mistake(message, Position(at.file, line), "leave that column out: rows gain it")
+        return [*header, *added], [(*row, *added.values()) for row in rows]
+
+    def _check_files(self, part: Part, results: _Results, found_in: str) -> None:
+        for column in self.paths - self._patterns.keys():
+            place = self.columns.index(column)
+            for row in part.rows:
+                cell = row[place]
+                if cell and not self._exists(locate(cell, part.base), results, found_in):
+                    paths = split_list(cell) or [cell]
+                    if not all(self._exists(locate(path, part.base), results, found_in) for path in paths):
+                        hint = "a path in a table is relative to the folder of its sheet"
+                        raise mistake(
+                            f'{column} is "{cell}", which does not exist', part.position(row[-1]), hint
+                        )
+
+    @staticmethod
+    def _exists(path: str, results: _Results, found_in: str) -> bool:
+        if member := results.member(path):
+            return bool(member.files) or os.path.isdir(f"{found_in}/{member.path}")
+        return is_url(path) or os.path.exists(path)
+
+    def _file(self, path: str, position: Position, gained: Row) -> Value:
+        return self._results[gained].member(path) or File(path, position)
+
+
+def _candidates(table: WrittenTable, pattern: Pattern, result: Result) -> set[str]:
+    """Files and folders in the output, from its record, because a temp output may be gone."""
+    output = next(source.output for source in table.sources.values() if source.pattern is pattern)
+    prefix = folder_prefix(result.paths[output])
+    found: set[str] = set()
+    for path in result.outputs[output]:
+        if path.startswith(prefix):
+            parts = path.removeprefix(prefix).split("/")
+            found.update("/".join(parts[:length]) for length in range(1, len(parts) + 1))
+    return found

@@ -1,0 +1,101 @@
+"""What files hold. Each is read once, and a large one in the background."""
+
+import os
+import stat
+import threading
+from collections.abc import Callable
+from functools import partial
+from queue import SimpleQueue
+
+from steps.files import FileState, digest_of, files_below, read_state
+from workflow.state.journal import Journal
+from workflow.state.records import Hashed
+
+_BACKGROUND_BYTES = 1 << 20
+_READERS = 4
+
+
+class Digests:
+    """For one thread. `post` must get a call made on that thread, and `on_read` is then told the path."""
+
+    def __init__(self, journal: Journal, post: Callable[[Callable[[], None]], None]) -> None:
+        self._journal, self._post = journal, post
+        self.on_read: Callable[[str], None] = lambda _: None
+        # The last path that could not be answered for, because it is being read.
+        self.awaited: str | None = None
+        self._reading: set[str] = set()
+        self._read: dict[str, FileState | OSError] = {}
+        self._requests: SimpleQueue[str | None] = SimpleQueue()
+        self._threads = 0
+        # Inputs as they were first seen in this run, and the files in those that are folders.
+        self.inputs: dict[str, FileState] = {}
+        self.folders: dict[str, list[str]] = {}
+        self._folder_digests: dict[str, str] = {}
+
+    def state(self, path: str, found: os.stat_result) -> FileState | None:
+        """Read a file, or return None and have it read."""
+        if found.st_size <= _BACKGROUND_BYTES:
+            return read_state(path)
+        known = self._read.get(path)
+        if isinstance(known, OSError):
+            raise known
+        # A file that is still growing would otherwise be read for ever. Whoever uses it will notice.
+        if known and (known.matches(found) or known.inode == found.st_ino):
+            return known
+        self.awaited = path
+        if path not in self._reading:
+            self._reading.add(path)
+            self._requests.put(path)
+            if self._threads < min(_READERS, len(self._reading)):
+                self._threads += 1
+                threading.Thread(target=self._serve, name="wf-hash", daemon=True).start()
+        return None
+
+    def of_input(self, path: str) -> str | None:
+        """The digest of a file, or of a folder's names and contents."""
+        if path in self.inputs:
+            return self.inputs[path].digest
+        if path in self._folder_digests:
+            return self._folder_digests[path]
+        found = os.stat(path)
+        if stat.S_ISDIR(found.st_mode):
+            return self._of_folder(path)
+        if not stat.S_ISREG(found.st_mode) and path != os.devnull:
+            raise OSError(0, "it is a pipe or a device, whose content cannot be tracked", path)
+        known = self._journal.hashed.get(path)
+        state = known.state if known and known.state.matches(found) else self.state(path, found)
+        if not state:
+            return None
+        if (not known or known.state != state) and path.isprintable():
+            self._journal.record(Hashed(path, state))
+        self.inputs[path] = state
+        return state.digest
+
+    def _of_folder(self, path: str) -> str | None:
+        if path not in self.folders:
+            self.folders[path] = sorted(name for name in files_below(path))
+        digests = [self.of_input(f"{path}/{name}") for name in self.folders[path]]
+        if None in digests:
+            return None
+        listing = "\0".join(f"{name}\0{digest}" for name, digest in zip(self.folders[path], digests, strict=True))
+        self._folder_digests[path] = digest = digest_of(os.fsencode(listing))
+        return digest
+
+    def close(self) -> None:
+        for _ in range(self._threads):
+            self._requests.put(None)
+
+    def _serve(self) -> None:
+        while path := self._requests.get():
+            try:
+                self._post(partial(self._take, path, read_state(path)))
+            except OSError as error:
+                self._post(partial(self._take, path, error))
+
+    def _take(self, path: str, state: FileState | OSError) -> None:
+        self._reading.discard(path)
+        self._read[path] = state
+        self.on_read(path)
+
+    def forget(self, path: str) -> None:
+        self._read.pop(path, None)

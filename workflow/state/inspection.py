@@ -1,0 +1,80 @@
+"""Whether a result on disk is still as its task left it."""
+
+import os
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from steps.files import FileState, files_below, read_state
+from steps.outputs import entries_below, folder_prefix
+from workflow.state.records import Result
+
+# Gives a file's state, or None if it cannot yet.
+Reader = Callable[[str, os.stat_result], FileState | None]
+
+
+@dataclass(slots=True)
+class Condition:
+    # Files that were changed, or added to a folder output; files that are missing.
+    edited: list[str] = field(default_factory=list)
+    missing: list[str] = field(default_factory=list)
+    # The temp outputs that are gone.
+    gone: set[str] = field(default_factory=set)
+    # Files with the same content and other times, as in a copy.
+    restamped: dict[str, FileState] = field(default_factory=dict)
+
+    @property
+    def is_intact(self) -> bool:
+        return not self.edited and not self.missing
+
+
+def read_now(path: str, found: os.stat_result) -> FileState:
+    return read_state(path)
+
+
+def inspect(result: Result, folder: str, temp: Collection[str], read: Reader = read_now) -> Condition:
+    condition = Condition()
+    for path, state in result.files.items():
+        try:
+            found = os.stat(f"{folder}/{path}")
+        except (FileNotFoundError, NotADirectoryError):
+            condition.missing.append(path)
+            continue
+        if state.matches(found):
+            continue
+        if found.st_size != state.size:
+            condition.edited.append(path)
+        elif now := read(f"{folder}/{path}", found):
+            if now.digest == state.digest:
+                condition.restamped[path] = now
+            else:
+                condition.edited.append(path)
+    for name, members in result.outputs.items():
+        if (path := result.paths[name]).endswith("/"):
+            try:
+                condition.edited += sorted(set(files_below(f"{folder}/{path}", folder_prefix(path))) - set(members))
+            except (FileNotFoundError, NotADirectoryError):
+                condition.gone.add(name) if name in temp else condition.missing.append(path)
+    if not result.files and not os.path.isdir(folder):
+        condition.missing.append("its folder")
+    if temp and (missing := set(condition.missing)):
+        condition.gone.update(name for name in temp if not missing.isdisjoint(result.outputs.get(name, ())))
+        disposable = {path for name in condition.gone for path in disposable_files(result, name, temp)}
+        condition.missing = [path for path in condition.missing if path not in disposable]
+    return condition
+
+
+def disposable_files(result: Result, output: str, temp: Collection[str]) -> set[str]:
+    """A temp output's files, less those that an output which is kept also has."""
+    kept = {path for name, members in result.outputs.items() if name not in temp for path in members}
+    return set(result.outputs.get(output, ())) - kept
+
+
+def foreign_files(result: Result, folder: str) -> list[str]:
+    """What is in the folder that the task did not put there."""
+    if os.path.islink(folder):
+        return [os.path.basename(folder)]
+    with suppress(FileNotFoundError, NotADirectoryError):
+        found = set(entries_below(folder)) - result.files.keys() - set(result.untracked)
+        return sorted(found)
+    return []

@@ -1,0 +1,34 @@
+"""Where things are in a results folder."""
+
+import os
+
+from workflow.state.records import Result
+
+
+class Layout:
+    def __init__(self, results: str | os.PathLike[str]) -> None:
+        self.results = os.path.realpath(results)
+        self.own = f"{self.results}/.wf"
+        self.journal = f"{self.own}/journal.jsonl"
+        self.status = f"{self.own}/status.json"
+        self.lock = f"{self.own}/lock"
+        self.attempts = f"{self.own}/attempts"
+        self.checkpoints = f"{self.own}/checkpoints"
+        self.jobs = f"{self.own}/jobs"
+        self.stale = f"{self.own}/stale"
+        # What wf did not write, and so never removes.
+        self.edited = f"{self.own}/edited"
+
+    def current(self, task: str) -> str:
+        return f"{self.results}/{task}"
+
+    def attempt(self, attempt: str) -> str:
+        return f"{self.attempts}/{attempt}"
+
+    def shelf(self, result: Result) -> str:
+        return f"{self.stale}/{result.task}~{result.attempt.replace('/', '-')}"
+
+
+def shown(path: str) -> str:
+    """The path as it is handiest to type."""
+    return path.removeprefix(f"{os.getcwd()}/")

@@ -1,0 +1,164 @@
+"""One controller for a results folder, with no file locks and no trust in another host's clock.
+
+Whoever creates the file with the next number holds the lock, and keeps rewriting it as a heartbeat.
+"""
+
+import os
+import socket
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+import msgspec
+import psutil
+from msgspec import Struct
+
+from workflow.problems import mistake
+from workflow.state.layout import Layout, shown
+
+BEAT_SECONDS = 1.0
+# How long a controller on another host may be silent before it is taken for dead.
+PATIENCE_SECONDS = 15.0
+
+
+class Holder(Struct):
+    host: str = "another host"
+    pid: int = 0
+    # Tells this process from any other that has had its pid, here or in a container.
+    birth: str = ""
+    # The lock's folder. A copy of the results has a copy of the lock, which binds nobody.
+    inode: int = 0
+    run: str = ""
+    beats: int = 0
+    is_released: bool = False
+
+
+class LockLost(Exception):
+    pass
+
+
+def _birth(pid: int) -> str:
+    with suppress(psutil.Error, OSError):
+        process = psutil.Process(pid)
+        if process.status() != psutil.STATUS_ZOMBIE:
+            return f"{_process_table()} {process.create_time() - psutil.boot_time():.2f}"
+    return ""
+
+
+def _process_table() -> str:
+    with suppress(OSError):
+        return os.readlink("/proc/self/ns/pid")
+    return "-"
+
+
+def _latest(layout: Layout) -> tuple[int, Holder | None]:
+    try:
+        number = max((int(name) for name in os.listdir(layout.lock) if name.isdecimal()), default=0)
+    except (FileNotFoundError, NotADirectoryError):
+        return 0, None
+    return number, _read(f"{layout.lock}/{number}") if number else None
+
+
+def _read(path: str) -> Holder:
+    try:
+        with open(path, "rb") as file:
+            return msgspec.json.decode(file.read(), type=Holder)
+    except (FileNotFoundError, msgspec.DecodeError):
+        return Holder()
+
+
+def live_holder(layout: Layout, notify: Callable[[str], None]) -> Holder | None:
+    return _watch(layout, notify)[1]
+
+
+def _watch(layout: Layout, notify: Callable[[str], None]) -> tuple[int, Holder | None]:
+    first, began, has_told = _latest(layout), time.monotonic(), False
+    while True:
+        number, holder = _latest(layout)
+        if not holder or holder.is_released:
+            return number, None
+        if holder.host == socket.gethostname() and holder.birth.startswith(f"{_process_table()} "):
+            is_live = holder.birth == _birth(holder.pid) and holder.inode == os.stat(layout.lock).st_ino
+            return number, holder if is_live else None
+        if holder.pid and (number, holder) != first:
+            return number, holder
+        # A file with nothing in it is one whose maker has not written yet, or never could.
+        if time.monotonic() > began + (PATIENCE_SECONDS if holder.pid else 3 * BEAT_SECONDS):
+            return number, None
+        if time.monotonic() > began + 3 * BEAT_SECONDS and not has_told:
+            has_told = True
+            notify(f"waiting up to {PATIENCE_SECONDS:.0f} s for a sign of life from the run on {holder.host}")
+        time.sleep(0.1)
+
+
+def request_cancel(layout: Layout, holder: Holder) -> None:
+    with open(f"{layout.lock}/cancel-{holder.run}", "wb"):
+        pass
+
+
+class Lock:
+    def __init__(self, layout: Layout, notify: Callable[[str], None]) -> None:
+        self._folder = layout.lock
+        self.on_cancel: Callable[[], None] = lambda: None
+        os.makedirs(self._folder, exist_ok=True)
+        while not self._take(layout, notify):
+            pass
+        for name in os.listdir(self._folder):
+            if name not in (str(self._number), f"cancel-{self.run}"):
+                with suppress(OSError):
+                    os.unlink(f"{self._folder}/{name}")
+        self._confirmed = time.time()
+        self._ended = threading.Event()
+        self._thread = threading.Thread(target=self._beat, name="wf-lock", daemon=True)
+        self._thread.start()
+
+    def _take(self, layout: Layout, notify: Callable[[str], None]) -> bool:
+        last, holder = _watch(layout, notify)
+        if holder:
+            message = f"another wf is using {shown(layout.results)}: pid {holder.pid} on host {holder.host}"
+            raise mistake(message, hint="wait for it, end it with `wf cancel`, or choose another folder with -o")
+        self._number = last + 1
+        self._path, self.run = f"{self._folder}/{self._number}", f"{self._number}-{os.urandom(3).hex()}"
+        pid, inode = os.getpid(), os.stat(self._folder).st_ino
+        self._holder = Holder(socket.gethostname(), pid, _birth(pid), inode, self.run)
+        try:
+            self._write(os.O_CREAT | os.O_EXCL)
+        except FileExistsError:
+            return False
+        return _latest(layout)[0] == self._number
+
+    def _write(self, flags: int = 0) -> None:
+        # In place and at one length, which works on a full disk.
+        descriptor = os.open(self._path, os.O_WRONLY | flags, 0o666)
+        try:
+            os.write(descriptor, msgspec.json.encode(self._holder).ljust(512))
+        finally:
+            os.close(descriptor)
+
+    def _is_ours(self) -> bool:
+        return os.path.exists(self._path) and not os.path.exists(f"{self._folder}/{self._number + 1}")
+
+    def _beat(self) -> None:
+        while not self._ended.wait(BEAT_SECONDS):
+            now = time.time()
+            if not self._is_ours():
+                return
+            with suppress(OSError):
+                self._holder.beats += 1
+                self._write()
+                self._confirmed = now
+                os.unlink(f"{self._folder}/cancel-{self.run}")
+                self.on_cancel()
+
+    def confirm(self) -> None:
+        """Call before changing anything. It costs nothing while the heartbeat is regular."""
+        if abs(time.time() - self._confirmed) > 2 * BEAT_SECONDS and not self._is_ours():
+            raise LockLost("this run lost its lock: another took over, or the results folder was moved or removed")
+
+    def release(self) -> None:
+        self._ended.set()
+        self._thread.join()
+        self._holder.is_released = True
+        with suppress(OSError):
+            self._write()

@@ -1,0 +1,83 @@
+"""The lines of the journal. They are stored: add fields with defaults, and never rename or remove one."""
+
+from msgspec import Struct
+
+from steps.attempt import Usage
+from steps.files import FileState
+
+Manifest = dict[str, str]
+
+
+class Line(Struct, tag_field="is", omit_defaults=True, gc=False):
+    pass
+
+
+class Header(Line, tag="header"):
+    format: int
+    pipeline: str
+
+
+class Begun(Line, tag="begun"):
+    """Written before an attempt is handed to a lane, so that a later controller can finish or adopt it."""
+
+    task: str
+    # The attempt's folder, below .wf/attempts.
+    attempt: str
+    fingerprint: str
+    manifest: Manifest
+    # Each output's path.
+    paths: dict[str, str]
+
+
+class Failed(Line, tag="failed"):
+    task: str
+    attempt: str
+    message: str
+
+
+class Result(Line, tag="result"):
+    """Written before the attempt's folder is renamed, so it is also the intent to do so."""
+
+    task: str
+    attempt: str
+    fingerprint: str
+    manifest: Manifest
+    paths: dict[str, str]
+    # The tracked files, and those that make up each output that was written.
+    files: dict[str, FileState]
+    outputs: dict[str, list[str]]
+    untracked: list[str] = []
+    usage: Usage = Usage()
+    host: str = ""
+    # The attempt that an `after` step is deemed to have followed, if this one only remade a temp output.
+    stands_for: str = ""
+
+
+class Shelved(Line, tag="shelved"):
+    """The task's result is outdated, and goes to .wf/stale."""
+
+    task: str
+
+
+class Dropped(Line, tag="dropped"):
+    """The result of this attempt is no longer kept."""
+
+    task: str
+    attempt: str
+
+
+class Hashed(Line, tag="hashed"):
+    path: str
+    state: FileState
+
+
+class Needs(Line, tag="needs"):
+    """What a task was found to need, for as long as it asks for what it did then."""
+
+    task: str
+    asked: tuple[int | None, int | None]
+    memory_mb: int | None
+    seconds: int | None
+
+
+AnyLine = Header | Begun | Failed | Result | Shelved | Dropped | Hashed | Needs

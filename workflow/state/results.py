@@ -1,0 +1,154 @@
+"""Moving results into place, aside and away. Each move is journalled first, so any can be finished later."""
+
+import errno
+import os
+import shutil
+from collections.abc import Callable, Collection
+from contextlib import suppress
+
+from steps.attempt import WORK
+from workflow.problems import mistake, some
+from workflow.state.inspection import disposable_files, foreign_files, inspect
+from workflow.state.journal import Journal
+from workflow.state.layout import Layout, shown
+from workflow.state.records import Dropped, Result, Shelved
+
+_IN_THE_WAY = (errno.ENOTEMPTY, errno.EEXIST, errno.ENOTDIR)
+
+
+def check_ownership(layout: Layout, journal: Journal | None, pipeline: str) -> None:
+    hint = "choose another results folder with -o"
+    if journal and journal.header and journal.header.pipeline != pipeline:
+        message = f'{shown(layout.results)} holds the results of pipeline "{journal.header.pipeline}", not "{pipeline}"'
+        raise mistake(message, hint=f"{hint}; or, if it is the same pipeline, give it `name: {journal.header.pipeline}`")
+    if os.path.exists(layout.results) and not os.path.isdir(layout.own):
+        if not os.path.isdir(layout.results):
+            raise mistake(f"{shown(layout.results)} is a file, not a folder", hint=hint)
+        if found := sorted(set(os.listdir(layout.results)) - {".DS_Store", ".gitkeep", ".gitignore", "lost+found"}):
+            raise mistake(f"{shown(layout.results)} is not a results folder of wf's: it holds {some(found)}", hint=hint)
+
+
+class Results:
+    def __init__(
+        self, layout: Layout, journal: Journal, confirm: Callable[[], None], notify: Callable[[str], None]
+    ) -> None:
+        """`confirm` raises if this process may no longer change the folder."""
+        self._layout, self._journal, self._confirm, self._notify = layout, journal, confirm, notify
+
+    def _intend(self, line: Result | Shelved | Dropped) -> None:
+        self._confirm()
+        self._journal.record(line)
+        self._journal.flush()
+
+    def publish(self, result: Result, source: str) -> None:
+        """Make the folder `source` the task's results."""
+        self.shelve(result.task)
+        self._intend(result)
+        self.move_in(result, source)
+
+    def move_in(self, result: Result, source: str) -> None:
+        destination = self._layout.current(result.task)
+        try:
+            _move(source, destination)
+        except OSError as error:
+            if error.errno not in _IN_THE_WAY:
+                raise
+            while not os.path.lexists(destination):
+                destination = os.path.dirname(destination)
+            self._keep(destination, result.task, f"{shown(destination)} was not written by wf")
+            _move(source, self._layout.current(result.task))
+        if source.startswith(self._layout.stale):
+            _prune(os.path.dirname(source), self._layout.stale)
+
+    def shelve(self, task: str) -> None:
+        if not (result := self._journal.results.get(task)):
+            return
+        source, shelf = locate(self._layout, result), self._layout.shelf(result)
+        # The move comes first: a current result that is found on its shelf can be told from any other.
+        self._confirm()
+        if source != shelf and os.path.lexists(source):
+            _move(source, shelf)
+            if foreign := foreign_files(result, shelf):
+                self._notify(f"{task} is outdated, and has moved to {shown(shelf)} with your {some(foreign)}")
+        self._intend(Shelved(task))
+
+    def tidy(self, task: str) -> None:
+        """Remove the folders above a result that has gone, if they are empty."""
+        _prune(os.path.dirname(self._layout.current(task)), self._layout.results)
+
+    def set_aside(self, result: Result, folder: str, edited: list[str]) -> None:
+        self._keep(folder, result.task, f"{some(edited)} in {shown(folder)} changed after {result.task} wrote it")
+        self._intend(Dropped(result.task, result.attempt))
+
+    def _keep(self, path: str, task: str, reason: str) -> None:
+        self._confirm()
+        count = 1
+        while os.path.lexists(kept := f"{self._layout.edited}/{task}~{count}"):
+            count += 1
+        _move(path, kept)
+        self._notify(f"{reason}, so it was set aside as {shown(kept)}")
+
+    def drop(self, result: Result, folder: str) -> None:
+        """Delete a result, unless some of it is not wf's."""
+        if changed := foreign_files(result, folder) + inspect(result, folder, ()).edited:
+            self.set_aside(result, folder, sorted(set(changed)))
+        else:
+            self._intend(Dropped(result.task, result.attempt))
+            remove_tree(folder)
+        remove_tree(self._layout.attempt(result.attempt))
+        _prune(os.path.dirname(folder), self._layout.own if folder.startswith(self._layout.own) else self._layout.results)
+
+    def drop_superseded(self, result: Result) -> None:
+        """Keep one earlier result, so that undoing an edit costs nothing."""
+        stale = self._journal.stale.get(result.task, ())
+        kept = next((old for old in reversed(stale) if old.fingerprint != result.fingerprint), None)
+        for old in [old for old in stale if old is not kept]:
+            self.drop(old, self._layout.shelf(old))
+
+    def delete_temp(self, result: Result, output: str, temp: Collection[str], done: Collection[str]) -> None:
+        """`done` are the temp outputs that nothing needs any more. Two outputs may share a companion."""
+        self._confirm()
+        self._journal.flush()
+        folder = self._layout.current(result.task)
+        for path in disposable_files(result, output, set(temp) & set(done)):
+            with suppress(FileNotFoundError):
+                found, state = os.stat(f"{folder}/{path}"), result.files[path]
+                if (found.st_size, found.st_mtime_ns) == (state.size, state.mtime_ns):
+                    os.unlink(f"{folder}/{path}")
+        if result.paths[output].endswith("/"):
+            for below, _, _ in os.walk(f"{folder}/{result.paths[output]}", topdown=False):
+                with suppress(OSError):
+                    os.rmdir(below)
+
+
+def locate(layout: Layout, result: Result) -> str:
+    """Where a task's current result is: elsewhere if a move was cut short."""
+    for folder in (f"{layout.attempt(result.attempt)}/{WORK}", layout.shelf(result)):
+        if os.path.isdir(folder):
+            return folder
+    return layout.current(result.task)
+
+
+def remove_tree(folder: str) -> None:
+    """Tools leave read-only folders behind."""
+    shutil.rmtree(folder, ignore_errors=True)
+    if os.path.isdir(folder) and not os.path.islink(folder):
+        for below, _, _ in os.walk(folder):
+            with suppress(OSError):
+                os.chmod(below, 0o700)
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _move(source: str, destination: str) -> None:
+    try:
+        os.rename(source, destination)
+    except FileNotFoundError:
+        os.makedirs(os.path.dirname(destination), exist_ok=True)
+        os.rename(source, destination)
+
+
+def _prune(folder: str, top: str) -> None:
+    with suppress(OSError):
+        while folder.startswith(f"{top}/"):
+            os.rmdir(folder)
+            folder = os.path.dirname(folder)

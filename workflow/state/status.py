@@ -1,0 +1,103 @@
+"""The report of a run, which is also the file that `wf status` reads. Add fields; never rename or remove one."""
+
+from collections.abc import Callable
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from steps.files import write_atomically
+from steps.live import LiveValues
+from workflow.problems import mistake
+from workflow.state.layout import Layout, shown
+from workflow.state.lock import live_holder
+
+RunState = Literal["running", "succeeded", "failed", "interrupted"]
+
+
+class StepReport(Struct):
+    lane: str
+    submitted: int = 0
+    running: int = 0
+    # Those that ended, `failed` and `cancelled` among them.
+    done: int = 0
+    failed: int = 0
+    reused: int = 0
+    blocked: int = 0
+    cancelled: int = 0
+    # The tasks that are wanted and known so far.
+    tasks: int = 0
+    # Of the tasks that ran: the sums of their times, and the largest peak.
+    wall_seconds: float = 0.0
+    cpu_seconds: float = 0.0
+    peak_mb: float | None = None
+
+
+class TaskFailure(Struct):
+    task: str
+    # command, output, input, memory, time, lost, refused, system or table.
+    kind: str
+    message: str
+    exit_status: int | None
+    # The attempt's folder, with its script and log.
+    folder: str
+
+
+class Invocation(Struct):
+    """How the pipeline was loaded. Paths are relative to the results folder, so that a project can move."""
+
+    pipeline: str
+    folder: str
+    params: dict[str, str]
+    params_file: str | None
+    profile: str | None
+    scheduler: str | None
+
+
+class Report(Struct):
+    state: RunState
+    steps: dict[str, StepReport]
+    totals: dict[str, int] = {}
+    failures: list[TaskFailure] = []
+    # Mistakes that showed only during the run.
+    errors: list[str] = []
+    # What running tasks have reported.
+    live: dict[str, LiveValues] = {}
+    pipeline: str = ""
+    seconds: float = 0.0
+    host: str = ""
+    pid: int = 0
+    # False once the run has ended; "died" if it did not get to say so.
+    controller: Literal["alive", "ended", "died"] = "alive"
+
+
+class _Stored(Struct):
+    report: Report
+    invocation: Invocation
+
+
+def write_status(layout: Layout, report: Report, invocation: Invocation) -> None:
+    write_atomically(layout.status, msgspec.json.encode(_Stored(report, invocation)))
+
+
+def _read(layout: Layout) -> _Stored:
+    try:
+        with open(layout.status, "rb") as file:
+            return msgspec.json.decode(file.read(), type=_Stored)
+    except (FileNotFoundError, NotADirectoryError, msgspec.DecodeError):
+        hint = "run this where you ran `wf run`, or name its results folder with -o"
+        raise mistake(f"no run is recorded in {shown(layout.results)}", hint=hint) from None
+
+
+def last_invocation(layout: Layout) -> Invocation:
+    return _read(layout).invocation
+
+
+def read_status(layout: Layout, notify: Callable[[str], None]) -> Report:
+    report = _read(layout).report
+    if report.state == "running" and not live_holder(layout, notify):
+        # It may have ended in good order meanwhile.
+        report = _read(layout).report
+        if report.state == "running":
+            report.state, report.controller, report.live = "interrupted", "died", {}
+    return report
