@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 import sys
 import threading
 import time
@@ -19,6 +20,16 @@ from steps.out_of_memory import FAILED_ALLOCATION, allocations_are_limited, kern
 
 _DIED_OF_A_SIGNAL = {-signal.SIGTERM, -signal.SIGKILL, 128 + signal.SIGTERM, 128 + signal.SIGKILL}
 
+# A task leads a session of its own, so a scheduler that kills the job's process group misses it.
+# This waits outside that group for the worker to die, and then kills all that carry its mark.
+# It is bash because it counts against the job's memory.
+_MARK = "WF_JOB"
+_SWEEPER = """trap "" HUP INT TERM USR1 USR2 XCPU; read -r
+for _ in 1 2 3; do
+  found=$(grep -lszxF "$1" /proc/[0-9]*/environ | cut -d/ -f3)
+  for pid in $found; do kill -KILL -- "-$pid" "$pid"; done
+done"""
+
 
 class Worker:
     def __init__(self, files: JobFiles) -> None:
@@ -29,14 +40,28 @@ class Worker:
         with open(files.order, "rb") as file:
             self._order = msgspec.json.decode(file.read(), type=Order)
 
-    def interrupt(self, *_: object) -> None:
+    def interrupt(self, number: int | None = None, *_: object) -> None:
+        """The scheduler and the controller may both ask. A second `cancel` would not wait for traps."""
+        if self._interrupted:
+            return
         self._interrupted = True
         if execution := self._execution:
             execution.cancel()
+        with suppress(OSError):
+            if number and not tail(self._files.log):
+                os.write(2, f"it was told to end ({signal.Signals(number).name})\n".encode())
 
     def run(self) -> None:
         threading.Thread(target=self._keep_in_touch, daemon=True).start()
-        runner = Runner(self._take_environment(), None)
+        mark = os.urandom(8).hex()
+        self._sweeper = subprocess.Popen(
+            ["/bin/bash", "-c", _SWEEPER, "wf-sweeper", f"{_MARK}={mark}"],
+            env={"PATH": os.defpath},
+            stdin=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+        runner = Runner({**self._take_environment(), _MARK: mark}, None)
         try:
             for position, attempt in enumerate(self._order.attempts):
                 if self._interrupted or (position and self._is_short_of_time(attempt)):
@@ -45,13 +70,15 @@ class Worker:
                     self._run_claimed(runner, position, attempt)
         finally:
             runner.close()
+        self._sweeper.kill()
+        self._sweeper.communicate()
 
     def _keep_in_touch(self) -> None:
         while True:
             time.sleep(min(10.0, max(0.2, self._order.grace / 5)))
             with suppress(OSError):
                 os.utime(self._files.log)
-            if not self._interrupted and os.path.exists(self._files.cancel):
+            if os.path.exists(self._files.cancel):
                 self.interrupt()
 
     def _take_environment(self) -> dict[str, str]:

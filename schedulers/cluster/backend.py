@@ -51,6 +51,8 @@ class Listed:
     id: str
     state: State = State.LIVE
     ending: Ending | None = None
+    # The id of the array that it is part of.
+    array: str | None = None
 
 
 class BackendError(Exception):
@@ -77,7 +79,7 @@ class Backend(Protocol):
         """The jobs of these batches that the scheduler knows. It raises rather than leave one out."""
 
     def cancel(self, ids: Collection[str]) -> None:
-        """The ids come from the latest listing."""
+        """The ids come from the latest listing, and are those of jobs or of whole arrays."""
 
     def explain(self, batch: Batch, indices: Collection[int]) -> dict[int, Ending]:
         """Why these jobs are stuck or have ended, for those where the scheduler can tell."""

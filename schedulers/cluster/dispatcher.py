@@ -7,7 +7,7 @@ from contextlib import suppress
 from schedulers.cluster.backend import Backend, BackendError, Full, Unavailable
 from schedulers.cluster.job import CANCELLED, Job, Reports, Slot, Wish
 from schedulers.cluster.launcher import job_script, portable
-from schedulers.cluster.packing import LONG, MOST_WORK, WIDTH, Backlog, Plan, request_of
+from schedulers.cluster.packing import LONG, MOST_WORK, WIDTH, Backlog, Plan
 from schedulers.cluster.spool import create_batch, save_batch
 from schedulers.cluster.tracker import Tracker
 from schedulers.profile import Profile
@@ -121,6 +121,9 @@ class Dispatcher:
             elif seconds := event.outcome.usage.wall_seconds:
                 self._backlog.measure(event.attempt, seconds)
         self._listener(event)
+        if isinstance(event, Ended) and event.outcome.failure is Failure.REFUSED:
+            for attempt in self._backlog.remove_alike(event.attempt):
+                self._listener(Ended(attempt, event.outcome))
 
     def _break_up_slow_packs(self) -> None:
         now = time.monotonic()
@@ -195,12 +198,10 @@ class Dispatcher:
             self._paused_until = time.monotonic() + self._pause
             if not self._has_been_full:
                 self._has_been_full = True
-                self._post(Notice(f"the scheduler takes no more jobs for now, so wf waits ({error})"))
+                trouble = "takes no more jobs for now" if isinstance(error, Full) else "did not take a job"
+                self._post(Notice(f"the scheduler {trouble}, so wf waits and tries again ({error})"))
         else:
             refusal = Outcome(Failure.REFUSED, f"the scheduler refused the job: {error}")
-            requests = {request_of(slot.attempt) for job in jobs for slot in job.slots.values()}
-            for attempt in self._backlog.remove(lambda attempt: request_of(attempt) in requests):
-                self._post(Ended(attempt, refusal))
         for job in jobs:
             job.take_back(refusal)
         self.tracker.retire()

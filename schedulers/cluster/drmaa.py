@@ -80,6 +80,8 @@ class SessionProcess:
             return answer["value"]
         message = re.sub(r"^code \d+: ", "", " ".join(answer["message"].split()))
         if answer["error"] == "DrmCommunicationException" or _DOWN.search(message):
+            # A session that has lost its server is slow to find it again.
+            self.close()
             raise Unavailable(message)
         if answer["error"] == "TryLaterException" or _FULL.search(message):
             raise Full(message)
@@ -115,16 +117,17 @@ class Drmaa:
 
     def _connect(self) -> str:
         try:
-            system = str(self._session.call("system"))
+            self._session.call("load")
         except BackendError as error:
             raise SchedulerError(f"cannot load libdrmaa ({error}). {_INSTALL}") from error
         try:
-            self._session.call("connect")
-        except (Unavailable, Full):
-            pass
+            system = str(self._session.call("system"))
+            # A server that is down is waited for.
+            with suppress(Unavailable, Full):
+                self._session.call("connect")
         except BackendError as error:
             raise SchedulerError(
-                f"cannot open a DRMAA session with {system} ({error}). Load your site's settings first: "
+                f"cannot open a DRMAA session ({error}). Load your site's settings first: "
                 "Grid Engine needs SGE_ROOT and SGE_CELL, which its settings.sh sets"
             ) from error
         return system

@@ -19,6 +19,9 @@ class Session:
         self._session = drmaa.Session()
         self._is_open = False
 
+    def load(self) -> None:
+        """Making the session has loaded the library."""
+
     def system(self) -> str:
         return str(self._session.drmsInfo)
 

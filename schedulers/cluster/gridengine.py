@@ -24,6 +24,7 @@ from schedulers.cluster.commands import run_command
 from steps.attempt import Failure
 
 _ENFORCED_LIMIT = "37"
+_SHORTEST_QUEUE_LIMIT = 60
 _MB_IN = {"K": 1 / 1024, "M": 1.0, "G": 1024.0, "T": 1024.0**2}
 
 
@@ -58,7 +59,7 @@ class GridEngine:
                 state = State.UNREACHABLE if "u" in holder.findtext("state", "") else State.LIVE
                 if "E" in job.findtext("state", ""):
                     state, self._stuck[key] = State.STUCK, number
-                jobs[key] = Listed(f"{number}.{element}" if element else number, state)
+                jobs[key] = Listed(f"{number}.{element}" if element else number, state, array=number)
         return jobs
 
     def explain(self, batch: Batch, indices: Collection[int]) -> dict[int, Ending]:
@@ -91,14 +92,19 @@ def _ending(batch: Batch, fields: dict[str, str]) -> Ending:
     asked = batch.resources
     in_request = re.search(r"\bh_rt=(\d+)(?![\d:])", fields.get("category", ""))
     seconds = int(in_request[1]) if in_request else asked.seconds
-    if seconds and _amount(fields.get("ru_wallclock", ""))[0] >= seconds:
+    lasted = _amount(fields.get("ru_wallclock", ""))[0]
+    if seconds and lasted >= seconds:
         return limit_ending(Failure.TIME, asked, words)
-    peak, unit = _amount(fields.get("maxvmem", ""))
-    is_over = bool(asked.memory_mb and peak * _MB_IN.get(unit, 2**-20) >= asked.memory_mb)
     if failed.startswith(_ENFORCED_LIMIT):
-        is_memory = is_over or seconds or (not asked.memory_mb and "h_vmem" in fields.get("category", ""))
+        # With no time asked for, the queue's own limit may have ended it. The peak is often not recorded.
+        peak, unit = _amount(fields.get("maxvmem", ""))
+        is_limited = asked.memory_mb or "h_vmem" in fields.get("category", "")
+        had_room = 0 < peak * _MB_IN.get(unit, 2**-20) < 0.9 * (asked.memory_mb or 0)
+        is_memory = seconds or lasted < _SHORTEST_QUEUE_LIMIT or (is_limited and not had_room)
         return limit_ending(Failure.MEMORY if is_memory else Failure.TIME, asked, words)
-    return Ending(words, killed=not (failed.startswith("0") and status.startswith("0")))
+    if failed.startswith("0") and status.startswith("0"):
+        return Ending("Grid Engine reports no fault, as after a qdel", killed=False)
+    return Ending(words)
 
 
 def _amount(text: str) -> tuple[float, str]:

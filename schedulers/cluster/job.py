@@ -64,7 +64,7 @@ class Job:
         self.first_started_at: float | None = None
         # The listings' part: since when it has been gone, stuck or out of reach, and why.
         self.missing_since: float | None = None
-        self.is_listed = True
+        self.is_listed, self.is_unreachable = True, False
         self.ending: Ending | None = None
         self.is_overdue = False
         # Since when it should have been leaving the queue, and whether it has to be told to.
@@ -79,6 +79,11 @@ class Job:
     @property
     def running(self) -> Slot | None:
         return next((slot for slot in self._seen.values() if slot.recorded_at is None), None)
+
+    @property
+    def is_dying(self) -> bool:
+        """A job on a dead node stays listed, however often it is killed."""
+        return self.must_be_killed and not self.is_unreachable
 
     @property
     def is_unexplained(self) -> bool:

@@ -64,7 +64,7 @@ def request_of(attempt: Attempt) -> Hashable:
 class Backlog:
     def __init__(self) -> None:
         self.paces: defaultdict[str, Pace] = defaultdict(Pace)
-        self._groups: dict[Hashable, _Group] = {}
+        self._groups: dict[tuple[Hashable, int | None, bool], _Group] = {}
         self._alone: set[str] = set()
         self._arrival = count()
 
@@ -97,6 +97,11 @@ class Backlog:
             if not group.heap:
                 del self._groups[key]
         return removed
+
+    def remove_alike(self, attempt: Attempt) -> list[Attempt]:
+        """Those that make the same request."""
+        keys = [key for key in self._groups if key[0] == request_of(attempt)]
+        return [entry[2] for key in keys for entry in self._groups.pop(key).heap]
 
     def take(self, now: float, room: int, width: int, live_packs: Callable[[str], int]) -> Plan | None:
         """The most urgent array that is ready, of at most `room` jobs."""

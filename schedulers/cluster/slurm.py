@@ -37,7 +37,11 @@ _DOWN = re.compile(
 _FULL = re.compile(r"Submit\w*Limit|MaxSubmit|temporarily|queue full|Invalid job array specification")
 # Slurm ends every refusal by a policy with a sentence that mentions a "job submit limit".
 _OTHER_POLICY = re.compile(r"(QOS|Assoc)(Max|Min|Grp)")
-_NEVER_STARTS = re.compile(r"PartitionTimeLimit|DependencyNeverSatisfied|Max\w+PerJob")
+# Slurm accepts these requests, and then keeps them pending for ever.
+_NEVER_STARTS = re.compile(
+    r"Partition(Config|NodeLimit|TimeLimit)|BadConstraints|DependencyNeverSatisfied|QOSMin"
+    r"|Max\w+Per(Job|Node)|MaxMemPerLimit"
+)
 _OVER_MEMORY = re.compile(r"Exceeded job memory limit|exceeded memory limit|oom[-_]kill")
 
 
@@ -138,21 +142,25 @@ class Slurm:
     def list(self, batches: Mapping[str, Batch]) -> dict[JobKey, Listed]:
         options = ("--all", "--array", "--noheader", "--states=all", f"--user={os.getuid()}")
         jobs: dict[JobKey, Listed] = {}
-        for fields in _rows(self._run("squeue", *options, "--format=%i|%K|%T|%r|%j"), 5):
-            job_id, element, state, why, name = fields
+        for fields in _rows(self._run("squeue", *options, "--format=%i|%K|%T|%r|%P|%j"), 6):
+            job_id, element, state, why, partitions, name = fields
             if not (batch := batches.get(name)) or not (element.isdigit() or batch.size == 1):
                 continue
             index = int(element) if element.isdigit() else 1
             if state in _ENDED:
                 ended = Listed(job_id, State.ENDED, _ending(batch, index, state, why))
                 jobs.setdefault((name, index), ended)
-            elif state == "PENDING" and _NEVER_STARTS.search(why):
-                never = Ending(f"Slurm will never start the job: {why}", Failure.REFUSED)
+            # With several partitions, the reason is that of only one of them.
+            elif state == "PENDING" and _NEVER_STARTS.search(why) and "," not in partitions:
+                words = (
+                    f"Slurm will never start the job ({why}): {partitions} does not allow what it asks for"
+                )
+                never = Ending(words, Failure.REFUSED)
                 jobs[name, index] = Listed(job_id, State.STUCK, never)
             elif state == "PENDING" and "launch failed" in why.replace("_", " "):
                 jobs[name, index] = Listed(job_id, State.STUCK, Ending(f"Slurm says: {why}"))
             else:
-                jobs[name, index] = Listed(job_id)
+                jobs[name, index] = Listed(job_id, array=job_id.partition("_")[0])
         return jobs
 
     def cancel(self, ids: Collection[str]) -> None:

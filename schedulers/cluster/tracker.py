@@ -47,8 +47,15 @@ class Tracker:
 
     def poll(self) -> bool:
         """Act on the markers. True if there was news."""
+        has_news, now = bool(self.jobs) and self._read_markers(), time.monotonic()
+        for job in self.jobs.values():
+            job.advance(now)
+        return has_news
+
+    def _read_markers(self) -> bool:
+        """Those that have served are deleted."""
         now, has_news = time.monotonic(), False
-        for name in os.listdir(self._inbox) if self.jobs else ():
+        for name in os.listdir(self._inbox):
             key, position, mark = f"..{name}".rsplit(".", 2)
             job = self.jobs.get(key[2:])
             if job and (slot := job.slots.get(int(position))):
@@ -57,8 +64,6 @@ class Tracker:
             elif job or not os.path.isdir(f"{self._inbox}/../{key[2:].rpartition('.')[0]}"):
                 with suppress(OSError):
                     os.unlink(f"{self._inbox}/{name}")
-        for job in self.jobs.values():
-            job.advance(now)
         return has_news
 
     def is_listing_due(self, *, needs_room: bool) -> bool:
@@ -114,7 +119,7 @@ class Tracker:
         while self.jobs:
             self.consult()
             waited = time.monotonic() - began
-            if not any(job.slots or (job.must_be_killed and not self.is_down) for job in self.jobs.values()):
+            if not any(job.slots or (job.is_dying and not self.is_down) for job in self.jobs.values()):
                 # The rest have done their work, or can do none: their attempts were taken back.
                 if self.is_down or waited > 3:
                     break
@@ -129,6 +134,7 @@ class Tracker:
     def _observe(self, job: Job, listed: Listed | None) -> None:
         now = self._listed_at
         job.is_listed = listed is not None and listed.state is not State.ENDED
+        job.is_unreachable = listed is not None and listed.state is State.UNREACHABLE
         if listed and listed.state is State.LIVE:
             job.missing_since, job.ending, job.is_overdue = None, None, False
         elif job.slots:
@@ -151,8 +157,12 @@ class Tracker:
             job for job in self.jobs.values() if job.must_be_killed and job.is_listed and not job.was_killed
         ]
         if doomed:
+            # An array that goes altogether takes one request, not a thousand.
+            spared = {job.batch.name for job in self.jobs.values() if not job.must_be_killed}
+            entries = [(listing[job.batch.name, job.index], job.batch.name in spared) for job in doomed]
+            ids = [entry.id if is_partial else entry.array or entry.id for entry, is_partial in entries]
             try:
-                self._backend.cancel([listing[job.batch.name, job.index].id for job in doomed])
+                self._backend.cancel([*dict.fromkeys(ids)])
             except BackendError as error:
                 self.note_outage(error)
             else:
@@ -168,5 +178,7 @@ class Tracker:
                 job.leaving_since = job.leaving_since or now
                 if not job.is_listed or now - job.leaving_since > _LINGER:
                     del self.jobs[key]
-        for folder in folders - {job.batch.folder for job in self.jobs.values()}:
-            remove_batch(folder)
+        if finished := folders - {job.batch.folder for job in self.jobs.values()}:
+            for folder in finished:
+                remove_batch(folder)
+            self._read_markers()

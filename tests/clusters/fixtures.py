@@ -60,19 +60,64 @@ class Cluster:
         """The names of the live jobs, or of a step's. Tests share a cluster, so name the step uniquely."""
         return [name for _, name in self.listing() if step is None or name.startswith(f"wf-{step}-")]
 
-    def delete(self, name):
-        self.command(*(("scancel", "--name") if self.scheduler == "slurm" else ("qdel",)), name)
+    @property
+    def master(self):
+        return "slurmctld" if self.scheduler == "slurm" else "qmaster"
 
-    def release(self, name):
+    def delete(self, name, check=True):
+        self.command(*(("scancel", "--name") if self.scheduler == "slurm" else ("qdel",)), name, check=check)
+
+    def processes(self, pattern):
+        """Those on the nodes whose command line matches."""
+        return self.control("exec", "head", "pgrep", "-af", pattern, check=False).splitlines()
+
+    def release(self, name, index=None):
+        """Let a held job run, or one job of an array."""
+        job = re.match(r"\d+", self._id_of(name))[0]
         if self.scheduler == "slurm":
-            self.command("scontrol", "release", f"name={name}")
+            self.command("scontrol", "release", f"{job}_{index}" if index else job)
         else:
-            self.command("qrls", name)
+            self.command("qrls", f"{job}.{index}" if index else job)
+
+    def submit_held(self, name):
+        """Someone else's job."""
+        if self.scheduler == "slurm":
+            self.command("sbatch", "--hold", "--job-name", name, "--output=/dev/null", "--wrap=true")
+        else:
+            self.command("qsub", "-h", "-N", name, "-b", "y", "true")
+
+    def configure(self, **values):
+        """Change Grid Engine's global configuration."""
+        text = self.command("env", "SGE_SINGLE_LINE=1", "qconf", "-sconf").partition("\n")[2]
+        for name, value in values.items():
+            text = re.sub(rf"^{name} .*", f"{name} {value}", text, flags=re.MULTILINE)
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "global").write_text(text)
+            self.command("qconf", "-Mconf", Path(folder, "global"))
+
+    def _id_of(self, name):
+        return next(job for job, listed in self.listing() if listed == name)
+
+    def describe(self, name):
+        """All that the scheduler says of a job's request."""
+        job = self._id_of(name)
+        return self.command(
+            *(("scontrol", "show", "job") if self.scheduler == "slurm" else ("qstat", "-j")), job
+        )
 
     @property
     def hold(self):
         """The `native` option that keeps a job queued until it is released."""
         return "--hold" if self.scheduler == "slurm" else "-h"
+
+
+def wrap_programs(folder, scripts):
+    """A PATH on which each named program is a bash script, in which $real is the program itself."""
+    folder.mkdir(exist_ok=True)
+    for name, script in scripts.items():
+        (folder / name).write_text(f"#!/bin/bash\nreal={shutil.which(name)}\n{script}\n")
+        (folder / name).chmod(0o755)
+    return f"{folder}:{os.environ['PATH']}"
 
 
 @contextmanager

@@ -1,0 +1,72 @@
+"""The controller dies, or is told to stop, while its jobs are on a cluster."""
+
+import signal
+
+import pytest
+
+from harness import eventually
+
+
+def start_with_two_running_and_one_queued(site):
+    """Gives the run, the keys of the running tasks, and the name of their array."""
+    site.pipeline("abc", 'trap "touch $SCRATCH/$n.trapped; exit 1" TERM; pause $n')
+    site.profile(pack=1, native=site.cluster.hold)
+    run = site.start()
+    eventually(lambda: len(site.jobs()) == 3)
+    name = site.jobs()[0]
+    site.cluster.release(name, 1)
+    site.cluster.release(name, 2)
+    eventually(lambda: len(site.ran) == 2)
+    site.reached(*site.ran)
+    return run, site.ran, name
+
+
+@pytest.mark.parametrize("death", [signal.SIGKILL, signal.SIGHUP], ids=["killed", "hang-up"])
+def test_the_next_run_adopts_queued_running_and_finished_jobs(site, death):
+    run, (finished, _), name = start_with_two_running_and_one_queued(site)
+    run.send_signal(death)
+    site.project.finish(run, None)
+    site.resume(finished)
+    eventually(lambda: len(site.jobs()) == 2)
+
+    # A job that was submitted anew would be held, and never end.
+    run = site.start()
+    eventually(lambda: site.done == [finished])
+    assert site.jobs() == [name, name]
+    site.resume(*"abc")
+    site.cluster.release(name, 3)
+    site.project.finish(run)
+
+    assert site.ran == site.done == [*"abc"]
+    assert site.run().submitted == {}
+
+
+def test_jobs_whose_step_was_edited_meanwhile_are_ended_and_not_adopted(site):
+    run, running, name = start_with_two_running_and_one_queued(site)
+    run.kill()
+    site.project.finish(run, None)
+    site.pipeline("abc", "echo edited >> $SCRATCH/edited")
+    site.profile()
+    site.run()
+
+    assert (site.done, len(site.lines("edited"))) == ([*"abc"], 3)
+    assert name not in site.jobs()
+    assert sorted(path.stem for path in site.scratch.glob("*.trapped")) == running
+
+
+@pytest.mark.parametrize("how", ["ctrl-c", "cancel", "cancel when dead"])
+def test_stopping_a_run_leaves_nothing_queued_or_running(site, how):
+    run, running, _ = start_with_two_running_and_one_queued(site)
+    if how == "ctrl-c":
+        run.send_signal(signal.SIGINT)
+    elif how == "cancel":
+        site.project.wf("cancel")
+    else:
+        run.kill()
+        run.wait()
+        site.project.wf("cancel")
+    site.project.finish(run, -signal.SIGKILL if how == "cancel when dead" else 130)
+
+    assert site.jobs() == site.done == []
+    assert sorted(path.stem for path in site.scratch.glob("*.trapped")) == running
+    assert site.project.wf("status", "--json", status=None).json["state"] == "interrupted"
