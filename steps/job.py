@@ -5,6 +5,7 @@ jobs/inbox/, so that the controller learns of all its jobs from one listing.
 """
 
 import os
+from contextlib import suppress
 from enum import StrEnum
 
 from msgspec import Struct
@@ -51,10 +52,19 @@ class JobFiles:
         The attempt's own folder cannot serve, since it is removed once its results are published.
         """
         try:
-            touch(f"{self._stem}.{position}.claim", os.O_EXCL)
+            touch(self._claim(position), os.O_EXCL)
         except (FileExistsError, FileNotFoundError):
             return False
         return True
+
+    def reclaim(self, position: int) -> bool:
+        """A controller's claim is a folder, so that the next one knows it from a worker's."""
+        with suppress(FileExistsError, FileNotFoundError):
+            os.mkdir(self._claim(position))
+        return os.path.isdir(self._claim(position))
+
+    def _claim(self, position: int) -> str:
+        return f"{self._stem}.{position}.claim"
 
 
 def touch(path: str, flags: int = 0) -> None:

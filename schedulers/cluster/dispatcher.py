@@ -94,8 +94,10 @@ class Dispatcher:
         return has_news
 
     def _room(self) -> int:
-        limit = self._profile.max_jobs
-        return self._array_size if limit is None else limit - len(self.tracker.jobs)
+        if (limit := self._profile.max_jobs) is None:
+            return self._array_size
+        # A survivor that has left the queue may wait for a decision that needs room for other jobs first.
+        return limit - sum(job.is_listed for job in self.tracker.jobs.values())
 
     def _live_packs(self, step: str) -> int:
         return sum(next(iter(job.slots.values())).attempt.step == step for job in self._packs if job.slots)

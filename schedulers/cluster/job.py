@@ -221,7 +221,7 @@ class Job:
         """Those that the worker now cannot start. From the back, so that it is left with no gaps."""
         freed = []
         for slot in reversed(slots):
-            if slot.started_at is not None or not self.files.claim(slot.position):
+            if slot.started_at is not None or not self.files.reclaim(slot.position):
                 break
             freed.append(slot)
         return freed[::-1]

@@ -11,7 +11,6 @@ from schedulers.profile import Profile
 from schedulers.protocol import Ended, Notice, Started
 from steps.attempt import LOG, Attempt
 
-
 # It gives up after five minutes, so that a failed test leaves no job behind for long.
 PAUSE = """pause() {
   echo "$HOSTNAME $PPID" > "$SCRATCH/$1.tmp" && mv "$SCRATCH/$1.tmp" "$SCRATCH/$1.paused"

@@ -1,7 +1,6 @@
 from contextlib import closing
 
 import pytest
-
 from clusters.bench import Bench, Site
 from clusters.fixtures import cluster, gridengine, slurm  # noqa: F401
 

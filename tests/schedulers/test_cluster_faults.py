@@ -5,9 +5,9 @@ import time
 from contextlib import closing
 
 import pytest
-
 from clusters.bench import Site
 from clusters.fixtures import private_cluster, wrap_programs
+
 from harness import eventually
 
 pytestmark = pytest.mark.slow

@@ -1,8 +1,8 @@
 """What every scheduler promises, run against each of them."""
 
 import pytest
-
 from clusters.bench import log_of
+
 from harness import eventually
 from schedulers.combined import CombinedScheduler
 from schedulers.counts import Counts, StepStatus

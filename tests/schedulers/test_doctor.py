@@ -5,6 +5,7 @@ import sys
 from contextlib import contextmanager
 
 from clusters.bench import Site
+
 from harness import WF
 
 

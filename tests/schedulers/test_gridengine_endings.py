@@ -1,8 +1,8 @@
 """Grid Engine has one code for all its limits. These are records that a short test cannot bring about."""
 
 import pytest
-
 from clusters.fixtures import wrap_programs
+
 from schedulers.cluster.backend import Batch
 from schedulers.cluster.gridengine import GridEngine
 from steps.attempt import Failure, Resources

@@ -5,9 +5,9 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-
 from clusters.bench import Site
 from clusters.fixtures import wrap_programs
+
 from harness import eventually
 
 

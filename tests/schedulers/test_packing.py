@@ -1,8 +1,8 @@
 """Which tasks share a job."""
 
 import pytest
-
 from clusters.bench import log_of
+
 from harness import eventually
 from schedulers.cluster import dispatcher, packing
 from schedulers.cluster.packing import LONG, MOST_WORK, WIDTH, Backlog

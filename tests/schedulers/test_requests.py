@@ -6,8 +6,8 @@ import stat
 from collections import Counter
 
 import pytest
-
 from clusters.bench import Bench, log_of
+
 from harness import eventually
 from schedulers.profile import DrmaaSettings
 from steps.attempt import Failure, Kind, Resources

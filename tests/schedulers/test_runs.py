@@ -4,6 +4,7 @@ import re
 import socket
 
 from clusters.bench import Site
+
 from harness import eventually
 
 
