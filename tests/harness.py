@@ -102,7 +102,7 @@ class Project:
     def finish(self, process, status=0, timeout=240):
         """Wait for it. A `status` of None accepts any."""
         out, err = process.communicate(timeout=timeout)
-        assert 'workflow/cli/' not in err, f"wf crashed:\n{err}"
+        assert 'workflow/cli/__init__.py", line' not in err, f"wf crashed:\n{err}"
         assert status in (None, process.returncode), f"exit status {process.returncode}\n{err}\n{out}"
         return Finished(process.returncode, out, err)
 

@@ -40,7 +40,12 @@ class AttemptMaker:
         self, task: Task, attempt: str, fingerprint: str, number: int, resources: Resources, reads_temp: bool
     ) -> Attempt:
         step, declared, folder = task.step, task.step.declared, self._layout.attempt(attempt)
-        given = {"cpus": resources.cpus, "memory_mb": resources.memory_mb, "name": task.name, "attempt": number}
+        given = {
+            "cpus": resources.cpus,
+            "memory_mb": resources.memory_mb,
+            "name": task.name,
+            "attempt": number,
+        }
         rendering = Rendering(task, self._layout.results, folder, given)
         command: str | PythonCall
         if function := declared.function:
@@ -50,7 +55,9 @@ class AttemptMaker:
             command = rendering.script()
         inputs, folders = self._inputs(task)
         paths, expected = step.binder.output_paths(task), self._seconds.get(task.name)
-        priority = self._remaining[step.name] + (0.0 if expected is None else expected - self._typical[step.name])
+        priority = self._remaining[step.name] + (
+            0.0 if expected is None else expected - self._typical[step.name]
+        )
         return Attempt(
             task.name,
             step.name,
@@ -100,5 +107,7 @@ class AttemptMaker:
                 for member in members:
                     files[f"{folder}/{member}"] = result.files[member]
                 if isinstance(leaf, Made) and (path := result.paths[leaf.output]).endswith("/"):
-                    folders[f"{folder}/{path}"] = sum(member.startswith(folder_prefix(path)) for member in members)
+                    folders[f"{folder}/{path}"] = sum(
+                        member.startswith(folder_prefix(path)) for member in members
+                    )
         return files, folders

@@ -1,4 +1,4 @@
-"""Whether a task that is ready can be reused and, if not, why. It reads and changes nothing."""
+"""Whether a task that is ready can be reused and, if not, why. It changes nothing on disk."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -17,6 +17,8 @@ from workflow.state.journal import Journal
 from workflow.state.layout import Layout
 from workflow.state.records import Manifest, Result
 from workflow.state.results import locate
+
+FIRST_TIME = "it has no result yet"
 
 
 @dataclass(slots=True)
@@ -41,7 +43,13 @@ class Verdict:
 
 class TaskJudge:
     def __init__(
-        self, plan: Plan, layout: Layout, journal: Journal, digests: Digests, forced: Targets, problems: Problems
+        self,
+        plan: Plan,
+        layout: Layout,
+        journal: Journal,
+        digests: Digests,
+        forced: Targets,
+        problems: Problems,
     ) -> None:
         self._plan, self._layout, self._journal, self._digests = plan, layout, journal, digests
         self._forced, self._problems = forced, problems
@@ -56,7 +64,9 @@ class TaskJudge:
             if not self._digests.awaited:
                 self._weigh(task, verdict, has_run)
         except OSError as error:
-            raise mistake(f"{task.name} cannot read {error.filename}: {error.strerror}", task.step.declared.position) from None
+            raise mistake(
+                f"{task.name} cannot read {error.filename}: {error.strerror}", task.step.declared.position
+            ) from None
         return self._digests.awaited or verdict
 
     def _weigh(self, task: Task, verdict: Verdict, has_run: bool) -> None:
@@ -85,7 +95,9 @@ class TaskJudge:
                     verdict.reasons = ["the table that it wrote cannot be used"]
         if UNKNOWN in verdict.manifest.values():
             intact = [found.result] if found and found.condition.is_intact else []
-            verdict.possible = [old for old in intact + stale if not differences(old.manifest, verdict.manifest)]
+            verdict.possible = [
+                old for old in intact + stale if not differences(old.manifest, verdict.manifest)
+            ]
 
     def _look(self, task: Task, result: Result) -> Found:
         found = self._inspect(task, result, self._layout.current(task.name))
@@ -98,7 +110,9 @@ class TaskJudge:
     def _inspect(self, task: Task, result: Result, folder: str) -> Found:
         return Found(result, folder, inspect(result, folder, task.step.temp_outputs, self._digests.state))
 
-    def _reasons(self, task: Task, manifest: Manifest, found: Found | None, stale: Collection[Result]) -> list[str]:
+    def _reasons(
+        self, task: Task, manifest: Manifest, found: Found | None, stale: Collection[Result]
+    ) -> list[str]:
         reasons = []
         if failed := self._journal.failed.get(task.name):
             reasons.append(f"its last attempt did not succeed ({failed.message.partition(':')[0]})")
@@ -110,10 +124,12 @@ class TaskJudge:
             reasons.append(f"its result is missing {some(found.condition.missing)}")
         if last := found.result if found else next(reversed(list(stale)), None):
             reasons += differences(last.manifest, manifest)
-        return reasons or ["its earlier result is no longer whole" if stale else "it has no result yet"]
+        return reasons or ["its earlier result is no longer whole" if stale else FIRST_TIME]
 
 
-def read_tables(plan: Plan, layout: Layout, task: Task, result: Result, found_in: str, problems: Problems) -> None:
+def read_tables(
+    plan: Plan, layout: Layout, task: Task, result: Result, found_in: str, problems: Problems
+) -> None:
     """Give the tables that it writes their rows: all of them or, with an error, none."""
     parts: dict[WrittenTable, Part] = {}
     for table in task.step.writes:

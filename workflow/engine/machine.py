@@ -240,7 +240,9 @@ class Machine:
 
     def _delete_unneeded(self, producers: Iterable[Task]) -> None:
         if self._deletes_early and not self.needs_another_pass:
-            self._actions.extend(Delete(task, name) for task in producers for name in self.temp.take_unneeded(task))
+            self._actions.extend(
+                Delete(task, name) for task in producers for name in self.temp.take_unneeded(task)
+            )
 
 
 def same_content(one: Result, other: Result) -> bool:

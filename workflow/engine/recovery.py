@@ -26,6 +26,7 @@ def result_of(begun: Begun, outcome: Outcome) -> Result:
         outcome.untracked,
         outcome.usage,
         outcome.host,
+        begun.reasons,
     )
 
 

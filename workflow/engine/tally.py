@@ -31,7 +31,9 @@ class Tally:
     def set(self, task: Task, standing: Standing) -> None:
         before, counts = self.standings.get(task.name), self._counts[task.step.name]
         if before:
-            if standing is Standing.WANTED or (before in _ENDED and standing in (Standing.REUSED, Standing.BLOCKED)):
+            if standing is Standing.WANTED or (
+                before in _ENDED and standing in (Standing.REUSED, Standing.BLOCKED)
+            ):
                 return
             counts[before] -= 1
         self.standings[task.name] = standing

@@ -33,7 +33,9 @@ class TempOutputs:
 
     def hold(self, task: Task) -> None:
         if task.step in self._watched and task not in self._reading:
-            self._reading[task] = [use for use in set(outputs_used(task)) if use[1] in use[0].step.temp_outputs]
+            self._reading[task] = [
+                use for use in set(outputs_used(task)) if use[1] in use[0].step.temp_outputs
+            ]
             self._readers.update(self._reading[task])
 
     def is_reader(self, task: Task) -> bool:

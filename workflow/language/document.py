@@ -75,7 +75,9 @@ def read_document(path: str, problems: Problems, named_at: Position | None = Non
         raise mistake(f"{path!r} is not a file name", named_at) from None
     if len(text) > limits.YAML_BYTES:
         hint = "keep long tables in a sheet, and name it with `file`"
-        raise mistake(f"this file is over the limit of {limits.YAML_BYTES // 2**20} MiB", Position(path), hint)
+        raise mistake(
+            f"this file is over the limit of {limits.YAML_BYTES // 2**20} MiB", Position(path), hint
+        )
     builder = _Builder(path, text, problems)
     try:
         return builder.document()
@@ -134,12 +136,16 @@ class _Builder:
         position = self._position(event)
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self._anchors:
-                raise mistake(f'no anchor "&{event.anchor}" comes before this', position, "or put it in quotes")
+                raise mistake(
+                    f'no anchor "&{event.anchor}" comes before this', position, "or put it in quotes"
+                )
             node, nodes, size, height = self._anchors[event.anchor]
             self._grow(nodes, size, depth + height, position)
             return node
         if tag := getattr(event, "tag", None):
-            self._problems.add(f'"{tag}" is read as a YAML tag', position, "remove it, or put the text in quotes")
+            self._problems.add(
+                f'"{tag}" is read as a YAML tag', position, "remove it, or put the text in quotes"
+            )
         nodes, size, deepest, self._deepest = self._nodes, self._bytes, self._deepest, 0
         self._grow(1, len(getattr(event, "value", "")), depth, position)
         if isinstance(event, yaml.ScalarEvent):

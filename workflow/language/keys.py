@@ -92,7 +92,9 @@ STEP = Record(
     },
     refused={
         **dict.fromkeys(("conda", "container", "modules"), _NOT_BUILT),
-        **dict.fromkeys(("mpi", "iterate", "partitions", "max_rounds", "chunk_size", "recoveries"), _NOT_BUILT),
+        **dict.fromkeys(
+            ("mpi", "iterate", "partitions", "max_rounds", "chunk_size", "recoveries"), _NOT_BUILT
+        ),
         **dict.fromkeys(("shell", "script", "command"), 'did you mean "run"?'),
         **dict.fromkeys(("input", "inputs"), 'did you mean "in"?'),
         **dict.fromkeys(("output", "outputs"), 'did you mean "out"?'),

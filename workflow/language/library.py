@@ -79,4 +79,6 @@ def _find(use: Scalar) -> str:
     if file := built_in_steps().get(use.text) or installed_steps().get(use.text):
         return str(file)
     hint = suggest(use.text, built_in_steps() | installed_steps())
-    raise mistake(f'there is no step "{use.text}" to use', use.position, f"{hint} (a step file ends in .yaml)")
+    raise mistake(
+        f'there is no step "{use.text}" to use', use.position, f"{hint} (a step file ends in .yaml)"
+    )

@@ -18,7 +18,9 @@ from workflow.problems import Position, Problems, mistake, suggest
 def read_root(path: str, problems: Problems) -> Entries:
     root = read_document(path, problems)
     if not isinstance(root, Entries):
-        raise mistake("this is not a pipeline: it has no `steps`", root.position, "`wf init` writes an example")
+        raise mistake(
+            "this is not a pipeline: it has no `steps`", root.position, "`wf init` writes an example"
+        )
     return root
 
 
@@ -51,19 +53,25 @@ def load_declaration(
     defaults = root.section("defaults")
     for action in ACTIONS:
         if defaults.entries.pop(action, None):
-            problems.add(f"`{action}` cannot be a default", defaults.key_positions[action], "move it to a step")
+            problems.add(
+                f"`{action}` cannot be a default", defaults.key_positions[action], "move it to a step"
+            )
     steps = {}
     for name in section.entries:
         own = Problems()
         # Checked again, only to learn whether the mistakes already found include any of this step's.
         keys.STEP.check(written.section("steps").entries[name], name, own)
-        steps[name] = _step(name, section.key_positions[name], section.section(name), defaults, site, params, own)
+        steps[name] = _step(
+            name, section.key_positions[name], section.section(name), defaults, site, params, own
+        )
         steps[name].is_wrong = bool(own.errors)
         problems.extend(own.errors + own.warnings)
     for name, position in site.steps.key_positions.items():
         if name not in steps:
             problems.warn(f'the pipeline has no step "{name}"', position, suggest(name, steps))
-    return Declaration(path, root.text("name", Path(path).stem), root.text("description"), params, tables, steps)
+    return Declaration(
+        path, root.text("name", Path(path).stem), root.text("description"), params, tables, steps
+    )
 
 
 def _step(
@@ -79,8 +87,10 @@ def _step(
         problems.add(f'a step cannot be called "{name}", which placeholders use', position, "rename it")
     with problems.collecting():
         merged = overlay(defaults, expand_use(own, problems))
-        merged = merged.overridden_by(site.every_step).overridden_by(site.steps.section(name))
-        return read_step(name, position, merged, params, problems)
+        at_site = merged.overridden_by(site.every_step).overridden_by(site.steps.section(name))
+        step = read_step(name, position, at_site, params, problems)
+        step.is_generator = merged.text("kind") == "generator"
+        return step
     return Step(name, position)
 
 

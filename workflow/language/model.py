@@ -38,6 +38,8 @@ class Step:
     values: dict[str, Tree] = field(default_factory=dict)
     outputs: dict[str, Output] = field(default_factory=dict)
     kind: Kind = Kind.STANDARD
+    # As the pipeline has it. A profile may change `kind`, which moves the step and nothing more.
+    is_generator: bool = False
     # By key: cpus, memory, time, queue, hosts, native.
     resources: dict[str, Tree] = field(default_factory=dict)
     retries: int = 0
@@ -54,7 +56,9 @@ class Step:
     def placeholders(self) -> Iterator[Placeholder]:
         paths: list[Tree] = [output.path for output in self.outputs.values()]
         scripts: list[Tree] = [self.script] if self.script else []
-        for template in templates_in([self.inputs, self.values, paths, self.resources, [*self.env.values()], scripts]):
+        for template in templates_in(
+            [self.inputs, self.values, paths, self.resources, [*self.env.values()], scripts]
+        ):
             yield from template.placeholders
 
     def columns(self) -> Named:

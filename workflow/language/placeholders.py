@@ -166,7 +166,9 @@ def _condition(tokens: Tokens) -> Condition:
     if tokens.skip("*"):
         return Condition(column)
     value: Token = tokens.take("name", "text", "number", wanted="a column, a param, 'text' or *")
-    return Condition(column, name=value.value) if value.kind == "name" else Condition(column, text=value.value)
+    return (
+        Condition(column, name=value.value) if value.kind == "name" else Condition(column, text=value.value)
+    )
 
 
 def _quoted(text: str) -> str:

@@ -90,15 +90,23 @@ class MapOf(Shape):
         kept = {}
         for key, value in node.entries.items():
             if not re.fullmatch(self.names, key):
-                problems.add(f'"{key}" cannot be a name in `{name}`', node.key_positions[key], self.names_hint)
+                problems.add(
+                    f'"{key}" cannot be a name in `{name}`', node.key_positions[key], self.names_hint
+                )
             else:
                 # A name with a wrong value is kept, or each use of it would be reported too.
-                kept[key] = self.value.check(value, key, problems) or Scalar("", value.position, is_empty=True)
+                kept[key] = self.value.check(value, key, problems) or Scalar(
+                    "", value.position, is_empty=True
+                )
         return Entries(kept, node.position, node.key_positions)
 
     def schema(self) -> Schema:
         names = {"pattern": f"^(?:{self.names})$"}
-        return {"type": ["object", "null"], "propertyNames": names, "additionalProperties": self.value.schema()}
+        return {
+            "type": ["object", "null"],
+            "propertyNames": names,
+            "additionalProperties": self.value.schema(),
+        }
 
 
 @dataclass

@@ -16,7 +16,9 @@ from workflow.problems import Position, Problems, mistake
 
 _RESOURCES = ("cpus", "memory", "time", "queue", "hosts", "native")
 # Bash refuses to set these, and wf sets the others.
-_RESERVED_VARIABLES = re.compile(r"E?UID|PPID|SHELLOPTS|BASHOPTS|BASH_VERSINFO|WF_(ATTEMPT|STATUS|CHECKPOINT)")
+_RESERVED_VARIABLES = re.compile(
+    r"E?UID|PPID|SHELLOPTS|BASHOPTS|BASH_VERSINFO|WF_(ATTEMPT|STATUS|CHECKPOINT)"
+)
 
 
 def names_in(keys: Entries, key: str, problems: Problems) -> Named:
@@ -28,7 +30,9 @@ def names_in(keys: Entries, key: str, problems: Problems) -> Named:
     return named
 
 
-def read_step(name: str, position: Position, keys: Entries, params: Mapping[str, Param], problems: Problems) -> Step:
+def read_step(
+    name: str, position: Position, keys: Entries, params: Mapping[str, Param], problems: Problems
+) -> Step:
     step = Step(
         name,
         position,
@@ -99,7 +103,9 @@ def _read_environment(step: Step, env: Entries, problems: Problems) -> None:
             problems.add(f"a step cannot set {name}", env.key_positions[name], "choose another name")
         elif re.search(rf"\$\{{?{name}\b", node.text):
             hint = f'set it in the script instead: export {name}="..."'
-            problems.add(f"values in `env` are plain text, so ${name} would not be expanded", node.position, hint)
+            problems.add(
+                f"values in `env` are plain text, so ${name} would not be expanded", node.position, hint
+            )
     for name, position in step.secrets.items():
         if not re.fullmatch(VARIABLE, name):
             problems.add("`secrets` takes the names of variables, never their values", position)
@@ -131,4 +137,6 @@ def _read_function(step: Step, target: Scalar, keys: Entries, problems: Problems
 def _plain(tree: Tree) -> object:
     if isinstance(tree, Template):
         return tree.source
-    return [_plain(item) for item in tree] if isinstance(tree, list) else {k: _plain(v) for k, v in tree.items()}
+    return (
+        [_plain(item) for item in tree] if isinstance(tree, list) else {k: _plain(v) for k, v in tree.items()}
+    )

@@ -10,7 +10,16 @@ _SPAN = r"(\d{1,9}(?:\.\d+)?) ?(d|h|min|m|s) ?"
 _CLOCK = re.compile(r"(?:(\d{1,4})-)?(\d{1,5}):([0-5]\d):([0-5]\d)", re.ASCII)
 _MEGABYTES = {"K": 1 / 1024, "M": 1, "G": 1024, "T": 1024**2}
 _SECONDS = {"d": 86400, "h": 3600, "m": 60, "min": 60, "s": 1}
-_TRUTH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
+_TRUTH = {
+    "true": True,
+    "yes": True,
+    "on": True,
+    "1": True,
+    "false": False,
+    "no": False,
+    "off": False,
+    "0": False,
+}
 
 
 def parse_integer(text: str) -> int:
@@ -47,7 +56,9 @@ def parse_memory_mb(text: str) -> int:
 def parse_seconds(text: str, least: int = 1) -> int:
     total = -1.0
     if clock := _CLOCK.fullmatch(text):
-        total = sum(int(part or 0) * _SECONDS[unit] for part, unit in zip(clock.groups(), "dhms", strict=True))
+        total = sum(
+            int(part or 0) * _SECONDS[unit] for part, unit in zip(clock.groups(), "dhms", strict=True)
+        )
     elif re.fullmatch(f"({_SPAN})+", text.lower()):
         total = sum(float(amount) * _SECONDS[unit] for amount, unit in re.findall(_SPAN, text.lower()))
     if total < 0 or math.ceil(total) < least:

@@ -107,7 +107,9 @@ class _Parser:
             param = self._param(token.value)
             text = " ".join(param.words) or None
             return _Operand(token.value, lambda _: text, param.type in ("int", "float"))
-        return _Operand(token.value, operator.itemgetter(self.columns.setdefault(token.value, len(self.columns))))
+        return _Operand(
+            token.value, operator.itemgetter(self.columns.setdefault(token.value, len(self.columns)))
+        )
 
     def _param(self, name: str) -> Param:
         return find_param(self._params, name.removeprefix("params."), self.tokens.position)

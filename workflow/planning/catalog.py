@@ -138,10 +138,10 @@ class Catalog:
             table: found for table in complete if (found := [p for p in table.parts.values() if p.rows])
         }
         for table, other in itertools.permutations(parts, 2):
-            if other.is_written and set(table.shared_with(other)) - {*table.gained, *other.gained}:
-                # A task that wrote no rows leaves its parent's rows as they are.
-                if not set(other.gained) & set(table.columns):
-                    yield from without_partner(table, parts[table], other, parts[other])
+            is_joined = set(table.shared_with(other)) - {*table.gained, *other.gained}
+            # Rows that belong to one writer were checked as they were joined.
+            if other.is_written and is_joined and set(other.gained).isdisjoint(table.columns):
+                yield from without_partner(table, parts[table], other, parts[other])
 
 
 def _connects_nothing(table: Table, tables: Sequence[Table]) -> bool:

@@ -23,15 +23,11 @@ class Scope:
         for source, found, placeholder in self.lists:
             if found.gaps and (isinstance(source.origin, StepTasks) or not is_absent(found.value)):
                 for other, labels, beside in self.lists:
-                    if (
-                        other.is_labels
-                        and other.origin is source.origin
-                        and beside.label != placeholder.label
-                    ):
-                        if not is_absent(labels.value):
-                            message = f"for {self.task}, ? shortened this list, so it no longer lines up with {beside.label}"
-                            hint = "drop those rows with `when`, or let each file carry its own name"
-                            raise mistake(message, placeholder.position, hint)
+                    is_beside = other.origin is source.origin and beside.label != placeholder.label
+                    if is_beside and other.is_labels and not is_absent(labels.value):
+                        message = f"for {self.task}, ? shortened this list, so it no longer lines up with"
+                        hint = "drop those rows with `when`, or let each file carry its own name"
+                        raise mistake(f"{message} {beside.label}", placeholder.position, hint)
 
 
 class Choice:

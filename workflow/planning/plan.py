@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator
 
-from steps.attempt import Kind
 from workflow.language.model import Declaration
 from workflow.language.params import AlreadyReported
 from workflow.planning.binding import Binder
@@ -39,7 +38,7 @@ class Plan:
                     sound.discard(name)
         needed = {name for needs in self.graph.edges.values() for name in needs}
         # These run only when a task that is wanted needs them.
-        self.on_demand = {name for name in needed if self.steps[name].declared.kind is Kind.GENERATOR}
+        self.on_demand = {name for name in needed if self.steps[name].declared.is_generator}
 
     def _make_steps(self, problems: Problems) -> dict[str, StepTasks | None]:
         found: dict[str, StepTasks | None] = dict.fromkeys(self.declaration.steps)

@@ -77,7 +77,9 @@ class Digests:
         digests = [self.of_input(f"{path}/{name}") for name in self.folders[path]]
         if None in digests:
             return None
-        listing = "\0".join(f"{name}\0{digest}" for name, digest in zip(self.folders[path], digests, strict=True))
+        listing = "\0".join(
+            f"{name}\0{digest}" for name, digest in zip(self.folders[path], digests, strict=True)
+        )
         self._folder_digests[path] = digest = digest_of(os.fsencode(listing))
         return digest
 

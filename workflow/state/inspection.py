@@ -52,7 +52,9 @@ def inspect(result: Result, folder: str, temp: Collection[str], read: Reader = r
     for name, members in result.outputs.items():
         if (path := result.paths[name]).endswith("/"):
             try:
-                condition.edited += sorted(set(files_below(f"{folder}/{path}", folder_prefix(path))) - set(members))
+                condition.edited += sorted(
+                    set(files_below(f"{folder}/{path}", folder_prefix(path))) - set(members)
+                )
             except (FileNotFoundError, NotADirectoryError):
                 condition.gone.add(name) if name in temp else condition.missing.append(path)
     if not result.files and not os.path.isdir(folder):

@@ -67,7 +67,9 @@ class Journal:
         elif isinstance(line, Needs):
             self.needs[line.task] = line
         elif line.format > FORMAT:
-            raise mistake(f"{shown(self._path)} was written by a later version of wf", hint="upgrade wf to use it")
+            raise mistake(
+                f"{shown(self._path)} was written by a later version of wf", hint="upgrade wf to use it"
+            )
         else:
             self.header = line
 

@@ -117,7 +117,9 @@ class Lock:
         last, holder = _watch(layout, notify)
         if holder:
             message = f"another wf is using {shown(layout.results)}: pid {holder.pid} on host {holder.host}"
-            raise mistake(message, hint="wait for it, end it with `wf cancel`, or choose another folder with -o")
+            raise mistake(
+                message, hint="wait for it, end it with `wf cancel`, or choose another folder with -o"
+            )
         self._number = last + 1
         self._path, self.run = f"{self._folder}/{self._number}", f"{self._number}-{os.urandom(3).hex()}"
         pid, inode = os.getpid(), os.stat(self._folder).st_ino
@@ -154,7 +156,9 @@ class Lock:
     def confirm(self) -> None:
         """Call before changing anything. It costs nothing while the heartbeat is regular."""
         if abs(time.time() - self._confirmed) > 2 * BEAT_SECONDS and not self._is_ours():
-            raise LockLost("this run lost its lock: another took over, or the results folder was moved or removed")
+            raise LockLost(
+                "this run lost its lock: another took over, or the results folder was moved or removed"
+            )
 
     def release(self) -> None:
         self._ended.set()

@@ -27,12 +27,15 @@ class Begun(Line, tag="begun"):
     manifest: Manifest
     # Each output's path.
     paths: dict[str, str]
+    # Why it runs, unless it is for the first time.
+    reasons: list[str] = []
 
 
 class Failed(Line, tag="failed"):
     task: str
     attempt: str
     message: str
+    reasons: list[str] = []
 
 
 class Result(Line, tag="result"):
@@ -49,6 +52,7 @@ class Result(Line, tag="result"):
     untracked: list[str] = []
     usage: Usage = Usage()
     host: str = ""
+    reasons: list[str] = []
     # The attempt that an `after` step is deemed to have followed, if this one only remade a temp output.
     stands_for: str = ""
 

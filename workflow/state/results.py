@@ -20,12 +20,18 @@ def check_ownership(layout: Layout, journal: Journal | None, pipeline: str) -> N
     hint = "choose another results folder with -o"
     if journal and journal.header and journal.header.pipeline != pipeline:
         message = f'{shown(layout.results)} holds the results of pipeline "{journal.header.pipeline}", not "{pipeline}"'
-        raise mistake(message, hint=f"{hint}; or, if it is the same pipeline, give it `name: {journal.header.pipeline}`")
+        raise mistake(
+            message, hint=f"{hint}; or, if it is the same pipeline, give it `name: {journal.header.pipeline}`"
+        )
     if os.path.exists(layout.results) and not os.path.isdir(layout.own):
         if not os.path.isdir(layout.results):
             raise mistake(f"{shown(layout.results)} is a file, not a folder", hint=hint)
-        if found := sorted(set(os.listdir(layout.results)) - {".DS_Store", ".gitkeep", ".gitignore", "lost+found"}):
-            raise mistake(f"{shown(layout.results)} is not a results folder of wf's: it holds {some(found)}", hint=hint)
+        if found := sorted(
+            set(os.listdir(layout.results)) - {".DS_Store", ".gitkeep", ".gitignore", "lost+found"}
+        ):
+            raise mistake(
+                f"{shown(layout.results)} is not a results folder of wf's: it holds {some(found)}", hint=hint
+            )
 
 
 class Results:
@@ -77,7 +83,9 @@ class Results:
         _prune(os.path.dirname(self._layout.current(task)), self._layout.results)
 
     def set_aside(self, result: Result, folder: str, edited: list[str]) -> None:
-        self._keep(folder, result.task, f"{some(edited)} in {shown(folder)} changed after {result.task} wrote it")
+        self._keep(
+            folder, result.task, f"{some(edited)} in {shown(folder)} changed after {result.task} wrote it"
+        )
         self._intend(Dropped(result.task, result.attempt))
 
     def _keep(self, path: str, task: str, reason: str) -> None:
@@ -96,7 +104,10 @@ class Results:
             self._intend(Dropped(result.task, result.attempt))
             remove_tree(folder)
         remove_tree(self._layout.attempt(result.attempt))
-        _prune(os.path.dirname(folder), self._layout.own if folder.startswith(self._layout.own) else self._layout.results)
+        _prune(
+            os.path.dirname(folder),
+            self._layout.own if folder.startswith(self._layout.own) else self._layout.results,
+        )
 
     def drop_superseded(self, result: Result) -> None:
         """Keep one earlier result, so that undoing an edit costs nothing."""

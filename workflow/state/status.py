@@ -44,7 +44,7 @@ class TaskFailure(Struct):
 
 
 class Invocation(Struct):
-    """How the pipeline was loaded. Paths are relative to the results folder, so that a project can move."""
+    """How the pipeline was loaded. `folder`, where that was typed, is relative to the results, so both can move."""
 
     pipeline: str
     folder: str

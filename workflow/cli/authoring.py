@@ -1,0 +1,72 @@
+"""The commands for writing a pipeline."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from workflow.cli.options import load_pipeline, pipeline_options, print_json
+
+
+@click.command()
+@click.argument("pipeline")
+@pipeline_options
+def check(pipeline: str, **typed: Any) -> None:
+    """Report every error in the pipeline, its sheets, inputs and tools."""
+    from workflow.planning.targets import Targets
+    from workflow.problems import counted
+
+    steps = load_pipeline(pipeline, **typed).checked_plan(Targets(())).steps.values()
+    for step in steps:
+        if not step.tasks and not step.awaits:
+            click.echo(f'step "{step.name}" has no tasks', err=True)
+    more = ", and more once their tables are written" if any(step.awaits for step in steps) else ""
+    tasks = counted(sum(len(step.tasks) for step in steps), "task")
+    click.echo(f"{pipeline} has no errors: {counted(len(steps), 'step')}, {tasks}{more}", err=True)
+
+
+@click.command()
+@click.argument("folder", default=".", type=click.Path(path_type=Path))
+def init(folder: Path) -> None:
+    """Write a starter project, which runs as it is."""
+    import shlex
+    import shutil
+
+    from workflow.problems import mistake, some
+
+    starter = Path(__file__).with_name("starter")
+    names = [
+        path.relative_to(starter) for path in starter.rglob("*") if path.is_file() and path.suffix != ".pyc"
+    ]
+    if taken := [str(folder / name) for name in names if (folder / name).exists()]:
+        raise mistake(
+            f"this would overwrite {some(sorted(taken))}", hint="name a new folder: wf init my-project"
+        )
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(starter / name, folder / name)
+    enter = "" if folder == Path() else f"cd {shlex.quote(str(folder))} && "
+    click.echo(f"wrote a starter project. To run it: {enter}wf run pipeline.yaml", err=True)
+
+
+@click.command()
+def steps() -> None:
+    """List the steps that `use` can name, with their inputs and outputs."""
+    from workflow.views.library import describe_library
+
+    click.echo("\n".join(describe_library()))
+
+
+@click.command()
+@click.argument("kind", default="pipeline", type=click.Choice(["pipeline", "step", "profile"]))
+def schema(kind: str) -> None:
+    """Print JSON Schema, for editors."""
+    from workflow.language import keys
+
+    shape = {"pipeline": keys.PIPELINE, "step": keys.STEP, "profile": keys.PROFILE}[kind]
+    print_json(
+        {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": f"wf {kind}"} | shape.schema()
+    )
+
+
+COMMANDS = (check, init, steps, schema)

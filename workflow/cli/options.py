@@ -1,0 +1,54 @@
+"""Options that several commands share."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+if TYPE_CHECKING:
+    from workflow.pipeline import Pipeline
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+results_option = click.option(
+    "-o", "--results", default="results", metavar="DIR", help="The results folder.  [results]"
+)
+json_option = click.option(
+    "--json", "as_json", is_flag=True, help="Print one JSON object on standard output."
+)
+
+
+def site_options(command: Command) -> Command:
+    command = click.option("--profile", metavar="FILE", help="The site's settings.")(command)
+    return click.option("--scheduler", metavar="local|drmaa|slurm", help="Where standard steps run.")(command)
+
+
+def pipeline_options(command: Command) -> Command:
+    command = site_options(command)
+    command = click.option("--params", "params_file", metavar="FILE", help="A YAML file of params.")(command)
+    return click.option("--set", "settings", multiple=True, metavar="NAME=VALUE", help="Set a param.")(
+        command
+    )
+
+
+def load_pipeline(
+    path: str, settings: tuple[str, ...], params_file: str | None, profile: str | None, scheduler: str | None
+) -> "Pipeline":
+    from workflow.pipeline import Pipeline
+    from workflow.views.errors import describe
+
+    params = {}
+    for setting in settings:
+        name, equals, params[name] = setting.partition("=")
+        if not equals:
+            raise click.UsageError(f'--set takes NAME=VALUE, not "{setting}"')
+    pipeline = Pipeline(path, params, params_file, profile, scheduler)
+    for warning in pipeline.warnings:
+        click.echo(describe(warning), err=True)
+    return pipeline
+
+
+def print_json(value: object) -> None:
+    import msgspec
+
+    click.echo(msgspec.json.format(msgspec.json.encode(value)))

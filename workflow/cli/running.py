@@ -1,0 +1,148 @@
+"""The commands that change a results folder, or say what would."""
+
+import contextlib
+import os
+import sys
+from typing import Any
+
+import click
+
+from workflow.cli.options import json_option, load_pipeline, pipeline_options, print_json, results_option
+
+_STATUSES = {"succeeded": 0, "failed": 1, "interrupted": 130}
+
+
+def _memory(context: click.Context, parameter: click.Parameter, text: str | None) -> int | None:
+    from workflow.language.units import parse_memory_mb
+
+    try:
+        return None if text is None else parse_memory_mb(text)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+@click.command(add_help_option=False)
+@click.argument("pipeline", required=False)
+@click.argument("targets", nargs=-1)
+@results_option
+@click.option("-j", "--cpus", type=click.IntRange(1), metavar="N", help="CPUs for this host's pool.  [all]")
+@click.option("--memory", "memory_mb", callback=_memory, metavar="SIZE", help="Memory for the pool.  [all]")
+@pipeline_options
+@click.option(
+    "--force", multiple=True, metavar="TARGET", help="Run this step or task even if it is up to date."
+)
+@click.option("--fail-fast", is_flag=True, help="Stop everything at the first failure.")
+@click.option("-n", "--dry-run", is_flag=True, help="Say what would run and why.")
+@json_option
+@click.option("-h", "--help", "wants_help", is_flag=True, help="Show this and, after PIPELINE, its params.")
+def run(**arguments: Any) -> int:
+    """Run what is needed for the targets: steps, or tasks such as align/892. By default, all."""
+    return _run(**arguments)
+
+
+@click.command(params=[one for one in run.params if one.name != "dry_run"], add_help_option=False)
+def plan(**arguments: Any) -> int:
+    """Say what would run and why. Writes nothing."""
+    return _run(dry_run=True, **arguments)
+
+
+def _run(
+    pipeline: str | None,
+    settings: tuple[str, ...],
+    params_file: str | None,
+    profile: str | None,
+    scheduler: str | None,
+    dry_run: bool,
+    as_json: bool,
+    wants_help: bool,
+    **chosen: Any,
+) -> int:
+    if wants_help:
+        click.echo(click.get_current_context().get_help())
+        if pipeline:
+            from workflow.views.params import describe_params
+
+            click.echo(f"\n{describe_params(pipeline)}")
+        return 0
+    if not pipeline:
+        raise click.UsageError("name the pipeline's file, as in: wf run pipeline.yaml")
+    from workflow.engine.options import Options
+
+    loaded, options = load_pipeline(pipeline, settings, params_file, profile, scheduler), Options(**chosen)
+    if dry_run:
+        from workflow.engine.preview import Previewer
+        from workflow.views.preview import describe_preview
+        from workflow.views.text import printable
+
+        preview = Previewer(loaded, options).preview()
+        print_json(preview) if as_json else click.echo(printable("\n".join(describe_preview(preview))))
+        return 0
+    from workflow.engine.session import Session
+    from workflow.views.progress import PlainProgress
+
+    progress = PlainProgress()
+    if sys.stderr.isatty() and os.environ.get("TERM") != "dumb":
+        from workflow.views.live import LiveProgress
+
+        progress = LiveProgress()
+    with contextlib.closing(progress):
+        report = Session(loaded, options, progress).run()
+    progress.conclude(report)
+    if as_json:
+        print_json(report)
+    return _STATUSES[report.state]
+
+
+@click.command()
+@results_option
+def cancel(results: str) -> None:
+    """Cancel the run and its jobs, whether or not its controller lives."""
+    from workflow.engine import cancelling
+    from workflow.language.site import read_site
+    from workflow.problems import Problems
+    from workflow.state.layout import Layout
+    from workflow.state.status import last_invocation
+    from workflow.views.progress import say
+
+    layout = Layout(results)
+    last = last_invocation(layout)
+    profile = last.profile and os.path.join(layout.results, last.folder, last.profile)
+    say(cancelling.cancel(layout, read_site(profile, last.scheduler, Problems()).profile, say))
+
+
+@click.command()
+@click.argument("pipeline", required=False)
+@results_option
+@pipeline_options
+@click.option("-n", "--dry-run", is_flag=True, help="Only list them.")
+def clean(pipeline: str | None, results: str, dry_run: bool, **typed: Any) -> None:
+    """Free failed attempts, and results that the pipeline no longer makes.
+
+    With no PIPELINE, it is the last run's, with that run's params.
+    """
+    from workflow.engine import cleaning
+    from workflow.language.units import show_memory
+    from workflow.pipeline import Pipeline
+    from workflow.problems import counted
+    from workflow.state.layout import Layout, shown
+    from workflow.state.status import last_invocation
+    from workflow.views.progress import say
+
+    layout = Layout(results)
+    last = last_invocation(layout)
+    if not pipeline and any(typed.values()):
+        raise click.UsageError("these options need a PIPELINE")
+    with contextlib.chdir("." if pipeline else os.path.join(layout.results, last.folder)):
+        loaded = (
+            load_pipeline(pipeline, **typed)
+            if pipeline
+            else Pipeline(last.pipeline, last.params, last.params_file, None, None)
+        )
+        found = cleaning.clean(loaded, layout, dry_run, say)
+    for waste in found:
+        click.echo(f"{shown(waste.path)}: {waste.reason}")
+    size = show_memory(sum(waste.size for waste in found) / 2**20)
+    say(f"{'would free' if dry_run else 'freed'} {size} in {counted(len(found), 'folder')}")
+
+
+COMMANDS = (run, plan, cancel, clean)

@@ -1,0 +1,93 @@
+"""The commands that look at a run or a cluster."""
+
+import contextlib
+import sys
+import time
+
+import click
+
+from workflow.cli.options import json_option, print_json, results_option, site_options
+
+
+@click.command()
+@results_option
+@click.option("--watch", is_flag=True, help="Keep showing it until the run ends.")
+@json_option
+def status(results: str, watch: bool, as_json: bool) -> None:
+    """Show the counts and live values of the current or last run."""
+    from workflow.state.layout import Layout
+    from workflow.state.status import read_status
+    from workflow.views.counts import count_table, headline, live_lines
+    from workflow.views.failures import describe_failures
+    from workflow.views.progress import PlainProgress, say
+    from workflow.views.text import printable
+
+    layout, progress = Layout(results), PlainProgress(counts_seconds=0)
+    if watch and sys.stderr.isatty():
+        from workflow.views.live import LiveProgress
+
+        progress = LiveProgress()
+    with contextlib.closing(progress):
+        while (report := read_status(layout, say)).state == "running" and watch:
+            progress.progress(report)
+            time.sleep(0.5)
+    if as_json:
+        print_json(report)
+    else:
+        parts = [
+            count_table(report),
+            "\n".join(live_lines(report)),
+            *report.errors,
+            *describe_failures(report.failures),
+        ]
+        click.echo(printable("\n\n".join(filter(None, [*parts, headline(report)]))))
+
+
+@click.command()
+@click.argument("task")
+@results_option
+@click.option("-f", "--follow", is_flag=True, help="Keep printing its output until it ends.")
+def logs(task: str, results: str, follow: bool) -> None:
+    """Show why a task ran, its script and its output."""
+    from workflow.state.layout import Layout
+    from workflow.views.logs import show_logs
+
+    show_logs(Layout(results), task, follow, sys.stdout.buffer)
+
+
+@click.command()
+@results_option
+@site_options
+def doctor(results: str, profile: str | None, scheduler: str | None) -> int:
+    """Try the cluster with one small job, and explain what is wrong."""
+    import os
+
+    from schedulers.cluster.doctor import diagnose
+    from workflow.language.site import read_site
+    from workflow.problems import Problems
+    from workflow.state.layout import Layout
+    from workflow.state.results import check_ownership
+
+    problems, layout = Problems(), Layout(results)
+    site = read_site(profile, scheduler, problems)
+    problems.raise_errors()
+    if site.profile.scheduler == "local":
+        click.echo(
+            "ok    the scheduler is local, so there is no cluster to try; name one with --scheduler or --profile"
+        )
+        return 0
+    check_ownership(layout, None, "")
+    is_well = True
+    for finding in diagnose(site.profile, layout.jobs):
+        is_well &= finding.ok
+        click.echo(
+            f"{'ok' if finding.ok else 'FAIL':<5} {finding.text}"
+            + (f"\n      = {finding.hint}" if finding.hint else "")
+        )
+    with contextlib.suppress(OSError):
+        os.rmdir(layout.own)
+        os.rmdir(layout.results)
+    return 0 if is_well else 1
+
+
+COMMANDS = (status, logs, doctor)

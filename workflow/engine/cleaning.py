@@ -1,0 +1,105 @@
+"""`wf clean`: freeing what no run of the pipeline as it now stands would use."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+
+from workflow.engine.options import Options
+from workflow.engine.preview import Previewer
+from workflow.engine.recovery import end_orphans
+from workflow.pipeline import Pipeline
+from workflow.planning.nodes import Prefix, State
+from workflow.state.journal import Journal
+from workflow.state.layout import Layout
+from workflow.state.lock import Lock
+from workflow.state.records import Dropped
+from workflow.state.results import Results, locate, remove_tree
+
+
+@dataclass(frozen=True)
+class Waste:
+    path: str
+    reason: str
+    size: int
+    remove: Callable[[], None]
+
+
+def clean(pipeline: Pipeline, layout: Layout, dry_run: bool, notify: Callable[[str], None]) -> list[Waste]:
+    if dry_run:
+        journal = Journal(layout)
+        return list(_waste(pipeline, layout, journal, Results(layout, journal, lambda: None, notify)))
+    lock = Lock(layout, notify)
+    try:
+        journal = Journal(layout)
+        found = list(_waste(pipeline, layout, journal, Results(layout, journal, lock.confirm, notify)))
+        journal.open(pipeline.name)
+        end_orphans(layout, journal)
+        for waste in found:
+            waste.remove()
+        journal.close(compact=True)
+    finally:
+        lock.release()
+    return found
+
+
+def _waste(pipeline: Pipeline, layout: Layout, journal: Journal, results: Results) -> Iterator[Waste]:
+    previewer = Previewer(pipeline, Options(layout.results), checks_surroundings=False)
+    previewer.preview()
+    steps = previewer.plan.steps
+    known = {task.name: task for step in steps.values() for task in step.tasks.values()}
+    # Where a table has yet to be written, nobody can say which tasks the pipeline makes.
+    unsure = {node.step.name for node in previewer.machine.undecided if isinstance(node, Prefix)}
+    unsure |= {name for name, step in steps.items() if step.awaits and step.root.state is State.UNWANTED}
+    undecided = set(previewer.machine.undecided)
+
+    for result in list(journal.results.values()):
+        if result.task not in known and result.task.partition("/")[0] not in unsure:
+            folder = locate(layout, result)
+            yield _at(folder, "the pipeline no longer makes it", partial(results.drop, result, folder))
+    for result in [result for stale in journal.stale.values() for result in stale]:
+        task = known.get(result.task)
+        is_open = (
+            task in undecided or task.state is State.UNWANTED
+            if task
+            else result.task.partition("/")[0] in unsure
+        )
+        if result.attempt not in previewer.useful and (not is_open or result.task in journal.results):
+            yield _at(
+                layout.shelf(result), "it is outdated", partial(results.drop, result, layout.shelf(result))
+            )
+
+    jobs = [begun for begun in journal.begun.values() if begun.fingerprint]
+    kept = {result.attempt for result in journal.results.values()} | {begun.attempt for begun in jobs}
+    kept.update(result.attempt for stale in journal.stale.values() for result in stale)
+    tasks = {begun.attempt: task for task, begun in journal.begun.items()}
+    tasks |= {failed.attempt: task for task, failed in journal.failed.items()}
+
+    def remove(attempt: str) -> None:
+        if attempt in tasks:
+            journal.record(Dropped(tasks[attempt], attempt))
+        remove_tree(layout.attempt(attempt))
+        with suppress(OSError):
+            os.rmdir(os.path.dirname(layout.attempt(attempt)))
+
+    for attempt in [
+        f"{run}/{name}" for run in _folders(layout.attempts) for name in _folders(layout.attempt(run))
+    ]:
+        if attempt not in kept:
+            reason = f"an attempt at {tasks.get(attempt, 'a task')} that did not succeed"
+            yield _at(layout.attempt(attempt), reason, partial(remove, attempt))
+    for name in () if jobs else _folders(layout.checkpoints):
+        folder = f"{layout.checkpoints}/{name}"
+        yield _at(folder, "the checkpoint of an attempt that did not succeed", partial(remove_tree, folder))
+
+
+def _folders(parent: str) -> list[str]:
+    return (
+        sorted(entry.name for entry in os.scandir(parent) if entry.is_dir()) if os.path.isdir(parent) else []
+    )
+
+
+def _at(path: str, reason: str, remove: Callable[[], None]) -> Waste:
+    size = sum(os.lstat(f"{folder}/{name}").st_size for folder, _, names in os.walk(path) for name in names)
+    return Waste(path, reason, size, remove)

@@ -1,0 +1,63 @@
+"""The combined scheduler of one run, and the jobs that an earlier run left."""
+
+import os
+from typing import TYPE_CHECKING
+
+from schedulers.combined import CombinedScheduler
+from schedulers.pool import ThreadPool
+from schedulers.profile import Profile
+from schedulers.protocol import Listener
+from schedulers.single import SingleThread
+from steps.attempt import Attempt
+from workflow.engine.options import Options
+from workflow.engine.recovery import scratch_folder
+from workflow.planning.plan import Plan
+from workflow.state.layout import Layout
+from workflow.state.results import remove_tree
+
+if TYPE_CHECKING:
+    from schedulers.cluster.lane import ClusterScheduler
+
+
+class Lanes:
+    def __init__(
+        self, plan: Plan, profile: Profile, options: Options, layout: Layout, run: str, listener: Listener
+    ) -> None:
+        # A secret reaches only the steps that name it.
+        names = {name for step in plan.steps.values() for name in step.declared.secrets}
+        secrets = {name: value for name, value in os.environ.items() if name in names}
+        environment = {name: value for name, value in os.environ.items() if name not in names}
+        self._profile, self._layout, self._scratch = profile, layout, scratch_folder(run)
+        self._cluster: ClusterScheduler | None = None
+        if profile.scheduler != "local":
+            from schedulers.cluster import lane
+
+            self._cluster = lane.ClusterScheduler(profile, layout.jobs, environment, secrets)
+        local = environment | {"TMPDIR": self._scratch}
+        pool = ThreadPool(options.cpus, options.memory_mb, environment=local, secrets=secrets)
+        single = SingleThread(environment=local, secrets=secrets)
+        self.scheduler = CombinedScheduler(pool, single, self._cluster, listener)
+        self.survivors: dict[str, Attempt] = {}
+
+    def start(self) -> None:
+        if not self._cluster:
+            end_jobs(self._profile, self._layout)
+        self.scheduler.start()
+        os.mkdir(self._scratch, 0o700)
+        self.survivors = self._cluster.survivors() if self._cluster else {}
+
+    def abandon(self, task: str) -> None:
+        if (attempt := self.survivors.pop(task, None)) and self._cluster:
+            self._cluster.abandon([attempt])
+
+    def stop(self, *, detach: bool) -> None:
+        self.scheduler.stop(detach=detach)
+        remove_tree(self._scratch)
+
+
+def end_jobs(profile: Profile, layout: Layout) -> int:
+    if not os.path.isdir(layout.jobs):
+        return 0
+    from schedulers.cluster.survivors import end_survivors
+
+    return end_survivors(profile, layout.jobs)

@@ -1,0 +1,31 @@
+"""What a run is asked to do, and who is told how it goes."""
+
+from dataclasses import dataclass
+
+from steps.attempt import Outcome
+from workflow.problems import Problem
+from workflow.state.status import Report
+
+
+@dataclass(frozen=True)
+class Options:
+    results: str = "results"
+    targets: tuple[str, ...] = ()
+    force: tuple[str, ...] = ()
+    cpus: int | None = None
+    memory_mb: int | None = None
+    fail_fast: bool = False
+
+
+class Observer:
+    """Hears nothing. All calls come from the thread that runs the pipeline."""
+
+    def notice(self, text: str) -> None: ...
+
+    def problem(self, problem: Problem) -> None: ...
+
+    def submitted(self, task: str, lane: str, reasons: list[str]) -> None: ...
+
+    def ended(self, task: str, outcome: Outcome) -> None: ...
+
+    def progress(self, report: Report) -> None: ...

@@ -1,0 +1,246 @@
+"""A run from start to end: the lock, recovery, the loop that drives the state machine, and signals."""
+
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from queue import Empty, SimpleQueue
+
+from schedulers.combined import Lane
+from schedulers.protocol import Ended, Event, Notice, SchedulerError, Started
+from workflow.engine.driver import Driver
+from workflow.engine.flights import Flights
+from workflow.engine.lanes import Lanes
+from workflow.engine.options import Observer, Options
+from workflow.engine.recovery import end_orphans, finished_meanwhile
+from workflow.engine.reporter import Reporter
+from workflow.engine.sharing import Sharing
+from workflow.engine.withdrawal import of_another_each
+from workflow.pipeline import Pipeline
+from workflow.planning.nodes import State
+from workflow.planning.targets import Targets
+from workflow.problems import Problem, counted, mistake
+from workflow.state.digests import Digests
+from workflow.state.journal import Journal
+from workflow.state.layout import Layout, shown
+from workflow.state.lock import Lock, LockLost
+from workflow.state.results import Results, check_ownership
+from workflow.state.status import Report
+
+_TICK_SECONDS = 0.5
+# Between two looks at the events, so that tasks start while a large resume is still being judged.
+_ACTIONS_AT_A_TIME = 64
+
+
+class Session:
+    def __init__(self, pipeline: Pipeline, options: Options, observer: Observer) -> None:
+        self.options, self.observer, self._pipeline = options, observer, pipeline
+        self.layout, self.targets = Layout(options.results), Targets(options.targets)
+        self._plan = pipeline.checked_plan(self.targets, options.force)
+        self.reporter = Reporter(pipeline, self._plan, self.layout, observer)
+        self._events: SimpleQueue[Event | Callable[[], None]] = SimpleQueue()
+        self.is_stopping = self._is_interrupted = self._detaches = self._is_impatient = False
+        self._next_tick = self._next_live = 0.0
+
+    def run(self) -> Report:
+        with ExitStack() as undo:
+            try:
+                self._open(undo)
+            except SchedulerError as error:
+                raise mistake(str(error)) from None
+            except OSError as error:
+                raise mistake(
+                    _explain(error), hint="free some space, or choose another folder with -o"
+                ) from None
+            late: list[Problem] = []
+            try:
+                self._run_passes()
+                late += self._late_problems()
+                self.lanes.stop(detach=self._detaches)
+                self.journal.close()
+            except (OSError, LockLost) as error:
+                self._detaches = True
+                message = _explain(error) if isinstance(error, OSError) else str(error)
+                late.append(
+                    Problem(
+                        message, hint="all that was recorded is kept: the same command goes on from there"
+                    )
+                )
+                self.lanes.stop(detach=True)
+            report = self.reporter.conclude(self._is_interrupted, late)
+            with suppress(OSError, LockLost):
+                self.lock.confirm()
+                self.reporter.store()
+            return report
+
+    def _open(self, undo: ExitStack) -> None:
+        layout, notify, post = self.layout, self.observer.notice, self._events.put
+        check_ownership(layout, None, self._pipeline.name)
+        self.lock = Lock(layout, notify)
+        undo.callback(self.lock.release)
+        self.lock.on_cancel = partial(post, partial(self._interrupt, detach=False))
+        self.journal = Journal(layout)
+        check_ownership(layout, self.journal, self._pipeline.name)
+        undo.callback(self.journal.abandon)
+        self.journal.open(self._pipeline.name)
+        self.results = Results(layout, self.journal, self.lock.confirm, notify)
+        self._recover()
+        os.makedirs(layout.attempt(self.lock.run))
+        undo.callback(_remove_if_empty, layout.attempt(self.lock.run))
+        self.digests = Digests(self.journal, post)
+        undo.callback(self.digests.close)
+        self.sharing = Sharing(self._pipeline.site.store, layout, self.lock.run, post, notify)
+        self.lanes = Lanes(self._plan, self._pipeline.site.profile, self.options, layout, self.lock.run, post)
+        self.flights = Flights(layout, self.journal, self.lanes, self.lock.run, self.observer)
+        undo.enter_context(self._handling_signals())
+        undo.callback(self.lanes.stop, detach=True)
+        self.lanes.start()
+
+    def _recover(self) -> None:
+        if ended := end_orphans(self.layout, self.journal):
+            self.observer.notice(f"ended the processes of {counted(ended, 'task')} that a dead run had left")
+        finished = list(finished_meanwhile(self.layout, self.journal))
+        for result, folder in finished:
+            self.results.publish(result, folder)
+            self.results.drop_superseded(result)
+        if finished:
+            self.observer.notice(
+                f"adopted {counted(len(finished), 'task')} that finished while no wf was running"
+            )
+        outdated = of_another_each(self._plan, self.journal)
+        for task in outdated:
+            self.results.shelve(task)
+            self.results.tidy(task)
+        if outdated:
+            self.observer.notice(
+                f"moved {counted(len(outdated), 'result')} to {shown(self.layout.stale)}: `each` changed"
+            )
+
+    def _run_passes(self) -> None:
+        self._driver = Driver(self, self._plan, is_first=True)
+        while True:
+            self._drive()
+            if self.is_stopping or not self._driver.machine.needs_another_pass:
+                break
+            self._driver.finish()
+            self.observer.notice(
+                "a temp output came out differently when it was remade, so its other users run again"
+            )
+            self._plan = self._pipeline.fresh_plan()
+            self._driver = Driver(self, self._plan, is_first=False)
+        if not self.is_stopping:
+            self._driver.machine.conclude()
+            self._drive()
+        self._driver.finish()
+
+    def _drive(self) -> None:
+        driver = self._driver
+        while True:
+            is_busy = True
+            for _ in range(_ACTIONS_AT_A_TIME):
+                if not (action := driver.machine.next_action()):
+                    is_busy = False
+                    break
+                driver.act(action)
+            self.flights.send()
+            if not is_busy and not self._expects_events():
+                return
+            if time.monotonic() >= self._next_tick:
+                self._tick()
+            with suppress(Empty):
+                event = self._events.get(block=not is_busy, timeout=_TICK_SECONDS)
+                while True:
+                    self._handle(event)
+                    event = self._events.get_nowait()
+
+    def _expects_events(self) -> bool:
+        flights = self.flights.by_task.values()
+        if self._detaches or self._is_impatient:
+            return any(flight.lane is not Lane.CLUSTER for flight in flights)
+        return bool(flights or (not self.is_stopping and (self._driver.parked or self.sharing.busy)))
+
+    def _handle(self, event: Event | Callable[[], None]) -> None:
+        if isinstance(event, Started):
+            self._driver.started(event)
+        elif isinstance(event, Ended):
+            self._driver.ended(event)
+        elif isinstance(event, Notice):
+            self.observer.notice(event.text)
+        else:
+            event()
+
+    def _tick(self) -> None:
+        self.lock.confirm()
+        self.journal.sync()
+        if time.monotonic() >= self._next_live:
+            self.reporter.set_live(self.flights.live_values())
+            self._next_live = time.monotonic() + self._pipeline.site.update_interval
+        self.reporter.update()
+        self.reporter.store()
+        self._next_tick = time.monotonic() + _TICK_SECONDS
+
+    def on_failure(self) -> None:
+        if self.options.fail_fast and not self.is_stopping:
+            self._stop()
+
+    def _interrupt(self, detach: bool) -> None:
+        if self._is_interrupted and detach:
+            return
+        self._is_impatient = self._is_interrupted
+        self._is_interrupted, self._detaches = True, detach and not self.is_stopping
+        has_jobs = any(flight.lane is Lane.CLUSTER for flight in self.flights.by_task.values())
+        if self._detaches and has_jobs:
+            self.observer.notice("stopping: cluster jobs go on, and the same command adopts them")
+        else:
+            self.observer.notice(
+                "stopping at once" if self._is_impatient else "stopping: ending the tasks that run"
+            )
+        self._stop()
+
+    def _stop(self) -> None:
+        self.is_stopping = True
+        self._driver.machine.halt()
+        self.flights.send()
+        self.lanes.scheduler.cancel_local() if self._detaches else self.lanes.scheduler.cancel()
+
+    @contextmanager
+    def _handling_signals(self) -> Iterator[None]:
+        def handle(number: int, _: object) -> None:
+            self._events.put(partial(self._interrupt, detach=number != signal.SIGINT))
+
+        numbers = [signal.SIGINT, signal.SIGTERM]
+        # Under nohup a hang-up means nothing.
+        numbers += [] if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN else [signal.SIGHUP]
+        is_main = threading.current_thread() is threading.main_thread()
+        earlier = {number: signal.signal(number, handle) for number in numbers if is_main}
+        try:
+            yield
+        finally:
+            for number, handler in earlier.items():
+                signal.signal(number, handler)
+
+    def _late_problems(self) -> list[Problem]:
+        """Mistakes that show only once every table has been written."""
+        if self.is_stopping or self.reporter.report.failures:
+            return []
+        plan = self._plan
+        complete = [
+            table
+            for table in plan.catalog.written
+            if not self.targets and all(task.state is State.DONE for task in table.writer.tasks.values())
+        ]
+        found = [*plan.catalog.check_whole(complete), *self.targets.unknown(plan, has_run=True)]
+        return found + ([] if self.targets else list(Targets(self.options.force).unknown(plan, has_run=True)))
+
+
+def _explain(error: OSError) -> str:
+    where = f" {shown(os.fsdecode(error.filename))}" if error.filename else " its results"
+    return f"wf cannot write{where}: {error.strerror or error}"
+
+
+def _remove_if_empty(folder: str) -> None:
+    with suppress(OSError):
+        os.rmdir(folder)

@@ -1,0 +1,37 @@
+"""Finding the results that no task of this run will ever ask about, and that must not look current."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from workflow.planning.expansion import StepTasks
+from workflow.planning.manifest import each_entry
+from workflow.planning.names import encode
+from workflow.planning.nodes import Prefix, State
+from workflow.planning.plan import Plan
+from workflow.state.journal import Journal
+
+
+def of_another_each(plan: Plan, journal: Journal) -> list[str]:
+    each = {name: each_entry(step).get("each") for name, step in plan.steps.items()}
+    return [
+        task
+        for task, result in journal.results.items()
+        if (step := task.partition("/")[0]) in each and result.manifest.get("each") != each[step]
+    ]
+
+
+def under_blocked(prefixes: Iterable[Prefix], journal: Journal) -> Iterator[str]:
+    """The results of tasks that a table would have named, had its writer succeeded."""
+    blocked: defaultdict[StepTasks, defaultdict[tuple[int, ...], set[tuple[str, ...]]]]
+    blocked = defaultdict(lambda: defaultdict(set))
+    for prefix in prefixes:
+        places = tuple(map(prefix.step.each.index, prefix.cells))
+        blocked[prefix.step][places].add(tuple(encode(cell or "") for cell in prefix.cells.values()))
+    for step, by_places in blocked.items():
+        settled = {task.name for task in step.tasks.values() if task.state is State.DONE}
+        for task in [
+            task for task in journal.results if task.partition("/")[0] == step.name and task not in settled
+        ]:
+            parts = task.split("/")[1:]
+            if any(tuple(parts[place] for place in places) in cells for places, cells in by_places.items()):
+                yield task

@@ -1,0 +1,57 @@
+"""A pipeline that has been loaded and checked."""
+
+import os
+from collections.abc import Iterable, Mapping
+
+from msgspec.structs import replace
+
+from workflow.language.loader import load_declaration
+from workflow.language.site import read_site
+from workflow.planning.checks import check_surroundings
+from workflow.planning.plan import Plan
+from workflow.planning.targets import Targets
+from workflow.problems import Problem, Problems
+from workflow.state.status import Invocation
+
+
+class Pipeline:
+    """Made by `workflow.load`. Only `name`, `steps` and `warnings` are public."""
+
+    def __init__(
+        self,
+        path: str,
+        params: Mapping[str, str],
+        params_file: str | None,
+        profile: str | None,
+        scheduler: str | None,
+    ) -> None:
+        problems = Problems()
+        self.site = read_site(profile, scheduler, problems)
+        with problems.collecting():
+            self._declaration = load_declaration(path, params, params_file, self.site, problems)
+            self._unused: Plan | None = Plan(self._declaration, problems)
+            if problems.errors:
+                problems.extend(check_surroundings(self._unused, Targets(()), os.environ))
+        problems.raise_errors()
+        self.name: str = self._declaration.name
+        self.steps: tuple[str, ...] = tuple(self._declaration.steps)
+        self.warnings: list[Problem] = problems.warnings
+        self._invocation = Invocation(path, os.getcwd(), dict(params), params_file, profile, scheduler)
+
+    def fresh_plan(self) -> Plan:
+        plan, self._unused = self._unused, None
+        if not plan:
+            problems = Problems()
+            plan = Plan(self._declaration, problems)
+            problems.raise_errors()
+        return plan
+
+    def checked_plan(self, targets: Targets, forced: Iterable[str] = ()) -> Plan:
+        plan, problems = self.fresh_plan(), Problems()
+        problems.extend([*targets.unknown(plan), *Targets(forced).unknown(plan)])
+        problems.extend(check_surroundings(plan, targets, os.environ))
+        problems.raise_errors()
+        return plan
+
+    def invocation(self, results: str) -> Invocation:
+        return replace(self._invocation, folder=os.path.relpath(self._invocation.folder, results))

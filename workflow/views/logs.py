@@ -1,0 +1,75 @@
+"""`wf logs`: a task's latest attempt."""
+
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import BinaryIO
+
+from steps.attempt import LOG, SCRIPT
+from workflow.language.units import show_memory, show_seconds
+from workflow.planning.names import is_within, spellings
+from workflow.problems import mistake, some, suggest
+from workflow.state.journal import Journal
+from workflow.state.layout import Layout, shown
+from workflow.state.lock import live_holder
+from workflow.state.records import Begun, Failed, Result
+from workflow.views.progress import say
+
+
+def show_logs(layout: Layout, target: str, follow: bool, out: BinaryIO) -> None:
+    line = _latest(layout, target)
+    folder = layout.attempt(line.attempt)
+    out.write("".join(f"# {text}\n" for text in _heading(line)).encode())
+    done = dict.fromkeys((SCRIPT, LOG), -1)
+    pause, is_last = 0.1, not follow or not isinstance(line, Begun)
+    while True:
+        for name, offset in done.items():
+            with suppress(FileNotFoundError), open(f"{folder}/{name}", "rb") as file:
+                if offset < 0:
+                    out.write(f"\n# {shown(folder)}/{name}\n".encode())
+                file.seek(max(0, offset))
+                shutil.copyfileobj(file, out)
+                done[name] = file.tell()
+        out.flush()
+        if is_last:
+            return
+        time.sleep(pause)
+        pause = min(2.0, pause * 1.2)
+        is_last = Journal(layout).begun.get(line.task) != line or not live_holder(layout, say)
+
+
+def _latest(layout: Layout, target: str) -> Begun | Failed | Result:
+    journal = Journal(layout)
+    stale = {task: results[-1] for task, results in journal.stale.items()}
+    latest: dict[str, Begun | Failed | Result] = {
+        **stale,
+        **journal.results,
+        **journal.failed,
+        **journal.begun,
+    }
+    names = spellings(target)
+    found = [name for name in names if name in latest]
+    found = found or [task for task in latest if any(is_within(task, name) for name in names)]
+    if not found:
+        hint = (
+            suggest(target, list(latest)[:10_000])
+            or "run this where you ran `wf run`, or name its folder with -o"
+        )
+        raise mistake(f'no task "{target}" has run in {shown(layout.results)}', hint=hint)
+    if len(found) > 1:
+        raise mistake(f'"{target}" has {len(found):,} tasks', hint=f"name one: {some(found, 20)}")
+    return latest[found[0]]
+
+
+def _heading(line: Begun | Failed | Result) -> Iterator[str]:
+    if isinstance(line, Result):
+        usage = line.usage
+        peak = f", {show_memory(usage.peak_mb)} of memory at its peak" if usage.peak_mb else ""
+        times = f"{show_seconds(usage.wall_seconds)}, with {show_seconds(usage.cpu_seconds)} of CPU time"
+        yield f"{line.task} succeeded on {line.host} in {times}{peak}"
+    elif isinstance(line, Failed):
+        yield from f"{line.task} failed: {line.message}".splitlines()
+    else:
+        yield f"{line.task} has not finished"
+    yield f"it ran because: {'; '.join(line.reasons) or 'it had no result yet'}"
