@@ -169,7 +169,8 @@ MALFORMED = {
     "row above the header": ("c,3,c.fq\n" + CLEAN, "1: this line is above the header"),
     "comment or id": (CLEAN + "#3,1,c.fq\n", "4: cannot tell whether this is a comment or a row"),
     "no-break space": ("sample,lane\na b,1\na\xa0b,2\n", '3: "sample" looks the same on lines 2 and 3'),
-    "zero-width space": ("sample,lane\na\u200b,1\na,2\n", "differs: 'a\\u200b' and 'a'"),
+    "zero-width space": ("sample,lane\na\u200b,1\na,2\n", "differ: 'a\\u200b' and 'a'"),
+    "accent typed two ways": ("sample\n\xe9\ne\u0301\n", '3: "sample" looks the same on lines 2 and 3'),
     "too wide": ("a," * 30_000, "more than 20,000 columns"),
     "cut workbook": (workbook(a=[HEADER])[:900], "cannot read the workbook"),
 }

@@ -1,7 +1,6 @@
 """Sheets that other projects published, against the index that comes with them."""
 
 import json
-import re
 
 import pytest
 
@@ -41,7 +40,7 @@ def one_task_a_row(project, path, key):
 def test_each_is_planned_as_one_task_a_row(project, entries):
     for path, entry in entries:
         one_task_a_row(project, path, entry["key"])
-        assert re.search(rf"row\b.*\b{entry['rows']}\b", project.plan()), path
+        assert f"row (pool): {entry['rows']} to run" in project.plan(), path
 
 
 def test_the_malformed_one_is_refused_with_its_cause(project):

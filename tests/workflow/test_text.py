@@ -125,7 +125,8 @@ def test_40_missing_files_are_one_error_before_anything_runs(lanes):
     lanes.write("sheet", CLEAN + "".join(f"c,{lane},{name},\n" for lane, name in enumerate(missing)))
     message = lanes.run(status=2).err
     assert [name for name in missing if name not in message] == []
-    assert len([line for line in message.splitlines() if "exist" in line or "missing" in line]) == 1
+    (heading,) = [line for line in message.splitlines() if line[:1].strip()]
+    assert "40 inputs" in heading
     assert not lanes.has("show")
 
 
@@ -192,6 +193,17 @@ def test_hostile_text_in_keys_values_and_the_projects_path_arrives_intact(tmp_pa
     assert project.run("--set", f"word={word}").submitted == {}
 
 
+def test_a_locale_that_is_not_utf8_changes_nothing(project):
+    project.pipeline(IDS)
+    project.write("sheet", "SampleID\nMüller\n")
+    usual = project.env
+    project.env = {**usual, "LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    project.run()
+    assert project.result("show/Müller/text") == "Müller"
+    project.env = usual
+    assert project.run().submitted == {}
+
+
 def test_overlong_keys_that_differ_only_at_the_end_stay_apart(project):
     ids = ["é" * 200 + end for end in "ab"]
     project.pipeline(IDS)
@@ -234,7 +246,7 @@ def test_a_missing_file_in_a_list_is_named(lists):
     assert "d e.fq" in message and "sheet.csv:3" in message
 
 
-def test_a_list_is_not_taken_for_one_file(lists):
+def test_a_cell_that_lists_files_is_not_squeezed_into_one_word(lists):
     lists.write("design/sheet.csv", "sample,reads\nx,[b.fq,a.fq]\n")
-    lists.edit("pipeline.yaml", "reads[*]", "reads")
-    assert "reads[*]" in lists.errors()
+    lists.edit("pipeline.yaml", "${{ reads[*] }}", '"${{ reads }}"')
+    assert "list" in lists.errors()

@@ -1,6 +1,7 @@
 """Finds the header among titles and comments, and never takes a row of data for a title."""
 
 import re
+import unicodedata
 from collections.abc import Sequence, Set
 
 from workflow.language.sheets.records import Record
@@ -13,7 +14,8 @@ UNSEEN = re.compile("([\xa0\u202f])|[\xad\u200b\u200e\u200f\u2060\ufeff]")
 
 
 def as_seen(text: str) -> str:
-    return UNSEEN.sub(lambda found: " " if found[1] else "", text).strip()
+    """Also joins a letter and its accent, which macOS keeps apart in file names."""
+    return unicodedata.normalize("NFC", UNSEEN.sub(lambda found: " " if found[1] else "", text)).strip()
 
 
 def fold(name: str) -> str:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence, Set
 from itertools import islice
 
-from workflow.language.sheets.header import UNSEEN, as_seen, check_header, column_names, fold
+from workflow.language.sheets.header import as_seen, check_header, column_names, fold
 from workflow.language.sheets.records import Record, Row, Sheet
 from workflow.language.sheets.sections import Section
 from workflow.problems import PipelineError, Position, Problems, counted, mistake
@@ -134,7 +134,7 @@ class SheetBuilder:
     def _check_lookalikes(self, column: int) -> None:
         """Two ids that look the same would make two samples, and nobody could see why."""
         cells = [row[column] or "" for row in self.rows]
-        if not UNSEEN.search("".join(cells)):
+        if all(map(str.isascii, cells)):
             return
         firsts: dict[str, tuple[str, int]] = {}
         for cell, line in zip(cells, self.lines, strict=True):
@@ -143,7 +143,7 @@ class SheetBuilder:
                 self.refuse(
                     line,
                     f'"{self.names[column]}" looks the same on lines {first_line} and {line}, '
-                    f"but an invisible character differs: {_brief(first)!r} and {_brief(cell)!r}",
+                    f"but its characters differ: {_brief(first)!a} and {_brief(cell)!a}",
                     "type the cell again",
                 )
 
