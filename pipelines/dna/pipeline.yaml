@@ -40,6 +40,7 @@ steps:
 
   trim:
     each: [sample, unit]
+    memory: 2G                      # fastp takes over 1G, however few the reads
     tools: [fastp]
     out:
       r1: r1.fastq.gz

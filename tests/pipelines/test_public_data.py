@@ -55,7 +55,19 @@ def test_the_expected_tables_come_out_locally(project, origin, name):
     assert check_tables(project, origin, name) == "pool"
 
 
-@pytest.mark.parametrize(("origin", "name"), TABLES)
+QUICK = [("drmaa", "reference", "dna"), ("drmaa", "reference", "rna"), ("slurm", "reference", "dna")]
+OTHERS = [(kind, *which) for kind in ("drmaa", "slurm") for which in TABLES if (kind, *which) not in QUICK]
+
+
+@pytest.mark.parametrize(
+    ("cluster", "origin", "name"),
+    [*QUICK, *(pytest.param(*case, marks=pytest.mark.slow) for case in OTHERS)],
+    indirect=["cluster"],
+)
 def test_the_expected_tables_come_out_on_a_cluster(project, cluster, origin, name):
     project.env |= cluster.env
-    assert check_tables(project, origin, name, "--scheduler", cluster.scheduler) == "cluster"
+    options = ["--scheduler", cluster.scheduler]
+    if (cluster.scheduler, origin, name) == ("slurm", "reference", "dna"):
+        # fastp takes more than the 1000M that this Slurm gives a job by default.
+        options += ["--profile", project.write("site.yaml", "steps: {trim: {memory: 2G}}")]
+    assert check_tables(project, origin, name, *options) == "cluster"

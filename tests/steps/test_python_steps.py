@@ -76,7 +76,7 @@ def test_every_kind_of_argument_arrives(project, file):
               sizes: ${{ params.sizes }}
               nested: {a: [1.10, "x${{ sample }}"]}
               empty: ""
-            out: {text: deep/text}
+            out: {text: text}
     """.replace("FILE", file)
     )
     code = """
@@ -90,9 +90,9 @@ def test_every_kind_of_argument_arrives(project, file):
     """
     project.write(file, code)
     project.run()
-    assert project.result("show/007/deep/text").splitlines() == [
-        f"([PosixPath('{project.root}/a.fq')], None, '007', 10, False, [1, 2], {{'a': ['1.10', 'x007']}}, '', "
-        "PosixPath('deep/text'))",
+    assert project.result("show/007/text").splitlines() == [
+        f"([PosixPath('{project.root}/a.fq')], None, '007', 10, False, [1, 2], {{'a': ['1.10', 'x007']}}, "
+        "'', PosixPath('text'))",
         "('show/007', {'sample': '007'}, 1, 100, 1)",
     ]
 
@@ -208,7 +208,7 @@ def test_an_installed_package_offers_steps(project):
     assert re.search(r"lab\.count.*Count the lines of a file.*text.*number", listing, re.DOTALL)
 
     project.pipeline("steps: {lines: {use: lab.count}}")
-    assert '"text"' in project.errors()
+    assert "in.text" in project.errors()
     project.write("poem", "a\nb\n")
     project.pipeline("steps: {lines: {use: lab.count, in: {text: poem}}}")
     project.run()

@@ -185,6 +185,12 @@ def test_only_modules_that_it_imports_count(project):
     assert list(digests(project)) == ["qc.py"]
 
 
+def test_it_counts_which_of_the_modules_has_the_function(project):
+    project.write("a.py", "import b\ndef run(): return 1\n")
+    project.write("b.py", "import a\ndef run(): return 2\n")
+    assert digests(project, "a.py:run") != digests(project, "b.py:run")
+
+
 def test_importing_task_does_not_make_all_of_a_steps_file_count(project):
     project.write("steps.py", "from steps import Task\ndef run(task: Task): pass\ndef other(): return 111\n")
     assert changed_by(project, "steps.py", "111", "222", "steps.py:run") == []

@@ -12,7 +12,7 @@ from importlib.machinery import EXTENSION_SUFFIXES
 from importlib.util import decode_source, find_spec
 
 import steps
-from steps.files import read_state
+from steps.files import digest_of, read_state
 from workflow.language.python_imports import Import, added_folders, imports_of
 from workflow.language.python_tree import reaches_other_modules, tree_digest, without_unnamed_functions
 from workflow.problems import PipelineError, Position, mistake
@@ -121,7 +121,8 @@ def fingerprinted(own: Module, function: str, library: Library) -> tuple[dict[st
     if used_whole:
         tree = own.tree
         others, _ = _imported(own, tree, library)
-    sources, digests = {own.path: own.text}, {own.label: tree_digest(tree)}
+    # Marked, since two modules that import each other may both have a function of this name.
+    sources, digests = {own.path: own.text}, {own.label: digest_of(f"own {tree_digest(tree)}".encode())}
     for module in others:
         if module.path.endswith(".py"):
             sources[module.path] = module.text

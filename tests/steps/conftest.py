@@ -1,0 +1,1 @@
+from clusters.fixtures import cluster, gridengine, slurm  # noqa: F401
