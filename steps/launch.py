@@ -43,7 +43,7 @@ class Launcher:
         exported = {MARKER: attempt.folder, "WF_STATUS": f"{attempt.folder}/{STATUS}", **attempt.env}
         if attempt.checkpoint:
             exported["WF_CHECKPOINT"] = attempt.checkpoint
-        env = {**self._environment, "TMPDIR": scratch, **self.secrets_of(attempt)}
+        env = {**self._environment, "TMPDIR": scratch, MARKER: attempt.folder, **self.secrets_of(attempt)}
         for name, items in attempt.lists.items():
             _write(f"{attempt.folder}/{name}", "".join(f"{item}\n" for item in items))
         if isinstance(attempt.command, str):

@@ -19,20 +19,31 @@ def family(sessions: Collection[int], is_marked: Callable[[str], bool]) -> list[
     """The live processes in these sessions or with a matching marker, and their descendants."""
     found: dict[int, psutil.Process] = {}
     children: dict[int, list[psutil.Process]] = {}
+    members: dict[int, list[psutil.Process]] = {}
     for pid in psutil.pids():
         with suppress(*_GONE):
             process = psutil.Process(pid)
             if pid == os.getpid() or process.status() == psutil.STATUS_ZOMBIE:
                 continue
             children.setdefault(process.ppid(), []).append(process)
-            if os.getsid(pid) in sessions or is_marked(process.environ().get(MARKER, "")):
+            members.setdefault(session := os.getsid(pid), []).append(process)
+            if session in sessions or is_marked(process.environ().get(MARKER) or _log_folder(pid, session)):
                 found[pid] = process
+    for leader in found.keys() & members.keys():
+        found |= {process.pid: process for process in members[leader]}
     parents = list(found)
     while parents:
         for child in children.pop(parents.pop(), ()):
             found[child.pid] = child
             parents.append(child.pid)
     return list(found.values())
+
+
+def _log_folder(pid: int, session: int) -> str:
+    """A forked task shows the environment that its server started with, so it is known by where it prints."""
+    with suppress(OSError):
+        return os.path.dirname(os.readlink(f"/proc/{pid}/fd/1")) if pid == session else ""
+    return ""
 
 
 def send(processes: Iterable[psutil.Process], number: int) -> None:

@@ -114,7 +114,7 @@ class StepTasks:
 
     def _too_many(self, size: int) -> PipelineError:
         message = (
-            f'step "{self.name}" would have {size:,} tasks, and a pipeline may have {limits.TASKS:,} in all'
+            f'step "{self.name}" would have {size:,} tasks, over the limit of {limits.TASKS:,} in all'
         )
         hint = "tables that share no column multiply: check `each`, or run the data in batches"
         return mistake(message, self.declared.position, hint)

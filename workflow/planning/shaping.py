@@ -73,12 +73,24 @@ def shape(
 
 
 def _renamed(spec: TableSpec, header: Sequence[str], at: Position, spellings: Spellings) -> dict[str, int]:
-    folded = {fold(name): place for place, name in enumerate(header)}
     renamed = {}
     for ours, theirs in spec.rename.items():
-        place = header.index(theirs) if theirs in header else folded.get(fold(theirs))
-        if place is None:
+        if (place := _place_of(theirs, header, at)) is None:
             raise mistake(f'there is no column "{theirs}" to rename as "{ours}"', at, suggest(theirs, header))
         renamed[ours] = place
-    kept = {spellings.ours(name): place for place, name in enumerate(header) if place not in renamed.values()}
+    kept = {}
+    for place, theirs in enumerate(header):
+        ours = spellings.ours(theirs)
+        is_meant = ours not in spellings.mentioned or ours in renamed or _place_of(ours, header, at) == place
+        if place not in renamed.values():
+            kept[ours if is_meant and ours not in kept else theirs] = place
     return dict(sorted((kept | renamed).items(), key=lambda entry: entry[1]))
+
+
+def _place_of(name: str, header: Sequence[str], at: Position) -> int | None:
+    if name in header:
+        return header.index(name)
+    alike = [theirs for theirs in header if fold(theirs) == fold(name)]
+    if len(alike) > 1:
+        raise mistake(f'"{name}" could mean any of the columns {some(alike)}', at, "spell it exactly as one of them")
+    return header.index(alike[0]) if alike else None

@@ -12,7 +12,7 @@ def describe(problem: Problem) -> str:
     at = problem.position
     place = ":".join(str(part) for part in (at.file, at.line, at.column) if part) if at else ""
     lines = [f"{place or 'wf'}: {'warning: ' if problem.warning else ''}{problem.message}"]
-    if at and at.line:
+    if at and at.line and "\n" not in problem.message:
         lines += _excerpt(at)
     if problem.hint:
         lines.append(f"      = {problem.hint}")

@@ -1,0 +1,41 @@
+import os
+import pty
+import subprocess
+
+import pytest
+
+import workflow
+from harness import WF
+
+PIPELINE = """
+    params: {word: hello}
+    steps:
+      say: {out: {text: t}, run: "echo ${{ params.word }} > t; sleep 0.6"}
+"""
+
+
+def test_load_plan_and_run(project):
+    results = project.root / "results"
+    pipeline = workflow.load(project.pipeline(PIPELINE), {"word": "hi"})
+    assert workflow.plan(pipeline, results=results).steps["say"].run == {"say": ["it has no result yet"]}
+    report = workflow.run(pipeline, results=results)
+    assert (report.state, report.steps["say"].done, project.result("say/t")) == ("succeeded", 1, "hi\n")
+    assert workflow.run(pipeline, results=results).steps["say"].reused == 1
+    with pytest.raises(workflow.PipelineError, match='did you mean "word"'):
+        workflow.load(project.root / "pipeline.yaml", {"wrod": "x"})
+
+
+def test_a_terminal_gets_a_live_table_and_a_log_gets_plain_lines(project):
+    project.pipeline(PIPELINE)
+    ours, theirs = pty.openpty()
+    env = project.env | {"TERM": "xterm", "COLUMNS": "100"}
+    process = subprocess.Popen([WF, "run", "pipeline.yaml"], cwd=project.root, env=env, stderr=theirs)
+    os.close(theirs)
+    screen = b""
+    with open(ours, "rb", buffering=0) as terminal, pytest.raises(OSError):
+        while True:
+            screen += terminal.read(4096)
+    assert process.wait() == 0
+    assert b"progress" in screen and b"\x1b[" in screen
+    logged = project.run("--force", "say").err
+    assert "run    say (pool): --force" in logged and "\x1b" not in logged

@@ -1,0 +1,149 @@
+"""Temp outputs, `wf clean` and the shared store."""
+
+import os
+
+import pytest
+
+from harness import Project, eventually
+
+TEMP = """
+    steps:
+      a:
+        out: {big: {path: big.bam, temp: true}, stats: stats.txt}
+        run: cat "$SCRATCH/content" > big.bam; touch big.bam.bai stats.txt
+      b: {out: {text: t}, run: "cat ${{ a.big }} > t"}
+      c: {out: {text: t}, run: "cat ${{ b.text }} > t"}
+"""
+NEW_CONSUMER = '  d: {out: {text: t}, run: "cat ${{ a.big }} > t"}\n  c:'
+
+
+@pytest.fixture
+def temp(project):
+    project.pipeline(TEMP)
+    (project.scratch / "content").write_text("one\n")
+    return project
+
+
+def test_a_temp_output_goes_and_is_remade_only_when_needed(temp):
+    temp.run()
+    assert os.listdir(temp.root / "results/a") == ["stats.txt"]
+    assert temp.run().submitted == {}
+    temp.edit("pipeline.yaml", "${{ b.text }} > t", "${{ b.text }} ${{ a.stats }} > t")
+    assert temp.run().submitted == {"c": 1}
+    temp.edit("pipeline.yaml", "  c:", NEW_CONSUMER)
+    assert "a: its temp output is gone, and d needs it" in temp.plan()
+    done = temp.run()
+    assert (done.submitted, done.counted("reused")) == ({"a": 1, "d": 1}, {"b": 1, "c": 1})
+    assert os.listdir(temp.root / "results/a") == ["stats.txt"]
+
+
+def test_if_it_is_remade_differently_its_other_consumers_rerun(temp):
+    temp.run()
+    (temp.scratch / "content").write_text("two\n")
+    temp.edit("pipeline.yaml", "  c:", NEW_CONSUMER)
+    assert temp.run().submitted == {"a": 1, "b": 1, "c": 1, "d": 1}
+    assert temp.result("c/t") == temp.result("d/t") == "two\n"
+    assert not temp.has("a/big.bam")
+    assert temp.run().submitted == {}
+
+
+def test_it_stays_for_a_consumer_that_failed_or_was_not_targeted(temp):
+    temp.edit("pipeline.yaml", "  c:", NEW_CONSUMER.replace("cat", "test -e $SCRATCH/ok; cat"))
+    temp.run("c")
+    assert temp.has("a/big.bam")
+    temp.run(status=1)
+    assert temp.has("a/big.bam")
+    (temp.scratch / "ok").touch()
+    assert temp.run().submitted == {"d": 1}
+    assert not temp.has("a/big.bam")
+
+
+def test_it_stays_for_consumers_that_are_not_known_yet(temp):
+    temp.edit(
+        "pipeline.yaml",
+        "steps:",
+        """tables: {parts: {file: "${{ split.table }}", columns: [part]}}
+steps:
+  split: {after: [c], out: {table: t}, run: (echo part; seq 2) > t}
+  late: {each: [part], run: "cat ${{ a.big }}"}""",
+    )
+    assert temp.run().submitted["late"] == 2
+    assert "temp output is gone" not in temp.wf("logs", "a").out
+    assert not temp.has("a/big.bam")
+
+
+def test_a_deleted_output_that_is_not_temp_is_remade(temp):
+    temp.run()
+    (temp.root / "results/a/stats.txt").unlink()
+    assert "missing stats.txt" in temp.plan()
+    assert temp.run().submitted == {"a": 1}
+
+
+def test_clean_frees_failures_and_removed_steps_but_not_what_would_come_back(project):
+    project.pipeline("""
+        steps:
+          gone: {out: {text: t}, run: touch t}
+          a: {out: {text: t}, run: echo 1 > t}
+          b: {out: {text: t}, run: "cat ${{ a.text }} > t"}
+    """)
+    project.run()
+    project.edit("pipeline.yaml", "  gone: {out: {text: t}, run: touch t}\n", "")
+    project.edit("pipeline.yaml", "echo 1 > t", "echo 1 > t; touch debris; test -e $SCRATCH/ok")
+    project.run(status=1)
+    listed = project.wf("clean", "-n").out
+    assert "results/gone: the pipeline no longer makes it" in listed and "attempt at a" in listed
+    assert project.wf("clean").out == listed
+    assert not project.has("gone") and not list(project.root.rglob("debris"))
+    (project.scratch / "ok").touch()
+    assert project.run().submitted == {"a": 1}
+
+
+INDEX = """
+    steps:
+      index:
+        kind: generator
+        in: {genome: genome.fa}
+        out: {folder: index/}
+        run: |
+          mkdir index; cp ${{ in.genome }} index/one; touch "$SCRATCH/building"
+          while [ -e "$SCRATCH/hold" ]; do sleep 0.02; done
+          echo second half > index/two
+      use: {out: {text: t}, run: "cat ${{ index.folder }}/one ${{ index.folder }}/two > t"}
+"""
+
+
+@pytest.fixture
+def lab(tmp_path):
+    projects = [Project(tmp_path / name, tmp_path / f"{name}-scratch") for name in ("ann", "bob", "cai")]
+    for project in projects:
+        project.pipeline(INDEX)
+        project.write("genome.fa", "ACGT\n")
+        project.write("site.yaml", "store: ../store")
+    yield projects
+    for project in projects:
+        (project.scratch / "hold").unlink(missing_ok=True)
+        project.close()
+
+
+def test_a_killed_builder_leaves_nothing_and_a_whole_index_is_shared(lab):
+    ann, bob, cai = lab
+    (ann.scratch / "hold").touch()
+    building = ann.start("run", "pipeline.yaml", "--profile", "site.yaml")
+    eventually((ann.scratch / "building").exists)
+    assert bob.run("--profile", "site.yaml").submitted == {"index": 1, "use": 1}
+    building.kill()
+    building.wait()
+    for project in (ann, cai):
+        assert project.run("--profile", "site.yaml").submitted == {"use": 1}
+        assert project.result("use/t") == "ACGT\nsecond half\n"
+    cai.write("genome.fa", "TTTT\n")
+    assert cai.run("--profile", "site.yaml").submitted == {"index": 1, "use": 1}
+
+
+def test_a_damaged_entry_is_never_used(lab, tmp_path):
+    ann, bob, _ = lab
+    ann.run("--profile", "site.yaml")
+    next(tmp_path.glob("store/*/work/index/two")).write_text("second h")
+    done = bob.run("--profile", "site.yaml")
+    assert done.submitted == {"index": 1, "use": 1} and "cannot be used" in done.err
+    assert ann.result("use/t") == bob.result("use/t") == "ACGT\nsecond half\n"
