@@ -1,0 +1,99 @@
+"""The reference pages name what the code has, and give its figures."""
+
+import inspect
+import re
+
+import click
+import pytest
+
+import workflow
+from harness import REPOSITORY
+from steps.live import LiveValues
+from workflow import limits
+from workflow.cli import wf
+from workflow.engine.preview import Preview, StepPreview
+from workflow.language import keys
+from workflow.language.sheets import records
+from workflow.state.status import Report, StepReport, TaskFailure
+
+DOCS = REPOSITORY / "docs"
+LANGUAGE, COMMANDS = ((DOCS / name).read_text() for name in ("language.md", "commands.md"))
+
+
+def section(page, title):
+    """From a heading to the next of any level."""
+    return re.search(rf"^#+ {re.escape(title)}\n((?:(?!#+ ).*\n)*)", page, re.M)[1]
+
+
+def first_table(text):
+    lines = re.search(r"(?:^\|.*\n)+", text, re.M)[0].splitlines()[2:]
+    return [[cell.strip() for cell in re.split(r"(?<!\\)\|", line)[1:-1]] for line in lines]
+
+
+def quoted(text):
+    return set(re.findall(r"`([^`\n]+)`", text))
+
+
+def options_in(text):
+    return {word.split()[0] for word in quoted(text) if word.startswith("-")}
+
+
+def test_the_limits_are_those_in_the_code():
+    assert dict(first_table(section(LANGUAGE, "Limits"))) == {
+        "A YAML file": f"{limits.YAML_BYTES / 2**20:g} MiB",
+        "Nesting in YAML": f"{limits.YAML_DEPTH} levels",
+        "YAML with its aliases expanded": f"{limits.YAML_NODES:,} values, {limits.YAML_EXPANDED_BYTES / 2**20:g} MiB",
+        "Nesting of `when`, of `use`, and of names defined by other names": f"{limits.NESTING} levels",
+        "A sheet": f"{records.MAX_BYTES / 10**6:g} MB, {records.MAX_ROWS:,} lines, "
+        f"{records.MAX_COLUMNS:,} columns, {records.MAX_CELLS:,} cells",
+        "A join or product of tables": f"{limits.JOINED_ROWS:,} rows",
+        "A pipeline": f"{limits.TASKS:,} tasks",
+    }
+
+
+@pytest.mark.parametrize(
+    ("title", "shape"),
+    [("The language", keys.PIPELINE), ("Params", keys._PARAM), ("Tables", keys._TABLE), ("Steps", keys.STEP)],
+)
+def test_the_keys_are_those_that_a_pipeline_may_have(title, shape):
+    listed = {key for row in first_table(section(LANGUAGE, title)) for key in quoted(row[0])}
+    assert listed == set(shape.schema()["properties"])
+
+
+def test_every_command_has_a_section():
+    assert set(re.findall(r"^## wf (\w+)$", COMMANDS, re.M)) == set(wf.commands)
+
+
+@pytest.mark.parametrize("name", wf.commands)
+def test_the_options_are_those_that_a_command_takes(name):
+    documented = options_in(section(COMMANDS, "wf run" if name == "plan" else f"wf {name}"))
+    if name == "plan":
+        documented -= {"-n", "--dry-run"}
+    for options, _, commands in first_table(section(COMMANDS, "Shared options")):
+        if name in quoted(commands):
+            documented |= options_in(options)
+    taken = {word for one in wf.commands[name].params if isinstance(one, click.Option) for word in one.opts}
+    assert documented == taken - {"-h", "--help"}
+
+
+def test_every_field_of_the_json_is_described():
+    report = quoted(section(COMMANDS, "The report of run and status") + section(COMMANDS, "Counts"))
+    for record in (Report, StepReport, TaskFailure, LiveValues):
+        assert set(record.__struct_fields__) <= report
+    assert {*Preview.__struct_fields__, *StepPreview.__struct_fields__} <= quoted(
+        section(COMMANDS, "The plan")
+    )
+
+
+@pytest.mark.parametrize("name", ["load", "plan", "run"])
+def test_a_function_has_the_signature_that_is_shown(name):
+    signature = inspect.signature(getattr(workflow, name))
+    bare = [one.replace(annotation=one.empty) for one in signature.parameters.values()]
+    assert f"{name}{inspect.Signature(bare)}" in quoted(COMMANDS)
+
+
+@pytest.mark.parametrize("page", ["tutorial.md", "language.md", "cookbook.md", "commands.md"])
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", (DOCS / page).read_text()):
+        headings = re.findall(r"^#+ (.*)", (DOCS / (file or page)).read_text(), re.M)
+        assert not anchor or anchor in [title.lower().replace(" ", "-") for title in headings]
