@@ -87,7 +87,6 @@ class Project:
         self._taken = sorted(name for name in taken if "." not in name)
         self._path = list(sys.path)
         self._bootstrap: str | None = None
-        self.loaded: list[ModuleType] = []
 
     def install(self, *, spawned: bool = False) -> None:
         sys.meta_path.insert(sys.meta_path.index(PathFinder), self)
@@ -154,7 +153,6 @@ class Project:
         return name in self._places and name.partition(".")[0] in self._taken
 
     def prepare(self, module: ModuleType) -> None:
-        self.loaded.append(module)
         if self._taken:
             module.__dict__["__builtins__"] = {**builtins.__dict__, "__import__": self._import}
         if (hidden := module.__name__.removeprefix(_ALIAS)) in self._taken:
