@@ -70,7 +70,7 @@ def test_what_may_be_right_is_let_through(project, code):
         ("qc.py:run", "def run(:", "Python syntax error"),
         ("qc.py:run", "import broken\ndef run(): ...", "broken.py:2 Python syntax error"),
         ("qc.py:run", b"def run(): '\xe9'", "not UTF-8"),
-        ("qc.py:run", b"\0", "null bytes"),
+        ("qc.py:run", b"\0", "qc.py:0 "),
         ("qc.py:run", "async def run(): ...", "async function"),
         ("qc.py:run", "def run(): yield", "is a generator"),
         ("qc.py:run", "from . import broken\ndef run(): ...", "qc.py:1 a relative import needs a package"),
