@@ -1,6 +1,7 @@
 """Faults of the cluster itself, through `wf run`. Each test has a cluster of its own."""
 
 import re
+import signal
 import time
 from contextlib import closing
 
@@ -66,6 +67,8 @@ def test_jobs_end_and_are_lost_rightly_while_accounting_is_down_for_a_minute(own
 def test_a_job_on_a_dead_node_is_resubmitted(own):
     own.pipeline("a", 'if mkdir "$SCRATCH/once"; then pause a; fi')
     own.profile(grace=2)
+    if own.cluster.scheduler == "drmaa":
+        own.cluster.configure(max_unheard="00:00:15")
     run = own.start()
     own.reached("a")
     node, worker = own.worker_of("a")
@@ -99,15 +102,19 @@ def test_a_job_id_that_now_is_anothers_is_left_alone(own):
 def test_100_tasks_finish_where_the_site_allows_10_jobs(project, scheduler):
     with private_cluster(scheduler, "AccountingStorageEnforce=limits") as cluster:
         if scheduler == "slurm":
-            limits = ("MaxSubmitJobs=10", "MaxJobs=-1", "MaxWall=-1")
-            cluster.command("sacctmgr", "-i", "modify", "user", "root", "set", *limits)
+            # The others lift the limits of 0 that root's association has here.
+            limits = ("MaxSubmitJobsPerUser=10", "MaxJobsPerUser=10", "MaxWall=60", "GrpJobs=100")
+            cluster.command("sacctmgr", "-i", "modify", "qos", "normal", "set", *limits)
         else:
             # Grid Engine counts an array as one job, and limits its size apart.
             cluster.configure(max_u_jobs=10, max_aj_tasks=4)
         site = Site(project, cluster)
-        site.pipeline(range(100))
+        site.pipeline(range(100), 'until [ -e "$SCRATCH/all.go" ]; do sleep 1; done')
         site.profile(pack=1)
-        assert site.run().err.count("takes no more jobs") == 1
+        run = site.start()
+        assert any("takes no more jobs" in line for line in run.stderr)
+        site.resume("all")
+        assert "takes no more jobs" not in project.finish(run).err
         assert site.ran == site.done == sorted(map(str, range(100)))
 
 
@@ -126,6 +133,6 @@ def test_2000_live_jobs_take_one_query_a_listing(own):
     # Listings are at least 2 s apart, and are one command that names no job.
     assert len(calls) <= (time.monotonic() - began) / 2 + 1
     assert len({*calls}) == 1 and re.match("squeue|qstat", calls[0])
-    run.terminate()
-    own.project.finish(run, None)
+    run.send_signal(signal.SIGINT)
+    own.project.finish(run, 130)
     assert own.jobs() == []

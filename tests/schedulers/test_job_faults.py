@@ -9,6 +9,7 @@ from clusters.bench import Site
 from clusters.fixtures import wrap_programs
 
 from harness import eventually
+from schedulers.cluster.spool import load_batches
 
 
 def test_exit_99_100_and_137_are_ordinary_failures_and_run_once(site):
@@ -57,11 +58,15 @@ def test_a_retry_doubles_only_the_memory_and_later_runs_remember(site):
 
 
 def test_a_retry_doubles_only_the_time_and_later_runs_remember(site):
-    script = 'echo ${{ task.memory_mb }} >> "$SCRATCH/given"; sleep 3.9'
-    site.pipeline("a", script, memory="150M", time="3s", retries=1)
+    site.pipeline("a", "test ${{ task.attempt }} = 2 || sleep 100", memory="150M", time="3s", retries=1)
     assert "ran out of time" in site.run().err
-    assert "ran out of time" not in site.run("--force", site.step).err
-    assert site.lines("given") == ["150"] * 3
+    eventually(lambda: not site.jobs())
+
+    site.profile(native=site.cluster.hold)
+    site.start("--force", site.step)
+    [name] = eventually(site.jobs)
+    [batch] = [one for one in load_batches(f"{site.project.root}/results/.wf/jobs") if one.name == name]
+    assert (batch.resources.seconds, batch.resources.memory_mb) == (6, 150)
 
 
 def test_a_queue_that_does_not_exist_fails_at_once_in_the_schedulers_words(site):
