@@ -5,11 +5,12 @@ with defaults, and never rename or remove one.
 """
 
 from enum import StrEnum
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct
 
 from steps.files import FileState
+from steps.live import LiveValues
 
 # What an attempt's folder holds.
 WORK = "work"
@@ -17,6 +18,9 @@ SCRIPT = "script.sh"
 LOG = "log"
 STATUS = "status"
 RECORD = "record.json"
+HOSTFILE = "hostfile"
+# The one word, in a script's preamble or a list argument, that stands for `task.mpi` until ranks are placed.
+LAUNCHER = "\0launcher"
 
 
 class Kind(StrEnum):
@@ -26,6 +30,14 @@ class Kind(StrEnum):
     EXCLUSIVE = "exclusive"
 
 
+class Span(Struct, frozen=True, omit_defaults=True):
+    """The ranks of an MPI step, each of which takes `cpus`. No `ranks` is every slot."""
+
+    ranks: int | None = None
+    nodes: int | None = None
+    per_node: int | None = None
+
+
 class Resources(Struct, frozen=True, omit_defaults=True):
     cpus: int = 1
     memory_mb: int | None = None
@@ -33,6 +45,37 @@ class Resources(Struct, frozen=True, omit_defaults=True):
     queue: str | None = None
     hosts: tuple[str, ...] = ()
     native: str | None = None
+    span: Span | None = None
+
+
+class Program(Struct, frozen=True, omit_defaults=True):
+    command: tuple[str, ...]
+    ranks: int | None = None
+    hosts: tuple[str, ...] = ()
+    env: dict[str, str] = {}
+    # None: as the step has it.
+    pass_env: Literal["all"] | tuple[str, ...] | None = None
+    dir: str | None = None
+
+
+class Mpi(Struct, frozen=True, omit_defaults=True):
+    options: tuple[str, ...] = ()
+    map_by: str = "slot"
+    oversubscribe: bool = False
+    pass_env: Literal["all"] | tuple[str, ...] = "all"
+    programs: tuple[Program, ...] = ()
+    start_timeout: int | None = None
+    # From the profile. With no launcher, one is looked for.
+    launcher: tuple[str, ...] = ()
+    hostfile: str | None = None
+
+
+class Iteration(Struct, frozen=True):
+    # Each is a value, as in PythonCall.arguments.
+    partitions: list[Any]
+    max_rounds: int
+    chunk_size: int | None
+    recoveries: int
 
 
 class Promised(Struct, frozen=True, omit_defaults=True):
@@ -51,6 +94,8 @@ class PythonCall(Struct, frozen=True, omit_defaults=True):
     sources: str | None = None
     # A value is None, text, ["path", text], ["list", [values]] or ["map", {name: value}].
     arguments: dict[str, Any] = {}
+    # With this, `function` names the class of an `iterate` step.
+    iteration: Iteration | None = None
 
 
 class Attempt(Struct, frozen=True, omit_defaults=True):
@@ -76,6 +121,7 @@ class Attempt(Struct, frozen=True, omit_defaults=True):
     # Track undeclared files too, because a table that the task writes may name them.
     track_all: bool = False
     checkpoint: str | None = None
+    mpi: Mpi | None = None
     # Hints for the lane. A higher priority starts first; `pack` of None means "auto".
     priority: float = 0.0
     expected_seconds: float | None = None
@@ -114,3 +160,5 @@ class Outcome(Struct, frozen=True, omit_defaults=True):
     warnings: list[str] = []
     usage: Usage = Usage()
     host: str = ""
+    # What the task had reported when it ended.
+    live: LiveValues | None = None

@@ -15,9 +15,10 @@ import psutil
 from msgspec.structs import replace
 
 from steps import processes
-from steps.attempt import WORK, Attempt, Failure, Outcome, Usage
+from steps.attempt import STATUS, WORK, Attempt, Failure, Outcome, Usage
 from steps.inputs import InputGuard
 from steps.launch import Launcher
+from steps.live import LiveValues, StatusReader
 from steps.logs import explain_exit, hide_secrets
 from steps.outputs import OutputError, take_stock
 
@@ -73,7 +74,13 @@ class Execution:
         except OSError as error:
             where = f": {error.filename}" if error.filename else ""
             outcome = Outcome(Failure.SYSTEM, f"{error.strerror or error}{where}")
-        return replace(outcome, host=self._runner.host, warnings=self._warnings)
+        live = StatusReader(f"{self._attempt.folder}/{STATUS}").read()
+        return replace(
+            outcome,
+            host=self._runner.host,
+            warnings=self._warnings,
+            live=live if live != LiveValues() else None,
+        )
 
     def cancel(self) -> None:
         """Safe in a signal handler. A second call does not wait for traps."""
@@ -107,6 +114,9 @@ class Execution:
         if self._stopped_for:
             return Outcome(Failure.CANCELLED, "cancelled")
         os.mkdir(f"{attempt.folder}/{WORK}")
+        for promised in attempt.outputs.values():
+            if parent := os.path.dirname(promised.path.rstrip("/")):
+                os.makedirs(f"{attempt.folder}/{WORK}/{parent}", exist_ok=True)
         if attempt.checkpoint:
             os.makedirs(attempt.checkpoint, exist_ok=True)
         scratch = tempfile.mkdtemp(prefix="wf-", dir=self._runner.scratch)

@@ -1,6 +1,7 @@
 """Reading an attempt's log, and what it says about a failure."""
 
 import os
+import re
 import signal
 
 from steps.attempt import LOG
@@ -44,6 +45,8 @@ def explain_exit(code: int, folder: str) -> str:
     tail = "\n".join(log_tail(folder))
     if "Argument list too long" in tail:
         return f"{text}: the command line is too long. Pass the list as a file: ${{{{ ... | lines }}}}"
+    if re.search(r"""[ '"][\w.][^\s]*: No such file|No such file or directory: '\w""", tail):
+        return f"{text}: a file was not found. A task starts in an empty folder, so name the files that it reads in `in`"
     if "No space left on device" in tail:
         return f"{text}: the disk is full"
     return text

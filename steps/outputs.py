@@ -49,6 +49,8 @@ def take_stock(work: str, attempt: Attempt) -> Stock:
             missing.append(f"{promised.path} (out.{name})")
     if missing:
         wrote = ", ".join(sorted(entries)[:10]) or "no file"
+        if any("*" in path for path in missing):
+            wrote += ". An output takes no wildcard: declare a folder, and read it with a `glob` table"
         raise OutputError(f"it exited 0 without writing {', '.join(missing)}; it wrote {wrote}")
 
     tracked = {path for members in outputs.values() for path in members}

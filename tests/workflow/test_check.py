@@ -49,7 +49,7 @@ def test_every_error_is_reported_in_one_pass(project):
     [
         ("{a: {after: [b], run: x}, b: {after: [a], run: x}}", 'cycle: "a" needs "b", which needs "a"'),
         ("{a: {run: x, run: y}}", "already set"),
-        ("{a: {run: x, python: 'a.py:f'}}", "one of run, python and use"),
+        ("{a: {run: x, python: 'a.py:f'}}", "one of run, python"),
         ("{a: {run: x, out: {o: ../o}}}", "not inside"),
         ("{a: {run: x, out: {o: /tmp/o}}}", "not inside"),
         ("{a: {run: x, out: {o: same, p: ./same}}}", "same path"),

@@ -32,7 +32,11 @@ for module in (running, watching, authoring):
 def main() -> None:
     if sys.getfilesystemencoding() != "utf-8":
         # Names of tasks become paths, which must be the same bytes under every locale.
-        os.execve(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]], os.environ | {"PYTHONUTF8": "1"})
+        os.execve(
+            sys.executable,
+            [sys.executable, "-X", "utf8", *sys.orig_argv[1:]],
+            os.environ | {"PYTHONUTF8": "1"},
+        )
     # A plan is millions of objects that all live to the end, and the collector would keep walking them.
     gc.set_threshold(200_000, 50, 100)
     try:

@@ -37,9 +37,11 @@ def load_pipeline(
     from workflow.pipeline import Pipeline
     from workflow.views.errors import describe
 
-    params = {}
+    params: dict[str, str] = {}
     for setting in settings:
-        name, equals, params[name] = setting.partition("=")
+        name, equals, value = setting.partition("=")
+        if params.setdefault(name, value) != value:
+            raise click.UsageError(f"--set gives {name} two values; for a list, write --set {name}='a b'")
         if not equals:
             raise click.UsageError(f'--set takes NAME=VALUE, not "{setting}"')
     pipeline = Pipeline(path, params, params_file, profile, scheduler)

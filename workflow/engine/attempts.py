@@ -5,14 +5,17 @@ from collections import defaultdict
 from statistics import fmean
 
 import msgspec
+from msgspec.structs import replace
 
-from steps.attempt import Attempt, Promised, PythonCall, Resources
+from steps.attempt import HOSTFILE, LAUNCHER, Attempt, Promised, PythonCall, Resources
 from steps.files import FileState, digest_of, write_atomically
 from steps.outputs import folder_prefix
+from workflow.language.site import Site
 from workflow.planning.expansion import StepTasks
 from workflow.planning.nodes import Task
 from workflow.planning.plan import Plan
 from workflow.planning.render import Rendering
+from workflow.planning.spanning import iteration_of, mpi_of
 from workflow.planning.values import File, Made, Member, leaves
 from workflow.state.digests import Digests
 from workflow.state.journal import Journal
@@ -23,8 +26,11 @@ _FREES_DISK = 1e9
 
 
 class AttemptMaker:
-    def __init__(self, plan: Plan, layout: Layout, journal: Journal, digests: Digests, run: str) -> None:
+    def __init__(
+        self, plan: Plan, site: Site, layout: Layout, journal: Journal, digests: Digests, run: str
+    ) -> None:
         self._layout, self._digests, self._run = layout, digests, run
+        self._site = site
         self._sources: dict[StepTasks, str] = {}
         self._seconds = {name: result.usage.wall_seconds for name, result in journal.results.items()}
         by_step = defaultdict(list)
@@ -46,13 +52,21 @@ class AttemptMaker:
             "name": task.name,
             "attempt": number,
         }
+        if resources.span:
+            given |= {"mpi": LAUNCHER, "ranks": resources.span.ranks, "hostfile": f"{folder}/{HOSTFILE}"}
         rendering = Rendering(task, self._layout.results, folder, given)
         command: str | PythonCall
         if function := declared.function:
             arguments = rendering.arguments()
-            command = PythonCall(function.module, function.name, function.root, self._frozen(step), arguments)
+            iteration = None if declared.iteration is None else iteration_of(task, rendering)
+            command = PythonCall(
+                function.module, function.name, function.root, self._frozen(step), arguments, iteration
+            )
         else:
             command = rendering.script()
+        mpi = None
+        if declared.mpi is not None:
+            mpi = replace(mpi_of(task, rendering), launcher=self._site.launcher, hostfile=self._site.hostfile)
         inputs, folders = self._inputs(task)
         paths, expected = step.binder.output_paths(task), self._seconds.get(task.name)
         priority = self._remaining[step.name] + (
@@ -77,7 +91,8 @@ class AttemptMaker:
             checkpoint=self.checkpoint(task, fingerprint),
             priority=_FREES_DISK - priority if reads_temp else priority,
             expected_seconds=expected,
-            pack=declared.pack,
+            mpi=mpi,
+            pack=1 if mpi else declared.pack,
         )
 
     def _frozen(self, step: StepTasks) -> str | None:

@@ -39,7 +39,9 @@ class Driver:
         self._judge = TaskJudge(
             plan, self._layout, self._journal, session.digests, forced, self._reporter.warnings
         )
-        self._maker = AttemptMaker(plan, self._layout, self._journal, session.digests, session.lock.run)
+        self._maker = AttemptMaker(
+            plan, session.site, self._layout, self._journal, session.digests, session.lock.run
+        )
         self._verdicts: dict[Task, Verdict] = {}
         # Tasks whose judgement waits for a large file to be read.
         self.parked: defaultdict[str, list[Task]] = defaultdict(list)
@@ -126,6 +128,8 @@ class Driver:
                 self._results.move_in(result, found.folder)
         self._session.lanes.abandon(task.name)
         self._session.sharing.offer(task, result)
+        if self._tally.standings[task.name] is Standing.WANTED:
+            self._reporter.count(task, result.live)
         self.machine.reusable(task, result, found.condition.gone)
 
     def _fetched(self, task: Task, result: Result | None) -> None:

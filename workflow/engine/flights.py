@@ -15,7 +15,7 @@ from workflow.engine.options import Observer
 from workflow.engine.retries import Tries, doubled, with_needs
 from workflow.language.units import show_memory, show_seconds
 from workflow.planning.nodes import Task
-from workflow.planning.render import asked_resources
+from workflow.planning.resources import asked_resources
 from workflow.problems import counted
 from workflow.state.journal import Journal
 from workflow.state.layout import Layout, shown
@@ -113,14 +113,15 @@ class Flights:
     def retry(self, flight: Flight, attempt: Attempt, outcome: Outcome, maker: AttemptMaker) -> bool:
         task = flight.task
         assert outcome.failure
-        if not flight.tries.again(outcome.failure, task.step.declared.retries):
+        number, declared = flight.tries.number, task.step.declared
+        if not flight.tries.again(outcome.failure, declared.retries, "memory" in declared.resources):
             return False
         how = (
             "submitting it again"
-            if outcome.failure is Failure.LOST
+            if flight.tries.number == number
             else f"trying again (attempt {flight.tries.number})"
         )
-        if needs := doubled(task.name, asked_resources(task), attempt.resources, outcome.failure):
+        if needs := doubled(task.name, asked_resources(task), attempt.resources, outcome):
             self._journal.record(needs)
             more = (
                 show_memory(needs.memory_mb or 0)

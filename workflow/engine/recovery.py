@@ -27,6 +27,7 @@ def result_of(begun: Begun, outcome: Outcome) -> Result:
         outcome.usage,
         outcome.host,
         begun.reasons,
+        outcome.live,
     )
 
 

@@ -3,6 +3,7 @@
 import os
 import socket
 import time
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from msgspec.structs import asdict
@@ -11,7 +12,7 @@ from schedulers.combined import route
 from steps.attempt import Outcome
 from steps.live import LiveValues
 from workflow.engine.options import Observer
-from workflow.engine.tally import Tally
+from workflow.engine.tally import Standing, Tally
 from workflow.pipeline import Pipeline
 from workflow.planning.nodes import Task
 from workflow.planning.plan import Plan, TaskProblems
@@ -37,6 +38,8 @@ class Reporter:
             "running", steps, pipeline=pipeline.name, host=socket.gethostname(), pid=os.getpid()
         )
         self.tally = Tally()
+        # Of the tasks that have ended, by step.
+        self._counters: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self.warnings = Problems()
         self._mistakes = TaskProblems()
 
@@ -45,7 +48,12 @@ class Reporter:
         step.wall_seconds = round(step.wall_seconds + usage.wall_seconds, 3)
         step.cpu_seconds = round(step.cpu_seconds + usage.cpu_seconds, 3)
         step.peak_mb = max(step.peak_mb or 0.0, usage.peak_mb or 0.0) or None
+        self.count(task, outcome.live)
         self._observer.ended(task.name, outcome)
+
+    def count(self, task: Task, live: LiveValues | None) -> None:
+        if live:
+            self._counters[task.step.name].update(live.counters)
 
     def failure(self, task: Task, outcome: Outcome, kind: str, folder: str) -> None:
         self.report.failures.append(
@@ -63,6 +71,13 @@ class Reporter:
         report = self.report
         for name, step in report.steps.items():
             self.tally.fill(name, step)
+            step.counters = dict(self._counters[name])
+        for task, live in report.live.items():
+            if self.tally.standings[task] is Standing.RUNNING:
+                counters = report.steps[task.partition("/")[0]].counters
+                counters.update(
+                    {name: counters.get(name, 0) + value for name, value in live.counters.items()}
+                )
         counts = [asdict(step) for step in report.steps.values()]
         report.totals = {name: sum(step[name] for step in counts) for name in _TOTALLED}
         report.seconds = round(time.monotonic() - self._began, 2)

@@ -22,7 +22,7 @@ from workflow.engine.withdrawal import of_another_each
 from workflow.pipeline import Pipeline
 from workflow.planning.nodes import State
 from workflow.planning.targets import Targets
-from workflow.problems import Problem, counted, mistake
+from workflow.problems import Problem, counted, mistake, some
 from workflow.state.digests import Digests
 from workflow.state.journal import Journal
 from workflow.state.layout import Layout, shown
@@ -39,6 +39,7 @@ class Session:
     def __init__(self, pipeline: Pipeline, options: Options, observer: Observer) -> None:
         self.options, self.observer, self._pipeline = options, observer, pipeline
         self.layout, self.targets = Layout(options.results), Targets(options.targets)
+        self.site = pipeline.site
         self._plan = pipeline.checked_plan(self.targets, options.force)
         self.reporter = Reporter(pipeline, self._plan, self.layout, observer)
         self._events: SimpleQueue[Event | Callable[[], None]] = SimpleQueue()
@@ -59,6 +60,7 @@ class Session:
             try:
                 self._run_passes()
                 late += self._late_problems()
+                self._mention_leftovers()
                 self.lanes.stop(detach=self._detaches)
                 self.journal.close()
             except (OSError, LockLost) as error:
@@ -92,8 +94,8 @@ class Session:
         undo.callback(_remove_if_empty, layout.attempt(self.lock.run))
         self.digests = Digests(self.journal, post)
         undo.callback(self.digests.close)
-        self.sharing = Sharing(self._pipeline.site.store, layout, self.lock.run, post, notify)
-        self.lanes = Lanes(self._plan, self._pipeline.site.profile, self.options, layout, self.lock.run, post)
+        self.sharing = Sharing(self.site.store, layout, self.lock.run, post, notify)
+        self.lanes = Lanes(self._plan, self.site.profile, self.options, layout, self.lock.run, post)
         self.flights = Flights(layout, self.journal, self.lanes, self.lock.run, self.observer)
         undo.enter_context(self._handling_signals())
         undo.callback(self.lanes.stop, detach=True)
@@ -177,7 +179,7 @@ class Session:
         self.journal.sync()
         if time.monotonic() >= self._next_live:
             self.reporter.set_live(self.flights.live_values())
-            self._next_live = time.monotonic() + self._pipeline.site.update_interval
+            self._next_live = time.monotonic() + self.site.update_interval
         self.reporter.update()
         self.reporter.store()
         self._next_tick = time.monotonic() + _TICK_SECONDS
@@ -221,6 +223,14 @@ class Session:
         finally:
             for number, handler in earlier.items():
                 signal.signal(number, handler)
+
+    def _mention_leftovers(self) -> None:
+        if not (self.targets or self.is_stopping or self.reporter.report.failures):
+            known = {task.name for step in self._plan.steps.values() for task in step.tasks.values()}
+            if left := [task for task in self.journal.results if task not in known]:
+                self.observer.notice(
+                    f"the pipeline no longer makes {some(left, 3)}: `wf clean` frees such results"
+                )
 
     def _late_problems(self) -> list[Problem]:
         """Mistakes that show only once every table has been written."""

@@ -117,7 +117,9 @@ class _Builder:
         for number in range(max(0, mark.line - 1), min(mark.line + 1, len(self._lines))):
             if (column := self._lines[number].find("\xa0")) >= 0:
                 at = Position(self._path, number + 1, column + 1)
-                return mistake("this is a no-break space, as pasted from a web page", at, "type a plain space")
+                return mistake(
+                    "this is a no-break space, as pasted from a web page", at, "type a plain space"
+                )
         if "\t" in line[: mark.column + 1]:
             hint = "indent with spaces, not tabs"
         elif "${{" in line and "flow" in (error.context or ""):

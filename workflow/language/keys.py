@@ -61,6 +61,33 @@ _OUTPUT = Record(
     }
 )
 
+_COUNT = Text(parse_count, templated=True)
+_ENV = MapOf(_TEXT, VARIABLE, "use letters, digits and _")
+_PASS_ENV = (_TEXTS, "all, none, or the names of the variables that ranks inherit")
+_PROGRAM = Record(
+    {
+        "command": (_TEXTS, "Its words"),
+        "ranks": (_COUNT, "How many run it"),
+        "hosts": (_TEXTS, "The only hosts that it may use"),
+        "env": (_ENV, "Variables to set"),
+        "pass_env": _PASS_ENV,
+        "dir": (_TEXT, "The folder that it starts in"),
+    }
+)
+_MPI = Record(
+    {
+        "ranks": (_COUNT, "Default: every slot"),
+        "nodes": (_COUNT, "How many nodes to ask for"),
+        "per_node": (_COUNT, "How many ranks on each"),
+        "options": (_TEXTS, "More words for the launcher"),
+        "map_by": (Text(choices=("slot", "node", "fill")), "How ranks are dealt to nodes"),
+        "oversubscribe": (_TRUTH, "Allow more ranks than slots"),
+        "pass_env": _PASS_ENV,
+        "programs": (ListOf(_PROGRAM), "Several programs in one MPI world"),
+        "start_timeout": (Text(parse_seconds), "How long the ranks may take to start"),
+    }
+)
+
 _PLACEMENT: dict[str, tuple[Shape, str]] = {
     "kind": (Text(choices=("standard", "generator", "non-parallel", "exclusive")), "Decides its lane"),
     "cpus": (Text(parse_count, templated=True), "Default 1"),
@@ -76,6 +103,7 @@ STEP = Record(
     {
         "run": (_TEXT, "A bash script"),
         "python": (_TEXT, "file.py:function or package.module:function"),
+        "iterate": (_TEXT, "file.py:Class, which maps, reduces and updates until it is done"),
         "use": (_TEXT, "A step file, or a built-in or installed step"),
         "each": (_TEXTS, "Columns: one task for each distinct combination"),
         "when": (_TEXT, "Keeps the rows for which it holds"),
@@ -85,16 +113,21 @@ STEP = Record(
         **_PLACEMENT,
         "after": (_TEXTS, "Steps to wait for, with no file between them"),
         "always": (_TRUTH, "Never reuse its result"),
-        "env": (MapOf(_TEXT, VARIABLE, "use letters, digits and _"), "Variables to set"),
+        "env": (_ENV, "Variables to set"),
         "secrets": (_TEXTS, "Variables to pass on, and never store, show or fingerprint"),
         "tools": (_TEXTS, "Programs that must be on its PATH"),
+        "mpi": (_MPI, "Run as ranks, which may span nodes"),
+        "partitions": (_TEXTS, "What an `iterate` step maps over"),
+        "max_rounds": (_COUNT, "Default 1000"),
+        "chunk_size": (_COUNT, "Send and reduce NumPy arrays in chunks of this many elements"),
+        "recoveries": (
+            Text(partial(parse_count, least=0), templated=True),
+            "Lost workers to replace. Default 10",
+        ),
         "description": (_TEXT, "Shown in plans"),
     },
     refused={
         **dict.fromkeys(("conda", "container", "modules"), _NOT_BUILT),
-        **dict.fromkeys(
-            ("mpi", "iterate", "partitions", "max_rounds", "chunk_size", "recoveries"), _NOT_BUILT
-        ),
         **dict.fromkeys(("shell", "script", "command"), 'did you mean "run"?'),
         **dict.fromkeys(("input", "inputs"), 'did you mean "in"?'),
         **dict.fromkeys(("output", "outputs"), 'did you mean "out"?'),
@@ -140,8 +173,9 @@ PROFILE = Record(
         "pack": _PACK,
         "grace": (_TEXT, "How long to wait for a file to show"),
         "update_interval": (_TEXT, "How often live values are read"),
+        "hostfile": (_TEXT, "The hosts of MPI steps, where there is no cluster"),
+        "launcher": (_TEXTS, "The MPI launcher, such as mpirun, mpiexec.mpich or srun --mpi=pmix"),
         "store": (_TEXT, "A folder in which projects share generators' results"),
         "steps": (MapOf(Record({**_PLACEMENT, "pack": _PACK})), "Overrides, by step"),
     },
-    refused={"hostfile": _NOT_BUILT},
 )

@@ -11,7 +11,7 @@ from workflow.language.document import Entries, Scalar, read_document
 from workflow.problems import Problems, mistake, suggest
 
 ENTRY_POINTS = "wf.steps"
-ACTIONS = ("run", "python", "use")
+ACTIONS = ("run", "python", "iterate", "use")
 _MERGED = ("in", "with", "out", "env")
 
 
@@ -61,7 +61,7 @@ def read_step_file(path: str, problems: Problems, named_by: Scalar | None = None
 def expand_use(step: Entries, problems: Problems, depth: int = 0) -> Entries:
     actions = [action for action in ACTIONS if step.scalar(action)]
     if len(actions) > 1:
-        message = f"a step has one of run, python and use, but this has {' and '.join(actions)}"
+        message = f"a step has one of run, python, iterate and use, but this has {' and '.join(actions)}"
         raise mistake(message, step.key_positions[actions[1]], "split it into two steps")
     use = step.scalar("use")
     if not use:

@@ -49,6 +49,10 @@ class Step:
     env: dict[str, Template] = field(default_factory=dict)
     secrets: Named = field(default_factory=dict)
     tools: Named = field(default_factory=dict)
+    mpi: dict[str, Tree] | None = None
+    # Of an `iterate` step: its limits by key, and what it maps over.
+    iteration: dict[str, Tree] | None = None
+    partitions: Tree = field(default_factory=list)
     description: str = ""
     # A mistake in it was reported, so its tasks cannot be trusted to show others.
     is_wrong: bool = False
@@ -56,9 +60,8 @@ class Step:
     def placeholders(self) -> Iterator[Placeholder]:
         paths: list[Tree] = [output.path for output in self.outputs.values()]
         scripts: list[Tree] = [self.script] if self.script else []
-        for template in templates_in(
-            [self.inputs, self.values, paths, self.resources, [*self.env.values()], scripts]
-        ):
+        trees: list[Tree] = [self.inputs, self.values, paths, self.resources, [*self.env.values()], scripts]
+        for template in templates_in([*trees, self.mpi or {}, self.iteration or {}, self.partitions]):
             yield from template.placeholders
 
     def columns(self) -> Named:

@@ -16,6 +16,8 @@ class Site:
     profile: Profile = field(default_factory=Profile)
     store: str | None = None
     update_interval: float = 5.0
+    hostfile: str | None = None
+    launcher: tuple[str, ...] = ()
     # Step keys that apply to every step, and those of single steps.
     every_step: Entries = field(default_factory=lambda: Entries({}, Position("")))
     steps: Entries = field(default_factory=lambda: Entries({}, Position("")))
@@ -52,6 +54,8 @@ def _site(root: Entries, problems: Problems) -> Site:
     return Site(
         profile,
         store=locate(root.text("store"), base) if root.text("store") else None,
+        hostfile=locate(root.text("hostfile"), base) if root.text("hostfile") else None,
+        launcher=tuple(root.text("launcher").split() or (word.text for word in root.scalars("launcher"))),
         update_interval=_seconds(root, "update_interval", Site.update_interval, problems),
         every_step=Entries({key: node for key, node in root.entries.items() if key == "pack"}, root.position),
         steps=root.section("steps"),

@@ -5,11 +5,12 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from steps.attempt import Kind
-from workflow.language.document import Entries, Items, Node, Scalar, folder_of
+from workflow.language.document import Entries, Node, Scalar, folder_of
 from workflow.language.keys import VARIABLE, parse_pack
 from workflow.language.model import Named, Output, Step, Tree, templates_in
 from workflow.language.params import Param
 from workflow.language.placeholders import Template, parse_template
+from workflow.language.spanning import read_iteration, read_mpi, tree_of
 from workflow.language.units import parse_truth
 from workflow.language.when import parse_when
 from workflow.problems import Position, Problems, mistake
@@ -48,7 +49,7 @@ def read_step(
     )
     step.inputs = _supplied(step, keys.section("in"), "in", problems)
     step.values = _supplied(step, keys.section("with"), "with", problems)
-    step.resources = {key: _tree(keys.entries[key], problems) for key in _RESOURCES if keys.scalars(key)}
+    step.resources = {key: tree_of(keys.entries[key], problems) for key in _RESOURCES if keys.scalars(key)}
     for template in templates_in(step.inputs):
         if template.placeholders and not template.sole:
             hint = "put the paths in a `paths` column or a `glob` table, or build the text in `with`"
@@ -57,25 +58,22 @@ def read_step(
         with problems.collecting():
             step.outputs[output] = _output(output, node, problems)
     _read_environment(step, keys.section("env"), problems)
+    for read in (read_mpi, read_iteration):
+        with problems.collecting():
+            read(step, keys, problems)
     if when := keys.scalar("when"):
         with problems.collecting():
             step.when = parse_when(when, params, problems)
     with problems.collecting():
         if script := keys.scalar("run"):
             step.script = parse_template(script, problems)
-        elif target := keys.scalar("python"):
+        elif target := keys.scalar("python") or keys.scalar("iterate"):
             _read_function(step, target, keys, problems)
         else:
-            raise mistake(f'step "{name}" does nothing', position, "give it `run`, `python` or `use`")
+            raise mistake(
+                f'step "{name}" does nothing', position, "give it `run`, `python`, `iterate` or `use`"
+            )
     return step
-
-
-def _tree(node: Node, problems: Problems) -> Tree:
-    if isinstance(node, Scalar):
-        return parse_template(node, problems)
-    if isinstance(node, Items):
-        return [_tree(item, problems) for item in node.items]
-    return {key: _tree(value, problems) for key, value in node.entries.items()}
 
 
 def _supplied(step: Step, section: Entries, key: str, problems: Problems) -> dict[str, Tree]:
@@ -83,7 +81,7 @@ def _supplied(step: Step, section: Entries, key: str, problems: Problems) -> dic
         if isinstance(node, Scalar) and node.is_empty:
             hint = f"add it to the step: `{key}: {{{name}: ...}}`"
             problems.add(f'step "{step.name}" needs a value for {key}.{name}', step.position, hint)
-    return {name: _tree(node, problems) for name, node in section.entries.items()}
+    return {name: tree_of(node, problems) for name, node in section.entries.items()}
 
 
 def _output(name: str, node: Node, problems: Problems) -> Output:

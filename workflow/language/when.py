@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from workflow import limits
@@ -26,6 +26,9 @@ class When:
     # Takes the cells of `columns`.
     holds: Test
     position: Position
+    # For warnings: each column with the text that it is tested for, and pairs of columns put in order.
+    texts: tuple[tuple[str, str], ...] = ()
+    ordered: tuple[tuple[str, str], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,9 @@ class _Operand:
     name: str
     read: Callable[[Cells], str | None]
     is_number: bool = False
+    is_truth: bool = False
+    # If it is written in quotes.
+    text: str | None = None
 
 
 def parse_when(scalar: Scalar, params: Mapping[str, Param], problems: Problems) -> When:
@@ -41,13 +47,15 @@ def parse_when(scalar: Scalar, params: Mapping[str, Param], problems: Problems) 
     parser = _Parser(Tokens(scalar.text, scalar.position, _FORMS), params, problems)
     test = parser.either(0)
     parser.tokens.finish()
-    return When(tuple(parser.columns), test, scalar.position)
+    return When(tuple(parser.columns), test, scalar.position, tuple(parser.texts), tuple(parser.ordered))
 
 
 class _Parser:
     def __init__(self, tokens: Tokens, params: Mapping[str, Param], problems: Problems) -> None:
         self.tokens, self._params, self._problems = tokens, params, problems
         self.columns: dict[str, int] = {}
+        self.texts: list[tuple[str, str]] = []
+        self.ordered: list[tuple[str, str]] = []
 
     def either(self, depth: int) -> Test:
         tests = [self._both(depth)]
@@ -80,7 +88,9 @@ class _Parser:
             return _negated(self._membership(left))
         if tokens.skip("in"):
             return self._membership(left)
-        return lambda cells: (left.read(cells) or "").lower() not in _FALSE
+        if tokens.skip("="):
+            raise mistake("a comparison is written ==", tokens.position, _FORMS)
+        return lambda cells: _holds(left, cells)
 
     def _membership(self, left: _Operand) -> Test:
         tokens = self.tokens
@@ -101,8 +111,11 @@ class _Parser:
 
     def _operand(self) -> _Operand:
         token = self.tokens.take("name", "text", "number", wanted="a column, a param, 'text' or a number")
-        if token.kind != "name" or token.value in ("true", "false"):
-            return _constant(token.value, token.kind == "number")
+        if token.kind != "name":
+            is_number = token.kind == "number"
+            return replace(_constant(token.value, is_number), text=None if is_number else token.value)
+        if token.value.lower() in ("true", "false"):
+            return replace(_constant(token.value), is_truth=True)
         if token.value.startswith("params."):
             param = self._param(token.value)
             text = " ".join(param.words) or None
@@ -125,8 +138,18 @@ class _Parser:
                 hint = "mend the cell, or put the number in quotes to compare as text"
                 raise mistake(f'{operand.name} is "{text}", which is not a number', position, hint) from None
 
+        if left.is_truth or right.is_truth:
+            if mark in _ORDERINGS:
+                raise mistake("true and false have no order", position, "use == or !=")
+            return lambda cells: (_holds(left, cells) == _holds(right, cells)) == (mark == "==")
         if mark not in _ORDERINGS:
+            pairs = ((left, right), (right, left))
+            self.texts += [
+                (one.name, other.text) for one, other in pairs if other.text and one.name in self.columns
+            ]
             return lambda cells: (read(left, cells) == read(right, cells)) == (mark == "==")
+        if left.name in self.columns and right.name in self.columns:
+            self.ordered.append((left.name, right.name))
         for operand in (left, right):
             if not as_numbers and operand.name.startswith("params."):
                 with suppress(ValueError):
@@ -139,6 +162,10 @@ class _Parser:
             return None not in values and bool(_ORDERINGS[mark](*values))
 
         return ordered
+
+
+def _holds(operand: _Operand, cells: Cells) -> bool:
+    return (operand.read(cells) or "").lower() not in _FALSE
 
 
 def _constant(text: str, is_number: bool = False) -> _Operand:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from workflow import limits
 from workflow.language.document import folder_of
@@ -19,11 +19,12 @@ from workflow.planning.nodes import Task
 from workflow.planning.outputs import as_word, output_path
 from workflow.planning.slots import check_slot, list_in_text
 from workflow.planning.terms import Alias, Column, Constant, Reference, Source
-from workflow.planning.values import File, Flagged, Given, Many, Ran, Value, join, needs_of
+from workflow.planning.values import File, Flagged, Given, Many, Ran, Value, items_of, join, needs_of
 from workflow.planning.written import WrittenTable
 from workflow.problems import PipelineError, Position, Problems, mistake, suggest
 
 _GIVEN = ("cpus", "memory_mb", "name", "attempt")
+_GIVEN_TO_MPI = ("mpi", "ranks", "hostfile")
 _OWN_SCOPES = ("in", "with", "out", "task")
 
 
@@ -67,7 +68,9 @@ class Binder:
             "with": declared.values,
             "out": declared.outputs,
         }
-        self.has_varying_resources = any(one.placeholders for one in templates_in(declared.resources))
+        self.has_varying_resources = (
+            any(one.placeholders for one in templates_in(declared.resources)) or declared.mpi is not None
+        )
         for scope, names in self._named.items():
             for name in names:
                 self._guarded(problems, self._named_field, scope, name, declared.position)
@@ -77,6 +80,7 @@ class Binder:
             self._guarded(problems, self._add_resource, key, tree)
         for name, position in declared.after.items():
             self._guarded(problems, self._add_after, name, position)
+        self._guarded(problems, self._add_spanning)
         if declared.script:
             self._guarded(problems, self._add_script, declared.script, problems)
         self._outputs = [self.places[f"out.{name}"] for name in declared.outputs if not self.is_wrong]
@@ -148,6 +152,22 @@ class Binder:
         )
         self._add(key, formula, is_fingerprinted=False)
 
+    def _add_spanning(self) -> None:
+        declared = self._step.declared
+        if declared.iteration is not None:
+            partitions = self._tree(declared.partitions, False).evaluate
+            self._add("partitions", Formula(lambda scope: _flattened(items_of(partitions(scope)))))
+            self._add("iterate", self._tree(declared.iteration, False), is_fingerprinted=False)
+        if declared.mpi is not None:
+            self._add("mpi", self._tree(declared.mpi, False), is_fingerprinted=False)
+            # What the programs are is part of the script; how many ranks they have, and where, is not.
+            programs = cast("list[dict[str, Tree]]", declared.mpi["programs"])
+            what: list[Tree] = [
+                {key: one[key] for key in ("command", "env", "dir") if key in one} for one in programs
+            ]
+            if what:
+                self._add("programs", self._tree(what, False))
+
     def _add_after(self, name: str, at: Position) -> None:
         matcher = Matcher(self._catalog, self._step, self._target(name, at))
         self.written += matcher.written
@@ -214,6 +234,9 @@ class Binder:
         return Formula(evaluate)
 
     def _placeholder(self, placeholder: Placeholder, as_files: bool = False) -> Formula:
+        if placeholder.filters and "task.mpi" in map(str, placeholder.terms):
+            hint = 'for one word, write: words=(${{ task.mpi }}); tool "${words[*]}"'
+            raise mistake("task.mpi takes no filter", placeholder.position, hint)
         choice = Choice(
             placeholder, [self._source(term, placeholder.position, as_files) for term in placeholder.terms]
         )
@@ -236,6 +259,12 @@ class Binder:
         if term.scope == "params":
             return _param(find_param(self._params, term.name, at), as_files)
         if term.scope == "task":
+            if term.name in _GIVEN_TO_MPI:
+                if self._step.declared.mpi is None:
+                    raise mistake(
+                        f"task.{term.name} is only for a step with `mpi`", at, "add `mpi: {ranks: 4}`"
+                    )
+                return Constant(Many([Given("mpi")]) if term.name == "mpi" else Given(term.name))
             if term.name not in _GIVEN:
                 raise mistake(f"there is no task.{term.name}", at, suggest(term.name, _GIVEN))
             is_unset = term.name == "memory_mb" and "memory" not in self._step.declared.resources
@@ -263,6 +292,10 @@ class Binder:
         return None
 
     def _target(self, name: str, at: Position) -> StepTasks:
+        if name not in self._steps and any(table.name == name for table in self._catalog.tables):
+            raise mistake(
+                f'"{name}" is a table, not a step', at, f'write the column alone, without "{name}."'
+            )
         if name not in self._steps:
             raise mistake(f'there is no step "{name}"', at, suggest(name, [*self._steps, *SCOPES]))
         if not (target := self._steps[name]):

@@ -1,7 +1,6 @@
 """All the tables: which one owns each column, and which a set of columns needs."""
 
 import itertools
-import os
 from collections.abc import Iterable, Iterator, Sequence
 
 from workflow.language.model import Declaration
@@ -10,7 +9,7 @@ from workflow.planning.relations import Join, Product, Relation
 from workflow.planning.sources import TableReader
 from workflow.planning.table import Part, StaticTable, Table, without_partner
 from workflow.planning.written import WrittenTable
-from workflow.problems import Position, Problem, Problems, mistake, suggest
+from workflow.problems import Position, Problem, Problems, mistake, some, suggest
 
 
 class Catalog:
@@ -25,8 +24,6 @@ class Catalog:
         self._static = [table for table in self.tables if isinstance(table, StaticTable)]
         for table, other in itertools.permutations(self._static, 2):
             problems.extend(without_partner(table, [table.whole], other, [other.whole]))
-        for table in self._static:
-            _warn_of_untracked_paths(table, declaration, problems)
 
     def _read(self, declaration: Declaration, problems: Problems) -> list[Table]:
         reader, found = TableReader(declaration, problems), {}
@@ -74,6 +71,10 @@ class Catalog:
                 problems.add(message, table.step.each[column], suggest(column, self._owners))
         self._is_whole &= not remaining
 
+    @property
+    def columns(self) -> list[str]:
+        return list(self._owners)
+
     def has(self, column: str) -> bool:
         return column in self._owners
 
@@ -82,6 +83,8 @@ class Catalog:
             return self._owners[column]
         if not self._is_whole:
             raise AlreadyReported
+        if table := next((table for table in self.tables if table.name == column), None):
+            hint = f'"{column}" is a table; its columns are {some(table.columns, 30)}'
         hint = (
             hint or suggest(column, self._owners) or "columns come from `tables`, and this pipeline has none"
         )
@@ -123,6 +126,16 @@ class Catalog:
             if any(self._owners[column] is table for column in shared):
                 how = " (partial)" if other.partial or table.partial else ""
                 yield f"{table.name} and {other.name} are joined on {', '.join(shared)}{how}"
+        factors = self.view(column for table in self._static for column in table.columns)
+        names = [" + ".join(table.name for table in factor.tables) for factor in factors]
+        if len({name.partition(".")[0] for name in names}) > 1:
+            yield f"{' and '.join(names)} share no column, so they multiply"
+
+    def are_joined(self, column: str, others: Iterable[str]) -> bool:
+        return any(
+            column in factor.places and factor.places.keys() & others
+            for factor in self.view([column, *others])
+        )
 
     def check_part(self, table: WrittenTable, part: Part) -> Iterator[Problem]:
         for other in self._static if part.rows else ():
@@ -148,16 +161,3 @@ def _connects_nothing(table: Table, tables: Sequence[Table]) -> bool:
     others = [other for other in tables if other is not table]
     shared = {column for other in others for column in table.shared_with(other)}
     return not shared or any(shared.issubset(other.columns) for other in others)
-
-
-def _warn_of_untracked_paths(table: StaticTable, declaration: Declaration, problems: Problems) -> None:
-    used = {column for step in declaration.steps.values() for column in step.columns()}
-    for place, column in enumerate(table.columns):
-        if column in used and column not in table.paths:
-            for row in itertools.islice((row for row in table.whole.rows if row[place]), 3):
-                cell = row[place]
-                if ("/" in cell or "." in cell) and os.path.isfile(os.path.join(table.whole.base, cell)):
-                    message = f'column "{column}" holds paths of files, but is not in `paths`, so they are not tracked'
-                    hint = f'add `paths: [{column}]` to table "{table.name}", or a changed file will go unnoticed'
-                    problems.warn(message, table.whole.position(row[-1]), hint)
-                    break

@@ -22,6 +22,10 @@ class ColumnReader:
         self.table = table = catalog.owner(column, at)
         self._step, self._column, self._at = step, column, at
         self._hint = hint or f"to take them all, write ${{{{ {column}[*] }}}}; or add a column to `each`"
+        if step.each and not catalog.are_joined(column, step.each):
+            self._hint = (
+                f'table "{table.name}" shares no column with the step\'s `each`: join them with `rename`'
+            )
         self._place = step.each.index(column) if column in step.each else None
         self.query = Query(
             catalog, [column, table.numbering, *table.gained], step.each, step.declared.when, True

@@ -1,6 +1,7 @@
 """What the wanted tasks need from outside the pipeline: files, programs and secrets."""
 
 import os
+import re
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
 
@@ -94,6 +95,8 @@ def _missing(files: Iterable[File]) -> Iterator[Problem]:
         yield Problem(message, remote[0].named_at, "download the files, and give their paths")
     if local := [file for file in absent if not is_url(file.path)]:
         hint = "a relative path is relative to the file that it is written in"
+        if re.search(r"/(ftp|www)\.[^/]+\.[a-z]+/", local[0].path):
+            hint = "an address needs its scheme, such as ftp://"
         if len(local) == 1:
             yield Problem(f"the input {local[0].path} {_fault(local[0].path)}", local[0].named_at, hint)
         else:

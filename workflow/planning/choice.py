@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from workflow.language.placeholders import Placeholder
+from workflow.language.placeholders import NOTHING, Placeholder
 from workflow.planning.expansion import StepTasks
 from workflow.planning.nodes import Task
 from workflow.planning.terms import Found, Source
@@ -33,7 +33,8 @@ class Scope:
 class Choice:
     def __init__(self, placeholder: Placeholder, sources: Sequence[Source]) -> None:
         self._placeholder, self._sources = placeholder, sources
-        self._is_optional = placeholder.terms[-1].optional
+        last = placeholder.terms[-1]
+        self._is_optional = last.optional or str(last) == NOTHING
         self.is_list = all(source.is_list for source in sources)
         for one in placeholder.filters:
             self.is_list = one.name == "flag"
@@ -74,7 +75,8 @@ class Choice:
                 )
             if not may_be_absent and (found.gaps or is_absent(value)):
                 hint = f"if it may be absent, write ${{{{ {placeholder.label}? }}}}"
-                raise mistake(source.why_absent(task), placeholder.position, hint)
+                reasons = ", and ".join(one.why_absent(task) for one in self._sources)
+                raise mistake(reasons, placeholder.position, hint)
             if source.is_list and source.origin:
                 scope.lists.append((source, found, placeholder))
             break

@@ -12,7 +12,7 @@ from workflow.planning.nodes import Node, Prefix, Row, Task
 from workflow.planning.query import Query, TooMany
 from workflow.planning.table import Picker, StaticTable, picker, show_cells
 from workflow.planning.written import WrittenTable
-from workflow.problems import PipelineError, mistake
+from workflow.problems import PipelineError, mistake, suggest
 
 if TYPE_CHECKING:
     from workflow.planning.binding import Binder
@@ -32,10 +32,14 @@ class StepTasks:
         self.declared, self.name, self.each = step, step.name, tuple(step.each)
         self._catalog, self._budget = catalog, budget
         for column, position in step.each.items():
-            catalog.owner(column, position)
+            catalog.owner(column, position, f"write `each: [{column}]`" if "," in column else None)
         if step.when:
             for column in step.when.columns:
-                catalog.owner(column, step.when.position)
+                catalog.owner(
+                    column,
+                    step.when.position,
+                    None if catalog.has(column) else _meant_in_when(column, catalog),
+                )
         self.tasks: dict[Row, Task] = {}
         self.writes = [table for table in catalog.written if table.step is step]
         self.temp_outputs = frozenset(name for name, output in step.outputs.items() if output.temp)
@@ -113,9 +117,7 @@ class StepTasks:
         raise mistake(message, position, f"fill the cell, or drop such rows with `when: {absent[0]}`")
 
     def _too_many(self, size: int) -> PipelineError:
-        message = (
-            f'step "{self.name}" would have {size:,} tasks, over the limit of {limits.TASKS:,} in all'
-        )
+        message = f'step "{self.name}" would have {size:,} tasks, over the limit of {limits.TASKS:,} in all'
         hint = "tables that share no column multiply: check `each`, or run the data in batches"
         return mistake(message, self.declared.position, hint)
 
@@ -128,3 +130,9 @@ class StepTasks:
 
     def key_cells(self, columns: list[str]) -> Picker:
         return picker([self.each.index(column) for column in columns])
+
+
+def _meant_in_when(name: str, catalog: Catalog) -> str:
+    if "." in name:
+        return "`when` reads columns, not outputs: have that step write a table, and test its column"
+    return f"for text, write '{name}'; for a column, {suggest(name, catalog.columns) or 'add a table'}"

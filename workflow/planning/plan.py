@@ -10,7 +10,9 @@ from workflow.planning.catalog import Catalog
 from workflow.planning.expansion import Budget, StepTasks
 from workflow.planning.graph import StepGraph
 from workflow.planning.nodes import Pending, Task
-from workflow.planning.render import asked_resources
+from workflow.planning.resources import asked_resources
+from workflow.planning.spanning import iteration_limits
+from workflow.planning.suspicions import suspicions
 from workflow.problems import PipelineError, Position, Problem, Problems, counted
 
 
@@ -36,6 +38,7 @@ class Plan:
                     can_expand and sound >= self.graph.edges[name].keys() and self._expand(step, problems)
                 ):
                     sound.discard(name)
+        problems.extend(suspicions(declaration.steps.values(), self.catalog))
         needed = {name for needs in self.graph.edges.values() for name in needs}
         # These run only when a task that is wanted needs them.
         self.on_demand = {name for name in needed if self.steps[name].declared.is_generator}
@@ -82,6 +85,15 @@ class Plan:
         except PipelineError as error:
             problems.extend(error.problems)
             return False
+        for table in () if nodes or step.each else step.writes:
+            if not table.may_be_absent:
+                message = f'table "{table.name}" has no source: `when` removed step "{step.name}"'
+                problems.add(
+                    message + table.other_sources,
+                    table.spec.position,
+                    "if it may have no rows, write ? after it",
+                )
+                return False
         for task in () if step.binder.is_wrong else nodes:
             try:
                 if isinstance(task, Task):
@@ -99,6 +111,8 @@ def bind(task: Task) -> None:
     try:
         if task.step.binder.has_varying_resources:
             asked_resources(task)
+        if task.step.declared.iteration is not None:
+            iteration_limits(task)
     except PipelineError:
         task.values = None
         raise

@@ -6,6 +6,7 @@ from workflow.planning.manifest import UNKNOWN
 from workflow.state.records import Manifest
 
 _DIGEST = re.compile(r" ?#[0-9a-f]{32}")
+_FILTERS = re.compile(r'( \| (lines|(join|flag)\("[^"]*"\)))+$')
 
 
 def differences(old: Manifest, new: Manifest) -> list[str]:
@@ -29,7 +30,9 @@ def _explain(label: str, old: str | None, new: str | None) -> str:
         return f"{label.removeprefix('after ')} ran, and this comes after it"
     if old is None or new is None:
         return f"{name} was {'added' if old is None else 'removed'}"
-    before, now = _DIGEST.sub("", old), _DIGEST.sub("", new)
+    before, now = (_FILTERS.sub("", _DIGEST.sub("", text)) for text in (old, new))
+    if before == now and not _DIGEST.search(new):
+        before, now = old, new
     if before == now:
         return f"{name}: the content of {now} changed"
     return f"{name} changed from {before} to {now}"

@@ -4,14 +4,10 @@ from collections.abc import Mapping
 from pathlib import PurePath
 from typing import Any
 
-from steps.attempt import Resources
-from workflow.language.model import templates_in
 from workflow.language.script import assignment
-from workflow.language.units import parse_count, parse_memory_mb, parse_seconds
 from workflow.planning.nodes import Task
 from workflow.planning.slots import decimal
-from workflow.planning.values import File, Flagged, Given, Joined, Lines, Made, Many, Member, Value, leaves
-from workflow.problems import mistake
+from workflow.planning.values import File, Flagged, Given, Joined, Lines, Made, Many, Member, Value
 
 
 class Rendering:
@@ -37,8 +33,8 @@ class Rendering:
 
     def arguments(self) -> dict[str, Any]:
         declared = self._task.step.declared
-        inputs = {name: self._argument(self.field(f"in.{name}")) for name in declared.inputs}
-        values = {name: self._argument(self.field(f"with.{name}")) for name in declared.values}
+        inputs = {name: self.argument(self.field(f"in.{name}")) for name in declared.inputs}
+        values = {name: self.argument(self.field(f"with.{name}")) for name in declared.values}
         outputs = {
             name: ["path", str(PurePath(path))]
             for name, path in self._binder.output_paths(self._task).items()
@@ -76,45 +72,14 @@ class Rendering:
             [word for item in value.values() for word in self.words(item)] if isinstance(value, dict) else []
         )
 
-    def _argument(self, value: Value) -> Any:
+    def argument(self, value: Value) -> Any:
         if isinstance(value, dict):
-            return ["map", {name: self._argument(item) for name, item in value.items()}]
+            return ["map", {name: self.argument(item) for name, item in value.items()}]
         if isinstance(value, Many):
-            return ["list", [self._argument(item) for item in value.items]]
+            return ["list", [self.argument(item) for item in value.items]]
         words = self.words(value)
         if isinstance(value, Flagged):
             return ["list", words]
         if isinstance(value, File | Made | Member | Lines):
             return ["path", words[0]]
         return words[0] if words else None
-
-
-def asked_resources(task: Task, number: int = 1) -> Resources:
-    """What the step asks for, for this attempt."""
-    declared = task.step.declared.resources
-    if not declared:
-        return Resources()
-    rendering = Rendering(task, "", "", {"attempt": number, "name": task.name})
-    found: dict[str, Any] = {}
-    for key, tree in declared.items():
-        at, value = next(templates_in(tree)).position, rendering.field(key)
-        for leaf in leaves([value]):
-            if not (isinstance(leaf, str) or (isinstance(leaf, Given) and leaf.name in ("attempt", "name"))):
-                raise mistake(f"`{key}` takes text, a column, a param or task.attempt", at)
-        if words := rendering.words(value):
-            name, parse = _RESOURCES[key]
-            try:
-                found[name] = tuple(words) if key == "hosts" else parse(words[0])
-            except ValueError as error:
-                raise mistake(f'for {task}, `{key}` cannot be "{words[0]}"', at, str(error)) from None
-    return Resources(**found)
-
-
-_RESOURCES: dict[str, tuple[str, Any]] = {
-    "cpus": ("cpus", parse_count),
-    "memory": ("memory_mb", parse_memory_mb),
-    "time": ("seconds", parse_seconds),
-    "queue": ("queue", str),
-    "hosts": ("hosts", str),
-    "native": ("native", str),
-}

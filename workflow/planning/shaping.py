@@ -92,5 +92,7 @@ def _place_of(name: str, header: Sequence[str], at: Position) -> int | None:
         return header.index(name)
     alike = [theirs for theirs in header if fold(theirs) == fold(name)]
     if len(alike) > 1:
-        raise mistake(f'"{name}" could mean any of the columns {some(alike)}', at, "spell it exactly as one of them")
+        raise mistake(
+            f'"{name}" could mean any of the columns {some(alike)}', at, "spell it exactly as one of them"
+        )
     return header.index(alike[0]) if alike else None

@@ -34,7 +34,11 @@ def check_slot(value: Value, slot: Slot, placeholder: Placeholder, task: Task) -
     if isinstance(value, Many | Flagged) and not slot.alone:
         raise list_in_text(placeholder)
     for leaf in leaves([value]) if slot.arithmetic else ():
-        if not (decimal(leaf) if isinstance(leaf, str) else isinstance(leaf, Given) and leaf.name != "name"):
+        if not (
+            decimal(leaf)
+            if isinstance(leaf, str)
+            else isinstance(leaf, Given) and leaf.name in ("cpus", "memory_mb", "attempt", "ranks")
+        ):
             shown = f'"{leaf}"' if isinstance(leaf, str) else "not a number"
             message = f"for {task}, {placeholder.label} is {shown}, but bash does arithmetic on it here"
             raise mistake(

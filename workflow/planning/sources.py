@@ -31,6 +31,7 @@ class _Location:
     position: Position
     # The output that it starts with.
     term: Term | None = None
+    placeholder: Placeholder | None = None
 
 
 class TableReader:
@@ -60,6 +61,18 @@ class TableReader:
         names, rows = shape(spec, header, found.rows, at, self._spellings, self._problems, files)
         return StaticTable(spec, names, [*spec.paths, *files], replace(found, rows=rows))
 
+    def _written(self, spec: TableSpec, location: _Location, sources: dict[str, Source]) -> Table:
+        assert location.term and location.placeholder
+        table = WrittenTable(spec, self._declaration.steps[location.term.scope], sources, self._spellings)
+        terms = location.placeholder.terms
+        if terms[-1] is not location.term:
+            raise mistake(
+                "a step's output must come last here", location.placeholder.position, "put the param first"
+            )
+        table.may_be_absent = location.term.optional
+        table.other_sources = "".join(f", and {term} is not set" for term in terms[:-1])
+        return table
+
     def _from_file(self, spec: TableSpec, location: _Location) -> Table:
         if location.term:
             if spec.columns is None:
@@ -68,9 +81,7 @@ class TableReader:
                     f'a step writes table "{spec.name}", so it needs `columns`', spec.position, hint
                 )
             source = Source(location.term.name, "".join(location.pieces), None)
-            return WrittenTable(
-                spec, self._declaration.steps[location.term.scope], {"": source}, self._spellings
-            )
+            return self._written(spec, location, {"": source})
         if not location.pieces:
             return StaticTable(spec, declared_columns(spec), spec.paths, Part([], spec.position.file, (), ""))
         path = locate("".join(location.pieces), location.base)
@@ -99,7 +110,7 @@ class TableReader:
                 column: Source(first.term.name, "", Pattern([at.pieces[0][1:], *at.pieces[1:]], at.position))
                 for column, at in locations.items()
             }
-            return WrittenTable(spec, self._declaration.steps[first.term.scope], sources, self._spellings)
+            return self._written(spec, first, sources)
         patterns = {column: Pattern(at.pieces, at.position) for column, at in locations.items()}
         header = glob_header(patterns)
         rows = glob_rows(patterns, lambda one: glob.iglob(one.wildcard, root_dir=first.base), self._problems)
@@ -188,7 +199,7 @@ class TableReader:
             is_first = location.pieces == [""] and not location.term
             term, words, base = self._choose(placeholder, may_be_output and is_first)
             if term:
-                location.term, location.pieces = term, [text]
+                location.term, location.placeholder, location.pieces = term, placeholder, [text]
             elif len(words) > 1:
                 raise mistake(f"{placeholder.label} is a list, and one value is needed", placeholder.position)
             elif not words and template.sole:

@@ -103,6 +103,10 @@ def without_partner(
         ]:
             message += f"; {counted(len(lone) - 1, 'more row')} likewise: {some(rest, 19)}"
         hint = f'they are joined on {", ".join(shared)}. Add the row, or give "{other.name}" `partial: true`'
+        if "glob" in table.spec.keys.entries and "path" in shared:
+            hint = "both call their file `path`: name each, as in `glob: {query_file: PATTERN}`"
+        elif len(shared) > 1:
+            hint += "; if they share a column by accident, leave it out with `columns`, or `rename` it"
         near = len(shared) == 1 and len(known) < 10_000 and suggest(ours(row)[0] or "", [c[0] for c in known])
         yield Problem(
             message, part.position(row[-1]), f"{near} If not: {hint}" if near and "?" in near else hint

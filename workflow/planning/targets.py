@@ -32,10 +32,17 @@ class Targets:
         for target, names in self._spellings.items():
             name = target.partition("/")[0]
             if name not in plan.declaration.steps:
-                yield Problem(
-                    f'the pipeline has no step "{name}"', hint=suggest(name, plan.declaration.steps)
-                )
+                yield Problem(f'the pipeline has no step "{name}"', hint=_meant(target, plan))
             elif name not in names and (step := plan.steps.get(name)) and (has_run or not step.awaits):
                 tasks = [task.name for task in step.tasks.values()]
                 if not any(is_within(task, spelling) for task in tasks for spelling in names):
                     yield Problem(f'there is no task "{target}"', hint=suggest(target, tasks[:10_000]))
+
+
+def _meant(target: str, plan: Plan) -> str | None:
+    steps = plan.declaration.steps
+    if target.partition("=")[0] in plan.declaration.params:
+        return f"to set the param, write --set {target}"
+    if step := next((part for part in target.split("/") if part in steps), None):
+        return f"a target is a step or a task, such as {step}, not a file"
+    return suggest(target.partition("/")[0], steps)

@@ -66,6 +66,9 @@ class _Results:
 class WrittenTable(Table):
     writer: "StepTasks"
     is_written = True
+    # From the placeholder that names its source, for when the writer has no task.
+    may_be_absent = False
+    other_sources = ""
 
     def __init__(
         self, spec: TableSpec, step: Step, sources: Mapping[str, Source], spellings: Spellings

@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from steps.attempt import Usage
 from steps.files import FileState
+from steps.live import LiveValues
 
 Manifest = dict[str, str]
 
@@ -53,6 +54,7 @@ class Result(Line, tag="result"):
     usage: Usage = Usage()
     host: str = ""
     reasons: list[str] = []
+    live: LiveValues | None = None
     # The attempt that an `after` step is deemed to have followed, if this one only remade a temp output.
     stands_for: str = ""
 

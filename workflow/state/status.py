@@ -31,6 +31,8 @@ class StepReport(Struct):
     wall_seconds: float = 0.0
     cpu_seconds: float = 0.0
     peak_mb: float | None = None
+    # What its tasks have counted, reused ones included.
+    counters: dict[str, int | float] = {}
 
 
 class TaskFailure(Struct):

@@ -31,7 +31,7 @@ def count_table(report: Report) -> str:
     notes = [
         "",
         *(
-            "  (no tasks)" if not s.tasks and report.state == "succeeded" else ""
+            "  (no tasks to run)" if not s.tasks and report.state == "succeeded" else ""
             for s in report.steps.values()
         ),
         "",
@@ -66,6 +66,9 @@ def headline(report: Report) -> str:
 
 
 def live_lines(report: Report) -> Iterator[str]:
+    for name, step in report.steps.items():
+        if step.counters:
+            yield f"{name}, in all: {_values(LiveValues(counters=step.counters))}"
     for task, live in list(report.live.items())[:_MOST_LIVE]:
         yield f"{task}: {_values(live)}"
 

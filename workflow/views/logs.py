@@ -58,7 +58,7 @@ def _latest(layout: Layout, target: str) -> Begun | Failed | Result:
         )
         raise mistake(f'no task "{target}" has run in {shown(layout.results)}', hint=hint)
     if len(found) > 1:
-        raise mistake(f'"{target}" has {len(found):,} tasks', hint=f"name one: {some(found, 20)}")
+        raise mistake(f'"{target}" has {len(found):,} tasks', hint=f"name one: {some(sorted(found), 20)}")
     return latest[found[0]]
 
 

@@ -68,4 +68,5 @@ class PlainProgress(Observer):
 
     def conclude(self, report: Report) -> None:
         self.close()
-        say("\n\n".join([count_table(report), *describe_failures(report.failures), headline(report)]))
+        parts = [count_table(report), "\n".join(live_lines(report)), *describe_failures(report.failures)]
+        say("\n\n".join([*filter(None, parts), headline(report)]))

@@ -1,0 +1,89 @@
+"""A task's `mpi` and `iterate` keys, as the records that its attempt carries."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from steps.attempt import Iteration, Mpi, Program, Span
+from workflow.language.units import parse_count, parse_seconds, parse_truth
+from workflow.planning.nodes import Task
+from workflow.planning.render import Rendering
+from workflow.planning.values import Given, Value, items_of, leaves
+from workflow.problems import mistake
+
+_Parsed = TypeVar("_Parsed")
+
+
+class _Keys:
+    def __init__(self, task: Task, rendering: Rendering, value: Value) -> None:
+        self._task, self._rendering = task, rendering
+        self.values = value if isinstance(value, dict) else {}
+
+    def words(self, key: str) -> tuple[str, ...]:
+        return tuple(self._rendering.words(self.values.get(key)))
+
+    def parsed(self, key: str, parse: Callable[[str], _Parsed]) -> _Parsed | None:
+        if key != "dir" and not all(isinstance(leaf, str | Given) for leaf in leaves([self.values.get(key)])):
+            raise mistake(f"`{key}` takes text, a column or a param", self._task.step.declared.position)
+        try:
+            return parse(words[0]) if (words := self.words(key)) else None
+        except ValueError as error:
+            message = f'for {self._task}, `{key}` cannot be "{words[0]}"'
+            raise mistake(message, self._task.step.declared.position, str(error)) from None
+
+    def passed(self) -> Any:
+        words = self.words("pass_env")
+        return None if not words else "all" if words == ("all",) else () if words == ("none",) else words
+
+    def programs(self) -> list["_Keys"]:
+        return [_Keys(self._task, self._rendering, one) for one in items_of(self.values.get("programs"))]
+
+
+def span_of(task: Task, rendering: Rendering) -> Span:
+    keys = _Keys(task, rendering, rendering.field("mpi"))
+    ranks = keys.parsed("ranks", parse_count)
+    counts = [program.parsed("ranks", parse_count) for program in keys.programs()]
+    if counts and all(counts):
+        total = sum(filter(None, counts))
+        if ranks and ranks != total:
+            message = f"`mpi` has {ranks} ranks, but its programs have {total}"
+            raise mistake(message, task.step.declared.position, "remove `ranks` from `mpi`")
+        ranks = total
+    return Span(ranks, keys.parsed("nodes", parse_count), keys.parsed("per_node", parse_count))
+
+
+def mpi_of(task: Task, rendering: Rendering) -> Mpi:
+    keys = _Keys(task, rendering, rendering.field("mpi"))
+    programs = []
+    for program in keys.programs():
+        env = _Keys(task, rendering, program.values.get("env"))
+        programs.append(
+            Program(
+                program.words("command"),
+                program.parsed("ranks", parse_count),
+                program.words("hosts"),
+                {name: words[0] for name in env.values if (words := env.words(name))},
+                program.passed(),
+                program.parsed("dir", str),
+            )
+        )
+    return Mpi(
+        options=keys.words("options"),
+        map_by=keys.parsed("map_by", str) or "slot",
+        oversubscribe=bool(keys.parsed("oversubscribe", parse_truth)),
+        pass_env="all" if keys.passed() is None else keys.passed(),
+        programs=tuple(programs),
+        start_timeout=keys.parsed("start_timeout", parse_seconds),
+    )
+
+
+def iteration_limits(task: Task) -> tuple[int, int | None, int]:
+    rendering = Rendering(task, "", "", {})
+    keys = _Keys(task, rendering, rendering.field("iterate"))
+    recoveries = keys.parsed("recoveries", lambda text: parse_count(text, least=0))
+    rounds = keys.parsed("max_rounds", parse_count) or 1000
+    return rounds, keys.parsed("chunk_size", parse_count), 10 if recoveries is None else recoveries
+
+
+def iteration_of(task: Task, rendering: Rendering) -> Iteration:
+    partitions = [rendering.argument(item) for item in items_of(rendering.field("partitions"))]
+    return Iteration(partitions, *iteration_limits(task))
