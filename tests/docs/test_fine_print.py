@@ -24,7 +24,7 @@ def test_absent_values_and_filters(project):
               show() { printf '[%s]' "$@" end; echo; }
               {
                 show ${{ params.empty }} ${{ params.empty? }} ${{ params.empty or 'other' }}
-                show ${{ none? }} "${{ params.unset? }}" x${{ params.unset? }} ${NOTHING-unset} ${{ task.memory_mb? }}
+                show ${{ none }} "${{ params.unset? }}" x${{ params.unset? }} ${NOTHING-unset} ${{ task.memory_mb? }}
                 show ${{ params.int }} ${{ params.float }} ${{ params.bool }} ${{ params.text }} ${{ '${{' }}
                 show ${{ params.list | join(',') | flag('-U') }} ${{ params.unset? | join(',') | flag('-U') }}
                 wc -c < ${{ params.unset? | lines }}
@@ -61,6 +61,21 @@ def test_partial_tables_give_way_and_allow_spare_rows(project):
     assert [project.result(f"row/{sample}/text") for sample in "ab"] == ["1 fine\n", "3 redo\n"]
     project.edit("pipeline.yaml", "b, genome: worm", "b, genome: toad")
     assert "toad" in project.errors()
+
+
+def test_truth_and_the_folders_of_outputs(project):
+    project.pipeline("""
+        tables:
+          flags: {values: {flag: [TRUE, yes, 1, No, 0]}}
+        steps:
+          kept:
+            each: [flag]
+            when: flag == true
+            out: {file: above/file, folder: beside/folder/}
+            run: touch ${{ out.file }}; mkdir ${{ out.folder }}
+    """)
+    project.run()
+    assert {path.name for path in (project.root / "results/kept").iterdir()} == {"TRUE", "yes", "1"}
 
 
 def test_names_of_results(project):

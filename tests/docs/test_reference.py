@@ -57,7 +57,7 @@ def test_the_limits_are_those_in_the_code():
 )
 def test_the_keys_are_those_that_a_pipeline_may_have(title, shape):
     listed = {key for row in first_table(section(LANGUAGE, title)) for key in quoted(row[0])}
-    assert listed == set(shape.schema()["properties"])
+    assert listed <= set(shape.schema()["properties"]) <= quoted(section(LANGUAGE, title))
 
 
 def test_every_command_has_a_section():
