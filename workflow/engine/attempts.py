@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from steps.attempt import HOSTFILE, LAUNCHER, Attempt, Promised, PythonCall, Resources
 from steps.files import FileState, digest_of, write_atomically
 from steps.outputs import folder_prefix
+from workflow.language.params import is_url
 from workflow.language.site import Site
 from workflow.planning.expansion import StepTasks
 from workflow.planning.nodes import Task
@@ -17,6 +18,8 @@ from workflow.planning.plan import Plan
 from workflow.planning.render import Rendering
 from workflow.planning.spanning import iteration_of, mpi_of
 from workflow.planning.values import File, Made, Member, leaves
+from workflow.provisions.downloads import Download
+from workflow.provisions.protocol import Places
 from workflow.state.digests import Digests
 from workflow.state.journal import Journal
 from workflow.state.layout import Layout
@@ -72,7 +75,7 @@ class AttemptMaker:
         priority = self._remaining[step.name] + (
             0.0 if expected is None else expected - self._typical[step.name]
         )
-        return Attempt(
+        made = Attempt(
             task.name,
             step.name,
             folder,
@@ -95,6 +98,12 @@ class AttemptMaker:
             pack=1 if mpi else declared.pack,
         )
 
+        if not declared.software:
+            return made
+        files = [leaf for leaf in leaves(task.values or ()) if isinstance(leaf, File | Made | Member)]
+        reads = dict.fromkeys(word for file in files for word in rendering.words(file))
+        return declared.software.wrap(made, Places(self._layout.own, self._site.store), list(reads))
+
     def _frozen(self, step: StepTasks) -> str | None:
         """The step's Python files as they were fingerprinted, which is what its tasks import."""
         function = step.declared.function
@@ -109,7 +118,10 @@ class AttemptMaker:
         files: dict[str, FileState] = {}
         folders: dict[str, int] = {}
         for leaf in leaves(task.values or ()):
-            if isinstance(leaf, File) and leaf.tracked:
+            if isinstance(leaf, File) and is_url(leaf.path):
+                download = Download(self._layout.own, leaf.path)
+                files[download.path] = download.state()
+            elif isinstance(leaf, File) and leaf.tracked:
                 names = self._digests.folders.get(leaf.path)
                 paths = [leaf.path] if names is None else [f"{leaf.path}/{name}" for name in names]
                 files.update((path, self._digests.inputs[path]) for path in paths)

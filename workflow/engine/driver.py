@@ -1,5 +1,8 @@
 """One pass over the pipeline: doing what the state machine asks, and telling it what happened."""
 
+import os
+import shutil
+import time
 from collections import defaultdict
 from functools import partial
 from typing import TYPE_CHECKING
@@ -21,7 +24,7 @@ from workflow.planning.plan import Plan
 from workflow.planning.targets import Targets
 from workflow.problems import PipelineError
 from workflow.state.inspection import inspect
-from workflow.state.records import Begun, Dropped, Failed, Result
+from workflow.state.records import Begun, Dropped, Failed, Grant, Result, Tools
 from workflow.state.results import remove_tree
 
 if TYPE_CHECKING:
@@ -47,6 +50,7 @@ class Driver:
         self.parked: defaultdict[str, list[Task]] = defaultdict(list)
         self._blocked_prefixes: list[Prefix] = []
         self._altered: set[str] = set()
+        self._has_noted_tools: set[str] = set()
         session.digests.on_read = self._resume
 
     def act(self, action: Action) -> None:
@@ -153,9 +157,30 @@ class Driver:
         begun = Begun(
             task.name, "", verdict.fingerprint, verdict.manifest, task.step.binder.output_paths(task), reasons
         )
+        self._session.provisioner.prepare(task, partial(self._hand_over, task, begun, verdict.is_forced))
+
+    def _hand_over(self, task: Task, begun: Begun, is_forced: bool, failure: str | None) -> None:
+        if self._session.is_stopping:
+            return
+        if failure:
+            self._fail(task, Outcome(Failure.SYSTEM, failure), "provision", "")
+            return
+        self._note_tools(task)
         reads_temp = self.machine.temp.is_reader(task)
-        self._session.flights.launch(task, begun, self._maker, reads_temp, may_adopt=not verdict.is_forced)
+        self._session.flights.launch(task, begun, self._maker, reads_temp, may_adopt=not is_forced)
         self._tally.set(task, Standing.QUEUED)
+
+    def _note_tools(self, task: Task) -> None:
+        """Which files they were, so that a report can tell whether it may still ask them their versions."""
+        declared = task.step.declared
+        if declared.tools and not declared.software and task.step.name not in self._has_noted_tools:
+            self._has_noted_tools.add(task.step.name)
+            paths = {tool: path for tool in declared.tools if (path := shutil.which(tool))}
+            self._journal.record(
+                Tools(
+                    task.step.name, {tool: (path, os.stat(path).st_mtime_ns) for tool, path in paths.items()}
+                )
+            )
 
     def started(self, event: Started) -> None:
         self._tally.set(self._session.flights.started(event.attempt), Standing.RUNNING)
@@ -166,13 +191,19 @@ class Driver:
         task, begun = flight.task, flight.begun
         for warning in outcome.warnings:
             self._session.observer.notice(f"warning: {task.name}: {warning}")
+        asked = event.attempt.resources
+        cpus = asked.cpus * ((asked.span and asked.span.ranks) or 1)
+        began = round(time.time() - outcome.usage.wall_seconds, 3)
+        grant = Grant(flight.lane.value, began, cpus, asked.memory_mb, asked.seconds)
         if not outcome.failure:
-            self._publish(flight, outcome)
+            self._publish(flight, outcome, grant)
             return
         if outcome.failure is Failure.CANCELLED and not had_started:
             self._journal.record(Dropped(task.name, begun.attempt))
         else:
-            self._journal.record(Failed(task.name, begun.attempt, outcome.message, begun.reasons))
+            self._journal.record(
+                Failed(task.name, begun.attempt, outcome.message, begun.reasons, outcome.usage, grant)
+            )
         self._altered.update(outcome.changed_inputs)
         if outcome.failure is Failure.CANCELLED and self._session.is_stopping:
             self._tally.set(task, Standing.CANCELLED)
@@ -187,8 +218,9 @@ class Driver:
         self.machine.failed(task)
         self._session.on_failure()
 
-    def _publish(self, flight: Flight, outcome: Outcome) -> None:
+    def _publish(self, flight: Flight, outcome: Outcome, grant: Grant) -> None:
         task, result = flight.task, result_of(flight.begun, outcome)
+        result.grant = grant
         folder = self._layout.attempt(result.attempt)
         if earlier := task.result:
             self._judge.describer.forget()

@@ -97,6 +97,6 @@ class Reporter:
         self.report.errors = [str(PipelineError(problem)) for problem in errors]
         state: RunState = "failed" if errors or self.report.failures else "succeeded"
         self.report.state, self.report.controller = "interrupted" if is_interrupted else state, "ended"
-        self.report.live = {}
+        self.report.live, self.report.preparing = {}, {}
         self.update()
         return self.report

@@ -15,6 +15,7 @@ from workflow.engine.driver import Driver
 from workflow.engine.flights import Flights
 from workflow.engine.lanes import Lanes
 from workflow.engine.options import Observer, Options
+from workflow.engine.provisioning import Provisioner
 from workflow.engine.recovery import end_orphans, finished_meanwhile
 from workflow.engine.reporter import Reporter
 from workflow.engine.sharing import Sharing
@@ -23,6 +24,7 @@ from workflow.pipeline import Pipeline
 from workflow.planning.nodes import State
 from workflow.planning.targets import Targets
 from workflow.problems import Problem, counted, mistake, some
+from workflow.provisions.protocol import Places
 from workflow.state.digests import Digests
 from workflow.state.journal import Journal
 from workflow.state.layout import Layout, shown
@@ -95,6 +97,8 @@ class Session:
         self.digests = Digests(self.journal, post)
         undo.callback(self.digests.close)
         self.sharing = Sharing(self.site.store, layout, self.lock.run, post, notify)
+        self.provisioner = Provisioner(Places(layout.own, self.site.store), post, notify)
+        undo.callback(self.provisioner.close)
         self.lanes = Lanes(self._plan, self.site.profile, self.options, layout, self.lock.run, post)
         self.flights = Flights(layout, self.journal, self.lanes, self.lock.run, self.observer)
         undo.enter_context(self._handling_signals())
@@ -162,7 +166,13 @@ class Session:
         flights = self.flights.by_task.values()
         if self._detaches or self._is_impatient:
             return any(flight.lane is not Lane.CLUSTER for flight in flights)
-        return bool(flights or (not self.is_stopping and (self._driver.parked or self.sharing.busy)))
+        return bool(
+            flights
+            or (
+                not self.is_stopping
+                and (self._driver.parked or self.sharing.busy or self.provisioner.awaited)
+            )
+        )
 
     def _handle(self, event: Event | Callable[[], None]) -> None:
         if isinstance(event, Started):
@@ -180,6 +190,7 @@ class Session:
         if time.monotonic() >= self._next_live:
             self.reporter.set_live(self.flights.live_values())
             self._next_live = time.monotonic() + self.site.update_interval
+        self.reporter.report.preparing = self.provisioner.progress.copy()
         self.reporter.update()
         self.reporter.store()
         self._next_tick = time.monotonic() + _TICK_SECONDS

@@ -13,6 +13,7 @@ from workflow.problems import Position
 
 if TYPE_CHECKING:
     from workflow.language.python_source import Function
+    from workflow.provisions.protocol import Software
 
 Tree = Template | list["Tree"] | dict[str, "Tree"]
 # Names, each with the place where it is written.
@@ -49,6 +50,7 @@ class Step:
     env: dict[str, Template] = field(default_factory=dict)
     secrets: Named = field(default_factory=dict)
     tools: Named = field(default_factory=dict)
+    software: "Software | None" = None
     mpi: dict[str, Tree] | None = None
     # Of an `iterate` step: its limits by key, and what it maps over.
     iteration: dict[str, Tree] | None = None

@@ -13,6 +13,7 @@ from workflow.planning.table import StaticTable
 from workflow.planning.targets import Targets
 from workflow.planning.values import File, Many, leaves
 from workflow.problems import Problem, counted, some
+from workflow.provisions.downloads import why_not_fetchable
 
 _MOST_LISTED = 200
 
@@ -37,7 +38,10 @@ def check_surroundings(plan: Plan, targets: Targets, environment: Mapping[str, s
     for step in (step for step in plan.steps.values() if step in used):
         declared = step.declared
         own_path = declared.env.get("PATH")
-        for tool, at in () if own_path and own_path.placeholders else declared.tools.items():
+        if declared.software:
+            yield from declared.software.problems(environment)
+        is_unknown = declared.software or (own_path and own_path.placeholders)
+        for tool, at in () if is_unknown else declared.tools.items():
             if not shutil.which(tool, path=own_path.source if own_path else environment.get("PATH")):
                 hint = "install it, or add its folder to PATH"
                 yield Problem(f'step "{step.name}" needs the program {tool}, which is not on PATH', at, hint)
@@ -90,9 +94,12 @@ def _files_named_by(step: StepTasks, plan: Plan, whole_columns: bool) -> Iterato
 
 def _missing(files: Iterable[File]) -> Iterator[Problem]:
     absent = [file for file in files if not os.access(file.path, os.R_OK)]
-    if remote := [file for file in absent if is_url(file.path)]:
-        message = f"this version of wf cannot fetch URLs: {some([file.path for file in remote], 3)}"
-        yield Problem(message, remote[0].named_at, "download the files, and give their paths")
+    refused = {
+        why: file for file in reversed(absent) if is_url(file.path) and (why := why_not_fetchable(file.path))
+    }
+    yield from (
+        Problem(f"{file.path} cannot be fetched", file.named_at, why) for why, file in refused.items()
+    )
     if local := [file for file in absent if not is_url(file.path)]:
         hint = "a relative path is relative to the file that it is written in"
         if re.search(r"/(ftp|www)\.[^/]+\.[a-z]+/", local[0].path):

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 import msgspec
 
 from steps.files import digest_of
+from workflow.language.params import is_url
 from workflow.planning.expansion import StepTasks
 from workflow.planning.nodes import Task
 from workflow.planning.values import File, Flagged, Given, Joined, Lines, Made, Many, Member, Ran, Value
@@ -47,6 +48,10 @@ class Describer:
         if step not in self._constants:
             self._constants[step] = _constant_part(step) | each_entry(step)
         manifest = self._constants[step].copy()
+        if step.declared.software:
+            manifest.update(
+                (label, _short(text)) for label, text in step.declared.software.manifest(self._digest).items()
+            )
         if task.key:
             manifest["key"] = ", ".join(map(_quoted, task.key))
         assert task.values is not None
@@ -61,6 +66,8 @@ class Describer:
         if isinstance(value, Made | Member | Ran):
             return self._describe_result(value)
         if isinstance(value, File):
+            if is_url(value.path):
+                return _quoted(value.path)
             if value.tracked:
                 return f"{_quoted(os.path.basename(value.path))} #{self._digest(value.path)}"
             return f"{_quoted(value.path.removeprefix(f'{self._project}/'))} (not tracked)"

@@ -4,10 +4,12 @@ from collections.abc import Mapping
 from pathlib import PurePath
 from typing import Any
 
+from workflow.language.params import is_url
 from workflow.language.script import assignment
 from workflow.planning.nodes import Task
 from workflow.planning.slots import decimal
 from workflow.planning.values import File, Flagged, Given, Joined, Lines, Made, Many, Member, Value
+from workflow.provisions.downloads import download_path
 
 
 class Rendering:
@@ -52,7 +54,7 @@ class Rendering:
             path = value.task.result.paths[value.output].removeprefix("./")
             return [f"{self._results}/{value.task.name}/{path}".removesuffix("/")]
         if isinstance(value, File):
-            return [value.path]
+            return [download_path(f"{self._results}/.wf", value.path) if is_url(value.path) else value.path]
         if isinstance(value, Member):
             return [f"{self._results}/{value.task.name}/{value.path}"]
         if isinstance(value, Many):

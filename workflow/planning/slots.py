@@ -8,6 +8,7 @@ from workflow.planning.nodes import Task
 from workflow.planning.values import Flagged, Given, Many, Value, is_absent, leaves
 from workflow.problems import PipelineError, mistake
 
+_NUMBERS = ("cpus", "memory_mb", "attempt", "ranks")
 _INTEGER = re.compile(r"([+-]?)0*([0-9]{1,18})")
 
 
@@ -35,9 +36,7 @@ def check_slot(value: Value, slot: Slot, placeholder: Placeholder, task: Task) -
         raise list_in_text(placeholder)
     for leaf in leaves([value]) if slot.arithmetic else ():
         if not (
-            decimal(leaf)
-            if isinstance(leaf, str)
-            else isinstance(leaf, Given) and leaf.name in ("cpus", "memory_mb", "attempt", "ranks")
+            decimal(leaf) if isinstance(leaf, str) else isinstance(leaf, Given) and leaf.name in _NUMBERS
         ):
             shown = f'"{leaf}"' if isinstance(leaf, str) else "not a number"
             message = f"for {task}, {placeholder.label} is {shown}, but bash does arithmetic on it here"

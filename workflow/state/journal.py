@@ -9,7 +9,18 @@ import msgspec
 from steps.files import write_atomically
 from workflow.problems import mistake
 from workflow.state.layout import Layout, shown
-from workflow.state.records import AnyLine, Begun, Dropped, Failed, Hashed, Header, Needs, Result, Shelved
+from workflow.state.records import (
+    AnyLine,
+    Begun,
+    Dropped,
+    Failed,
+    Hashed,
+    Header,
+    Needs,
+    Result,
+    Shelved,
+    Tools,
+)
 
 FORMAT = 1
 _DECODER: msgspec.json.Decoder[AnyLine] = msgspec.json.Decoder(AnyLine)
@@ -29,6 +40,7 @@ class Journal:
         self.failed: dict[str, Failed] = {}
         self.hashed: dict[str, Hashed] = {}
         self.needs: dict[str, Needs] = {}
+        self.tools: dict[str, Tools] = {}
         self._count = 0
         self._descriptor: int | None = None
         self._unwritten: list[AnyLine] = []
@@ -66,6 +78,8 @@ class Journal:
                     del latest[line.task]
         elif isinstance(line, Needs):
             self.needs[line.task] = line
+        elif isinstance(line, Tools):
+            self.tools[line.step] = line
         elif line.format > FORMAT:
             raise mistake(
                 f"{shown(self._path)} was written by a later version of wf", hint="upgrade wf to use it"
@@ -128,6 +142,6 @@ class Journal:
         for task, results in self.stale.items():
             for result in results:
                 yield from (result, Shelved(task))
-        for lines in (self.results, self.failed, self.begun, self.needs):
+        for lines in (self.results, self.failed, self.begun, self.needs, self.tools):
             yield from lines.values()
         yield from (line for line in self.hashed.values() if os.path.exists(line.path))

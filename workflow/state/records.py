@@ -13,6 +13,16 @@ class Line(Struct, tag_field="is", omit_defaults=True, gc=False):
     pass
 
 
+class Grant(Struct, array_like=True, gc=False):
+    """What an attempt had. `began` is by the controller's clock, and only for drawing."""
+
+    lane: str
+    began: float
+    cpus: int
+    memory_mb: int | None
+    seconds: int | None
+
+
 class Header(Line, tag="header"):
     format: int
     pipeline: str
@@ -37,6 +47,8 @@ class Failed(Line, tag="failed"):
     attempt: str
     message: str
     reasons: list[str] = []
+    usage: Usage = Usage()
+    grant: Grant | None = None
 
 
 class Result(Line, tag="result"):
@@ -57,6 +69,8 @@ class Result(Line, tag="result"):
     live: LiveValues | None = None
     # The attempt that an `after` step is deemed to have followed, if this one only remade a temp output.
     stands_for: str = ""
+    # None for a job that ended with nobody watching.
+    grant: Grant | None = None
 
 
 class Shelved(Line, tag="shelved"):
@@ -86,4 +100,11 @@ class Needs(Line, tag="needs"):
     seconds: int | None
 
 
-AnyLine = Header | Begun | Failed | Result | Shelved | Dropped | Hashed | Needs
+class Tools(Line, tag="tools"):
+    """The path and modification time of each of a step's `tools`, when it last ran."""
+
+    step: str
+    files: dict[str, tuple[str, int]]
+
+
+AnyLine = Tools | Header | Begun | Failed | Result | Shelved | Dropped | Hashed | Needs

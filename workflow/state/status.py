@@ -37,7 +37,7 @@ class StepReport(Struct):
 
 class TaskFailure(Struct):
     task: str
-    # command, output, input, memory, time, lost, refused, system or table.
+    # command, output, input, memory, time, lost, refused, system, table or provision.
     kind: str
     message: str
     exit_status: int | None
@@ -65,6 +65,8 @@ class Report(Struct):
     errors: list[str] = []
     # What running tasks have reported.
     live: dict[str, LiveValues] = {}
+    # Downloads and environments that are being got, each with its progress.
+    preparing: dict[str, str] = {}
     pipeline: str = ""
     seconds: float = 0.0
     host: str = ""

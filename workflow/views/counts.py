@@ -69,6 +69,7 @@ def live_lines(report: Report) -> Iterator[str]:
     for name, step in report.steps.items():
         if step.counters:
             yield f"{name}, in all: {_values(LiveValues(counters=step.counters))}"
+    yield from (f"{label}: {text}" for label, text in report.preparing.items())
     for task, live in list(report.live.items())[:_MOST_LIVE]:
         yield f"{task}: {_values(live)}"
 

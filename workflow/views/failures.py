@@ -33,11 +33,11 @@ def describe_failures(failures: Sequence[TaskFailure]) -> Iterator[str]:
                 f"{counted(len(group), 'task')} of step {step} failed: {keys}",
                 f"  {first.task}: {first.message}",
             ]
-        if tail := log_tail(first.folder):
+        if folder and (tail := log_tail(first.folder)):
             lines.append(indent("\n".join(line[-300:] for line in tail), "    | ", lambda _: True))
-        if os.path.exists(f"{folder}/{LOG}"):
+        if folder and os.path.exists(f"{folder}/{LOG}"):
             lines.append(f"  log: {folder}/{LOG}")
-        if os.path.isdir(f"{folder}/{WORK}"):
+        if folder and os.path.isdir(f"{folder}/{WORK}"):
             lines.append(f"  to rerun it by hand: cd {shlex.quote(f'{folder}/{WORK}')} && bash ../{SCRIPT}")
         if kind in _HINTS:
             lines.append(f"  = {_HINTS[kind]}")

@@ -1,0 +1,50 @@
+"""What is allowed, but more often a slip, runs with a warning."""
+
+import pytest
+
+TABLES = """
+tables:
+  samples: {values: [{sample: a, status: normal, depth: 9, cut: 20, keep: TRUE}, {sample: b, status: tumour, depth: 100, cut: 20, keep: no}]}
+  people: {values: [{sample_id: a, sex: f}, {sample_id: b, sex: m}]}
+steps:
+  up: {each: [sample], out: {o: deep/o}, run: touch deep/o}
+"""
+
+
+@pytest.mark.parametrize(
+    ("step", "warning"),
+    [
+        ("run: \"true ${{ up.o[status='Normal']? }}\"", 'no row has status "Normal"'),
+        ("each: [sample], when: \"status in ['normal', 'tumor']\", run: 'true'", 'did you mean "tumour"'),
+        ("each: [sample], when: depth > cut, run: 'true'", "compared as text"),
+        ("each: [sample], when: sex == 'f', run: 'true'", "keeps every task or none"),
+        ("each: [sample], run: 'echo {sample}'", "{sample} is plain text"),
+        ("each: [sample], run: 'echo {wildcards.sample}'", "is plain text"),
+    ],
+)
+def test_a_likely_slip_is_warned_of(project, step, warning):
+    project.pipeline(f"{TABLES}  down: {{{step}}}\n")
+    assert warning in project.run().err
+
+
+def test_ordinary_steps_get_no_warning(project):
+    script = "sample=1; echo ${sample} | awk '{sample}'"
+    project.pipeline(
+        f'{TABLES}  down: {{each: [sample], when: keep == true and depth > 5, run: "{script}"}}\n'
+    )
+    done = project.run()
+    assert "warning" not in done.err and project.has("down/a") and not project.has("down/b")
+    assert "samples and people share no column, so they multiply" in project.plan()
+
+
+def test_results_that_are_no_longer_made_are_mentioned(project):
+    project.pipeline(TABLES)
+    project.run()
+    project.edit("pipeline.yaml", "each: [sample],", "each: [sample], when: keep,")
+    assert "no longer makes up/b" in project.run().err
+
+
+def test_a_file_beside_the_pipeline_must_be_named_as_an_input(project):
+    project.pipeline("steps: {a: {run: cat notes.txt}}")
+    project.write("notes.txt", "")
+    assert "starts in an empty folder" in project.run(status=1).err

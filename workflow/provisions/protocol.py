@@ -1,0 +1,43 @@
+"""What the engine asks of a download or an environment."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from threading import Event
+from typing import Protocol
+
+from steps.attempt import Attempt
+from workflow.problems import Problem
+
+
+class ProvisionError(Exception):
+    """It cannot be had. The message says why, and fails every task that needs it."""
+
+
+class Provision(Protocol):
+    # Shown to the user. Provisions with one label are made once in a run.
+    label: str
+
+    def make(self, progress: Callable[[str], None], stop: Event) -> None:
+        """Runs in a thread of its own. It returns at once, and says nothing, if it is already there."""
+
+
+@dataclass(frozen=True)
+class Places:
+    # The results' own folder, .wf, and the profile's store.
+    own: str
+    store: str | None
+
+
+class Software(Protocol):
+    """A step's `conda`, `container` and `modules`."""
+
+    def manifest(self, digest: Callable[[str], str]) -> Mapping[str, str]:
+        """Its part of the fingerprint. `digest` gives that of a file or folder."""
+
+    def problems(self, environment: Mapping[str, str]) -> Iterable[Problem]:
+        """What is missing on this host. It answers for the step's `tools` too."""
+
+    def provisions(self, places: Places) -> Sequence[Provision]: ...
+
+    def wrap(self, attempt: Attempt, places: Places, reads: Sequence[str]) -> Attempt:
+        """The same attempt, inside the software. `reads` are the paths of all its inputs, tracked or not."""
