@@ -110,6 +110,10 @@ class Design:
         return tasks
 
 
+def inputs_of(job):
+    return [Path(path).read_text() for path in job.inputs if not path.endswith(".index")]
+
+
 def chunks_of(content):
     return [str(number) for number in range(int(mixed(content), 16) % 4)]
 
@@ -160,7 +164,11 @@ class World:
         self.trouble, self.fuse = 0.0, None
         # A job that failed while nobody watched is reported by the run that adopts it.
         self.outcomes = {folder: outcome for folder, outcome in self.outcomes.items() if not outcome.failure}
-        self.jobs = {n: job for n, job in self.jobs.items() if job.folder in self.outcomes or not os.path.exists(job.folder)}
+        self.jobs = {
+            n: job
+            for n, job in self.jobs.items()
+            if job.folder in self.outcomes or not os.path.exists(job.folder)
+        }
         assert self.run(()).state == "succeeded"
         self.check()
         assert self.run(()).totals["submitted"] == 0
@@ -193,7 +201,7 @@ class World:
         for task in self.design.check(written):
             path = Path(self.layout.current(task), "o")
             if self.design.steps[task.partition("/")[0]].is_temp:
-                assert not path.exists(), task
+                assert os.listdir(path.parent) == ["kept"], task
             else:
                 assert path.read_text() == written(task), task
 
@@ -207,14 +215,17 @@ class World:
         elif self.chance.random() < self.trouble:
             outcome = Outcome(self.chance.choice([Failure.COMMAND, Failure.LOST]), "trouble")
         else:
-            inputs = [Path(path).read_text() for path in job.inputs]
+            inputs = inputs_of(job)
             content = self.design.content(job.task, int(job.command.splitlines()[-1][1]), inputs)
             content += mixed(self.chance.random()) if step.varies else ""
             self.written[job.folder] = content
             (work / "o").write_text(content)
+            (work / "o.index").touch()
             (work / "kept").write_text("\n".join(["chunk", *chunks_of(content)]))
             outcome = Outcome(None, "", 0, *take_stock(str(work), job))
-            self.succeeded.setdefault((job.task, tuple(inputs), job.command.splitlines()[-1]), []).append(job.folder)
+            self.succeeded.setdefault((job.task, tuple(inputs), job.command.splitlines()[-1]), []).append(
+                job.folder
+            )
         if self.has_cluster:
             Path(job.folder, RECORD).write_bytes(msgspec.json.encode(outcome))
         self.outcomes[job.folder] = outcome
@@ -224,13 +235,15 @@ class World:
 
     def assert_not_done_before(self, job):
         """Unless it is to remake a temp output."""
-        identity = job.task, tuple(Path(path).read_text() for path in job.inputs), job.command.splitlines()[-1]
+        identity = job.task, tuple(inputs_of(job)), job.command.splitlines()[-1]
         if earlier := self.succeeded.get(identity):
             journal = Journal(self.layout)
             kept = [journal.results.get(job.task), *journal.stale.get(job.task, ())]
             is_committed = any(result and self.layout.attempt(result.attempt) in earlier for result in kept)
             is_gone = not Path(self.layout.current(job.task), "o").exists() and job.task in journal.results
-            assert not (is_committed or self.has_cluster) or (self.design.steps[job.step].is_temp and is_gone), job.task
+            assert not (is_committed or self.has_cluster) or (
+                self.design.steps[job.step].is_temp and is_gone
+            ), job.task
 
     # The lanes.
     def start(self):

@@ -62,6 +62,7 @@ def test_every_error_is_reported_in_one_pass(project):
         ("{a: {run: 'echo ${{ n[*] or nope.x }}'}}", 'no step "nope"'),
         ("{a: {run: 'echo ${{ task.memory_mb }}'}}", "sets no `memory`"),
         ("{a: {run: x, secrets: [NOT_SET_ANYWHERE]}}", "NOT_SET_ANYWHERE, which is not set"),
+        ("{a: {each: [n], when: n == '1' or '2', run: x}}", "alone is not a test"),
         ("{a: {each: [n], when: n > 1, run: x}}", "not a number"),
     ],
 )

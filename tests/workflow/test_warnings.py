@@ -20,6 +20,15 @@ steps:
         ("each: [sample], when: sex == 'f', run: 'true'", "keeps every task or none"),
         ("each: [sample], run: 'echo {sample}'", "{sample} is plain text"),
         ("each: [sample], run: 'echo {wildcards.sample}'", "is plain text"),
+        (
+            "each: [sample], run: 'true ${{ up.o[*] }}'}\n  folded: {run: echo one\n    two",
+            "into one command",
+        ),
+        ("run: '#!/usr/bin/env python3'", "always bash"),
+        (
+            "each: [sample], when: keep, out: {o: o}, run: touch o}\n  all: {run: 'true ${{ down.o[*] }} ${{ sample[*] }}'",
+            "write ${{ down.sample[*] }}",
+        ),
     ],
 )
 def test_a_likely_slip_is_warned_of(project, step, warning):

@@ -130,6 +130,8 @@ class Driver:
                 self._journal.record(result)
             if found.folder != self._layout.current(task.name):
                 self._results.move_in(result, found.folder)
+        for output in found.condition.gone if found.condition.has_remnants else ():
+            self._results.delete_temp(result, output, task.step.temp_outputs, found.condition.gone)
         self._session.lanes.abandon(task.name)
         self._session.sharing.offer(task, result)
         if self._tally.standings[task.name] is Standing.WANTED:

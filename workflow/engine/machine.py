@@ -209,7 +209,7 @@ class Machine:
                 if isinstance(node, Task):
                     self._tally.set(node, Standing.BLOCKED)
             waiters, node.waiters = node.waiters or (), None
-            for waiter in waiters:
+            for waiter in reversed(waiters):
                 waiter.missing -= 1
                 if waiter.state is State.WAITING and node.state is not State.DONE:
                     waiter.state = State.BLOCKED

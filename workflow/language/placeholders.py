@@ -85,6 +85,8 @@ class Template:
     texts: tuple[str, ...]
     placeholders: tuple[Placeholder, ...]
     position: Position
+    # It was typed on several lines with no quotes, | or >, which YAML makes one.
+    is_folded: bool = False
 
     @property
     def sole(self) -> Placeholder | None:
@@ -111,7 +113,8 @@ def parse_template(scalar: Scalar, problems: Problems) -> Template:
             placeholders.append(_placeholder(Tokens(inside[1], position, _FORMS)))
             texts.append(source[done : opening.start()])
             done = inside.end()
-    return Template(source, (*texts, source[done:]), tuple(placeholders), scalar.position)
+    is_folded = len(scalar.lines) > 1 and scalar.lines[0][scalar.position.column - 1 :][:1] not in "|>'\"&"
+    return Template(source, (*texts, source[done:]), tuple(placeholders), scalar.position, is_folded)
 
 
 def _openings(scalar: Scalar) -> Iterator[Position]:

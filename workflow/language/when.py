@@ -90,6 +90,12 @@ class _Parser:
             return self._membership(left)
         if tokens.skip("="):
             raise mistake("a comparison is written ==", tokens.position, _FORMS)
+        if left.name not in self.columns and not left.name.startswith("params.") and not left.is_truth:
+            raise mistake(
+                f"{left.name} alone is not a test",
+                tokens.position,
+                "for several, write: sample in ['a', 'b']",
+            )
         return lambda cells: _holds(left, cells)
 
     def _membership(self, left: _Operand) -> Test:

@@ -1,6 +1,7 @@
 """All the tables: which one owns each column, and which a set of columns needs."""
 
 import itertools
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 
 from workflow.language.model import Declaration
@@ -23,7 +24,8 @@ class Catalog:
         self.written = [table for table in self.tables if isinstance(table, WrittenTable)]
         self._static = [table for table in self.tables if isinstance(table, StaticTable)]
         for table, other in itertools.permutations(self._static, 2):
-            problems.extend(without_partner(table, [table.whole], other, [other.whole]))
+            if self._must_cover(other, table):
+                problems.extend(without_partner(table, [table.whole], other, [other.whole]))
 
     def _read(self, declaration: Declaration, problems: Problems) -> list[Table]:
         reader, found = TableReader(declaration, problems), {}
@@ -54,7 +56,8 @@ class Catalog:
         while ready := [table for table in remaining if self._owners.keys() >= set(table.gained)]:
             promised = {c for t in remaining if not t.partial for c in t.columns if c not in t.gained}
             promised -= self._owners.keys()
-            table = next((t for t in ready if not t.partial or promised.isdisjoint(t.columns)), ready[0])
+            ready = [t for t in ready if not t.partial or promised.isdisjoint(t.columns)] or ready
+            table = min(ready, key=self._precedence)
             remaining.remove(table)
             if table.is_written and self._owners.keys() >= set(table.columns):
                 message = f'table "{table.name}" has no column of its own, so no step would ever use it'
@@ -70,6 +73,16 @@ class Catalog:
                 message = f'step "{table.step.name}" has a task for each {column}, but no table before it has that column'
                 problems.add(message, table.step.each[column], suggest(column, self._owners))
         self._is_whole &= not remaining
+
+    def _precedence(self, table: Table) -> tuple[bool, bool, int]:
+        """Among partial tables, the main one links to the others or is the longer; the rest are notes on it."""
+        if not table.partial or not isinstance(table, StaticTable):
+            return table.is_written, False, -sys.maxsize
+        return False, self._owners.keys().isdisjoint(table.columns), -len(table.whole.rows)
+
+    def _must_cover(self, table: Table, other: Table) -> bool:
+        """Whether each row of `other` needs a partner in `table`. It does in the one that tasks come from."""
+        return not table.partial or any(self._owners[column] is table for column in table.shared_with(other))
 
     @property
     def columns(self) -> list[str]:
@@ -140,8 +153,9 @@ class Catalog:
     def check_part(self, table: WrittenTable, part: Part) -> Iterator[Problem]:
         for other in self._static if part.rows else ():
             if set(table.shared_with(other)) - set(table.gained):
-                yield from without_partner(table, [part], other, [other.whole])
-                if not table.gained:
+                if self._must_cover(other, table):
+                    yield from without_partner(table, [part], other, [other.whole])
+                if not table.gained and self._must_cover(table, other):
                     yield from without_partner(other, [other.whole], table, [part])
 
     def check_whole(self, complete: Sequence[WrittenTable]) -> Iterator[Problem]:
@@ -153,7 +167,12 @@ class Catalog:
         for table, other in itertools.permutations(parts, 2):
             is_joined = set(table.shared_with(other)) - {*table.gained, *other.gained}
             # Rows that belong to one writer were checked as they were joined.
-            if other.is_written and is_joined and set(other.gained).isdisjoint(table.columns):
+            if (
+                other.is_written
+                and is_joined
+                and self._must_cover(other, table)
+                and set(other.gained).isdisjoint(table.columns)
+            ):
                 yield from without_partner(table, parts[table], other, parts[other])
 
 

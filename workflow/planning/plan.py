@@ -38,7 +38,7 @@ class Plan:
                     can_expand and sound >= self.graph.edges[name].keys() and self._expand(step, problems)
                 ):
                     sound.discard(name)
-        problems.extend(suspicions(declaration.steps.values(), self.catalog))
+        problems.extend(suspicions(self.steps, self.catalog))
         needed = {name for needs in self.graph.edges.values() for name in needs}
         # These run only when a task that is wanted needs them.
         self.on_demand = {name for name in needed if self.steps[name].declared.is_generator}

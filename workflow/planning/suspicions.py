@@ -3,12 +3,13 @@
 import itertools
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
 from workflow.language.model import Step, templates_in
 from workflow.language.units import parse_number
 from workflow.planning.catalog import Catalog
+from workflow.planning.expansion import StepTasks
 from workflow.planning.table import StaticTable
 from workflow.problems import Position, Problem, suggest
 
@@ -18,10 +19,19 @@ _SNAKEMAKE = re.compile(r"(in|out)put(\.\w+)?|(params|wildcards)\.\w+|threads")
 _Warning = tuple[str, Position, str | None]
 
 
-def suspicions(steps: Iterable[Step], catalog: Catalog) -> Iterator[Problem]:
-    for step in steps:
-        for check in (_untracked_paths, _unmatched_text, _numbers_as_text, _unjoined_when, _bare_braces):
-            yield from (Problem(*warning, warning=True) for warning in check(step, catalog))
+def suspicions(steps: Mapping[str, StepTasks], catalog: Catalog) -> Iterator[Problem]:
+    checks = (
+        _untracked_paths,
+        _unmatched_text,
+        _numbers_as_text,
+        _unjoined_when,
+        _bare_braces,
+        _misread_script,
+    )
+    for step in steps.values():
+        found = [warning for check in checks for warning in check(step.declared, catalog)]
+        found += _wrong_labels(step.declared, steps, catalog)
+        yield from (Problem(*warning, warning=True) for warning in found)
 
 
 def _static_owner(catalog: Catalog, column: str) -> StaticTable | None:
@@ -62,8 +72,10 @@ def _unmatched_text(step: Step, catalog: Catalog) -> Iterator[_Warning]:
 
 def _numbers_as_text(step: Step, catalog: Catalog) -> Iterator[_Warning]:
     for left, right in step.when.ordered if step.when else ():
+        ours, theirs = _cells(catalog, left), _cells(catalog, right)
+        # All against all needs only some order.
         with suppress(ValueError):
-            if step.when and [parse_number(cell) for cell in _cells(catalog, left) + _cells(catalog, right)]:
+            if step.when and set(ours) != set(theirs) and [parse_number(cell) for cell in ours + theirs]:
                 message = f'{left} and {right} are compared as text, in which "9" comes after "10"'
                 yield (
                     message,
@@ -86,10 +98,37 @@ def _bare_braces(step: Step, catalog: Catalog) -> Iterator[_Warning]:
     paths = [output.path for output in step.outputs.values()]
     for template in [*templates_in(step.inputs), *paths, *filter(None, [step.script])]:
         for match in (match for text in template.texts for match in _BRACES.finditer(text)):
-            if match[1] in step.each or _SNAKEMAKE.fullmatch(match[1]):
+            is_for_xargs = re.search(f"-I ?{re.escape(match[0])}", template.source)
+            if (match[1] in step.each or _SNAKEMAKE.fullmatch(match[1])) and not is_for_xargs:
                 name = match[1] if match[1] in step.each else "..."
                 yield (
                     f"{match[0]} is plain text here",
                     template.position,
                     f"a placeholder is written ${{{{ {name} }}}}",
                 )
+
+
+def _misread_script(step: Step, catalog: Catalog) -> Iterator[_Warning]:
+    if not (script := step.script):
+        return
+    if script.is_folded:
+        hint = "start it with `run: |` to keep the lines apart, or with `run: >` if it is one command"
+        yield "YAML joins the lines of this script into one command", script.position, hint
+    if re.match(r"#!(?!.*\b(ba)?sh\b)", script.source):
+        yield (
+            "`run` is always bash, whatever its first line says",
+            script.position,
+            "use `python`, or call the program",
+        )
+
+
+def _wrong_labels(step: Step, steps: Mapping[str, StepTasks], catalog: Catalog) -> Iterator[_Warning]:
+    lists = [(term, one.position) for one in step.placeholders() for term in one.terms if term.many]
+    gathered = [steps[term.scope] for term, _ in lists if term.step in steps]
+    for term, at in lists:
+        for other in gathered if term.is_column and (table := _static_owner(catalog, term.name)) else ():
+            if table and term.name in other.each and term.name not in table.paths and not other.awaits:
+                place, key_place = table.columns.index(term.name), other.each.index(term.name)
+                if [row[place] for row in table.whole.rows] != [key[key_place] for key in other.tasks]:
+                    message = f'{term} has an item for each row, so it does not line up with the tasks of "{other.name}"'
+                    yield message, at, f"to label their outputs, write ${{{{ {other.name}.{term.name}[*] }}}}"

@@ -88,7 +88,7 @@ class StaticTable(Table):
 def without_partner(
     table: Table, parts: Iterable[Part], other: Table, others: Iterable[Part]
 ) -> Iterator[Problem]:
-    if other.partial or not (shared := table.shared_with(other)):
+    if not (shared := table.shared_with(other)):
         return
     ours, theirs = table.cells(shared), other.cells(shared)
     known = {cells for part in others for row in part.rows if None not in (cells := theirs(row))}
@@ -103,7 +103,9 @@ def without_partner(
         ]:
             message += f"; {counted(len(lone) - 1, 'more row')} likewise: {some(rest, 19)}"
         hint = f'they are joined on {", ".join(shared)}. Add the row, or give "{other.name}" `partial: true`'
-        if "glob" in table.spec.keys.entries and "path" in shared:
+        if other.partial:
+            hint = "add the row, or mend the cell"
+        elif "glob" in table.spec.keys.entries and "path" in shared:
             hint = "both call their file `path`: name each, as in `glob: {query_file: PATTERN}`"
         elif len(shared) > 1:
             hint += "; if they share a column by accident, leave it out with `columns`, or `rename` it"

@@ -20,6 +20,8 @@ class Condition:
     missing: list[str] = field(default_factory=list)
     # The temp outputs that are gone.
     gone: set[str] = field(default_factory=set)
+    # Some of them is left, because its deletion was cut short.
+    has_remnants: bool = False
     # Files with the same content and other times, as in a copy.
     restamped: dict[str, FileState] = field(default_factory=dict)
 
@@ -62,6 +64,8 @@ def inspect(result: Result, folder: str, temp: Collection[str], read: Reader = r
     if temp and (missing := set(condition.missing)):
         condition.gone.update(name for name in temp if not missing.isdisjoint(result.outputs.get(name, ())))
         disposable = {path for name in condition.gone for path in disposable_files(result, name, temp)}
+        folders = (f"{folder}/{result.paths[name]}" for name in condition.gone if result.paths[name] != "./")
+        condition.has_remnants = bool(disposable - missing) or any(map(os.path.isdir, folders))
         condition.missing = [path for path in condition.missing if path not in disposable]
     return condition
 
