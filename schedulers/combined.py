@@ -36,7 +36,10 @@ class CombinedScheduler(BaseScheduler):
     ) -> None:
         super().__init__(listener)
         self._pool = pool or ThreadPool()
-        self._lanes: dict[Lane, BaseScheduler] = {Lane.POOL: self._pool, Lane.SINGLE: single or SingleThread()}
+        self._lanes: dict[Lane, BaseScheduler] = {
+            Lane.POOL: self._pool,
+            Lane.SINGLE: single or SingleThread(),
+        }
         if cluster:
             self._lanes[Lane.CLUSTER] = cluster
         for lane in self._lanes.values():
@@ -47,7 +50,10 @@ class CombinedScheduler(BaseScheduler):
 
     def grant(self, kind: Kind, asked: Resources) -> Resources:
         """What a task of this kind will be given, which its script may need to know."""
-        return self._pool.grant(kind, asked) if self.lane_of(kind) is Lane.POOL else asked
+        lane = self.lane_of(kind)
+        if lane is Lane.POOL:
+            return self._pool.grant(kind, asked)
+        return self._pool.with_rank_count(asked) if lane is Lane.SINGLE else asked
 
     def cancel_local(self) -> None:
         """Before a `stop` that detaches from the cluster."""

@@ -11,6 +11,7 @@ from schedulers.base import BaseScheduler
 from schedulers.protocol import Ended, Listener, Notice, Started
 from steps.attempt import Attempt, Failure, Outcome
 from steps.execute import Execution, Runner
+from steps.launch import Refused
 
 
 class LocalLane(BaseScheduler):
@@ -35,6 +36,10 @@ class LocalLane(BaseScheduler):
     @abstractmethod
     def _has_room(self, attempt: Attempt, running: list[Attempt]) -> bool:
         """Whether it may start beside the attempts that are running, of which there is at least one."""
+
+    def _with_ranks_placed(self, attempt: Attempt, running: list[Attempt]) -> Attempt | None:
+        """None if it has to wait. Ranks that a lane does not place are placed when they are launched."""
+        return attempt
 
     def _open(self) -> None:
         self._runner = Runner(self._environment, lambda text: self._post(Notice(text)), self._secrets)
@@ -67,10 +72,18 @@ class LocalLane(BaseScheduler):
         if not self._queue:
             return None
         attempt = self._queue[0][2]
-        if self._running and not self._has_room(attempt, [entry[0] for entry in self._running.values()]):
+        running, refusal = [entry[0] for entry in self._running.values()], None
+        if attempt.mpi:
+            try:
+                if not (placed := self._with_ranks_placed(attempt, running)):
+                    return None
+                attempt = placed
+            except Refused as error:
+                refusal = str(error)
+        if running and not self._has_room(attempt, running):
             return None
         heapq.heappop(self._queue)
-        self._running[attempt.task] = entry = attempt, self._runner.execution(attempt)
+        self._running[attempt.task] = entry = attempt, self._runner.execution(attempt, refusal)
         return entry
 
     def _start_threads(self) -> None:

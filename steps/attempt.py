@@ -36,6 +36,11 @@ class Span(Struct, frozen=True, omit_defaults=True):
     ranks: int | None = None
     nodes: int | None = None
     per_node: int | None = None
+    # The hosts that its programs name, and the most ranks that one of them has to take.
+    hosts: tuple[str, ...] = ()
+    per_host: int = 0
+    # Whether every program names its hosts.
+    only_those: bool = False
 
 
 class Resources(Struct, frozen=True, omit_defaults=True):
@@ -68,6 +73,8 @@ class Mpi(Struct, frozen=True, omit_defaults=True):
     # From the profile. With no launcher, one is looked for.
     launcher: tuple[str, ...] = ()
     hostfile: str | None = None
+    # For each program, the host of each rank, if the lane has chosen them.
+    placed: tuple[tuple[str, ...], ...] = ()
 
 
 class Iteration(Struct, frozen=True):

@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from steps import processes
 from steps.attempt import STATUS, WORK, Attempt, Failure, Outcome, Usage
 from steps.inputs import InputGuard
-from steps.launch import Launcher
+from steps.launch import Launcher, Refused
 from steps.live import LiveValues, StatusReader
 from steps.logs import explain_exit, hide_secrets
 from steps.outputs import OutputError, take_stock
@@ -34,8 +34,10 @@ class Runner:
         environment: Mapping[str, str],
         notify: Callable[[str], None] | None = None,
         secrets: Mapping[str, str] | None = None,
+        *,
+        in_job: bool = False,
     ) -> None:
-        self.launcher = Launcher(environment, environment if secrets is None else secrets)
+        self.launcher = Launcher(environment, environment if secrets is None else secrets, in_job)
         self.notify = notify or (lambda _: None)
         self.scratch = environment.get("TMPDIR")
         self.host = socket.gethostname()
@@ -43,8 +45,9 @@ class Runner:
         self._closed = threading.Event()
         threading.Thread(target=self._watch, name="wf-watch", daemon=True).start()
 
-    def execution(self, attempt: Attempt) -> "Execution":
-        return Execution(self, attempt)
+    def execution(self, attempt: Attempt, refusal: str | None = None) -> "Execution":
+        """With a `refusal`, it fails for that reason and runs nothing."""
+        return Execution(self, attempt, refusal)
 
     def close(self) -> None:
         self._closed.set()
@@ -59,8 +62,8 @@ class Runner:
 
 
 class Execution:
-    def __init__(self, runner: Runner, attempt: Attempt) -> None:
-        self._runner, self._attempt = runner, attempt
+    def __init__(self, runner: Runner, attempt: Attempt, refusal: str | None) -> None:
+        self._runner, self._attempt, self._refusal = runner, attempt, refusal
         self._session: int | None = None
         self._began = time.monotonic()
         self._peak_mb = 0.0
@@ -74,6 +77,8 @@ class Execution:
         except OSError as error:
             where = f": {error.filename}" if error.filename else ""
             outcome = Outcome(Failure.SYSTEM, f"{error.strerror or error}{where}")
+        except Refused as error:
+            outcome = Outcome(Failure.REFUSED, str(error))
         live = StatusReader(f"{self._attempt.folder}/{STATUS}").read()
         return replace(
             outcome,
@@ -108,6 +113,8 @@ class Execution:
 
     def _run(self) -> Outcome:
         attempt = self._attempt
+        if self._refusal:
+            raise Refused(self._refusal)
         inputs = InputGuard(attempt)
         if changed := inputs.changed_before():
             return _inputs_changed(changed, "before the task started", Usage())

@@ -32,14 +32,21 @@ class Child(Protocol):
     def may_have_left_others(self) -> bool: ...
 
 
+class Refused(Exception):
+    """The attempt cannot run with what it was given."""
+
+
 class Launcher:
-    def __init__(self, environment: Mapping[str, str], secrets: Mapping[str, str]) -> None:
+    def __init__(self, environment: Mapping[str, str], secrets: Mapping[str, str], in_job: bool) -> None:
+        self._in_job = in_job
         self._environment = dict(environment)
         self._secrets = secrets
         self._bash = shutil.which("bash", path=environment.get("PATH")) or "bash"
         self._idle_servers: list[PythonServer] = []
 
     def launch(self, attempt: Attempt, scratch: str) -> Child:
+        if attempt.mpi:
+            attempt = self._with_ranks(attempt)
         exported = {MARKER: attempt.folder, "WF_STATUS": f"{attempt.folder}/{STATUS}", **attempt.env}
         if attempt.checkpoint:
             exported["WF_CHECKPOINT"] = attempt.checkpoint
@@ -63,6 +70,15 @@ class Launcher:
             server = PythonServer(self._environment)
         env |= {**exported, "PWD": f"{attempt.folder}/{WORK}"}
         return _Fork(server, server.spawn(attempt, env), self._idle_servers)
+
+    def _with_ranks(self, attempt: Attempt) -> Attempt:
+        from steps.mpi.placement import MpiError
+        from steps.mpi.prepare import prepare
+
+        try:
+            return prepare(attempt, self._environment, self._in_job)
+        except MpiError as error:
+            raise Refused(str(error)) from None
 
     def secrets_of(self, attempt: Attempt) -> dict[str, str]:
         return {name: self._secrets[name] for name in attempt.secrets if name in self._secrets}

@@ -5,6 +5,7 @@ buffer, because leaving `with Pool()` kills them. They count in memory-mapped ta
 outlive them and which the first process adds up.
 """
 
+import atexit
 import contextlib
 import functools
 import mmap
@@ -12,6 +13,10 @@ import os
 import threading
 from typing import Any
 
+# Beside a status file, the folder with one for each rank: appends from two hosts overwrite each other on NFS.
+RANKS_SUFFIX = ".ranks"
+# Tells the children of a rank's first process that they are not the first.
+_TAKEN = "WF_STATUS_TAKEN"
 _FLUSH_SECONDS = 1.0
 # A tally is this many doubles, followed by their names, one a line.
 _SLOTS = 512
@@ -39,14 +44,14 @@ class StatusWriter:
 class _FileWriter(StatusWriter):
     """What every process of a task does. Pickled or forked, it becomes that process's own writer."""
 
-    def __init__(self, path: str) -> None:
-        self._path = path
+    def __init__(self, of_task: str, path: str) -> None:
+        self._of_task, self._path = of_task, path
         self._tallies = f"{path}.tallies"
         self._become_child()
         os.register_at_fork(after_in_child=self._become_child)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return writer_for, (self._path,)
+        return writer_for, (self._of_task,)
 
     def _become_child(self) -> None:
         # Reentrant, because a signal handler may report.
@@ -98,6 +103,8 @@ class _FileWriter(StatusWriter):
 
     def start(self) -> None:
         """Make this the task's first process."""
+        if self._first:
+            return
         self._first = True
         self._collected: dict[tuple[str, int], float] = {}
         self._closed = threading.Event()
@@ -152,4 +159,13 @@ def _alive(pid: int) -> bool:
 
 @functools.cache
 def writer_for(path: str) -> _FileWriter:
-    return _FileWriter(path)
+    """In a rank, the writer for the task's file writes to the rank's own."""
+    own = os.environ.get("WF_STATUS", "")
+    if os.path.dirname(own) != path + RANKS_SUFFIX:
+        return _FileWriter(path, path)
+    writer = _FileWriter(path, own)
+    if os.environ.get(_TAKEN) != own:
+        os.environ[_TAKEN] = own
+        writer.start()
+        atexit.register(writer.close)
+    return writer

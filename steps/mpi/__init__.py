@@ -1,0 +1,1 @@
+"""Steps that run as ranks: wf places them, and the site's launcher starts them."""

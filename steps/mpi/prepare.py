@@ -1,0 +1,88 @@
+"""Placing an attempt's ranks, and giving `task.mpi` its words."""
+
+import json
+import os
+import shlex
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from steps.attempt import HOSTFILE, LAUNCHER, STATUS, Attempt, Mpi, Span
+from steps.mpi.hosts import is_same_host, read_allocation
+from steps.mpi.layout import describe, lay_out, local_hosts
+from steps.mpi.placement import Node
+from steps.python.status import RANKS_SUFFIX
+
+_WORLD = "mpi.json"
+
+
+class World(Struct, frozen=True):
+    """What `steps.mpi.start` needs to know."""
+
+    folder: str
+    mpi: Mpi
+    # For each program, the host of each rank.
+    placed: list[list[str]]
+    cpus: int
+    # The step's `env` and `secrets`, which ranks get whatever `pass_env` says.
+    declared: list[str]
+    in_slurm_job: bool
+    # The job's own, in which Grid Engine keeps what it needs to reach the other nodes.
+    tmpdir: str | None
+
+
+def prepare(attempt: Attempt, environment: Mapping[str, str], in_job: bool) -> Attempt:
+    """Raises MpiError if the ranks do not fit."""
+    mpi, folder = attempt.mpi, attempt.folder
+    assert mpi
+    placed = [list(hosts) for hosts in mpi.placed] or _place(attempt, mpi, environment, in_job)
+    hosts = [host for program in placed for host in program]
+    Path(folder, HOSTFILE).write_text("".join(f"{host}\n" for host in hosts))
+    # Made now, because NFS is slow to show a new file and quick to show what an old one holds.
+    os.mkdir(statuses := f"{folder}/{STATUS}{RANKS_SUFFIX}")
+    for rank in range(len(hosts)):
+        Path(statuses, str(rank)).touch()
+    declared = [*attempt.env, *attempt.secrets]
+    in_slurm_job = in_job and "SLURM_JOB_ID" in environment
+    tmpdir = environment.get("TMPDIR") if in_job else None
+    world = World(folder, mpi, placed, attempt.resources.cpus, declared, in_slurm_job, tmpdir)
+    Path(folder, _WORLD).write_bytes(msgspec.json.encode(world))
+
+    words = [sys.executable, "-P", "-m", "steps.mpi.start", f"{folder}/{_WORLD}"]
+    if isinstance(command := attempt.command, str):
+        script = command.replace(f"'{LAUNCHER}'", shlex.join(words))
+        return replace(attempt, command=f"# ranks {describe(placed)}\n{script}")
+    arguments = {name: _with_words(value, words) for name, value in command.arguments.items()}
+    env = attempt.env | ({"WF_LAUNCHER": json.dumps(words)} if command.iteration else {})
+    return replace(attempt, command=replace(command, arguments=arguments), env=env)
+
+
+def _place(attempt: Attempt, mpi: Mpi, environment: Mapping[str, str], in_job: bool) -> list[list[str]]:
+    asked = attempt.resources
+    span = asked.span or Span()
+    if not in_job:
+        return lay_out(local_hosts(mpi.hostfile, (span.ranks or 1) * asked.cpus), asked, mpi)
+    nodes = read_allocation(environment)
+    programs = tuple(replace(one, hosts=_granted(one.hosts, nodes)) for one in mpi.programs)
+    # The scheduler has already chosen among the step's `hosts`.
+    return lay_out(nodes, replace(asked, hosts=()), replace(mpi, programs=programs))
+
+
+def _granted(hosts: tuple[str, ...], nodes: Sequence[Node]) -> tuple[str, ...]:
+    """A job need not have every host that a program may use."""
+    return tuple(host for host in hosts if any(is_same_host(host, node.name) for node in nodes)) or hosts
+
+
+def _with_words(value: Any, words: list[str]) -> Any:
+    match value:
+        case ["list", items]:
+            nested = (words if item == LAUNCHER else [_with_words(item, words)] for item in items)
+            return ["list", [item for some in nested for item in some]]
+        case ["map", entries]:
+            return ["map", {name: _with_words(item, words) for name, item in entries.items()}]
+    return value

@@ -1,0 +1,159 @@
+"""What `task.mpi` runs: `python -m steps.mpi.start WORLD [COMMAND...]` starts the site's launcher and watches it.
+
+The launch line is made this late because it depends on the program, and on what the script has exported.
+"""
+
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from steps.attempt import Program
+from steps.mpi.launchers import choose, launch_line, library_of
+from steps.mpi.placement import MpiError
+from steps.mpi.prepare import World
+from steps.mpi.ranks import passed_names, write_script
+
+# How long a launcher has to end by itself, then after SIGTERM, and how long ranks have after that.
+_TO_NOTICE, _TO_END, _TO_TIDY = 1.5, 5.0, 2.0
+# Ranks end when their script is gone, so it must go even if this process is killed.
+_UNDERTAKER = 'trap "" HUP INT TERM; read -r; rm -f "$0"'
+
+
+class Launch:
+    def __init__(self, world: World, command: list[str]) -> None:
+        self._world, self._programs = world, _programs(world, command)
+        self._hosts = [host for program in world.placed for host in program]
+        self._signal = 0
+
+    def run(self) -> int:
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            signal.signal(number, self._note_signal)
+        self._folder = tempfile.mkdtemp(prefix="launch-", dir=self._world.folder)
+        script = f"{self._folder}/rank.sh"
+        try:
+            for marks in ("started", "ended"):
+                os.mkdir(f"{self._folder}/{marks}")
+            undertaker = ["/bin/bash", "-c", _UNDERTAKER, script]
+            with subprocess.Popen(undertaker, stdin=subprocess.PIPE, start_new_session=True):
+                launcher = self._start(script)
+                trouble = self._watch(launcher)
+                _end(launcher)
+            _wait_until(lambda: self._marked("started") <= self._marked("ended"), _TO_TIDY)
+            return self._verdict(launcher.returncode, trouble)
+        finally:
+            shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _note_signal(self, number: int, _: object) -> None:
+        self._signal = number
+
+    def _start(self, script: str) -> "subprocess.Popen[bytes]":
+        world, programs = self._world, self._programs
+        libraries = {library_of(program.command[0]) for program in programs} - {None}
+        if len(libraries) > 1:
+            raise MpiError("some of the programs are built with Open MPI and some with MPICH")
+        family, self._words = choose(world, libraries.pop() if libraries else None)
+        passed = sorted({name for program in programs for name in passed_names(world, program)})
+        line = launch_line(family, self._words, world, self._folder, ["/bin/bash", script], passed)
+        write_script(script, world, programs, family, line.rank_variable)
+        env = {**os.environ, "TMPDIR": world.tmpdir or os.environ.get("TMPDIR"), **line.env}
+        return subprocess.Popen(line.words, env={name: v for name, v in env.items() if v is not None})
+
+    def _watch(self, launcher: "subprocess.Popen[bytes]") -> str | None:
+        """Until it ends, or has to be ended. Not every launcher ends the other ranks when one fails."""
+        limit, began = self._world.mpi.start_timeout, time.monotonic()
+        while not (_has_ended(launcher, 0.25) or self._signal or os.path.exists(f"{self._folder}/failed")):
+            if limit and time.monotonic() - began > limit:
+                if missing := self._missing():
+                    return f"{missing} within the `start_timeout` of {limit} s"
+                limit = None
+        return None
+
+    def _verdict(self, code: int, trouble: str | None) -> int:
+        if self._signal:
+            return 128 + self._signal
+        launcher = shlex.join(self._words)
+        if trouble:
+            raise MpiError(f"{trouble} (the launcher is {launcher})")
+        with suppress(OSError, ValueError):
+            rank, status = map(int, Path(self._folder, "failed").read_text().split())
+            _say(
+                f"rank {rank} on {self._hosts[rank]} exited with status {status} (the launcher is {launcher})"
+            )
+            return status
+        if code:
+            _say(f"the launcher {launcher} failed" + (f": {missing}" if (missing := self._missing()) else ""))
+            return code if code > 0 else 128 - code
+        if not _wait_until(lambda: not self._missing(), _TO_END):
+            raise MpiError(f"the launcher {launcher} reported success, but {self._missing()}")
+        return 0
+
+    def _marked(self, marks: str) -> set[str]:
+        return set(os.listdir(f"{self._folder}/{marks}"))
+
+    def _missing(self) -> str | None:
+        started = self._marked("started")
+        hosts = [host for rank, host in enumerate(self._hosts) if str(rank) not in started]
+        where = ", ".join(dict.fromkeys(hosts))
+        return f"{len(hosts)} of {len(self._hosts)} ranks did not start on {where}" if hosts else None
+
+
+def _programs(world: World, command: list[str]) -> tuple[Program, ...]:
+    if world.mpi.programs:
+        if command:
+            raise MpiError("with `programs`, task.mpi is the whole command", f"remove {shlex.join(command)}")
+        if not all(program.command for program in world.mpi.programs):
+            raise MpiError("a program's `command` is empty")
+        return world.mpi.programs
+    if not command:
+        raise MpiError("task.mpi needs a program after it")
+    if command[0].startswith("-"):
+        raise MpiError(f"task.mpi is followed by {command[0]}", "put the launcher's options in `options`")
+    return (Program(tuple(command)),)
+
+
+def _has_ended(process: "subprocess.Popen[bytes]", seconds: float) -> bool:
+    with suppress(subprocess.TimeoutExpired):
+        process.wait(seconds)
+    return process.returncode is not None
+
+
+def _end(launcher: "subprocess.Popen[bytes]") -> None:
+    """It may have had a signal already, and a second one makes mpirun leave without tidying up."""
+    if not _has_ended(launcher, _TO_NOTICE):
+        launcher.terminate()
+        if not _has_ended(launcher, _TO_END):
+            launcher.kill()
+            launcher.wait()
+
+
+def _wait_until(condition: Callable[[], bool], seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    while not (holds := condition()) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return holds
+
+
+def _say(text: object) -> None:
+    print(f"wf: {text}", file=sys.stderr)
+
+
+def main() -> int:
+    try:
+        return Launch(msgspec.json.decode(Path(sys.argv[1]).read_bytes(), type=World), sys.argv[2:]).run()
+    except (MpiError, OSError) as error:
+        _say(error)
+        return 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
