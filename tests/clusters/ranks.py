@@ -81,7 +81,9 @@ class Hosts(Project):
             return super().start(*words)
         line = ["unshare", "--net", "bash", "-c", _ISOLATED, self._folder, WF, *map(str, words)]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "stdin": subprocess.DEVNULL}
-        process = subprocess.Popen(line, cwd=self.root, env=self.env, text=True, start_new_session=True, **pipes)
+        process = subprocess.Popen(
+            line, cwd=self.root, env=self.env, text=True, start_new_session=True, **pipes
+        )
         self.started.append(process)
         return process
 
@@ -104,7 +106,9 @@ def alive(project):
 
 def seen(text):
     """From the output of `where`: the host and the word of each rank, once it is sure that they were one world."""
-    rows = sorted((int(rank), int(size), host, word) for rank, size, host, word in map(str.split, text.splitlines()))
+    rows = sorted(
+        (int(rank), int(size), host, word) for rank, size, host, word in map(str.split, text.splitlines())
+    )
     assert [row[:2] for row in rows] == [(rank, len(rows)) for rank in range(len(rows))]
     return [row[2] for row in rows], [row[3] for row in rows]
 
