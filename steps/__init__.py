@@ -1,5 +1,6 @@
-"""How one task runs. `Task` is what a Python step may ask for."""
+"""How one task runs. `Task` is what a Python step may ask for, and `Done` ends an `iterate` step."""
 
+from steps.iterate import Done
 from steps.task import Task
 
-__all__ = ["Task"]
+__all__ = ["Done", "Task"]

@@ -21,43 +21,60 @@ from steps.python.annotations import parameters_of
 from steps.python.conversion import ConversionError, convert, decoded
 from steps.python.importing import Project, unbuffer_output
 from steps.python.status import writer_for
+from steps.python.tracebacks import users_traceback
 from steps.task import Task
-
-_OUR_FRAMES = (os.path.join(os.path.dirname(__file__), ""), "<frozen importlib.", "<frozen runpy>")
 
 
 def run(attempt: Attempt) -> int:
     """Returns the exit status, unless the function exits by itself."""
     call = attempt.command
     assert isinstance(call, PythonCall)
-    # So that a crash in C code leaves a traceback too.
-    faulthandler.enable()
-    project = Project(call.root, call.sources)
-    project.install()
-    # Registered first so that it runs last, once threads and child processes have been joined.
-    atexit.register(_finish, attempt, project, os.getpid())
+    if call.iteration:
+        from steps.iterate.starting import become_first_process
+
+        become_first_process(attempt)
+    project = enter_project(attempt)
     try:
         module = project.load(call.module)
         sys.argv = [module.__file__ or call.module]
         function = getattr(module, call.function)
-        result = function(**_arguments(function, call, attempt, vars(module)))
+        try:
+            arguments = arguments_for(function, call, vars(module), lambda: task_of(attempt, first=True))
+        except ConversionError as error:
+            sys.exit(f"wf: {error.complaint}")
+        result = function(**arguments)
     except SystemExit:
         raise
     except BaseException as error:
-        _print_traceback(error)
+        # The function may have redirected sys.stderr.
+        print(users_traceback(error), end="", file=sys.__stderr__)
         return 130 if isinstance(error, KeyboardInterrupt) else 1
     if inspect.isgenerator(result) or inspect.iscoroutine(result) or inspect.isasyncgen(result):
         sys.exit(f"wf: {call.function}() is a generator or async function, so calling it ran nothing")
     return 0
 
 
-def _arguments(
-    function: Callable[..., Any], call: PythonCall, attempt: Attempt, scope: dict[str, Any]
+def enter_project(attempt: Attempt) -> Project:
+    """Make this process one that runs the attempt's code."""
+    assert isinstance(attempt.command, PythonCall)
+    # So that a crash in C code leaves a traceback too.
+    faulthandler.enable()
+    project = Project(attempt.command.root, attempt.command.sources)
+    project.install()
+    # Registered first so that it runs last, once threads and child processes have been joined.
+    atexit.register(_finish, attempt, project, os.getpid())
+    return project
+
+
+def arguments_for(
+    function: Callable[..., Any], call: PythonCall, scope: dict[str, Any], task: Callable[[], Task]
 ) -> dict[str, Any]:
     inner = _behind_decorators(function, call.function)
-    parameters = {**parameters_of(function), **parameters_of(inner)}
+    parameters = parameters_of(function)
+    if inner is not function:
+        parameters = {**parameters, **parameters_of(inner)}
     plain = inspect.unwrap(inner.func if isinstance(inner, functools.partial) else inner)
-    scope = getattr(plain, "__globals__", scope)
+    scope = getattr(getattr(plain, "__init__") if inspect.isclass(plain) else plain, "__globals__", scope)  # noqa: B009
     others = [Any, *(each.annotation for each in parameters.values() if each.kind is each.VAR_KEYWORD)][-1]
     arguments = {}
     for name, argument in call.arguments.items():
@@ -65,9 +82,9 @@ def _arguments(
         try:
             arguments[name] = convert(decoded(argument), annotation, scope)
         except ConversionError as error:
-            sys.exit(f"wf: {call.function}(): {error.about(name)}")
+            raise ConversionError(f"{call.function}(): {error.about(name)}") from None
     if "task" in parameters:
-        arguments["task"] = _task(attempt)
+        arguments["task"] = task()
     return arguments
 
 
@@ -86,28 +103,16 @@ def _behind_decorators(function: Callable[..., Any], name: str) -> Callable[...,
     return function
 
 
-def _task(attempt: Attempt) -> Task:
+def task_of(attempt: Attempt, *, first: bool) -> Task:
+    """The `first` of a task's processes writes the live values of the others."""
     checkpoint = Path(attempt.checkpoint or f"{attempt.folder}/checkpoint")
     checkpoint.mkdir(parents=True, exist_ok=True)
     resources = attempt.resources
     task = Task(attempt.task, attempt.key, resources.cpus, resources.memory_mb, attempt.number, checkpoint)
     task._status = status = writer_for(f"{attempt.folder}/{STATUS}")
-    status.start()
+    if first:
+        status.start()
     return task
-
-
-def _print_traceback(error: BaseException) -> None:
-    import importlib
-    import traceback
-
-    ours = (*_OUR_FRAMES, importlib.__file__)
-    report = traceback.TracebackException.from_exception(error)
-    chain = [report]
-    for link in chain:
-        link.stack[:] = [frame for frame in link.stack if not frame.filename.startswith(ours)]
-        chain += filter(None, (link.__cause__, link.__context__, *(link.exceptions or ())))
-    # The function may have redirected sys.stderr.
-    report.print(file=sys.__stderr__)
 
 
 def _finish(attempt: Attempt, project: Project, pid: int) -> None:

@@ -176,4 +176,4 @@ def _means_the_hidden_module(wanted: Import, own: Module, importer: Module) -> b
     """`from steps import Task` does not use a step's file that is called steps.py."""
     if importer is own and wanted.name == own.package:
         return True
-    return own.name == "steps" and (importer is own or wanted.name == "steps.Task")
+    return own.name == "steps" and (importer is own or wanted.name in ("steps.Task", "steps.Done"))

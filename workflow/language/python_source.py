@@ -3,7 +3,7 @@
 import ast
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from steps.python.importing import module_name
@@ -11,7 +11,7 @@ from workflow.language.python_imports import origin_of
 from workflow.language.python_modules import OUR_STEPS, Library, Module, fingerprinted
 from workflow.problems import Position, mistake, suggest
 
-_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 
 Bindings = dict[str, list[ast.AST]]
 
@@ -36,10 +36,23 @@ class Function:
 
 def inspect_function(target: str, base: Path, position: Position) -> Function:
     """`target` is `file.py:function`, relative to `base`, or `package.module:function`."""
+    function, module, library = locate(target, base, position, "function")
+    definition, _, bindings = definition_of(function.name, module, library, position)
+    if not isinstance(definition, FUNCTIONS):
+        return replace(function, bindings=bindings)
+    if not definition.decorator_list:
+        check_runs_when_called(definition, position)
+    decorated = bool(definition.decorator_list)
+    return replace(function, parameters=definition.args, decorated=decorated, bindings=bindings)
+
+
+def locate(target: str, base: Path, position: Position, kind: str) -> tuple[Function, Module, Library]:
+    """The code behind a function or class, with nothing yet known of its parameters."""
     place, _, name = (part.strip() for part in target.rpartition(":"))
     if not place or not name.isidentifier():
-        hint = "write file.py:function or package.module:function"
-        raise mistake(f'"{target}" does not name a Python function', position, hint)
+        example = "Class" if kind == "class" else kind
+        hint = f"write file.py:{example} or package.module:{example}"
+        raise mistake(f'"{target}" does not name a Python {kind}', position, hint)
     find = _find_file if place.endswith(".py") or "/" in place else _find_module
     module, library = find(place, os.path.realpath(base), position)
     _check_relative_imports(module)
@@ -48,13 +61,7 @@ def inspect_function(target: str, base: Path, position: Position) -> Function:
         sources, digests = {}, {module.label: _version(module)}
     else:
         sources, digests = fingerprinted(module, name, library)
-    definition, bindings = _definition(name, module, library, position)
-    parameters, decorated = (
-        (definition.args, bool(definition.decorator_list)) if definition else (None, False)
-    )
-    if definition and not decorated:
-        _check_runs_when_called(definition, position)
-    return Function(module.name, name, library.root, sources, digests, parameters, decorated, bindings)
+    return Function(module.name, name, library.root, sources, digests, None, False, {}), module, library
 
 
 def _find_file(place: str, base: str, position: Position) -> tuple[Module, Library]:
@@ -90,47 +97,53 @@ def _in_scope(scope: ast.AST) -> Iterator[ast.AST]:
     nodes = list(ast.iter_child_nodes(scope))
     for node in nodes:
         yield node
-        if not isinstance(node, (*_FUNCTIONS, ast.ClassDef, ast.Lambda)):
+        if not isinstance(node, (*FUNCTIONS, ast.ClassDef, ast.Lambda)):
             nodes += ast.iter_child_nodes(node)
 
 
-def _bindings(tree: ast.Module) -> Iterator[tuple[str, ast.AST]]:
-    for node in _in_scope(tree):
+def bindings_of(scope: ast.Module | ast.ClassDef) -> Bindings:
+    bindings: Bindings = {}
+    for node in _in_scope(scope):
         match node:
             case ast.FunctionDef(name) | ast.AsyncFunctionDef(name) | ast.ClassDef(name):
-                yield name, node
+                bindings.setdefault(name, []).append(node)
             case ast.Name(name, ast.Store()):
-                yield name, node
+                bindings.setdefault(name, []).append(node)
             case ast.Import(names) | ast.ImportFrom(names=names):
-                yield from ((alias.asname or alias.name.partition(".")[0], node) for alias in names)
+                for alias in names:
+                    bindings.setdefault(alias.asname or alias.name.partition(".")[0], []).append(node)
+    return bindings
 
 
-def _definition(
-    name: str, module: Module, library: Library, position: Position, seen: tuple[str, ...] = ()
-) -> tuple[ast.FunctionDef | ast.AsyncFunctionDef | None, Bindings]:
-    """The `def` that a name stands for, here or where it is imported from, and its module's bindings."""
-    bindings: Bindings = {}
-    for bound, node in _bindings(module.tree):
-        bindings.setdefault(bound, []).append(node)
-    found = bindings.get(name, [])
-    if not found and bindings.keys().isdisjoint({"*", "__getattr__"}):
-        functions = [each for each, nodes in bindings.items() if isinstance(nodes[-1], _FUNCTIONS)]
-        raise mistake(f'{module.label} has no function "{name}"', position, suggest(name, functions))
-    # Of several bindings the last wins. Under an `if`, it takes running to tell.
-    if not found or (len(found) > 1 and not all(node in module.tree.body for node in found)):
-        return None, bindings
-    match found[-1]:
-        case ast.FunctionDef() | ast.AsyncFunctionDef() as definition:
-            return definition, bindings
-        case ast.ImportFrom(names=names) as statement if module.path not in seen:
-            origin = library.find(origin_of(statement, module.package))
-            if origin and origin.path.endswith(".py"):
-                there = next(each.name for each in names if (each.asname or each.name) == name)
-                return _definition(there, origin, library, position, (*seen, module.path))
-    return None, bindings
+def certain(found: list[ast.AST], scope: ast.Module | ast.ClassDef) -> ast.AST | None:
+    """Of several bindings the last wins. Under an `if`, it takes running to tell."""
+    return found[-1] if len(found) == 1 or (found and all(node in scope.body for node in found)) else None
 
 
-def _check_runs_when_called(definition: ast.FunctionDef | ast.AsyncFunctionDef, position: Position) -> None:
+def definition_of(
+    name: str,
+    module: Module,
+    library: Library,
+    position: Position,
+    kind: str = "function",
+    seen: tuple[str, ...] = (),
+) -> tuple[ast.AST | None, Module, Bindings]:
+    """What binds a name, here or where it is imported from, with that module and its bindings."""
+    bindings = bindings_of(module.tree)
+    if name not in bindings and bindings.keys().isdisjoint({"*", "__getattr__"}):
+        wanted = ast.ClassDef if kind == "class" else FUNCTIONS
+        others = [each for each, nodes in bindings.items() if isinstance(nodes[-1], wanted)]
+        raise mistake(f'{module.label} has no {kind} "{name}"', position, suggest(name, others))
+    node = certain(bindings.get(name, []), module.tree)
+    if isinstance(node, ast.ImportFrom) and module.path not in seen:
+        origin = library.find(origin_of(node, module.package))
+        if origin and origin.path.endswith(".py"):
+            there = next(each.name for each in node.names if (each.asname or each.name) == name)
+            return definition_of(there, origin, library, position, kind, (*seen, module.path))
+    return node, module, bindings
+
+
+def check_runs_when_called(definition: ast.FunctionDef | ast.AsyncFunctionDef, position: Position) -> None:
     name = definition.name
     if isinstance(definition, ast.AsyncFunctionDef):
         hint = "name a plain function that calls it with asyncio.run"

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from importlib.util import find_spec
 from pathlib import Path
 
 from steps.attempt import Kind
@@ -18,7 +19,7 @@ from workflow.problems import Position, Problems, mistake
 _RESOURCES = ("cpus", "memory", "time", "queue", "hosts", "native")
 # Bash refuses to set these, and wf sets the others.
 _RESERVED_VARIABLES = re.compile(
-    r"E?UID|PPID|SHELLOPTS|BASHOPTS|BASH_VERSINFO|WF_(ATTEMPT|STATUS|CHECKPOINT)"
+    r"E?UID|PPID|SHELLOPTS|BASHOPTS|BASH_VERSINFO|WF_(ATTEMPT|STATUS|CHECKPOINT|LAUNCHER)"
 )
 
 
@@ -112,6 +113,7 @@ def _read_environment(step: Step, env: Entries, problems: Problems) -> None:
 
 
 def _read_function(step: Step, target: Scalar, keys: Entries, problems: Problems) -> None:
+    from workflow.language.python_class import inspect_class
     from workflow.language.python_signature import check_arguments
     from workflow.language.python_source import inspect_function
 
@@ -123,13 +125,20 @@ def _read_function(step: Step, target: Scalar, keys: Entries, problems: Problems
                 message = f'"{name}" is given twice, and the function has one argument of that name'
                 problems.add(message, section.key_positions[name], "rename one")
             supplied[name] = section.key_positions[name]
-    step.function = inspect_function(target.text, Path(folder_of(target.position)), target.position)
+    base = Path(folder_of(target.position))
+    if keys.scalar("python"):
+        step.function = inspect_function(target.text, base, target.position)
+    else:
+        step.function = inspect_class(target.text, base, target.position, problems)
     literals = {
         name: _plain(tree)
         for name, tree in step.values.items()
         if all(template.source and not template.placeholders for template in templates_in(tree))
     }
     problems.extend(check_arguments(step.function, supplied, literals, target.position))
+    if keys.scalar("iterate") and "mpi" in keys.entries and not find_spec("mpi4py"):
+        hint = "install it with: pip install 'wf-engine[mpi]'"
+        problems.add("an `iterate` step with `mpi` needs mpi4py", keys.key_positions["mpi"], hint)
 
 
 def _plain(tree: Tree) -> object:

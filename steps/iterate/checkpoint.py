@@ -1,0 +1,110 @@
+"""The state after the latest round, kept so that no kill or crash can lose it.
+
+Creating and renaming a file would cost more than a small round does. So three files are
+overwritten in place, each with a digest. The latest is spared, for a kill in mid-write, and so is
+the last one that was synced, for a machine that crashes.
+"""
+
+import contextlib
+import os
+import struct
+import time
+from typing import Any, NamedTuple
+
+from blake3 import blake3
+
+from steps.iterate.parcel import Parcel, decode, encode
+
+_FORMAT = b"wf-it-1\n"
+# The format, the order of writing, the lengths of the head and of all frames, and their digest.
+_HEADER = struct.Struct("<8sQQQ32s")
+_SLOTS = (0, 1, 2)
+_SYNC_SECONDS = 60.0
+_BLOCK = 1 << 20
+
+
+class Saved(NamedTuple):
+    rounds: int
+    # If so, `state` is the result.
+    done: bool
+    state: Parcel
+    # What `initialize` and `update` have changed in `self`.
+    attributes: Parcel | None
+
+
+class Checkpoint:
+    def __init__(self, folder: str) -> None:
+        self._paths = [f"{folder}/wf-state-{slot}" for slot in _SLOTS]
+        self._open: dict[int, int] = {}
+        self._order = 0
+        self._latest: int | None = None
+        self._synced: int | None = None
+        self._synced_at = time.monotonic()
+
+    def read(self) -> Saved | None:
+        """The latest state that is whole."""
+        orders = []
+        for slot, path in enumerate(self._paths):
+            with contextlib.suppress(FileNotFoundError, struct.error), open(path, "rb") as file:
+                orders.append((_HEADER.unpack(file.read(_HEADER.size))[1], slot))
+        for order, slot in sorted(orders, reverse=True):
+            if saved := _read(self._paths[slot]):
+                self._order, self._latest = order, slot
+                self._sync()
+                return saved
+        return None
+
+    def write(self, saved: Saved) -> None:
+        parcels = [saved.state, saved.attributes] if saved.attributes else [saved.state]
+        head, *arrays = encode(saved[:2], parcels)
+        for slot in _SLOTS:
+            if slot != self._latest and slot != self._synced:
+                break
+        descriptor = self._descriptor(slot)
+        self._order += 1
+        digest = blake3(self._order.to_bytes(8) + head)
+        end = _HEADER.size + len(head)
+        for frame in arrays:
+            # In blocks, so that each is still in the cache when it is written.
+            for start in range(0, len(frame), _BLOCK):
+                digest.update(block := frame[start : start + _BLOCK])
+                end = _write(descriptor, block, end)
+        header = _HEADER.pack(_FORMAT, self._order, len(head), end - _HEADER.size, digest.digest())
+        _write(descriptor, header + head, 0)
+        self._latest = slot
+        if saved.done or time.monotonic() > self._synced_at + _SYNC_SECONDS:
+            self._sync()
+
+    def close(self) -> None:
+        while self._open:
+            os.close(self._open.popitem()[1])
+
+    def _descriptor(self, slot: int) -> int:
+        if slot not in self._open:
+            self._open[slot] = os.open(self._paths[slot], os.O_WRONLY | os.O_CREAT, 0o666)
+        return self._open[slot]
+
+    def _sync(self) -> None:
+        assert self._latest is not None
+        os.fsync(self._descriptor(self._latest))
+        self._synced, self._synced_at = self._latest, time.monotonic()
+
+
+def _write(descriptor: int, content: Any, offset: int) -> int:
+    while (written := os.pwrite(descriptor, content, offset)) < len(content):
+        content, offset = memoryview(content)[written:], offset + written
+    return offset + written
+
+
+def _read(path: str) -> Saved | None:
+    with open(path, "rb") as file:
+        version, order, head_length, left, expected = _HEADER.unpack(file.read(_HEADER.size))
+        digest = blake3(order.to_bytes(8))
+        while left and (block := file.read(min(left, _BLOCK))):
+            digest.update(block)
+            left -= len(block)
+        if version != _FORMAT or digest.digest() != expected:
+            return None
+        file.seek(_HEADER.size)
+        (rounds, done), parcels = decode(file.read(head_length), file.readinto)
+    return Saved(rounds, done, parcels[0], parcels[1] if parcels[1:] else None)
