@@ -100,9 +100,18 @@ def _settle_link(work: str, link: str, attempt: Attempt) -> None:
     if not os.path.exists(target):
         return
     os.unlink(path)
-    if f"{target}/".startswith(f"{inside}/"):
+    paths = [promised.path for promised in attempt.outputs.values()]
+    pointed = os.path.relpath(target, inside)
+    is_inside = f"{target}/".startswith(f"{inside}/")
+    ours = [output for output in paths if _holds(output, link)]
+    if is_inside and ours and any(_belongs(pointed, other) for other in paths if other not in ours):
+        # The other output may be temp, and deleted.
+        shutil.copytree(target, path, copy_function=os.link) if os.path.isdir(target) else os.link(
+            target, path
+        )
+    elif is_inside:
         os.symlink(os.path.relpath(target, os.path.dirname(f"{inside}/{link}")), path)
-    elif not any(_belongs(link, promised.path) for promised in attempt.outputs.values()):
+    elif not any(_belongs(link, output) for output in paths):
         os.symlink(target, path)
     elif os.path.isdir(target):
         shutil.copytree(target, path)
@@ -110,9 +119,12 @@ def _settle_link(work: str, link: str, attempt: Attempt) -> None:
         shutil.copy(target, path)
 
 
+def _holds(output: str, path: str) -> bool:
+    return output in (path, f"{path}/") or (output.endswith("/") and path.startswith(folder_prefix(output)))
+
+
 def _belongs(link: str, output: str) -> bool:
-    is_inside = output.endswith("/") and link.startswith(folder_prefix(output))
-    return is_inside or output.startswith(f"{link}/") or _stem(link) == _stem(output)
+    return _holds(output, link) or output.startswith(f"{link}/") or _stem(link) == _stem(output)
 
 
 def _own_state(path: str, attempt: Attempt) -> FileState:

@@ -147,3 +147,40 @@ def test_a_damaged_entry_is_never_used(lab, tmp_path):
     done = bob.run("--profile", "site.yaml")
     assert done.submitted == {"index": 1, "use": 1} and "cannot be used" in done.err
     assert ann.result("use/t") == bob.result("use/t") == "ACGT\nsecond half\n"
+
+
+def test_a_kept_link_to_a_temp_output_survives_it(project):
+    project.pipeline("""
+        steps:
+          a: {out: {big: {path: big.sam, temp: true}, final: final.txt}, run: echo x > big.sam; ln -s big.sam final.txt}
+    """)
+    project.run()
+    assert project.result("a/final.txt") == "x\n" and not project.has("a/big.sam")
+    assert project.run().submitted == {}
+
+
+def test_a_remade_output_is_never_mixed_with_what_came_of_the_old_one(temp):
+    temp.run()
+    (temp.scratch / "content").write_text("two\n")
+    temp.edit("pipeline.yaml", "  c:", '  both: {run: "cmp ${{ a.big }} ${{ b.text }}"}\n  c:')
+    assert temp.run().submitted["both"] == 1
+
+
+def test_an_untracked_file_that_the_user_edited_is_never_deleted(project):
+    project.pipeline("steps: {a: {run: echo draft > report.md}}")
+    project.run()
+    project.write("results/a/report.md", "my final text")
+    assert "set aside" in project.run("--force", "a").err
+    assert [path.read_text() for path in project.root.glob("results/.wf/edited/*/report.md")] == [
+        "my final text"
+    ]
+
+
+def test_clean_keeps_a_checkpoint_until_its_fingerprint_goes(project):
+    project.pipeline("""steps: {a: {run: 'touch "$WF_CHECKPOINT/state"; exit 1'}}""")
+    project.run(status=1)
+    project.wf("clean")
+    assert len(list(project.root.rglob("state"))) == 1
+    project.edit("pipeline.yaml", "exit 1", "exit 2")
+    project.wf("clean")
+    assert not list(project.root.rglob("state"))

@@ -63,6 +63,7 @@ def test_a_copy_of_a_live_runs_results_is_free(project, held, tmp_path):
     (copy.scratch / "go").touch()
     assert copy.run().submitted == {"second": 1}
     assert is_alive(task_pid(project))
+    assert os.path.isdir(psutil.Process(task_pid(project)).environ()["TMPDIR"])
 
 
 def test_status_tells_a_live_run_from_a_dead_one(project, held):

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from harness import eventually
+from harness import Project, eventually
 
 
 def planned(project, step):
@@ -239,3 +239,83 @@ def test_a_huge_list_needs_lines_and_the_error_says_so(project):
     project.edit("pipeline.yaml", "cat ${{ path[*] }}", "xargs cat < ${{ path[*] | lines }}")
     project.run()
     assert project.result("gather/t") == "100000\n"
+
+
+def test_a_partial_table_annotates_a_product_and_does_not_limit_it(project):
+    project.pipeline("""
+        tables:
+          samples: {values: {sample: [a, b]}}
+          ploidy: {values: [{sample: a, chrom: X, ploidy: 1}], partial: true}
+          chroms: {values: {chrom: [1, X]}}
+        steps:
+          call: {each: [sample, chrom], out: {text: t}, run: "echo ${{ ploidy or 2 }} > t"}
+          all: {out: {text: t}, run: "cat ${{ call.text[*] }} > t"}
+    """)
+    project.run()
+    assert project.result("all/t").split() == ["2", "1", "2", "2"]
+
+
+def test_a_written_table_links_others_for_steps_that_are_not_upstream_of_it(project):
+    project.pipeline("""
+        tables:
+          refs: {values: [{species: mouse, ref: mm10}, {species: human, ref: hg38}]}
+          samples: {values: {sample: [human, mouse]}}
+          found: {file: "${{ classify.table }}", columns: [species]}
+        steps:
+          screen: {each: [sample, species], out: {hits: h}, run: touch h}
+          classify:
+            each: [sample]
+            out: {table: t.csv}
+            run: cat ${{ screen.hits[*] }}; (echo species; echo ${{ sample }}) > t.csv
+          align: {each: [sample, species], out: {text: t}, run: "echo ${{ ref }} > t"}
+    """)
+    assert project.run().submitted == {"screen": 4, "classify": 2, "align": 2}
+    assert project.result("align/human/human/t") == "hg38\n"
+
+
+def test_two_written_tables_must_have_partners_both_ways(project):
+    project.pipeline("""
+        tables:
+          samples: {values: {sample: [s]}}
+          one: {glob: {r1: "${{ a.folder }}/{chunk}.fq"}}
+          two: {glob: {r2: "${{ b.folder }}/{chunk}/"}}
+        steps:
+          a: {each: [sample], out: {folder: d/}, run: mkdir d; touch d/1.fq}
+          b: {each: [sample], out: {folder: d/}, run: mkdir -p d/1 d/2; touch d/1/x d/2/x}
+          both: {each: [sample, chunk], run: "ls ${{ r1 }} ${{ r2 }}"}
+    """)
+    assert 'chunk "2" of table "two" has no row in table "one"' in project.run(status=1).err
+    assert not project.has("both")
+
+
+def test_a_file_in_a_written_table_has_its_companions(project):
+    project.pipeline("""
+        params: {index: a}
+        tables: {parts: {glob: "${{ split.folder }}/part.{n}.bam"}}
+        steps:
+          split:
+            out: {folder: d/}
+            run: mkdir d; touch d/part.{1,2}.bam d/part.2.bam.bai; echo ${{ params.index }} > d/part.1.bam.bai
+          use: {each: [n], run: "cat ${{ path }}.bai"}
+    """)
+    project.run()
+    assert project.run("--set", "index=b").submitted == {"split": 1, "use": 1}
+
+
+def test_inputs_that_a_table_passes_on_keep_their_edges_and_move_with_the_project(project, tmp_path):
+    project.pipeline("""
+        tables: {passed: {file: "${{ qc.table }}", columns: [bam], paths: [bam, bai, raw]}}
+        steps:
+          align: {in: {raw: raw.fq}, out: {bam: {path: a.bam, temp: true}}, run: "tee a.bam a.bam.bai < ${{ in.raw }}"}
+          qc:
+            in: {raw: raw.fq}
+            out: {table: t.csv}
+            run: (echo bam,bai,raw; echo ${{ align.bam }},${{ align.bam }}.bai,${{ in.raw }}) > t.csv
+          call: {out: {text: t}, run: "cat ${{ bam }} ${{ bai }} ${{ raw }} > t"}
+    """)
+    project.write("raw.fq", "x")
+    project.run()
+    moved = Project(project.root.rename(tmp_path / "moved"), project.scratch)
+    assert moved.run().submitted == {}
+    assert moved.run("--force", "call").submitted == {"align": 1, "call": 1}
+    assert moved.result("call/t") == "xxx" and not moved.has("align/a.bam")

@@ -17,7 +17,7 @@ from workflow.planning.nodes import Task
 from workflow.planning.plan import Plan
 from workflow.planning.render import Rendering
 from workflow.planning.spanning import iteration_of, mpi_of
-from workflow.planning.values import File, Made, Member, leaves
+from workflow.planning.values import File, Made, Member, file_leaves, leaves
 from workflow.provisions.downloads import Download
 from workflow.provisions.protocol import Places
 from workflow.state.digests import Digests
@@ -42,8 +42,9 @@ class AttemptMaker:
         self._typical = {name: fmean(by_step[name] or [1.0]) for name in plan.steps}
         self._remaining = plan.graph.remaining_seconds(self._typical)
 
-    def checkpoint(self, task: Task, fingerprint: str) -> str:
-        return f"{self._layout.checkpoints}/{digest_of(f'{task.name} {fingerprint}'.encode())}"
+    def input_paths(self, task: Task) -> list[str]:
+        rendering = Rendering(task, self._layout.results, "", {})
+        return [rendering.words(leaf)[0] for leaf in file_leaves(task)]
 
     def make(
         self, task: Task, attempt: str, fingerprint: str, number: int, resources: Resources, reads_temp: bool
@@ -91,7 +92,7 @@ class AttemptMaker:
             input_folders=folders,
             outputs={name: Promised(path, declared.outputs[name].optional) for name, path in paths.items()},
             track_all=any(table.spec.paths for table in step.writes),
-            checkpoint=self.checkpoint(task, fingerprint),
+            checkpoint=self._layout.checkpoint(task.name, fingerprint),
             priority=_FREES_DISK - priority if reads_temp else priority,
             expected_seconds=expected,
             mpi=mpi,
@@ -100,9 +101,8 @@ class AttemptMaker:
 
         if not declared.software:
             return made
-        files = [leaf for leaf in leaves(task.values or ()) if isinstance(leaf, File | Made | Member)]
-        reads = dict.fromkeys(word for file in files for word in rendering.words(file))
-        return declared.software.wrap(made, Places(self._layout.own, self._site.store), list(reads))
+        places = Places(self._layout.own, self._site.store)
+        return declared.software.wrap(made, places, list(dict.fromkeys(self.input_paths(task))))
 
     def _frozen(self, step: StepTasks) -> str | None:
         """The step's Python files as they were fingerprinted, which is what its tasks import."""

@@ -54,18 +54,18 @@ def _waste(pipeline: Pipeline, layout: Layout, journal: Journal, results: Result
     unsure |= {name for name, step in steps.items() if step.awaits and step.root.state is State.UNWANTED}
     undecided = set(previewer.machine.undecided)
 
+    def is_open(name: str) -> bool:
+        task = known.get(name)
+        return task in undecided or task.state is State.UNWANTED if task else name.partition("/")[0] in unsure
+
     for result in list(journal.results.values()):
         if result.task not in known and result.task.partition("/")[0] not in unsure:
             folder = locate(layout, result)
             yield _at(folder, "the pipeline no longer makes it", partial(results.drop, result, folder))
     for result in [result for stale in journal.stale.values() for result in stale]:
-        task = known.get(result.task)
-        is_open = (
-            task in undecided or task.state is State.UNWANTED
-            if task
-            else result.task.partition("/")[0] in unsure
-        )
-        if result.attempt not in previewer.useful and (not is_open or result.task in journal.results):
+        if result.attempt not in previewer.useful and (
+            not is_open(result.task) or result.task in journal.results
+        ):
             yield _at(
                 layout.shelf(result), "it is outdated", partial(results.drop, result, layout.shelf(result))
             )
@@ -89,9 +89,13 @@ def _waste(pipeline: Pipeline, layout: Layout, journal: Journal, results: Result
         if attempt not in kept:
             reason = f"an attempt at {tasks.get(attempt, 'a task')} that did not succeed"
             yield _at(layout.attempt(attempt), reason, partial(remove, attempt))
-    for name in () if jobs else _folders(layout.checkpoints):
+    wanted = {layout.checkpoint(task, fingerprint) for task, fingerprint in previewer.fingerprints.items()}
+    wanted.update(layout.checkpoint(task, "") for task in tasks.values() if is_open(task))
+    wanted.update(layout.checkpoint(begun.task, begun.fingerprint) for begun in jobs)
+    for name in _folders(layout.checkpoints):
         folder = f"{layout.checkpoints}/{name}"
-        yield _at(folder, "the checkpoint of an attempt that did not succeed", partial(remove_tree, folder))
+        if wanted.isdisjoint([folder, f"{folder.rpartition('-')[0]}-"]):
+            yield _at(folder, "a checkpoint that no task would use", partial(remove_tree, folder))
 
 
 def _folders(parent: str) -> list[str]:

@@ -154,11 +154,13 @@ class Driver:
             verdict = self._verdicts.pop(task)
             self._results.shelve(task.name)
         if verdict.is_forced:
-            remove_tree(self._maker.checkpoint(task, verdict.fingerprint))
+            remove_tree(self._layout.checkpoint(task.name, verdict.fingerprint))
         reasons = [] if verdict.reasons == [FIRST_TIME] else verdict.reasons
         begun = Begun(
             task.name, "", verdict.fingerprint, verdict.manifest, task.step.binder.output_paths(task), reasons
         )
+        if any(table.spec.paths for table in task.step.writes):
+            begun.reads = self._maker.input_paths(task)
         self._session.provisioner.prepare(task, partial(self._hand_over, task, begun, verdict.is_forced))
 
     def _hand_over(self, task: Task, begun: Begun, is_forced: bool, failure: str | None) -> None:
@@ -221,13 +223,11 @@ class Driver:
         self._session.on_failure()
 
     def _publish(self, flight: Flight, outcome: Outcome, grant: Grant) -> None:
-        task, result = flight.task, result_of(flight.begun, outcome)
+        task, folder = flight.task, self._layout.attempt(flight.begun.attempt)
+        result = result_of(flight.begun, outcome, f"{folder}/{WORK}")
         result.grant = grant
-        folder = self._layout.attempt(result.attempt)
-        if earlier := task.result:
-            self._judge.describer.forget()
-            if same_content(earlier, result):
-                result.stands_for = earlier.stands_for or earlier.attempt
+        if (earlier := task.result) and same_content(earlier, result):
+            result.stands_for = earlier.stands_for or earlier.attempt
         self._results.publish(result, f"{folder}/{WORK}")
         try:
             current = self._layout.current(task.name)

@@ -134,7 +134,7 @@ def read_tables(
     parts: dict[WrittenTable, Part] = {}
     for table in task.step.writes:
         parts[table] = table.read(task, result, layout.current(task.name), found_in, problems)
-        if lone := list(plan.catalog.check_part(table, parts[table])):
+        if lone := list(plan.catalog.check_part(table, task.key, parts[table])):
             raise PipelineError(*lone)
     for table, part in parts.items():
         table.parts[task.key] = part

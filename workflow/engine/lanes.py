@@ -27,7 +27,7 @@ class Lanes:
         names = {name for step in plan.steps.values() for name in step.declared.secrets}
         secrets = {name: value for name, value in os.environ.items() if name in names}
         environment = {name: value for name, value in os.environ.items() if name not in names}
-        self._profile, self._layout, self._scratch = profile, layout, scratch_folder(run)
+        self._profile, self._layout, self._scratch = profile, layout, scratch_folder(layout, run)
         self._cluster: ClusterScheduler | None = None
         if profile.scheduler != "local":
             from schedulers.cluster import lane

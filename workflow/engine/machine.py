@@ -114,10 +114,9 @@ class Machine:
     def succeeded(self, task: Task, result: Result) -> None:
         self._tally.set(task, Standing.SUCCEEDED)
         if task in self.revived and task.result and not same_content(task.result, result):
+            # Whatever was reused came from what it wrote before, and must not be mixed with this.
             self.needs_another_pass = True
-            if task.step.writes or task.result.outputs.keys() != result.outputs.keys():
-                # The tasks and edges that are known came from what it wrote before.
-                self.halt()
+            self.halt()
         task.result = result
         self._end_run(task)
         self._finish(task)

@@ -65,6 +65,8 @@ class Previewer:
         self._reused: dict[Task, None] = {}
         # The attempts whose results would be reused, or might.
         self.useful: set[str] = set()
+        # Of each task that would run or might: its fingerprint, or "" if that is not known yet.
+        self.fingerprints: dict[str, str] = {}
         has_cluster = pipeline.site.profile.scheduler != "local"
         self._steps = {
             name: StepPreview(route(step.declared.kind, has_cluster).value, step.declared.description)
@@ -132,6 +134,7 @@ class Previewer:
             self.useful.add(found.result.attempt)
             self.machine.reusable(task, found.result, found.condition.gone)
         elif verdict.possible:
+            self.fingerprints[task.name] = ""
             self.useful.update(result.attempt for result in verdict.possible)
             labels = [label for label, value in verdict.manifest.items() if value == UNKNOWN]
             names = some(
@@ -140,6 +143,7 @@ class Previewer:
             self._steps[task.step.name].maybe[task.name] = [f"only if {names} comes out differently"]
             self.machine.assume(task)
         else:
+            self.fingerprints[task.name] = "" if UNKNOWN in verdict.manifest.values() else verdict.fingerprint
             self._verdicts[task] = verdict
             self.machine.outdated(task)
 

@@ -3,18 +3,25 @@
 import os
 import tempfile
 from collections.abc import Iterator
+from contextlib import suppress
 
 import msgspec
 
 from steps import processes
 from steps.attempt import RECORD, WORK, Outcome
+from steps.files import FileState, digest_of
 from workflow.state.journal import Journal
 from workflow.state.layout import Layout
 from workflow.state.records import Begun, Result
 from workflow.state.results import remove_tree
 
 
-def result_of(begun: Begun, outcome: Outcome) -> Result:
+def result_of(begun: Begun, outcome: Outcome, work: str) -> Result:
+    untracked = {}
+    for path in outcome.untracked:
+        with suppress(FileNotFoundError):
+            found = os.lstat(f"{work}/{path}")
+            untracked[path] = FileState("", found.st_size, found.st_mtime_ns, found.st_ctime_ns, found.st_ino)
     return Result(
         begun.task,
         begun.attempt,
@@ -23,11 +30,12 @@ def result_of(begun: Begun, outcome: Outcome) -> Result:
         begun.paths,
         outcome.files,
         outcome.outputs,
-        outcome.untracked,
+        untracked,
         outcome.usage,
         outcome.host,
         begun.reasons,
         outcome.live,
+        begun.reads,
     )
 
 
@@ -41,11 +49,12 @@ def finished_meanwhile(layout: Layout, journal: Journal) -> Iterator[tuple[Resul
         except (OSError, msgspec.DecodeError):
             continue
         if not outcome.failure and os.path.isdir(f"{folder}/{WORK}"):
-            yield result_of(begun, outcome), f"{folder}/{WORK}"
+            yield result_of(begun, outcome, f"{folder}/{WORK}"), f"{folder}/{WORK}"
 
 
-def scratch_folder(run: str) -> str:
-    return f"{tempfile.gettempdir()}/wf-{os.getuid()}-{run}"
+def scratch_folder(layout: Layout, run: str) -> str:
+    """A copy of the results has the same runs, and must not take their scratch for its own."""
+    return f"{tempfile.gettempdir()}/wf-{digest_of(os.fsencode(layout.results))[:8]}-{run}"
 
 
 def end_orphans(layout: Layout, journal: Journal) -> int:
@@ -61,5 +70,5 @@ def end_orphans(layout: Layout, journal: Journal) -> int:
 
     processes.terminate(lambda: processes.family((), is_ours))
     for run in {attempt.partition("/")[0] for attempt in local}:
-        remove_tree(scratch_folder(run))
+        remove_tree(scratch_folder(layout, run))
     return len(found)

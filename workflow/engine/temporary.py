@@ -13,10 +13,7 @@ class TempOutputs:
     def __init__(self, plan: Plan) -> None:
         self.gone: dict[Task, set[str]] = {}
         self._producers = [step for step in plan.steps.values() if step.temp_outputs]
-        self._consumers = {
-            producer: [step for name, step in plan.steps.items() if producer.name in plan.graph.edges[name]]
-            for producer in self._producers
-        }
+        self._consumers = {producer: _consumers_of(producer, plan) for producer in self._producers}
         # Consumers that have not succeeded, for each output.
         self._readers: Counter[tuple[Task, str]] = Counter()
         self._reading: dict[Task, list[tuple[Task, str]]] = {}
@@ -70,3 +67,13 @@ class TempOutputs:
 
     def all_producers(self) -> Iterator[Task]:
         return (task for step in self._producers for task in step.tasks.values())
+
+
+def _consumers_of(producer: StepTasks, plan: Plan) -> list[StepTasks]:
+    """Also through a table of paths, in which a step may pass on its inputs."""
+    sources, found = {producer.name}, []
+    for step in map(plan.steps.__getitem__, plan.graph.order):
+        if not sources.isdisjoint(plan.graph.edges[step.name]):
+            found.append(step)
+            sources.update([step.name] if any(table.spec.paths for table in step.writes) else ())
+    return found

@@ -311,7 +311,7 @@ class Binder:
                 hint = suggest(term.name, target.declared.outputs) or "add it to that step's `out`"
                 raise mistake(f'step "{target.name}" has no output "{term.name}"', at, hint)
             hint = f'it needs one value for each task of step "{target.name}"'
-            reader = ColumnReader(self._catalog, target, term.name, at, hint)
+            reader = ColumnReader(target.catalog, target, term.name, at, hint)
             if term.name in reader.table.paths:
                 message = f'"{term.name}" is a column of paths, not an output of step "{target.name}"'
                 raise mistake(message, at, f"for the sheet's own files, write ${{{{ {term.name}[*] }}}}")

@@ -3,12 +3,16 @@
 import itertools
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from copy import copy
+from dataclasses import replace
 
-from workflow.language.model import Declaration
+from workflow.language.model import Declaration, Step
 from workflow.language.params import AlreadyReported
-from workflow.planning.relations import Join, Product, Relation
+from workflow.planning.nodes import Row
+from workflow.planning.relations import Relation
 from workflow.planning.sources import TableReader
 from workflow.planning.table import Part, StaticTable, Table, without_partner
+from workflow.planning.viewpoint import Viewpoint
 from workflow.planning.written import WrittenTable
 from workflow.problems import Position, Problem, Problems, mistake, some, suggest
 
@@ -23,6 +27,9 @@ class Catalog:
         self._place(self._read(declaration, problems), problems)
         self.written = [table for table in self.tables if isinstance(table, WrittenTable)]
         self._static = [table for table in self.tables if isinstance(table, StaticTable)]
+        self._viewpoint = Viewpoint(self.tables, self._owners, self._relations, ())
+        self._needs = {name: self._named_by(step) for name, step in declaration.steps.items()}
+        self._refuse_unused(problems)
         for table, other in itertools.permutations(self._static, 2):
             if self._must_cover(other, table):
                 problems.extend(without_partner(table, [table.whole], other, [other.whole]))
@@ -59,10 +66,6 @@ class Catalog:
             ready = [t for t in ready if not t.partial or promised.isdisjoint(t.columns)] or ready
             table = min(ready, key=self._precedence)
             remaining.remove(table)
-            if table.is_written and self._owners.keys() >= set(table.columns):
-                message = f'table "{table.name}" has no column of its own, so no step would ever use it'
-                hint = "give it one, such as `keep`, and filter with `when: keep`"
-                problems.add(message, table.spec.position, hint)
             self.tables.append(table)
             for column in table.columns:
                 self._owners.setdefault(column, table)
@@ -105,33 +108,32 @@ class Catalog:
 
     def view(self, columns: Iterable[str]) -> list[Relation]:
         """Independent relations, whose product has these columns."""
-        remaining, factors = self._needed(columns), list[Relation]()
-        while remaining:
-            present = {column for factor in factors for column in factor.columns}
-            ready = [table for table in remaining if present >= set(table.gained)]
-            table = next((table for table in ready if present & set(table.columns)), ready[0])
-            remaining.remove(table)
-            touched = [factor for factor in factors if factor.places.keys() & table.columns]
-            key = (*(joined for factor in touched for joined in factor.tables), table)
-            if key not in self._relations:
-                self._relations[key] = Join(touched[0] if len(touched) == 1 else Product(touched), table)
-            factors = [factor for factor in factors if factor not in touched] + [self._relations[key]]
-        return factors
+        return self._viewpoint.view([column for column in columns if self.owner(column)])
 
-    def _needed(self, columns: Iterable[str]) -> list[Table]:
-        """The columns' owners, and the tables that connect them. A written table never merely connects."""
-        required: set[Table] = set()
-        wanted = list(columns)
-        while wanted:
-            table = self.owner(wanted.pop())
-            required.add(table)
-            wanted += table.gained
-        kept = [table for table in self.tables if table in required or not table.is_written]
-        while spare := next(
-            (t for t in reversed(kept) if t not in required and _connects_nothing(t, kept)), None
+    def seen_by(self, step: Step) -> "Catalog":
+        below = {step.name}
+        while self.written and (
+            more := {name for name, needs in self._needs.items() if needs & below} - below
         ):
-            kept.remove(spare)
-        return kept
+            below |= more
+        seen = copy(self)
+        unseen = [table for table in self.written if table.step.name in below]
+        seen._viewpoint = Viewpoint(self.tables, self._owners, self._relations, unseen)
+        return seen
+
+    def _named_by(self, step: Step) -> set[str]:
+        owners = (self._owners.get(column) for column in step.columns())
+        return {*step.upstream(), *(table.step.name for table in owners if isinstance(table, WrittenTable))}
+
+    def _refuse_unused(self, problems: Problems) -> None:
+        for table in self.written:
+            if table not in self._owners.values() and table not in {
+                t for f in self.view(table.columns) for t in f.tables
+            }:
+                message = f'table "{table.name}" has no column of its own, so no step would ever use it'
+                problems.add(
+                    message, table.spec.position, "give it one, such as `keep`, and filter with `when: keep`"
+                )
 
     def joins(self) -> Iterator[str]:
         for table, other in itertools.combinations(self.tables, 2):
@@ -150,33 +152,32 @@ class Catalog:
             for factor in self.view([column, *others])
         )
 
-    def check_part(self, table: WrittenTable, part: Part) -> Iterator[Problem]:
-        for other in self._static if part.rows else ():
-            if set(table.shared_with(other)) - set(table.gained):
+    def check_part(self, table: WrittenTable, key: Row, part: Part) -> Iterator[Problem]:
+        others: dict[Table, Part | None] = {other: other.whole for other in self._static}
+        others |= {other: other.parts.get(key) for other in self.written if other.gained == table.gained}
+        for other, theirs in others.items() if part.rows else ():
+            is_joined = other is not table and set(table.shared_with(other)) - set(table.gained)
+            if is_joined and theirs and (theirs.rows or not other.is_written):
                 if self._must_cover(other, table):
-                    yield from without_partner(table, [part], other, [other.whole])
-                if not table.gained and self._must_cover(table, other):
-                    yield from without_partner(other, [other.whole], table, [part])
+                    yield from without_partner(table, [part], other, [theirs])
+                if other.gained == table.gained and self._must_cover(table, other):
+                    yield from without_partner(other, [theirs], table, [part])
 
     def check_whole(self, complete: Sequence[WrittenTable]) -> Iterator[Problem]:
         """Rows whose lack of a partner shows only when every part has been written."""
         parts: dict[Table, list[Part]] = {table: [table.whole] for table in self._static}
-        parts |= {
-            table: found for table in complete if (found := [p for p in table.parts.values() if p.rows])
-        }
-        for table, other in itertools.permutations(parts, 2):
-            is_joined = set(table.shared_with(other)) - {*table.gained, *other.gained}
-            # Rows that belong to one writer were checked as they were joined.
-            if (
-                other.is_written
-                and is_joined
-                and self._must_cover(other, table)
-                and set(other.gained).isdisjoint(table.columns)
-            ):
-                yield from without_partner(table, parts[table], other, parts[other])
-
-
-def _connects_nothing(table: Table, tables: Sequence[Table]) -> bool:
-    others = [other for other in tables if other is not table]
-    shared = {column for other in others for column in table.shared_with(other)}
-    return not shared or any(shared.issubset(other.columns) for other in others)
+        parts |= {table: list(table.parts.values()) for table in complete}
+        for table, other in itertools.product(parts, complete):
+            is_joined = table is not other and set(table.shared_with(other)) - {*table.gained, *other.gained}
+            if is_joined and self._must_cover(other, table) and any(part.rows for part in parts[other]):
+                ours = parts[table]
+                if set(other.gained) <= set(table.columns):
+                    # A task that wrote no rows leaves its parent's rows as they are.
+                    key, keys = (
+                        table.cells(other.gained),
+                        {key for key, part in other.parts.items() if part.rows},
+                    )
+                    ours = [
+                        replace(part, rows=[row for row in part.rows if key(row) in keys]) for part in ours
+                    ]
+                yield from without_partner(table, ours, other, parts[other])

@@ -10,7 +10,7 @@ from workflow.planning.catalog import Catalog
 from workflow.planning.names import encode, task_name
 from workflow.planning.nodes import Node, Prefix, Row, Task
 from workflow.planning.query import Query, TooMany
-from workflow.planning.table import Picker, StaticTable, picker, show_cells
+from workflow.planning.table import Picker, StaticTable, Table, picker, show_cells
 from workflow.planning.written import WrittenTable
 from workflow.problems import PipelineError, mistake, suggest
 
@@ -30,7 +30,8 @@ class StepTasks:
 
     def __init__(self, step: Step, catalog: Catalog, budget: Budget) -> None:
         self.declared, self.name, self.each = step, step.name, tuple(step.each)
-        self._catalog, self._budget = catalog, budget
+        self.catalog = catalog = catalog.seen_by(step)
+        self._budget = budget
         for column, position in step.each.items():
             catalog.owner(column, position, f"write `each: [{column}]`" if "," in column else None)
         if step.when:
@@ -57,12 +58,12 @@ class StepTasks:
             columns = tuple(column for column in self.each if self._needs_only(ready, column))
             if len(columns) > len(known):
                 early = when if when and self._needs_only(ready, *when.columns) else None
-                yield columns, Query(self._catalog, columns, known, early, exists=False)
+                yield columns, Query(self.catalog, columns, known, early, exists=False)
                 known = columns
-        yield self.each, Query(self._catalog, self.each, known, when, exists=False)
+        yield self.each, Query(self.catalog, self.each, known, when, exists=False)
 
     def _needs_only(self, written: list[WrittenTable], *columns: str) -> bool:
-        tables = (table for factor in self._catalog.view(columns) for table in factor.tables)
+        tables = (table for factor in self.catalog.view(columns) for table in factor.tables)
         return all(table in written for table in tables if table.is_written)
 
     def expand(self, prefix: Prefix) -> list[Node]:
@@ -102,11 +103,16 @@ class StepTasks:
             self.tasks[key] = Task(self, key, task_name(self.name, key), rank)
         return self.tasks[key]
 
-    def _refuse_absent(self, key: Row, numbers: dict[object, int]) -> None:
+    def _refuse_absent(self, key: Row, numbers: dict[Table, int]) -> None:
         """Unless the cell is absent because a task wrote no rows, which makes no task."""
         absent = [column for column, cell in zip(self.each, key, strict=True) if cell is None]
-        owners = [self._catalog.owner(column) for column in absent]
-        if any(table.is_written and not table.partial and not numbers[table] for table in owners):
+        owners = [self.catalog.owner(column) for column in absent]
+        empty = [
+            table
+            for table, number in numbers.items()
+            if table.is_written and not table.partial and not number
+        ]
+        if any(column in table.columns[len(table.gained) :] for table in empty for column in absent):
             return
         table, position = owners[0], self.declared.each[absent[0]]
         if isinstance(table, StaticTable) and numbers[table]:

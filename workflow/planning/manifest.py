@@ -40,9 +40,6 @@ class Describer:
         self._lists: dict[Many, str] = {}
         self._constants: dict[StepTasks, Manifest] = {}
 
-    def forget(self) -> None:
-        self._lists.clear()
-
     def manifest(self, task: Task) -> Manifest:
         step = task.step
         if step not in self._constants:

@@ -26,7 +26,7 @@ class Plan:
         found = self._make_steps(problems)
         self.steps = {name: step for name, step in found.items() if step}
         for step in self.steps.values():
-            step.binder = Binder(step, found, self.catalog, declaration.params, problems)
+            step.binder = Binder(step, found, step.catalog, declaration.params, problems)
         self.graph = StepGraph({name: {} for name in self.steps})
         with problems.collecting():
             self.graph = StepGraph({name: dict(self._needs(step)) for name, step in self.steps.items()})
@@ -38,7 +38,7 @@ class Plan:
                     can_expand and sound >= self.graph.edges[name].keys() and self._expand(step, problems)
                 ):
                     sound.discard(name)
-        problems.extend(suspicions(self.steps, self.catalog))
+        problems.extend(suspicions(self.steps))
         needed = {name for needs in self.graph.edges.values() for name in needs}
         # These run only when a task that is wanted needs them.
         self.on_demand = {name for name in needed if self.steps[name].declared.is_generator}

@@ -19,7 +19,7 @@ _SNAKEMAKE = re.compile(r"(in|out)put(\.\w+)?|(params|wildcards)\.\w+|threads")
 _Warning = tuple[str, Position, str | None]
 
 
-def suspicions(steps: Mapping[str, StepTasks], catalog: Catalog) -> Iterator[Problem]:
+def suspicions(steps: Mapping[str, StepTasks]) -> Iterator[Problem]:
     checks = (
         _untracked_paths,
         _unmatched_text,
@@ -29,8 +29,8 @@ def suspicions(steps: Mapping[str, StepTasks], catalog: Catalog) -> Iterator[Pro
         _misread_script,
     )
     for step in steps.values():
-        found = [warning for check in checks for warning in check(step.declared, catalog)]
-        found += _wrong_labels(step.declared, steps, catalog)
+        found = [warning for check in checks for warning in check(step.declared, step.catalog)]
+        found += _wrong_labels(step.declared, steps, step.catalog)
         yield from (Problem(*warning, warning=True) for warning in found)
 
 

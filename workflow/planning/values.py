@@ -121,3 +121,10 @@ def items_of(value: Value) -> Sequence[Value]:
 def join(parts: Sequence[Value], separator: str = "") -> Value:
     texts = [part for part in parts if isinstance(part, str)]
     return separator.join(texts) if len(texts) == len(parts) else Joined(Many(parts), separator)
+
+
+def file_leaves(task: Task) -> list[File | Made | Member]:
+    """In an order that only a change of fingerprint can alter."""
+    fields = zip(task.step.binder.fields, task.values or (), strict=False)
+    ordered = sorted((pair for pair in fields if pair[0].is_fingerprinted), key=lambda pair: pair[0].label)
+    return [leaf for leaf in leaves(value for _, value in ordered) if isinstance(leaf, File | Made | Member)]

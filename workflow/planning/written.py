@@ -1,23 +1,21 @@
 """A table whose rows tasks write, one part for each task."""
 
 import os
-from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice, takewhile
 from typing import TYPE_CHECKING
 
-from steps.attempt import WORK
 from steps.outputs import folder_prefix
 from workflow.language.model import Step, TableSpec
 from workflow.language.params import is_url, locate
 from workflow.language.sheets import read_sheet, split_list
 from workflow.planning.globs import Pattern, glob_header, glob_rows
+from workflow.planning.members import Writer
 from workflow.planning.nodes import Pending, Row, Task
 from workflow.planning.shaping import Spellings, declared_columns, shape
 from workflow.planning.table import Part, Table, picker, show_cells
-from workflow.planning.values import File, Member, Value
-from workflow.problems import Position, Problems, mistake
+from workflow.planning.values import File, Made, Member, Value
+from workflow.problems import Position, Problems, mistake, some
 from workflow.state.records import Result
 
 if TYPE_CHECKING:
@@ -33,34 +31,6 @@ class Source:
     output: str
     rest: str
     pattern: Pattern | None
-
-
-class _Results:
-    """The files of the task that wrote a part."""
-
-    def __init__(self, task: Task, result: Result, folder: str) -> None:
-        self.task, self.folder = task, folder
-        self._private = f"/.wf/attempts/{result.attempt}/{WORK}/"
-        self._paths = sorted(result.files)
-        self._outputs = {name: set(members) for name, members in result.outputs.items()}
-
-    def member(self, path: str) -> Member | None:
-        """None for a path elsewhere. A task that wrote `$PWD/x` means its results, wherever they now are."""
-        if self._private in path:
-            inside = path.partition(self._private)[2]
-        elif path.startswith(f"{self.folder}/"):
-            inside = path.removeprefix(f"{self.folder}/")
-        else:
-            return None
-        files = self._from(inside, 1)
-        if files != (inside,):
-            files = self._from(f"{inside}/", None)
-        outputs = (name for name, members in self._outputs.items() if not members.isdisjoint(files))
-        return Member(self.task, inside, files, tuple(outputs))
-
-    def _from(self, start: str, most: int | None) -> tuple[str, ...]:
-        following = (self._paths[at] for at in range(bisect_left(self._paths, start), len(self._paths)))
-        return tuple(islice(takewhile(lambda path: path.startswith(start), following), most))
 
 
 class WrittenTable(Table):
@@ -84,7 +54,7 @@ class WrittenTable(Table):
         columns = dict.fromkeys([*self.gained, *own, *self._patterns])
         super().__init__(spec, list(columns), [*spec.paths, *self._patterns])
         self.parts: dict[Row, Part] = {}
-        self._results: dict[Row, _Results] = {}
+        self._writers: dict[Row, Writer] = {}
 
     def part(self, gained: Row) -> Part:
         if (part := self.parts.get(gained)) is not None:
@@ -105,6 +75,9 @@ class WrittenTable(Table):
                 self._found,
                 glob_rows(self._patterns, lambda p: _candidates(self, p, result), problems),
             )
+            if not rows and (files := result.outputs[source.output]):
+                shown = next(iter(self._patterns.values())).shown
+                problems.warn(f"no file of {task.name} matches {shown}", at, f"it wrote {some(files)}")
             lines: Sequence[int] = [at.line] * len(rows)
         else:
             shown, base = os.path.relpath(f"{found_in}/{inside}"), os.path.dirname(f"{folder}/{inside}")
@@ -129,8 +102,8 @@ class WrittenTable(Table):
         )
         pick = picker([*map(names.index, self.columns), len(names)])
         part = Part([pick(row) for row in rows], at.file, lines, os.path.normpath(base))
-        self._results[task.key] = results = _Results(task, result, folder)
-        self._check_files(part, results, found_in)
+        self._writers[task.key] = writer = Writer(task, result, folder)
+        self._check_files(part, writer, found_in)
         return part
 
     def _with_key(
@@ -150,27 +123,35 @@ class WrittenTable(Table):
                     raise mistake(message, Position(at.file, line), "leave that column out: rows gain it")
         return [*header, *added], [(*row, *added.values()) for row in rows]
 
-    def _check_files(self, part: Part, results: _Results, found_in: str) -> None:
-        for column in self.paths - self._patterns.keys():
-            place = self.columns.index(column)
-            for row in part.rows:
-                cell = row[place]
-                if cell and not self._exists(locate(cell, part.base), results, found_in):
-                    paths = split_list(cell) or [cell]
-                    if not all(self._exists(locate(path, part.base), results, found_in) for path in paths):
-                        hint = "a path in a table is relative to the folder of its sheet"
-                        raise mistake(
-                            f'{column} is "{cell}", which does not exist', part.position(row[-1]), hint
-                        )
+    def _check_files(self, part: Part, writer: Writer, found_in: str) -> None:
+        def exists(path: str) -> bool:
+            if (inside := writer.inside(path)) is not None:
+                return bool(writer.own.at(inside).files) or os.path.isdir(f"{found_in}/{inside}")
+            found = writer.resolve(path)
+            if isinstance(found, Member | Made):
+                return isinstance(found, Made) or bool(found.files)
+            return is_url(path) or os.path.exists(found.path if found else path)
 
-    @staticmethod
-    def _exists(path: str, results: _Results, found_in: str) -> bool:
-        if member := results.member(path):
-            return bool(member.files) or os.path.isdir(f"{found_in}/{member.path}")
-        return is_url(path) or os.path.exists(path)
+        places = {column: self.columns.index(column) for column in self.paths}
+        cells = [
+            (column, row[place], row[-1])
+            for column, place in places.items()
+            for row in part.rows
+            if row[place]
+        ]
+        named = (
+            locate(path, part.base) for _, cell, _ in cells for path in (cell, *(split_list(cell) or ()))
+        )
+        writer.own.set_named(filter(None, map(writer.inside, named)))
+        for column, cell, number in cells:
+            if column not in self._patterns and not exists(locate(cell, part.base)):
+                paths = split_list(cell)
+                if paths is None or not all(exists(locate(path, part.base)) for path in paths):
+                    hint = "a path in a table is relative to the folder of its sheet"
+                    raise mistake(f'{column} is "{cell}", which does not exist', part.position(number), hint)
 
     def _file(self, path: str, position: Position, gained: Row) -> Value:
-        return self._results[gained].member(path) or File(path, position)
+        return self._writers[gained].resolve(path) or File(path, position)
 
 
 def _candidates(table: WrittenTable, pattern: Pattern, result: Result) -> set[str]:
@@ -182,4 +163,5 @@ def _candidates(table: WrittenTable, pattern: Pattern, result: Result) -> set[st
         if path.startswith(prefix):
             parts = path.removeprefix(prefix).split("/")
             found.update("/".join(parts[:length]) for length in range(1, len(parts) + 1))
+            found.update("/".join(parts[:length]) + "/" for length in range(1, len(parts)))
     return found

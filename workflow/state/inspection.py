@@ -77,10 +77,20 @@ def disposable_files(result: Result, output: str, temp: Collection[str]) -> set[
 
 
 def foreign_files(result: Result, folder: str) -> list[str]:
-    """What is in the folder that the task did not put there."""
+    """What is in the folder that the task did not put there, or untracked and changed since."""
     if os.path.islink(folder):
         return [os.path.basename(folder)]
     with suppress(FileNotFoundError, NotADirectoryError):
-        found = set(entries_below(folder)) - result.files.keys() - set(result.untracked)
-        return sorted(found)
+        others = sorted(set(entries_below(folder)) - result.files.keys())
+        return [path for path in others if not _is_as_written(result.untracked.get(path), f"{folder}/{path}")]
     return []
+
+
+def _is_as_written(state: FileState | None, path: str) -> bool:
+    """In a copy, only the size can tell."""
+    found = os.lstat(path)
+    return bool(
+        state
+        and state.size == found.st_size
+        and (state.inode != found.st_ino or state.mtime_ns == found.st_mtime_ns)
+    )

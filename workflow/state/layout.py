@@ -2,6 +2,7 @@
 
 import os
 
+from steps.files import digest_of
 from workflow.state.records import Result
 
 
@@ -24,6 +25,9 @@ class Layout:
 
     def attempt(self, attempt: str) -> str:
         return f"{self.attempts}/{attempt}"
+
+    def checkpoint(self, task: str, fingerprint: str) -> str:
+        return f"{self.checkpoints}/{digest_of(task.encode())[:16]}-{fingerprint}"
 
     def shelf(self, result: Result) -> str:
         return f"{self.stale}/{result.task}~{result.attempt.replace('/', '-')}"

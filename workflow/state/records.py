@@ -40,6 +40,8 @@ class Begun(Line, tag="begun"):
     paths: dict[str, str]
     # Why it runs, unless it is for the first time.
     reasons: list[str] = []
+    # If it writes a table of paths: those of its inputs, by which any that it passes on are known again.
+    reads: list[str] = []
 
 
 class Failed(Line, tag="failed"):
@@ -62,11 +64,13 @@ class Result(Line, tag="result"):
     # The tracked files, and those that make up each output that was written.
     files: dict[str, FileState]
     outputs: dict[str, list[str]]
-    untracked: list[str] = []
+    # The other files that it wrote, with no digest.
+    untracked: dict[str, FileState] = {}
     usage: Usage = Usage()
     host: str = ""
     reasons: list[str] = []
     live: LiveValues | None = None
+    reads: list[str] = []
     # The attempt that an `after` step is deemed to have followed, if this one only remade a temp output.
     stands_for: str = ""
     # None for a job that ended with nobody watching.

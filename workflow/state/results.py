@@ -57,6 +57,9 @@ class Results:
         try:
             _move(source, destination)
         except OSError as error:
+            if error.errno == errno.EXDEV:
+                reason = "it is on another disk, where no rename reaches. Link the whole results folder, not a part of it"
+                raise OSError(error.errno, reason, os.path.dirname(destination)) from None
             if error.errno not in _IN_THE_WAY:
                 raise
             while not os.path.lexists(destination):

@@ -52,7 +52,11 @@ class Store:
 
 
 def _copy_checked(result: Result, source: str, destination: str) -> Result:
-    shutil.copytree(source, destination, symlinks=True, copy_function=shutil.copy)
+    def copy_if_ours(path: str, copy: str) -> None:
+        if (name := os.path.relpath(path, source)) in result.files or name in result.untracked:
+            shutil.copy(path, copy)
+
+    shutil.copytree(source, destination, symlinks=True, copy_function=copy_if_ours)
     files = {path: read_state(f"{destination}/{path}") for path in result.files}
     for path, state in files.items():
         if state.digest != result.files[path].digest:
