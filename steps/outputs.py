@@ -111,8 +111,10 @@ def _settle_link(work: str, link: str, attempt: Attempt) -> None:
         )
     elif is_inside:
         os.symlink(os.path.relpath(target, os.path.dirname(f"{inside}/{link}")), path)
-    elif not any(_belongs(link, output) for output in paths):
-        os.symlink(target, path)
+    elif not attempt.track_all and not any(_belongs(link, output) for output in paths):
+        # A link that only staged another task's file would dangle or change once that task reran.
+        if not target.startswith(os.path.realpath(attempt.folder).partition("/.wf/")[0] + "/"):
+            os.symlink(target, path)
     elif os.path.isdir(target):
         shutil.copytree(target, path)
     else:

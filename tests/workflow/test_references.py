@@ -126,10 +126,10 @@ def test_an_optional_output_needs_a_question_mark_and_cannot_shift_a_list(projec
     project.run()
     assert project.result("all/t") == "hit\n"
     project.edit("pipeline.yaml", "> t", "> t; echo ${{ find.sample[*] }}")
-    assert "no longer lines up" in project.run(status=1).err
+    assert "no longer lines up" in project.run(status=2).err
     assert not project.has("all")
     project.edit("pipeline.yaml", "[*]?", "[*]")
-    assert "find/a did not write the optional output hits" in project.run(status=1).err
+    assert "find/a did not write the optional output hits" in project.run(status=2).err
 
 
 def test_partners_match_by_key_whatever_order_the_branches_finish_in(project):
@@ -175,3 +175,24 @@ def test_values_env_resources_and_the_task_scope(project):
     assert project.result("given/x%2Fy/x%2Fy.txt") == "4 100 given/x%2Fy 11\n"
     assert done.err.count("more than the pool has") == 1
     assert json.loads(project.wf("status", "--json").out) == done.json
+
+
+@pytest.mark.parametrize(
+    ("step", "message"),
+    [
+        ("each: [antibody, sample], run: 'x ${{ align.bam[sample=control]? }}'", "add antibody=*"),
+        ("run: 'x ${{ align.bam[*] }} ${{ align.control[*]? }}'", "no longer lines up"),
+        ("""run: "x ${{ r1[*] | join(',') }} ${{ r2[*]? | join(',') }}" """, "no longer lines up"),
+        ("in: {t: '${{ trim.r[*]? }}'}, run: 'x ${{ in.t or r1[*] }}'", "only partly there"),
+    ],
+)
+def test_a_question_mark_lets_nothing_go_missing_or_shift(project, step, message):
+    project.write("s.csv", "antibody,sample,control,r1,r2\nctcf,c1,in1,s.csv,\ninput,in1,,s.csv,s.csv\n")
+    project.pipeline(f"""
+        tables: {{t: {{file: s.csv, paths: [r1, r2]}}}}
+        steps:
+          trim: {{each: [sample], when: control, out: {{r: r}}, run: x}}
+          align: {{each: [antibody, sample], out: {{bam: b}}, run: x}}
+          use: {{{step}}}
+    """)
+    assert message in project.errors()

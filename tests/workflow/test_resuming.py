@@ -397,3 +397,13 @@ def test_a_link_to_an_input_becomes_a_file_of_its_own(project):
         "ACGT",
         "x\n",
     ]
+
+
+def test_no_link_to_another_tasks_file_is_left(project):
+    project.pipeline("""
+        steps:
+          make: {out: {text: t}, run: touch t}
+          stage: {out: {text: t}, run: "ln -s ${{ make.text }} staged; cp staged t"}
+    """)
+    project.run()
+    assert os.listdir(project.root / "results/stage") == ["t"]

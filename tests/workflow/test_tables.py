@@ -169,7 +169,7 @@ def test_fan_out_streams_and_nests(project):
     assert project.result("all/t").split() == expected
     assert project.run().submitted == {}
     assert project.run("--force", "work/quick/9/y", "work/quick/9/y").submitted == {"work": 1}
-    assert 'no task "work/quick/8"' in project.run("work/quick/8", status=1).err
+    assert 'no task "work/quick/8"' in project.run("work/quick/8", status=2).err
 
 
 def test_a_malformed_table_fails_only_its_writer_and_its_old_results_go(project):
@@ -210,7 +210,7 @@ def test_a_written_table_is_annotated_by_a_partial_sheet(project):
     project.run()
     assert (project.result("call/chr1/t"), project.result("call/chrY/t")) == ("2\n", "1\n")
     project.edit("pipeline.yaml", "contig: chrY", "contig: Y")
-    assert 'contig "Y" of table "ploidy" has no row' in project.run(status=1).err
+    assert 'contig "Y" of table "ploidy" has no row' in project.run(status=2).err
 
 
 def test_a_generator_runs_only_when_a_wanted_task_needs_it(project):

@@ -90,7 +90,8 @@ def _run(
     progress.conclude(report)
     if as_json:
         print_json(report)
-    return _STATUSES[report.state]
+    is_refused = report.state == "failed" and not report.failures and not report.totals["submitted"]
+    return 2 if is_refused else _STATUSES[report.state]
 
 
 @click.command()

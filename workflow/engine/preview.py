@@ -15,7 +15,7 @@ from workflow.engine.recovery import finished_meanwhile
 from workflow.engine.tally import Tally
 from workflow.pipeline import Pipeline
 from workflow.planning.manifest import UNKNOWN
-from workflow.planning.nodes import Prefix, Task
+from workflow.planning.nodes import Prefix, State, Task
 from workflow.planning.plan import TaskProblems
 from workflow.planning.targets import Targets
 from workflow.problems import PipelineError, Problems, some
@@ -97,7 +97,19 @@ class Previewer:
                 step.awaits = [table.name for table in node.step.awaits]
             else:
                 step.maybe[node.name] = ["its inputs are known only once the tasks before it have run"]
+        self._add_possibly_needed()
+        if not self.machine.undecided and (problems := list(self._targets.unknown(self.plan, has_run=True))):
+            raise PipelineError(*problems)
         return Preview(self._shown_steps(), list(self.plan.catalog.joins()))
+
+    def _add_possibly_needed(self) -> None:
+        above = {node.step.name for node in self.machine.undecided}
+        for name in reversed(self.plan.graph.order):
+            if name in above:
+                above.update(self.plan.graph.edges[name])
+                for task in self.plan.steps[name].tasks.values():
+                    if task.state is State.UNWANTED:
+                        self._steps[name].maybe[task.name] = ["a task that is not known yet may need it"]
 
     def _shown_steps(self) -> dict[str, StepPreview]:
         shown = {}

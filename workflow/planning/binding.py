@@ -254,6 +254,11 @@ class Binder:
             if not self._catalog.has(term.name):
                 self._catalog.owner(term.name, at, self._other_meaning(term.name))
             reader = ColumnReader(self._catalog, self._step, term.name, at)
+            if as_files and reader.table.is_written and term.name not in reader.table.paths:
+                hint = f'add `paths: [{term.name}]` to table "{reader.table.name}"'
+                raise mistake(
+                    f"{term.name} is used as a file, but the step that writes it does not track it", at, hint
+                )
             self.written += reader.written
             return Column(reader, term.name, term.many, as_files)
         if term.scope == "params":

@@ -24,10 +24,20 @@ class Scope:
             if found.gaps and (isinstance(source.origin, StepTasks) or not is_absent(found.value)):
                 for other, labels, beside in self.lists:
                     is_beside = other.origin is source.origin and beside.label != placeholder.label
-                    if is_beside and other.is_labels and not is_absent(labels.value):
+                    is_paired = (
+                        source.is_labels
+                        or other.is_labels
+                        or (_is_joined(placeholder) and _is_joined(beside))
+                    )
+                    if is_beside and is_paired and not is_absent(labels.value):
                         message = f"for {self.task}, ? shortened this list, so it no longer lines up with"
                         hint = "drop those rows with `when`, or let each file carry its own name"
                         raise mistake(f"{message} {beside.label}", placeholder.position, hint)
+
+
+def _is_joined(placeholder: Placeholder) -> bool:
+    """As in `-1 a1,b1 -2 a2,b2`, where the lists pair up by place."""
+    return any(one.name == "join" for one in placeholder.filters)
 
 
 class Choice:

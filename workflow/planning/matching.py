@@ -130,6 +130,11 @@ class ConditionMatcher(Matcher):
             if condition.name and (value,) not in known:
                 message = f'{task} has {condition.name} "{value}", but there is no such {column}'
                 raise mistake(message, self._at, suggest(value, [cell for (cell,) in known if cell]))
+            if condition.name and (ruling := self._key_that_rules_out(task)):
+                message = f'{task} has {condition.name} "{value}", but that {column} has another {ruling}'
+                raise mistake(
+                    message, self._at, f"to look among the others, add {ruling}=* to the conditions"
+                )
             is_pinned = set(self._target.each) <= set(self._kept)
             if (is_pinned or (value,) in known) and (own := self._fixed_by_key(task, column)) not in (
                 None,
@@ -142,6 +147,17 @@ class ConditionMatcher(Matcher):
                 raise mistake(
                     message, self._at, f"to look among the others, add {fixing}=* to the conditions"
                 )
+
+    def _key_that_rules_out(self, task: Task) -> str | None:
+        """A cell that names a partner is never a mere filter, so some other column must be in the way."""
+        if not any(one.name and not one.name.startswith("params.") for one in self._conditions):
+            return None
+        columns, values = self._given[len(self._kept) :], self._cells(task)[len(self._kept) :]
+        for column, cell in zip(self._kept, self._kept_cells(task.key), strict=True):
+            found = Query(self._catalog, [column], columns, None, exists=False).ranked(values)
+            if found and (cell,) not in found:
+                return column
+        return None
 
     def _all_of(self, column: str) -> dict[Row, Row]:
         if column not in self._column_cells:

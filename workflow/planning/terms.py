@@ -53,7 +53,8 @@ class Alias(Source):
 
     def find(self, task: Task, earlier: Sequence[Value]) -> Found:
         value = earlier[self._place]
-        return Found(self._convert(value) if self._convert else value)
+        is_partial = isinstance(value, Many) and value.is_partial
+        return Found(self._convert(value) if self._convert else value, dropped=int(is_partial))
 
     def why_absent(self, task: Task) -> str:
         return f"{task} has no {self._label}"
@@ -94,7 +95,9 @@ class Column(Remembering):
                 reader.files(reader.sole(task, as_files=True)) if self._as_files else reader.text(task)
             )
         values = [reader.files(cell) if self._as_files else cell.text for cell in reader.cells(task)]
-        return Found(Many([item for value in values for item in items_of(value)]), values.count(None))
+        return Found(
+            Many([item for value in values for item in items_of(value)], None in values), values.count(None)
+        )
 
     def why_absent(self, task: Task) -> str:
         cell = next((cell for cell in self._reader.cells(task) if not cell.text and cell.number), None)
@@ -137,7 +140,9 @@ class Reference(Remembering):
         if not self.is_list:
             return Found(values[0] if values else None)
         present = [value for value in values if value is not None]
-        return Found(Many(present), len(values) - len(present), dropped)
+        return Found(
+            Many(present, bool(dropped) or len(present) < len(values)), len(values) - len(present), dropped
+        )
 
     def _value(self, task: Task) -> Value:
         if self._reader:

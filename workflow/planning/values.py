@@ -60,12 +60,12 @@ class Lines(Struct, frozen=True):
 class Many(Group):
     """A list. Tasks that gather the same one share it, as one node with one digest."""
 
-    __slots__ = ("items",)
+    __slots__ = ("is_partial", "items")
 
-    def __init__(self, items: Sequence["Value"]) -> None:
+    def __init__(self, items: Sequence["Value"], is_partial: bool = False) -> None:
         producers = (leaf.task for leaf in leaves(items) if isinstance(leaf, Made | Member | Ran))
         super().__init__(list(dict.fromkeys(producers)))
-        self.items = items
+        self.items, self.is_partial = items, is_partial
 
 
 Leaf = str | File | Made | Member | Ran | Given

@@ -148,6 +148,10 @@ class WrittenTable(Table):
                 paths = split_list(cell)
                 if paths is None or not all(exists(locate(path, part.base)) for path in paths):
                     hint = "a path in a table is relative to the folder of its sheet"
+                    if os.path.exists(locate(cell, part.base)):
+                        hint = (
+                            f"it was not tracked when it was written: run once with --force {self.step.name}"
+                        )
                     raise mistake(f'{column} is "{cell}", which does not exist', part.position(number), hint)
 
     def _file(self, path: str, position: Position, gained: Row) -> Value:
