@@ -13,7 +13,7 @@ from schedulers.protocol import Ended, Started
 from steps.attempt import WORK, Failure, Outcome
 from workflow.engine.attempts import AttemptMaker
 from workflow.engine.flights import Flight
-from workflow.engine.judge import FIRST_TIME, Found, TaskJudge, Verdict, read_tables
+from workflow.engine.judge import FIRST_TIME, Found, TaskJudge, Verdict, read_tables, revival_reason
 from workflow.engine.machine import Action, Complain, Delete, Judge, Machine, Run, same_content
 from workflow.engine.recovery import result_of
 from workflow.engine.tally import Standing
@@ -243,7 +243,3 @@ class Driver:
         self._session.sharing.offer(task, result)
         self._reporter.success(task, outcome)
         self.machine.succeeded(task, result)
-
-
-def revival_reason(consumer: Task) -> str:
-    return f"its temp output is gone, and {consumer.name} needs it"

@@ -21,6 +21,10 @@ from workflow.state.results import locate
 FIRST_TIME = "it has no result yet"
 
 
+class Unpartnered(PipelineError):
+    pass
+
+
 @dataclass(slots=True)
 class Found:
     result: Result
@@ -54,6 +58,16 @@ class TaskJudge:
         self._plan, self._layout, self._journal, self._digests = plan, layout, journal, digests
         self._forced, self._problems = forced, problems
         self.describer = Describer(plan.folder, lambda path: digests.of_input(path) or UNKNOWN)
+
+    def is_new(self, task: Task) -> bool:
+        """Nothing is known of it, so it must run, whatever its inputs hold."""
+        name, journal = task.name, self._journal
+        return not (
+            name in journal.results
+            or name in journal.stale
+            or name in journal.failed
+            or name in journal.begun
+        )
 
     def verdict(self, task: Task, has_run: bool = False) -> Verdict | str:
         """Or the path of a file that must be read first. `has_run`: earlier in this same run."""
@@ -91,6 +105,9 @@ class TaskJudge:
                         read_tables(self._plan, self._layout, task, result, shelved.folder, self._problems)
                         verdict.reusable = shelved
                         return
+                except Unpartnered:
+                    # Another table is as likely at fault, and running it again would only write the same.
+                    raise
                 except PipelineError:
                     verdict.reasons = ["the table that it wrote cannot be used"]
         if UNKNOWN in verdict.manifest.values():
@@ -135,6 +152,10 @@ def read_tables(
     for table in task.step.writes:
         parts[table] = table.read(task, result, layout.current(task.name), found_in, problems)
         if lone := list(plan.catalog.check_part(table, task.key, parts[table])):
-            raise PipelineError(*lone)
+            raise Unpartnered(*lone)
     for table, part in parts.items():
         table.parts[task.key] = part
+
+
+def revival_reason(consumer: Task) -> str:
+    return f"its temp output is gone, and {consumer.name} needs it"

@@ -2,13 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from operator import attrgetter
 from queue import SimpleQueue
 
 from msgspec import Struct
 
 from schedulers.combined import route
-from workflow.engine.driver import revival_reason
-from workflow.engine.judge import TaskJudge, Verdict
+from workflow.engine.judge import FIRST_TIME, TaskJudge, revival_reason
 from workflow.engine.machine import Complain, Judge, Machine, Run
 from workflow.engine.options import Options
 from workflow.engine.recovery import finished_meanwhile
@@ -24,6 +24,8 @@ from workflow.state.journal import Journal
 from workflow.state.layout import Layout
 from workflow.state.records import Shelved
 from workflow.state.results import check_ownership
+
+_NEW = [FIRST_TIME]
 
 
 class StepPreview(Struct):
@@ -61,7 +63,7 @@ class Previewer:
         self._judge = TaskJudge(self.plan, layout, journal, self._digests, Targets(options.force), Problems())
         self.machine = Machine(self.plan, targets, Tally(), deletes_early=False)
         self._parked: defaultdict[str, list[Task]] = defaultdict(list)
-        self._verdicts: dict[Task, Verdict] = {}
+        self._reasons: dict[Task, list[str]] = {}
         self._reused: dict[Task, None] = {}
         # The attempts whose results would be reused, or might.
         self.useful: set[str] = set()
@@ -123,9 +125,11 @@ class Previewer:
                 or not self._targets
                 or name in self._targets.steps
             ):
-                ranks = {task.name: task.rank for task in self.plan.steps[name].tasks.values()}
-                step.run = {task: step.run[task] for task in sorted(step.run, key=ranks.__getitem__)}
-                step.maybe = {task: step.maybe[task] for task in sorted(step.maybe, key=ranks.__getitem__)}
+                tasks = [
+                    task.name for task in sorted(self.plan.steps[name].tasks.values(), key=attrgetter("rank"))
+                ]
+                step.run = {task: step.run[task] for task in tasks if task in step.run}
+                step.maybe = {task: step.maybe[task] for task in tasks if task in step.maybe}
                 shown[name] = step
         return shown
 
@@ -134,6 +138,10 @@ class Previewer:
             self._decide(task)
 
     def _decide(self, task: Task) -> None:
+        if self._judge.is_new(task):
+            self._reasons[task] = _NEW
+            self.machine.outdated(task)
+            return
         try:
             verdict = self._judge.verdict(task)
         except PipelineError as error:
@@ -156,12 +164,12 @@ class Previewer:
             self.machine.assume(task)
         else:
             self.fingerprints[task.name] = "" if UNKNOWN in verdict.manifest.values() else verdict.fingerprint
-            self._verdicts[task] = verdict
+            self._reasons[task] = verdict.reasons
             self.machine.outdated(task)
 
     def _would_run(self, task: Task) -> None:
         consumer = self.machine.revived.get(task)
         self._reused.pop(task, None)
-        reasons = [revival_reason(consumer)] if consumer else self._verdicts.pop(task).reasons
+        reasons = [revival_reason(consumer)] if consumer else self._reasons.pop(task)
         self._steps[task.step.name].run[task.name] = reasons
         self.machine.assume(task)

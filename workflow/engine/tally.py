@@ -1,13 +1,13 @@
 """Where each task stands in this run, and the counts that follow from it."""
 
 from collections import Counter, defaultdict
-from enum import Enum, auto
+from enum import IntEnum, auto
 
 from workflow.planning.nodes import Task
 from workflow.state.status import StepReport
 
 
-class Standing(Enum):
+class Standing(IntEnum):
     WANTED = auto()
     QUEUED = auto()
     RUNNING = auto()

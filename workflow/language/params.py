@@ -35,13 +35,21 @@ class AlreadyReported(Exception):
 
 
 def is_url(text: str) -> bool:
-    return _URL.match(text) is not None
+    return "://" in text and _URL.match(text) is not None
 
 
 def locate(path: str, base: str) -> str:
     """The absolute path. `..` is resolved as the system does it, which matters after a link."""
     if is_url(path):
         return path
+    if (
+        "/." not in path
+        and "//" not in path
+        and path[:1].isalnum()
+        and path[-1] != "/"
+        and base[-1:] not in "/"
+    ):
+        return f"{base}/{path}"
     joined = os.path.join(base, os.path.expanduser(path) if path.startswith("~/") else path)
     above, dots, below = f"{joined}/".rpartition("/../")
     return os.path.normpath(os.path.join(os.path.realpath(above + dots), below) if dots else joined)

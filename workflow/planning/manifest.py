@@ -19,10 +19,11 @@ FINGERPRINT_VERSION = 1
 # In a dry run: what a task that would run first will write.
 UNKNOWN = "\0"
 _LONGEST = 240
+_encode = msgspec.json.Encoder(order="sorted").encode
 
 
 def fingerprint(manifest: Manifest) -> str:
-    return digest_of(msgspec.json.encode([FINGERPRINT_VERSION, manifest], order="sorted"))
+    return digest_of(_encode([FINGERPRINT_VERSION, manifest]))
 
 
 def digest_of_files(result: Result, paths: Sequence[str]) -> str:
@@ -30,7 +31,7 @@ def digest_of_files(result: Result, paths: Sequence[str]) -> str:
 
 
 def _quoted(text: str) -> str:
-    return msgspec.json.encode(os.fsencode(text).decode(errors="backslashreplace")).decode()
+    return _encode(text if text.isascii() else os.fsencode(text).decode(errors="backslashreplace")).decode()
 
 
 class Describer:
@@ -66,7 +67,7 @@ class Describer:
             if is_url(value.path):
                 return _quoted(value.path)
             if value.tracked:
-                return f"{_quoted(os.path.basename(value.path))} #{self._digest(value.path)}"
+                return f"{_quoted(value.path.rpartition('/')[2])} #{self._digest(value.path)}"
             return f"{_quoted(value.path.removeprefix(f'{self._project}/'))} (not tracked)"
         if isinstance(value, Many):
             return self._lists.get(value) or self._describe_list(value)

@@ -138,6 +138,7 @@ class ConditionMatcher(Matcher):
             is_pinned = set(self._target.each) <= set(self._kept)
             if (is_pinned or (value,) in known) and (own := self._fixed_by_key(task, column)) not in (
                 None,
+                (None,),
                 (value,),
             ):
                 fixing = next(
@@ -166,6 +167,8 @@ class ConditionMatcher(Matcher):
 
     def _fixed_by_key(self, task: Task, column: str) -> Row | None:
         """The task's own cell, if in all the rows the key leaves that column no freedom."""
+        if self._catalog.owner(column).is_written:
+            return None
         query = Query(self._catalog, [column], self._kept, None, exists=False)
         relevant = query.relevant_cells(tuple(self._kept))
         if column not in self._is_determined:

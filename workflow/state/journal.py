@@ -124,10 +124,10 @@ class Journal:
             self._is_synced = True
 
     def close(self, *, compact: bool = False) -> None:
-        """Compacts if asked to, or if most lines have been overtaken by later ones."""
+        """Compacts if asked to, or if a third of the lines have been overtaken by later ones."""
         self.sync()
         live = len(self.results) + 2 * len(self.stale) + len(self.hashed) + len(self.failed) + len(self.needs)
-        if self._descriptor is not None and (compact or self._count > 3 * live + 1000):
+        if self._descriptor is not None and (compact or self._count > 1.5 * live + 1000):
             write_atomically(self._path, _ENCODER.encode_lines(list(self._live_lines())), durable=True)
         self.abandon()
 
