@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-slow lint
+.PHONY: demo test test-slow lint bench
 
 demo: $(VENV)/.bio
 	$(BIN)/wf run pipelines/quickstart/pipeline.yaml
@@ -13,6 +13,14 @@ test: $(VENV)/.test
 
 test-slow: $(VENV)/.test
 	$(BIN)/pytest -m slow
+
+# The peers get an environment of their own.
+bench: $(VENV)/.bio $(VENV)/peers/bin/doit
+	$(BIN)/python benchmarks/bench.py --peers $(VENV)/peers/bin
+
+$(VENV)/peers/bin/doit: | $(BIN)/pip
+	$(PYTHON) -m venv $(VENV)/peers
+	$(VENV)/peers/bin/pip install --quiet snakemake doit
 
 lint: $(VENV)/.test $(VENV)/.lint
 	$(BIN)/ruff check .
@@ -26,4 +34,5 @@ $(BIN)/pip:
 # One marker for each extra that has been installed.
 $(VENV)/.%: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable '.[$*]'
+	$(BIN)/python -m compileall -q workflow schedulers steps
 	@touch $@

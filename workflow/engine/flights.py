@@ -41,6 +41,10 @@ class Flights:
         self._must_sync = False
         self._clamped: set[str] = set()
 
+    @property
+    def queued(self) -> int:
+        return len(self.by_task) - len(self._running)
+
     def launch(
         self, task: Task, begun: Begun, maker: AttemptMaker, reads_temp: bool, may_adopt: bool
     ) -> Flight:

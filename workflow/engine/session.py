@@ -35,6 +35,7 @@ from workflow.state.status import Report
 _TICK_SECONDS = 0.5
 # Between two looks at the events, so that tasks start while a large resume is still being judged.
 _ACTIONS_AT_A_TIME = 64
+_BACKLOG, _GATHERING_SECONDS = 100, 0.03
 
 
 class Session:
@@ -156,6 +157,9 @@ class Session:
                 return
             if time.monotonic() >= self._next_tick:
                 self._tick()
+            if not is_busy and self.flights.queued > _BACKLOG and not self.is_stopping:
+                # The lanes have work enough, and events cost far less in a batch than one by one.
+                time.sleep(_GATHERING_SECONDS)
             with suppress(Empty):
                 event = self._events.get(block=not is_busy, timeout=_TICK_SECONDS)
                 while True:

@@ -1,0 +1,2 @@
+def measure(text, extra, options, size):
+    size.write_text(f"{len(text.read_text())}\n")
