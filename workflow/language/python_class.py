@@ -4,6 +4,7 @@ import ast
 import contextlib
 from collections.abc import Iterator
 from dataclasses import replace
+from difflib import get_close_matches
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,7 +19,7 @@ from workflow.language.python_source import (
     definition_of,
     locate,
 )
-from workflow.problems import PipelineError, Position, Problems, mistake, suggest
+from workflow.problems import PipelineError, Position, Problems, mistake
 
 _BASES_WITHOUT_METHODS = {"object", "ABC", "Generic", "Protocol"}
 
@@ -60,9 +61,8 @@ def inspect_class(target: str, base: Path, position: Position, problems: Problem
             with problems.collecting():
                 _check_method(method, owner)
         elif not owner and is_whole and method not in OPTIONAL and not _may_be_added(method, names, known):
-            hint = (
-                suggest(method, [name for name in names if name not in METHODS]) or f"add {_header(method)}"
-            )
+            close = get_close_matches(method, [name for name in names if name not in METHODS], 1, 0.8)
+            hint = f'did you mean to give "{close[0]}" that name?' if close else f"add {_header(method)}"
             problems.add(f"{function.name} has no method {method}(), which `iterate` needs", position, hint)
     parameters, owner = _constructor(known if is_chain else known[:1], is_whole and is_chain)
     return replace(function, parameters=parameters, bindings=bindings_of(owner.module.tree))
