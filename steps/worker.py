@@ -19,6 +19,7 @@ from steps.job import JobFiles, Mark, Order, tail, touch
 from steps.out_of_memory import FAILED_ALLOCATION, allocations_are_limited, kernel_kills
 
 _DIED_OF_A_SIGNAL = {-signal.SIGTERM, -signal.SIGKILL, 128 + signal.SIGTERM, 128 + signal.SIGKILL}
+_TRAP_SECONDS = 10
 
 # A task leads a session of its own, so a scheduler that kills the job's process group misses it.
 # This waits outside that group for the worker to die, and then kills all that carry its mark.
@@ -36,6 +37,7 @@ class Worker:
         self._files = files
         self._born = time.monotonic()
         self._interrupted = False
+        self._warned_at = float("-inf")
         self._execution: Execution | None = None
         with open(files.order, "rb") as file:
             self._order = msgspec.json.decode(file.read(), type=Order)
@@ -46,10 +48,20 @@ class Worker:
             return
         self._interrupted = True
         if execution := self._execution:
-            execution.cancel()
+            # Slurm has signalled the task too, as a rule, and a second SIGTERM would cut its trap short.
+            is_told = number == signal.SIGTERM and "SLURM_JOB_ID" in os.environ
+            if is_told:
+                signal.signal(signal.SIGALRM, lambda *_: execution.cancel())
+                signal.alarm(_TRAP_SECONDS)
+            else:
+                execution.cancel()
         with suppress(OSError):
             if number and not tail(self._files.log):
                 os.write(2, f"it was told to end ({signal.Signals(number).name})\n".encode())
+
+    def warn(self, *_: object) -> None:
+        """Slurm sends SIGCONT to all before it sends SIGTERM to any."""
+        self._warned_at = time.monotonic()
 
     def run(self) -> None:
         threading.Thread(target=self._keep_in_touch, daemon=True).start()
@@ -74,11 +86,14 @@ class Worker:
         self._sweeper.communicate()
 
     def _keep_in_touch(self) -> None:
+        pause = min(10.0, max(0.2, self._order.grace / 5))
         while True:
-            time.sleep(min(10.0, max(0.2, self._order.grace / 5)))
+            time.sleep(pause)
             with suppress(OSError):
                 os.utime(self._files.log)
             if os.path.exists(self._files.cancel):
+                # The scheduler has been asked too. If it acts, it should be the only one.
+                time.sleep(pause / 2)
                 self.interrupt()
 
     def _take_environment(self) -> dict[str, str]:
@@ -129,7 +144,8 @@ class Worker:
             return None
         outcome = self._execution.run()
         self._execution = None
-        if outcome.failure is Failure.COMMAND and outcome.exit_status in _DIED_OF_A_SIGNAL:
+        was_signalled = outcome.failure is Failure.COMMAND and outcome.exit_status in _DIED_OF_A_SIGNAL
+        if not self._interrupted and (was_signalled or self._warned_at > began):
             # Slurm signals every process of a job, and may come to this one last.
             time.sleep(0.5)
         if outcome.failure is Failure.TIME:
@@ -158,6 +174,7 @@ def main() -> None:
         worker = Worker(JobFiles(sys.argv[1], int(sys.argv[2])))
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU):
             signal.signal(number, worker.interrupt)
+        signal.signal(signal.SIGCONT, worker.warn)
         if "SGE_JOB_SPOOL_DIR" in os.environ:
             # Grid Engine sends this before it suspends a job, and SIGUSR2 before it kills one.
             signal.signal(signal.SIGUSR1, lambda *_: None)

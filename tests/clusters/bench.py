@@ -12,9 +12,10 @@ from schedulers.protocol import Ended, Notice, Started
 from steps.attempt import LOG, Attempt
 
 # It gives up after five minutes, so that a failed test leaves no job behind for long.
+# Slurm may signal `sleep` before the shell, which must live to run its trap.
 PAUSE = """pause() {
   echo "$HOSTNAME $PPID" > "$SCRATCH/$1.tmp" && mv "$SCRATCH/$1.tmp" "$SCRATCH/$1.paused"
-  until [ -e "$SCRATCH/$1.go" ] || ((SECONDS > 300)); do sleep 0.2; done
+  until [ -e "$SCRATCH/$1.go" ] || ((SECONDS > 300)); do sleep 0.2 || true; done
 }"""
 
 

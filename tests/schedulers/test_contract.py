@@ -84,7 +84,7 @@ def test_a_task_that_ran_out_of_time_can_be_retried_and_counts_once(scheduler, b
 
 
 def test_cancel_and_stop_end_running_and_waiting_tasks_and_let_traps_run(scheduler, bench):
-    script = 'trap "echo {0} >> $SCRATCH/trapped; exit 0" TERM; pause {0}'
+    script = 'trap "sleep 0.3 && echo {0} >> $SCRATCH/trapped; exit 0" TERM; pause {0}'
     a, b, c, d = (bench.attempt(key, script.format(key), pack=1) for key in "abcd")
     scheduler.start()
     scheduler.submit([a, b, c, d])

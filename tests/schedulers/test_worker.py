@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from clusters.bench import log_of
 
 from harness import eventually
 from schedulers.cluster.spool import create_batch
@@ -44,6 +45,23 @@ def test_no_process_outlives_a_job_that_is_killed(bench, cluster):
     eventually(
         lambda: not cluster.control("exec", "head", "ps", "-ho", "pid", *bench.lines("pid"), check=False), 20
     )
+
+
+def test_a_deleted_jobs_task_gets_one_sigterm_and_its_success_is_void(bench, cluster):
+    program = """if True:
+        import os, signal
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+        open(os.environ["SCRATCH"] + "/a.paused", "w")
+        print(signal.sigwait([signal.SIGTERM]).name, flush=True)
+        if signal.sigtimedwait([signal.SIGTERM], 0.5): print("again")
+    """
+    attempt = bench.attempt("a", f"exec {sys.executable} -c '{program}'")
+    lane = bench.started(cluster)
+    lane.submit(attempt)
+    bench.reached("a")
+    cluster.delete(cluster.jobs(bench.step)[0])
+    assert bench.finish(lane)["a"].failure is Failure.LOST
+    assert log_of(attempt) == "SIGTERM\n"
 
 
 def test_memory_kills_are_told_from_ordinary_failures(bench, cluster):
