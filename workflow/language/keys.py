@@ -9,12 +9,14 @@ NAME = r"[A-Za-z_][A-Za-z0-9_-]{0,99}"
 VARIABLE = r"[A-Za-z_][A-Za-z0-9_]*"
 PARAM_TYPES = ("text", "int", "float", "bool", "file", "dir", "list")
 SCHEDULERS = ("local", "drmaa", "slurm")
+SOFTWARE = ("conda", "container", "modules")
+# In order of preference.
+RUNTIMES = ("apptainer", "singularity", "podman", "docker")
 
 _TEXT = Text()
 _TEXTS = Either(_TEXT, ListOf(_TEXT))
 _TRUTH = Text(parse_truth)
 _COUNT_FROM_0 = Text(partial(parse_count, least=0))
-_NOT_BUILT = "this version of wf does not support it yet"
 
 
 def _named(value: Shape) -> MapOf:
@@ -116,6 +118,9 @@ STEP = Record(
         "env": (_ENV, "Variables to set"),
         "secrets": (_TEXTS, "Variables to pass on, and never store, show or fingerprint"),
         "tools": (_TEXTS, "Programs that must be on its PATH"),
+        "conda": (_TEXTS, "Packages, an environment file, or the folder of an environment"),
+        "container": (_TEXT, "An image: a file, a sandbox, or a name in a registry"),
+        "modules": (_TEXTS, "Environment modules to load"),
         "mpi": (_MPI, "Run as ranks, which may span nodes"),
         "partitions": (_TEXTS, "What an `iterate` step maps over"),
         "max_rounds": (_COUNT, "Default 1000"),
@@ -127,7 +132,6 @@ STEP = Record(
         "description": (_TEXT, "Shown in plans"),
     },
     refused={
-        **dict.fromkeys(("conda", "container", "modules"), _NOT_BUILT),
         **dict.fromkeys(("shell", "script", "command"), 'did you mean "run"?'),
         **dict.fromkeys(("input", "inputs"), 'did you mean "in"?'),
         **dict.fromkeys(("output", "outputs"), 'did you mean "out"?'),
@@ -149,6 +153,16 @@ PIPELINE = Record(
 
 PARAMS_FILE = MapOf(_TEXTS)
 
+CONDA_FILE = Record(
+    {
+        "name": (_TEXT, "Ignored"),
+        "prefix": (_TEXT, "Ignored"),
+        "channels": (ListOf(_TEXT), "Default: conda-forge"),
+        "dependencies": (ListOf(Either(_TEXT, Record({"pip": (ListOf(_TEXT), "For pip")}))), "Packages"),
+    },
+    refused={"variables": "set them in the step's `env`"},
+)
+
 _PACK = (Text(parse_pack), "Tasks of one step in one job: a number, or auto")
 _DRMAA = Record(
     {
@@ -159,6 +173,13 @@ _DRMAA = Record(
         "memory_per_slot": (_TRUTH, "Whether that resource counts for each CPU. Default true"),
         "memory_unit": (Text(choices=("KB", "MB", "GB")), "LSF's LSF_UNIT_FOR_LIMITS. Default MB"),
         "account": (_TEXT, "To charge"),
+    }
+)
+
+_CONTAINER = Record(
+    {
+        "runtime": (Text(choices=RUNTIMES), "Default: the first of these on PATH"),
+        "options": (_TEXTS, "More words for its `exec` or `run`, such as --nv"),
     }
 )
 
@@ -175,7 +196,8 @@ PROFILE = Record(
         "update_interval": (_TEXT, "How often live values are read"),
         "hostfile": (_TEXT, "The hosts of MPI steps, where there is no cluster"),
         "launcher": (_TEXTS, "The MPI launcher, such as mpirun, mpiexec.mpich or srun --mpi=pmix"),
-        "store": (_TEXT, "A folder in which projects share generators' results"),
+        "store": (_TEXT, "A folder in which projects share generators' results and software"),
+        "container": (_CONTAINER, "How images are run"),
         "steps": (MapOf(Record({**_PLACEMENT, "pack": _PACK})), "Overrides, by step"),
     },
 )

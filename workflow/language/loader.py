@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from workflow.language import keys
-from workflow.language.document import Entries, read_document
+from workflow.language.document import Entries, Node, read_document
 from workflow.language.library import ACTIONS, expand_use, overlay
 from workflow.language.model import Declaration, Step, TableSpec
 from workflow.language.params import Param, declare_params, set_params
@@ -57,12 +57,13 @@ def load_declaration(
                 f"`{action}` cannot be a default", defaults.key_positions[action], "move it to a step"
             )
     steps = {}
+    answers: dict[str, list[str]] = {}
     for name in section.entries:
         own = Problems()
         # Checked again, only to learn whether the mistakes already found include any of this step's.
         keys.STEP.check(written.section("steps").entries[name], name, own)
         steps[name] = _step(
-            name, section.key_positions[name], section.section(name), defaults, site, params, own
+            name, section.key_positions[name], section.section(name), defaults, site, params, answers, own
         )
         steps[name].is_wrong = bool(own.errors)
         problems.extend(own.errors + own.warnings)
@@ -81,17 +82,38 @@ def _step(
     defaults: Entries,
     site: Site,
     params: Mapping[str, Param],
+    answers: dict[str, list[str]],
     problems: Problems,
 ) -> Step:
     if name in SCOPES:
         problems.add(f'a step cannot be called "{name}", which placeholders use', position, "rename it")
     with problems.collecting():
-        merged = overlay(defaults, expand_use(own, problems))
+        expanded = expand_use(own, problems)
+        merged = overlay(defaults, expanded)
         at_site = merged.overridden_by(site.every_step).overridden_by(site.steps.section(name))
         step = read_step(name, position, at_site, params, problems)
         step.is_generator = merged.text("kind") == "generator"
+        with problems.collecting():
+            if (written := _software_keys(step, defaults, expanded, own)).entries:
+                from workflow.language.software import read_software
+
+                step.software = read_software(step, written, site, params, answers, problems)
         return step
     return Step(name, position)
+
+
+def _software_keys(step: Step, defaults: Entries, expanded: Entries, own: Entries) -> Entries:
+    """`conda` and `container` are one choice, which the nearest to the step makes."""
+    if step.function and not step.function.root and step.function.module.startswith("steps.builtin."):
+        if named := [scalar for key in keys.SOFTWARE for scalar in expanded.scalars(key)]:
+            raise mistake("a built-in step runs in wf's own Python", named[0].position, "remove this")
+        return Entries({}, own.position)
+    chosen: dict[str, Node] = {}
+    for layer in (defaults, expanded, own):
+        if layer.scalars("conda") or layer.scalars("container"):
+            chosen = {key: node for key, node in chosen.items() if key == "modules"}
+        chosen |= {key: node for key, node in layer.entries.items() if key in keys.SOFTWARE}
+    return Entries(chosen, own.position)
 
 
 def _table(name: str, section: Entries, problems: Problems) -> TableSpec:

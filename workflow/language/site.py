@@ -18,6 +18,8 @@ class Site:
     update_interval: float = 5.0
     hostfile: str | None = None
     launcher: tuple[str, ...] = ()
+    runtime: str | None = None
+    runtime_options: tuple[str, ...] = ()
     # Step keys that apply to every step, and those of single steps.
     every_step: Entries = field(default_factory=lambda: Entries({}, Position("")))
     steps: Entries = field(default_factory=lambda: Entries({}, Position("")))
@@ -55,11 +57,17 @@ def _site(root: Entries, problems: Problems) -> Site:
         profile,
         store=locate(root.text("store"), base) if root.text("store") else None,
         hostfile=locate(root.text("hostfile"), base) if root.text("hostfile") else None,
-        launcher=tuple(root.text("launcher").split() or (word.text for word in root.scalars("launcher"))),
+        launcher=_words(root, "launcher"),
+        runtime=root.section("container").text("runtime") or None,
+        runtime_options=_words(root.section("container"), "options"),
         update_interval=_seconds(root, "update_interval", Site.update_interval, problems),
         every_step=Entries({key: node for key, node in root.entries.items() if key == "pack"}, root.position),
         steps=root.section("steps"),
     )
+
+
+def _words(section: Entries, key: str) -> tuple[str, ...]:
+    return tuple(section.text(key).split() or (word.text for word in section.scalars(key)))
 
 
 def _texts(section: Entries) -> dict[str, Any]:

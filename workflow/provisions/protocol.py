@@ -14,8 +14,9 @@ class ProvisionError(Exception):
 
 
 class Provision(Protocol):
-    # Shown to the user. Provisions with one label are made once in a run.
-    label: str
+    @property
+    def label(self) -> str:
+        """Shown to the user. Provisions with one label are made once in a run."""
 
     def make(self, progress: Callable[[str], None], stop: Event) -> None:
         """Runs in a thread of its own. It returns at once, and says nothing, if it is already there."""

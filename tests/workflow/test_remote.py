@@ -1,0 +1,273 @@
+"""Inputs that are URLs, from servers on loopback."""
+
+import gzip
+import random
+import signal
+import ssl
+import subprocess
+import threading
+from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+from pyftpdlib.authorizers import DummyAuthorizer
+from pyftpdlib.filesystems import AbstractedFS
+from pyftpdlib.handlers import FTPHandler
+from pyftpdlib.ioloop import IOLoop
+from pyftpdlib.servers import FTPServer
+
+from harness import eventually, need_tools
+
+READS = random.Random(1).randbytes(300_000)
+COPY = """
+    params: {url: {type: file}}
+    steps:
+      copy:
+        out: {copy: copy}
+        run: cp ${{ params.url }} copy; basename ${{ params.url }} > name
+"""
+
+
+class Handler(BaseHTTPRequestHandler):
+    """Serves `files`, once `faults` has been used up. With a bucket in the path, that is all S3 needs."""
+
+    def do_GET(self):
+        server = self.server
+        server.asked.append(self.path)
+        server.signatures.append(self.headers.get("Authorization"))
+        fault = server.faults.pop(0) if server.faults else None
+        content = server.files.get(self.path)
+        if content is None or isinstance(fault, int):
+            self.send_error(fault or 404)
+            return
+        start = int(self.headers.get("Range", "bytes=0-").removeprefix("bytes=").partition("-")[0])
+        self.send_response(206 if start else 200)
+        self.send_header("Content-Length", str(len(content) - start))
+        if self.path.endswith(".gz"):
+            self.send_header("Content-Encoding", "gzip")
+        self.end_headers()
+        self.wfile.write(content[start : len(content) // 2 if fault else None])
+        if fault == "stall":
+            with suppress(OSError):
+                while not server.released.wait(0.1):
+                    self.wfile.write(b"x")
+
+    do_PUT = do_GET
+
+    def log_message(self, *_):
+        pass
+
+
+@contextmanager
+def serving(context=None):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        if context:
+            server.socket = context.wrap_socket(server.socket, server_side=True)
+        server.url = f"http{'s' if context else ''}://127.0.0.1:{server.server_port}"
+        server.files, server.faults, server.asked, server.signatures = {}, [], [], []
+        server.released = threading.Event()
+        threading.Thread(target=server.serve_forever, args=(0.05,)).start()
+        try:
+            yield server
+        finally:
+            server.released.set()
+            server.shutdown()
+
+
+@pytest.fixture
+def web():
+    with serving() as server:
+        yield server
+
+
+@pytest.fixture(autouse=True)
+def on_loopback_only(project, web):
+    """No test sees the user's credentials or proxy, or can reach AWS or a metadata service."""
+    project.env = {
+        name: value
+        for name, value in project.env.items()
+        if not name.startswith("AWS_") and not name.lower().endswith("_proxy")
+    } | {
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_EC2_METADATA_SERVICE_ENDPOINT": f"{web.url}/metadata/",
+        "AWS_ENDPOINT_URL": web.url,
+        "AWS_CONFIG_FILE": str(project.root / "aws-config"),
+        "AWS_SHARED_CREDENTIALS_FILE": str(project.root / "aws-credentials"),
+        "BOTO_CONFIG": str(project.root / "boto"),
+    }
+    project.pipeline(COPY)
+
+
+@pytest.fixture
+def ftp(tmp_path):
+    class Files(AbstractedFS):
+        def open(self, filename, mode):
+            server.asked.append(filename)
+            return super().open(str(server.stand_ins.pop()) if server.stand_ins else filename, mode)
+
+    class Session(FTPHandler):
+        authorizer, abstracted_fs = DummyAuthorizer(), Files
+
+    (folder := tmp_path / "ftp").mkdir()
+    Session.authorizer.add_anonymous(str(folder))
+    Session.authorizer.add_user("lab", "p@ss", str(folder))
+    server = FTPServer(("127.0.0.1", 0), Session, ioloop=IOLoop())
+    server.folder, server.asked, server.stand_ins = folder, [], []
+    server.url = f"ftp://127.0.0.1:{server.address[1]}"
+    stop = threading.Event()
+
+    def serve():
+        while not stop.is_set():
+            server.ioloop.loop(timeout=0.05, blocking=False)
+        server.close_all()
+
+    (thread := threading.Thread(target=serve)).start()
+    yield server
+    stop.set()
+    thread.join()
+
+
+def fetch(project, url, status=0):
+    return project.run("--set", f"url={url}", status=status)
+
+
+def copied(project):
+    return (project.root / "results/copy/copy").read_bytes()
+
+
+def test_a_url_is_fetched_once_and_only_for_a_task_that_must_run(project, web):
+    web.files = {"/a.fq": b"A\n", "/b.fq": b"B\n"}
+    project.write("samples.csv", f"sample,reads\na,{web.url}/a.fq\nb,{web.url}/b.fq\n")
+    project.pipeline("""
+        tables: {samples: {file: samples.csv, paths: [reads]}}
+        steps:
+          one: &step
+            each: [sample]
+            out: {copy: copy}
+            run: cat ${{ reads }} > copy
+          two: *step
+    """)
+    assert "one" in project.plan() and not web.asked
+    assert f"download of {web.url}/a.fq" in project.run("one/a", "two/a").err
+    assert web.asked == ["/a.fq"]
+    project.run("--force", "one/a")
+    assert web.asked == ["/a.fq", "/b.fq"]
+    assert [project.result(f"two/{name}/copy") for name in "ab"] == ["A\n", "B\n"]
+
+    (download,) = project.root.glob("results/.wf/downloads/*/a.fq")
+    download.write_text("edited\n")
+    assert not project.run().submitted and len(web.asked) == 2
+    project.run("--force", "one/a")
+    assert project.result("one/a/copy") == "A\n"
+
+
+@pytest.mark.parametrize("fault", ["cut", 503])
+@pytest.mark.parametrize("scheme", ["http", "s3"])
+def test_a_download_that_is_cut_short_or_put_off_is_tried_again(project, web, scheme, fault):
+    web.files, web.faults = {"/bucket/reads.fq": READS}, [fault]
+    fetch(project, f"{web.url if scheme == 'http' else 's3:/'}/bucket/reads.fq")
+    assert copied(project) == READS
+    assert len(web.asked) == 2
+
+
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
+def test_half_a_download_is_not_used_by_the_next_run(project, web, how):
+    web.files, web.faults = {"/reads.fq": READS}, ["stall"]
+    process = project.start("run", "pipeline.yaml", "--set", f"url={web.url}/reads.fq")
+    eventually(
+        lambda: any(path.stat().st_size for path in project.root.glob("results/.wf/downloads/*.partial"))
+    )
+    process.send_signal(how)
+    project.finish(process, status=130 if how == signal.SIGINT else -how)
+    assert not project.has("copy")
+    fetch(project, f"{web.url}/reads.fq")
+    assert copied(project) == READS
+
+
+def test_a_missing_file_fails_only_its_own_task_and_is_not_asked_for_again(project, web, ftp):
+    web.files = {"/here": b"here\n"}
+    urls = {
+        "here": f"{web.url}/here",
+        "web": f"{web.url}/gone",
+        "s3": "s3://bucket/gone",
+        "ftp": f"{ftp.url}/gone",
+    }
+    project.write("samples.csv", "sample,reads\n" + "".join(f"{name},{url}\n" for name, url in urls.items()))
+    project.pipeline("""
+        tables: {samples: {file: samples.csv, paths: [reads]}}
+        steps:
+          copy:
+            each: [sample]
+            run: cp ${{ reads }} copy
+    """)
+    done = project.run(status=1)
+    assert done.counted("failed") == {"copy": 3} and project.result("copy/here/copy") == "here\n"
+    why = {failure["task"]: failure["message"] for failure in done.json["failures"]}
+    assert f"{web.url}/gone failed: the server has no such file" in why["copy/web"]
+    assert "s3://bucket/gone failed: the server has no such file" in why["copy/s3"]
+    assert "No such file" in why["copy/ftp"] and "trying again" not in done.err
+
+
+def test_the_address_and_the_bytes_are_passed_on_as_they_are(project, web):
+    path = "/a::b/my%20reads[1].fq.gz?sig=a%2Fb%3D&x=.gz"
+    web.files = {path: gzip.compress(READS)}
+    fetch(project, web.url + path.replace("%20", " "))
+    assert copied(project) == web.files[path]
+    assert project.result("copy/name").endswith(".fq.gz\n")
+
+
+def test_https_checks_the_certificate(project):
+    need_tools("openssl")
+    key, certificate = project.scratch / "key.pem", project.scratch / "certificate.pem"
+    request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
+    words = [*request.split(), "-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate]
+    subprocess.run(words, check=True, capture_output=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate, key)
+    with serving(context) as server:
+        server.files = {"/reads.fq": READS}
+        refusal = fetch(project, f"{server.url}/reads.fq", status=1).err
+        assert "certificate verify failed" in refusal and "trying again" not in refusal
+        project.env["SSL_CERT_FILE"] = str(certificate)
+        fetch(project, f"{server.url}/reads.fq")
+    assert copied(project) == READS
+
+
+def test_ftp_notices_a_short_file_that_the_server_calls_complete(project, ftp):
+    (ftp.folder / "run 1#5.cram").write_bytes(READS)
+    ftp.stand_ins = [project.write("half", READS[:1000])]
+    done = fetch(project, f"{ftp.url}/run%201#5.cram")
+    assert "cut short at 1,000 of 300,000 bytes; trying again" in done.err
+    assert copied(project) == READS
+
+
+def test_a_password_logs_in_and_is_left_out_of_the_progress(project, ftp):
+    (ftp.folder / "reads.fq").write_bytes(READS)
+    done = fetch(project, ftp.url.replace("//", "//lab:p%40ss@") + "/reads.fq")
+    assert copied(project) == READS
+    assert "download of ftp://lab@127" in done.err and "p%40ss" not in done.err
+
+
+def test_s3_is_signed_with_the_users_keys(project, web):
+    web.files = {"/bucket/reads.fq": READS}
+    project.write("aws-credentials", "[default]\naws_access_key_id=MYKEY\naws_secret_access_key=secret\n")
+    fetch(project, "s3://bucket/reads.fq")
+    assert copied(project) == READS and "Credential=MYKEY/" in web.signatures[0]
+
+
+def test_s3_never_asks_a_metadata_service(project, web):
+    """Both services are the test's own server here, which would see the request."""
+    web.files = {"/bucket/reads.fq": READS}
+    del project.env["AWS_EC2_METADATA_DISABLED"]
+    project.env |= {"AWS_CONTAINER_CREDENTIALS_FULL_URI": f"{web.url}/role", "AWS_DEFAULTS_MODE": "auto"}
+    fetch(project, "s3://bucket/reads.fq")
+    assert copied(project) == READS and web.signatures == [None]
+
+    role = "role_arn=arn:aws:iam::123456789012:role/reader\ncredential_source=Ec2InstanceMetadata\n"
+    project.write("aws-config", f"[default]\n{role}")
+    assert "uses this machine's role" in fetch(project, "s3://bucket/other.fq", status=1).err
+    assert web.asked == ["/bucket/reads.fq"]
+
+
+def test_an_unknown_scheme_is_refused_before_anything_runs(project):
+    assert "wf fetches http, https, ftp, s3" in project.errors("--set", "url=gopher://127.0.0.1/reads.fq")

@@ -1,0 +1,86 @@
+"""Conda environments: built with micromamba, mamba or conda, and entered without them."""
+
+import json
+import os
+import shlex
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import yaml
+
+from steps.files import digest_of
+from workflow.problems import Position
+from workflow.provisions.building import Build, build_folder
+from workflow.provisions.modules import leniently
+from workflow.provisions.protocol import Places
+
+BUILDERS = ("micromamba", "mamba", "conda")
+# These would put the user's own libraries in front of the environment's.
+SHADOWING = ("PYTHONPATH", "PYTHONHOME", "PERL5LIB", "R_LIBS", "R_HOME")
+
+_HOOKS = 'for _wf_file in "$CONDA_PREFIX"/etc/conda/activate.d/*.sh; do [[ ! -r $_wf_file ]] || source "$_wf_file"; done\n'
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """An environment to build, from channels and packages or from a lock file's addresses."""
+
+    position: Position
+    title: str
+    channels: tuple[str, ...] = ()
+    packages: tuple[str, ...] = ()
+    pip: tuple[str, ...] = ()
+    explicit: tuple[str, ...] = ()
+
+    def describe(self) -> str:
+        if self.explicit:
+            return f"a lock file #{digest_of(' '.join(self.explicit).encode())}"
+        pip = f" and pip's [{', '.join(self.pip)}]" if self.pip else ""
+        return f"[{', '.join(sorted(self.packages))}] from [{', '.join(self.channels)}]{pip}"
+
+    def build(self, places: Places, command: Callable[[str], list[str]]) -> Build:
+        """`command` runs the builder with these arguments."""
+
+        def prepare(folder: str) -> list[str]:
+            if self.explicit:
+                verb, file, text = "create", "explicit.txt", "\n".join(["@EXPLICIT", *self.explicit, ""])
+            else:
+                dependencies = [*self.packages, *([{"pip": list(self.pip)}] if self.pip else [])]
+                text = yaml.safe_dump({"channels": list(self.channels), "dependencies": dependencies})
+                verb, file = "env create", "environment.yml"
+            Path(folder, file).write_text(text, encoding="utf-8")
+            return command(f"{verb} --yes --prefix {shlex.quote(f'{folder}/env')} --file {file}")
+
+        folder = build_folder(places, "conda", self.describe())
+        return Build(f"conda environment {self.title} ({folder[-16:-8]})", folder, prepare)
+
+
+@dataclass(frozen=True)
+class Prefix:
+    """An environment that the user has made."""
+
+    position: Position
+    path: str
+
+    def describe(self) -> str:
+        """Each package leaves a record that is named for its version and build."""
+        records = ("conda-meta/*.json", "lib/python*/site-packages/*.dist-info")
+        names = sorted({path.name for pattern in records for path in Path(self.path).glob(pattern)})
+        return f'"{os.path.basename(self.path)}" #{digest_of(os.fsencode(" ".join(names)))}'
+
+
+def activation(prefix: str) -> str:
+    """What `conda activate` does, which a node can then do with no conda of its own."""
+    variables = {"CONDA_PREFIX": prefix, "PYTHONNOUSERSITE": "1"}
+    for file in sorted(Path(prefix).glob("etc/conda/env_vars.d/*.json")):
+        variables |= json.loads(file.read_bytes())
+    with suppress(FileNotFoundError):
+        variables |= json.loads(Path(prefix, "conda-meta/state").read_bytes()).get("env_vars", {})
+    return (
+        f"export {shlex.join(f'{name}={value}' for name, value in variables.items())}\n"
+        # Or the host's programs of the same names would run in silence.
+        '[[ -d $CONDA_PREFIX/conda-meta ]] || { echo "wf: $HOSTNAME cannot see $CONDA_PREFIX" >&2; exit 1; }\n'
+        f'export PATH="$CONDA_PREFIX/bin:$PATH"\n{leniently(_HOOKS)}'
+    )
