@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import socket
 import subprocess
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -10,6 +11,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 
+from steps.mpi.hosts import THIS_HOST
 from steps.mpi.placement import MpiError
 from steps.mpi.prepare import World
 
@@ -94,11 +96,18 @@ def launch_line(
     hosts = [host for program in world.placed for host in program]
     # Relative, because launchers split this path at commas and colons.
     hostfile = f"./{os.path.relpath(folder)}/hosts"
+    if family is Family.OPEN_MPI:
+        # Its list of hosts has this one by its own name only.
+        hosts = [socket.gethostname() if host == THIS_HOST else host for host in hosts]
     Path(hostfile).write_text("".join(f"{host}\n" for host in hosts))
     job_shape: dict[str, str | None] = dict.fromkeys(_JOB_SHAPE)
     if family is Family.SRUN:
         ours = [f"--ntasks={len(hosts)}", f"--cpus-per-task={world.cpus}", "--distribution=arbitrary"]
-        ours += ["--export=ALL", *(["--overcommit"] if world.mpi.oversubscribe else [])]
+        ours += [
+            "--export=ALL",
+            "--kill-on-bad-exit=1",
+            *(["--overcommit"] if world.mpi.oversubscribe else []),
+        ]
         line = [words[0], *ours, *words[1:], *rank]
         return Line(line, "SLURM_PROCID", job_shape | {"SLURM_HOSTFILE": hostfile})
     if family is Family.HYDRA:

@@ -1,9 +1,14 @@
 """A task's `mpi` and `iterate` keys, as the records that its attempt carries."""
 
+from collections import Counter
 from collections.abc import Callable
+from math import ceil
 from typing import Any, TypeVar
 
+from msgspec.structs import replace
+
 from steps.attempt import Iteration, Mpi, Program, Span
+from workflow.language.spanning import ITERATION_KEYS
 from workflow.language.units import parse_count, parse_seconds, parse_truth
 from workflow.planning.nodes import Task
 from workflow.planning.render import Rendering
@@ -11,6 +16,17 @@ from workflow.planning.values import Given, Value, items_of, leaves
 from workflow.problems import mistake
 
 _Parsed = TypeVar("_Parsed")
+# These are read before the task's inputs exist.
+_TEXT_ONLY = {
+    "ranks",
+    "nodes",
+    "per_node",
+    "hosts",
+    "map_by",
+    "oversubscribe",
+    "start_timeout",
+    *ITERATION_KEYS,
+}
 
 
 class _Keys:
@@ -19,11 +35,13 @@ class _Keys:
         self.values = value if isinstance(value, dict) else {}
 
     def words(self, key: str) -> tuple[str, ...]:
+        if key in _TEXT_ONLY and not all(
+            isinstance(one, str | Given) for one in leaves([self.values.get(key)])
+        ):
+            raise mistake(f"`{key}` takes text, a column or a param", self._task.step.declared.position)
         return tuple(self._rendering.words(self.values.get(key)))
 
     def parsed(self, key: str, parse: Callable[[str], _Parsed]) -> _Parsed | None:
-        if key != "dir" and not all(isinstance(leaf, str | Given) for leaf in leaves([self.values.get(key)])):
-            raise mistake(f"`{key}` takes text, a column or a param", self._task.step.declared.position)
         try:
             return parse(words[0]) if (words := self.words(key)) else None
         except ValueError as error:
@@ -48,28 +66,49 @@ def span_of(task: Task, rendering: Rendering) -> Span:
             message = f"`mpi` has {ranks} ranks, but its programs have {total}"
             raise mistake(message, task.step.declared.position, "remove `ranks` from `mpi`")
         ranks = total
-    return Span(ranks, keys.parsed("nodes", parse_count), keys.parsed("per_node", parse_count))
+    nodes, per_node = keys.parsed("nodes", parse_count), keys.parsed("per_node", parse_count)
+    if ranks and nodes and not nodes <= ranks <= nodes * (per_node or ranks):
+        shape = f"{nodes} nodes" + (f" with {per_node} on each" if per_node else "")
+        message = f"for {task}, `ranks: {ranks}` does not suit {shape}"
+        raise mistake(message, task.step.declared.position, "change `ranks`, `nodes` or `per_node`")
+    named = [program.words("hosts") for program in keys.programs()]
+    load: Counter[str] = Counter()
+    for hosts, count in zip(named, counts, strict=True):
+        load.update({host: ceil((count or ranks or 0) / len(set(hosts))) for host in hosts})
+    return Span(ranks, nodes, per_node, tuple(load), max(load.values(), default=0), bool(load) and all(named))
+
+
+def placing_of(task: Task, rendering: Rendering) -> Mpi:
+    """Only the keys that decide where ranks go, which are known before the task's inputs are."""
+    keys = _Keys(task, rendering, rendering.field("mpi"))
+    return Mpi(
+        map_by=keys.parsed("map_by", str) or "slot",
+        oversubscribe=bool(keys.parsed("oversubscribe", parse_truth)),
+        programs=tuple(
+            Program((), program.parsed("ranks", parse_count), program.words("hosts"))
+            for program in keys.programs()
+        ),
+    )
 
 
 def mpi_of(task: Task, rendering: Rendering) -> Mpi:
     keys = _Keys(task, rendering, rendering.field("mpi"))
     programs = []
     for program in keys.programs():
-        env = _Keys(task, rendering, program.values.get("env"))
+        env = _Keys(task, rendering, program.values.get("env")).values
         programs.append(
             Program(
                 program.words("command"),
                 program.parsed("ranks", parse_count),
                 program.words("hosts"),
-                {name: words[0] for name in env.values if (words := env.words(name))},
+                {name: words[0] for name, value in env.items() if (words := rendering.words(value))},
                 program.passed(),
                 program.parsed("dir", str),
             )
         )
-    return Mpi(
+    return replace(
+        placing_of(task, rendering),
         options=keys.words("options"),
-        map_by=keys.parsed("map_by", str) or "slot",
-        oversubscribe=bool(keys.parsed("oversubscribe", parse_truth)),
         pass_env="all" if keys.passed() is None else keys.passed(),
         programs=tuple(programs),
         start_timeout=keys.parsed("start_timeout", parse_seconds),
