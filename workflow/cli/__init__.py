@@ -6,10 +6,36 @@ import sys
 
 import click
 
-from workflow.cli import authoring, running, watching
+from workflow.cli import authoring, completion, reporting, running, watching
 from workflow.problems import PipelineError
 
 INPUT_IS_WRONG, INTERRUPTED = 2, 130
+
+# The end of each command's help.
+EXAMPLES = {
+    "run": {
+        "pipeline.yaml": "all that is not up to date",
+        "pipeline.yaml align/liver": "one task, and what it needs",
+        "pipeline.yaml --set genome=hg38.fa -j 8": "with a param, on 8 CPUs",
+        "pipeline.yaml --scheduler slurm": "on a cluster",
+    },
+    "plan": {"pipeline.yaml": "what would run", "pipeline.yaml --set depth=20": "what a change would cost"},
+    "check": {"pipeline.yaml --params study.yaml": "before a long run"},
+    "status": {"--watch": "follow a run from another terminal", "-o other --json": "for a script"},
+    "logs": {
+        "align/liver --follow": "a task's output, as it comes",
+        "results/call/liver/variants.vcf": "where a file came from",
+    },
+    "cancel": {"-o results": "finished tasks are kept"},
+    "clean": {"--dry-run": "what would be freed"},
+    "graph": {"pipeline.yaml > steps.svg": "a picture", "pipeline.yaml --format mermaid": "for a README"},
+    "report": {"--html report.html": "one page, to open or send", "--crate study": "to archive or publish"},
+    "doctor": {"--scheduler slurm": "with no profile", "--profile site.yaml": "with the site's settings"},
+    "init": {"my-project": "in a new folder"},
+    "steps": {"| less": "a page at a time"},
+    "schema": {"pipeline > pipeline.schema.json": "for an editor's YAML plug-in"},
+    "completion": {"bash >> ~/.bashrc": "once; then open a new shell"},
+}
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -24,8 +50,17 @@ def wf() -> None:
     """
 
 
-for module in (running, watching, authoring):
+def _examples(name: str) -> str:
+    examples = EXAMPLES[name]
+    width = max(map(len, examples))
+    lines = (f"  wf {name} {words:<{width}}  # {purpose}" for words, purpose in examples.items())
+    return "\n".join(["\b", "Examples:", *lines])
+
+
+for module in (running, watching, authoring, reporting, completion):
     for command in module.COMMANDS:
+        command.epilog = _examples(command.name) if command.name in EXAMPLES else None
+        completion.teach(command)
         wf.add_command(command)
 
 

@@ -44,11 +44,14 @@ def status(results: str, watch: bool, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("task")
+@click.argument("task", metavar="TASK|PATH")
 @results_option
 @click.option("-f", "--follow", is_flag=True, help="Keep printing its output until it ends.")
 def logs(task: str, results: str, follow: bool) -> None:
-    """Show why a task ran, its script and its output."""
+    """Show why a task ran, its script and its output.
+
+    Given a result's PATH, say which task made it, and from what.
+    """
     from workflow.state.layout import Layout
     from workflow.views.logs import show_logs
 

@@ -1,5 +1,6 @@
-"""`wf logs`: a task's latest attempt."""
+"""`wf logs`: a task's latest attempt, or the one that made a file."""
 
+import os
 import shutil
 import time
 from collections.abc import Iterator
@@ -15,12 +16,13 @@ from workflow.state.layout import Layout, shown
 from workflow.state.lock import live_holder
 from workflow.state.records import Begun, Failed, Result
 from workflow.views.progress import say
+from workflow.views.text import printable
 
 
 def show_logs(layout: Layout, target: str, follow: bool, out: BinaryIO) -> None:
-    line = _latest(layout, target)
+    layout, line, about = _find(layout, target)
     folder = layout.attempt(line.attempt)
-    out.write("".join(f"# {text}\n" for text in _heading(line)).encode())
+    out.write(printable("".join(f"# {text}\n" for text in (*about, *_heading(line)))).encode())
     done = dict.fromkeys((SCRIPT, LOG), -1)
     pause, is_last = 0.1, not follow or not isinstance(line, Begun)
     while True:
@@ -39,7 +41,8 @@ def show_logs(layout: Layout, target: str, follow: bool, out: BinaryIO) -> None:
         is_last = Journal(layout).begun.get(line.task) != line or not live_holder(layout, say)
 
 
-def _latest(layout: Layout, target: str) -> Begun | Failed | Result:
+def _find(layout: Layout, target: str) -> tuple[Layout, Begun | Failed | Result, list[str]]:
+    """With the results folder that it is in and, for a file, the lines that say where that came from."""
     journal = Journal(layout)
     stale = {task: results[-1] for task, results in journal.stale.items()}
     latest: dict[str, Begun | Failed | Result] = {
@@ -52,6 +55,13 @@ def _latest(layout: Layout, target: str) -> Begun | Failed | Result:
     found = [name for name in names if name in latest]
     found = found or [task for task in latest if any(is_within(task, name) for name in names)]
     if not found:
+        from workflow.views.provenance_file import describe_origin, find_origin
+
+        if origin := find_origin(target) or find_origin(layout.current(target)):
+            return origin.layout, origin.result, list(describe_origin(origin))
+        if os.path.lexists(target):
+            hint = "name a task, or a file in a task's folder of results"
+            raise mistake(f"{target} is not the result of a task", hint=hint)
         hint = (
             suggest(target, list(latest)[:10_000])
             or "run this where you ran `wf run`, or name its folder with -o"
@@ -59,7 +69,7 @@ def _latest(layout: Layout, target: str) -> Begun | Failed | Result:
         raise mistake(f'no task "{target}" has run in {shown(layout.results)}', hint=hint)
     if len(found) > 1:
         raise mistake(f'"{target}" has {len(found):,} tasks', hint=f"name one: {some(sorted(found), 20)}")
-    return latest[found[0]]
+    return layout, latest[found[0]], []
 
 
 def _heading(line: Begun | Failed | Result) -> Iterator[str]:

@@ -1,0 +1,106 @@
+"""Completion in the shell. Click does the talking; this says what each word can be."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
+
+import click
+from click.shell_completion import CompletionItem, get_completion_class
+
+from workflow.problems import PipelineError, Problems
+
+if TYPE_CHECKING:
+    from workflow.language.document import Entries
+
+Completer = Callable[[click.Context, str], list[CompletionItem]]
+
+
+@click.command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+def completion(shell: str) -> None:
+    """Print the script that makes Tab complete commands, steps and params."""
+    script = get_completion_class(shell)
+    assert script
+    click.echo(script(click.get_current_context().find_root().command, {}, "wf", "_WF_COMPLETE").source())
+
+
+def _starting(typed: str, words: Iterable[str]) -> list[CompletionItem]:
+    return [CompletionItem(word) for word in words if word.startswith(typed)]
+
+
+def _section(context: click.Context, key: str) -> "Entries | None":
+    """Only the YAML is read: it is quick, and works before the params are set."""
+    from workflow.language.loader import read_root
+
+    # Click leaves the arguments unparsed while the last option still lacks its value.
+    path = context.params.get("pipeline") or next(iter(context.args), None)
+    with contextlib.suppress(PipelineError, OSError):
+        return read_root(os.path.expanduser(path), Problems()).section(key) if path else None
+    return None
+
+
+def _steps(context: click.Context, typed: str) -> list[CompletionItem]:
+    steps = _section(context, "steps")
+    return _starting(typed, steps.entries if steps else ())
+
+
+def _params(context: click.Context, typed: str) -> list[CompletionItem]:
+    params = _section(context, "params")
+    return _starting(typed, (f"{name}=" for name in (params.entries if params else ())))
+
+
+def _tasks(context: click.Context, typed: str) -> list[CompletionItem]:
+    """The steps that have run and, after a slash, their tasks. Failing those, a file."""
+    from workflow.state.journal import Journal
+    from workflow.state.layout import Layout
+
+    with contextlib.suppress(PipelineError, OSError):
+        journal = Journal(Layout(os.path.expanduser(context.params.get("results") or "results")))
+        tasks = [
+            task for task in (*journal.results, *journal.failed, *journal.begun) if task.startswith(typed)
+        ]
+        if len(steps := {task.partition("/")[0] for task in tasks}) > 1:
+            return _starting(typed, sorted(steps))
+        if tasks:
+            return _starting(typed, sorted(set(tasks)))
+    return _files(context, typed)
+
+
+def _files(context: click.Context, typed: str) -> list[CompletionItem]:
+    return [CompletionItem(typed, type="file")]
+
+
+def _folders(context: click.Context, typed: str) -> list[CompletionItem]:
+    return [CompletionItem(typed, type="dir")]
+
+
+def _schedulers(context: click.Context, typed: str) -> list[CompletionItem]:
+    return _starting(typed, ("local", "drmaa", "slurm"))
+
+
+# By the name of a parameter, which means the same in every command.
+_COMPLETERS: dict[str, Completer] = {
+    **dict.fromkeys(("pipeline", "params_file", "profile", "html"), _files),
+    **dict.fromkeys(("results", "crate"), _folders),
+    **dict.fromkeys(("targets", "force"), _steps),
+    "settings": _params,
+    "scheduler": _schedulers,
+    "task": _tasks,
+}
+
+
+class _Completed(click.types.StringParamType):
+    def shell_complete(
+        self, ctx: click.Context, param: click.Parameter, incomplete: str
+    ) -> list[CompletionItem]:
+        return _COMPLETERS[str(param.name)](ctx, incomplete)
+
+
+def teach(command: click.Command) -> None:
+    for parameter in command.params:
+        if parameter.name in _COMPLETERS:
+            parameter.type = _Completed()
+
+
+COMMANDS = (completion,)
