@@ -161,7 +161,7 @@ def test_fifty_tasks_share_one_build_which_a_change_of_packages_replaces(project
     shutil.rmtree(project.root / "results/.wf/software")
     assert not project.run().submitted and len(conda()) == 1
     project.edit("env.yaml", "tree", "tree>=2")
-    assert "conda changed from [tree] from [conda-forge, nodefaults] to [tree>=2]" in project.plan()
+    assert "conda changed from [tree] from [conda-forge] to [tree>=2]" in project.plan()
 
 
 @pytest.mark.parametrize("victim", ["wf", "builder", "interrupted"])
@@ -173,7 +173,7 @@ def test_a_build_that_did_not_finish_is_never_used(project, conda, victim):
     (half,) = project.root.glob("results/.wf/software/*/try-*/env/bin/tree")
     if victim == "builder":
         os.kill(int(conda()[0]), signal.SIGKILL)
-        assert "killed by signal 9" in project.finish(process, 1).err
+        assert "exit status 137" in project.finish(process, 1).err
     else:
         process.send_signal(signal.SIGKILL if victim == "wf" else signal.SIGINT)
         project.finish(process, -signal.SIGKILL if victim == "wf" else 130)
@@ -247,7 +247,11 @@ def test_a_build_that_fails_says_why_and_stops_only_its_tasks(project, conda):
 
 
 def test_a_python_step_runs_in_an_environment_without_wf(project, conda):
-    assert "/.wf/software/" in python_step(project, "conda: [python=3.12]")
+    project.write(
+        "env.yaml", "channels: [conda-forge, nodefaults]\ndependencies: [python=3.12, {pip: [six]}]"
+    )
+    assert "/.wf/software/" in python_step(project, "conda: env.yaml")
+    assert list(project.root.glob("results/.wf/software/*/ready/env/lib/python3.12/site-packages/six.py"))
 
 
 def test_a_python_step_uses_wfs_own_python_if_the_environment_has_none(project, conda):

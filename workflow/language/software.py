@@ -118,9 +118,7 @@ def _conda(words: list[Word], problems: Problems) -> Recipe | Prefix:
         paths = words
     if not paths:
         packages = tuple(map(_package, words))
-        named = [package.partition("::")[0] for package in packages if "::" in package]
-        channels = tuple(dict.fromkeys(["conda-forge", *named, "nodefaults"]))
-        return Recipe(position, f"[{some(packages, 3)}]", channels, packages)
+        return Recipe(position, f"[{some(packages, 3)}]", _channels([], packages), packages)
     if len(words) > 1:
         raise mistake("`conda` is one file or a list of packages, not a mix", paths[0].position)
     if os.path.isdir(f"{path}/conda-meta"):
@@ -132,7 +130,13 @@ def _conda(words: list[Word], problems: Problems) -> Recipe | Prefix:
     return read(min(os.path.relpath(path), path, key=len), position, problems)
 
 
-def _package(word: Word) -> str:
+def _channels(listed: list[str], packages: tuple[str, ...]) -> tuple[str, ...]:
+    first = [name for name in listed if name != "nodefaults"] or ["conda-forge"]
+    named = [package.partition("::")[0] for package in packages if "::" in package]
+    return tuple(dict.fromkeys([*first, *named]))
+
+
+def _package(word: Word | Scalar) -> str:
     if re.match(r"-|[^\s=<>]+[\s,]+[A-Za-z]|\S+\s+[A-Za-z]", word.text):
         raise mistake(
             f'"{word.text}" is not one package', word.position, "write a list: [samtools=1.21, bwa]"
@@ -152,8 +156,8 @@ def _environment_file(path: str, named_at: Position, problems: Problems) -> Reci
         if _LOCAL_FOR_PIP.match(scalar.text):
             hint = "list the packages here, or build the environment yourself and name its folder"
             problems.add("wf would not notice a change in what this names", scalar.position, hint)
-    channels = tuple(scalar.text for scalar in root.scalars("channels")) or ("conda-forge", "nodefaults")
-    packages = tuple(scalar.text for scalar in root.scalars("dependencies"))
+    packages = tuple(map(_package, root.scalars("dependencies")))
+    channels = _channels([scalar.text for scalar in root.scalars("channels")], packages)
     return Recipe(named_at, os.path.basename(path), channels, packages, tuple(scalar.text for scalar in pip))
 
 

@@ -3,17 +3,15 @@
 import json
 import os
 import shlex
-from collections.abc import Callable
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-import yaml
-
 from steps.files import digest_of
 from workflow.problems import Position
 from workflow.provisions.building import Build, build_folder
-from workflow.provisions.modules import leniently
+from workflow.provisions.modules import Modules, leniently
 from workflow.provisions.protocol import Places
 
 BUILDERS = ("micromamba", "mamba", "conda")
@@ -40,21 +38,29 @@ class Recipe:
         pip = f" and pip's [{', '.join(self.pip)}]" if self.pip else ""
         return f"[{', '.join(sorted(self.packages))}] from [{', '.join(self.channels)}]{pip}"
 
-    def build(self, places: Places, command: Callable[[str], list[str]]) -> Build:
-        """`command` runs the builder with these arguments."""
-
+    def build(self, places: Places, builder: str, modules: Modules) -> Build:
         def prepare(folder: str) -> list[str]:
+            # Not `env create`: the builders disagree on which channels a file leaves in use.
+            create = [builder, "create", "--yes", "--prefix", f"{folder}/env"]
             if self.explicit:
-                verb, file, text = "create", "explicit.txt", "\n".join(["@EXPLICIT", *self.explicit, ""])
+                create += ["--file", _listed(f"{folder}/explicit.txt", ["@EXPLICIT", *self.explicit])]
             else:
-                dependencies = [*self.packages, *([{"pip": list(self.pip)}] if self.pip else [])]
-                text = yaml.safe_dump({"channels": list(self.channels), "dependencies": dependencies})
-                verb, file = "env create", "environment.yml"
-            Path(folder, file).write_text(text, encoding="utf-8")
-            return command(f"{verb} --yes --prefix {shlex.quote(f'{folder}/env')} --file {file}")
+                create += ["--override-channels", *(f"--channel={name}" for name in self.channels)]
+                create += [*self.packages, *(["pip"] if self.pip else [])]
+            # pip would take a package of the user's own for installed, and leave it out.
+            script = f"set -e\nunset {' '.join(SHADOWING)}\nexport PYTHONNOUSERSITE=1\n{shlex.join(create)}\n"
+            if self.pip:
+                install = ["pip", "install", "--requirement", _listed(f"{folder}/pip.txt", self.pip)]
+                script += f'PATH="$PWD/env/bin:$PATH" env/bin/python -m {shlex.join(install)}\n'
+            return modules.command(script)
 
         folder = build_folder(places, "conda", self.describe())
         return Build(f"conda environment {self.title} ({folder[-16:-8]})", folder, prepare)
+
+
+def _listed(path: str, lines: Iterable[str]) -> str:
+    Path(path).write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
+    return path
 
 
 @dataclass(frozen=True)

@@ -134,10 +134,7 @@ class StepSoftware:
         return self._provisions[places]
 
     def _environment(self, recipe: Recipe, places: Places) -> Build:
-        # pip would take a package of the user's own for installed, and leave it out.
-        clean = f"unset {' '.join(SHADOWING)}; export PYTHONNOUSERSITE=1"
-        builder = self._program()
-        return recipe.build(places, lambda words: self.modules.command(f"{clean}\nexec {builder} {words}"))
+        return recipe.build(places, self._program(), self.modules)
 
     def wrap(self, attempt: Attempt, places: Places, reads: Sequence[str]) -> Attempt:
         if isinstance(call := attempt.command, PythonCall):
