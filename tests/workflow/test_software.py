@@ -173,7 +173,7 @@ def test_a_build_that_did_not_finish_is_never_used(project, conda, victim):
     (half,) = project.root.glob("results/.wf/software/*/try-*/env/bin/tree")
     if victim == "builder":
         os.kill(int(conda()[0]), signal.SIGKILL)
-        assert "exit status 137" in project.finish(process, 1).err
+        assert re.search("signal 9|exit status 137", project.finish(process, 1).err)
     else:
         process.send_signal(signal.SIGKILL if victim == "wf" else signal.SIGINT)
         project.finish(process, -signal.SIGKILL if victim == "wf" else 130)

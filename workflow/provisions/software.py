@@ -33,6 +33,8 @@ _STRICT = (
     'shopt -s inherit_errexit || { echo "wf: the image needs bash 4.4 or later" >&2; exit 1; }\n'
     "set -euo pipefail\n"
 )
+# Run again by hand, a script has no scratch folder, and mounting /tmp would hide the mounts below it.
+_OWN_SCRATCH = "[[ $TMPDIR != /tmp ]] || TMPDIR=$(mktemp -d)\n"
 
 
 class _Unusable(Exception):
@@ -184,7 +186,7 @@ class StepSoftware:
             [MARKER, "WF_STATUS", *(["WF_CHECKPOINT"] if attempt.checkpoint else []), *attempt.secrets],
         )
         written = f"cat >\"${MARKER}/{_INSIDE}\" <<'{end}'\n{inside}{end}\n"
-        return replace(attempt, command=written + self.modules.script() + script, env={})
+        return replace(attempt, command=written + self.modules.script() + _OWN_SCRATCH + script, env={})
 
 
 def _requirement(tool: str) -> str:
