@@ -12,20 +12,24 @@ import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 
 import msgspec
 
 from steps.attempt import STATUS, Attempt, PythonCall
 from steps.python.annotations import parameters_of
-from steps.python.conversion import ConversionError, convert, decoded
+from steps.python.conversion import ConversionError, Scope, convert, decoded
 from steps.python.importing import Project, unbuffer_output
 from steps.python.status import writer_for
 from steps.python.tracebacks import users_traceback
 from steps.task import Task
 
+# Each parameter's annotation, that of `**others`, and the names that they may use.
+_Signature = tuple[dict[str, Any], Any, Scope]
 
-def run(attempt: Attempt) -> int:
+
+def run(attempt: Attempt, project: Project | None = None) -> int:
     """Returns the exit status, unless the function exits by itself."""
     call = attempt.command
     assert isinstance(call, PythonCall)
@@ -33,7 +37,7 @@ def run(attempt: Attempt) -> int:
         from steps.iterate.starting import become_first_process
 
         become_first_process(attempt)
-    project = enter_project(attempt)
+    project = enter_project(attempt, project)
     try:
         module = project.load(call.module)
         sys.argv = [module.__file__ or call.module]
@@ -54,12 +58,12 @@ def run(attempt: Attempt) -> int:
     return 0
 
 
-def enter_project(attempt: Attempt) -> Project:
+def enter_project(attempt: Attempt, project: Project | None = None) -> Project:
     """Make this process one that runs the attempt's code."""
     assert isinstance(attempt.command, PythonCall)
     # So that a crash in C code leaves a traceback too.
     faulthandler.enable()
-    project = Project(attempt.command.root, attempt.command.sources)
+    project = project or Project(attempt.command.root, attempt.command.sources)
     project.install()
     # Registered first so that it runs last, once threads and child processes have been joined.
     atexit.register(_finish, attempt, project, os.getpid())
@@ -69,23 +73,43 @@ def enter_project(attempt: Attempt) -> Project:
 def arguments_for(
     function: Callable[..., Any], call: PythonCall, scope: dict[str, Any], task: Callable[[], Task]
 ) -> dict[str, Any]:
-    inner = _behind_decorators(function, call.function)
-    parameters = parameters_of(function)
-    if inner is not function:
-        parameters = {**parameters, **parameters_of(inner)}
-    plain = inspect.unwrap(inner.func if isinstance(inner, functools.partial) else inner)
-    scope = getattr(getattr(plain, "__init__") if inspect.isclass(plain) else plain, "__globals__", scope)  # noqa: B009
-    others = [Any, *(each.annotation for each in parameters.values() if each.kind is each.VAR_KEYWORD)][-1]
+    annotations, others, scope = _plain_signature(function) or _signature(function, call.function, scope)
     arguments = {}
     for name, argument in call.arguments.items():
-        annotation = parameters[name].annotation if name in parameters else others
         try:
-            arguments[name] = convert(decoded(argument), annotation, scope)
+            arguments[name] = convert(decoded(argument), annotations.get(name, others), scope)
         except ConversionError as error:
             raise ConversionError(f"{call.function}(): {error.about(name)}") from None
-    if "task" in parameters:
+    if "task" in annotations:
         arguments["task"] = task()
     return arguments
+
+
+def _signature(function: Callable[..., Any], name: str, scope: Scope) -> _Signature:
+    inner = _behind_decorators(function, name)
+    parameters = {**parameters_of(function), **parameters_of(inner)}
+    plain: Any = inspect.unwrap(inner.func if isinstance(inner, functools.partial) else inner)
+    scope = getattr(plain.__init__ if isinstance(plain, type) else plain, "__globals__", scope)  # type: ignore[misc]
+    others = [Any, *(each.annotation for each in parameters.values() if each.kind is each.VAR_KEYWORD)][-1]
+    return {name: each.annotation for name, each in parameters.items()}, others, scope
+
+
+def _plain_signature(function: Callable[..., Any]) -> _Signature | None:
+    """The same for an undecorated function, without `inspect`, which is slow in a fresh fork."""
+    if (
+        type(function) is not FunctionType
+        or function.__dict__
+        or function.__code__.co_flags & inspect.CO_VARKEYWORDS
+    ):
+        return None
+    try:
+        declared = function.__annotations__
+    except Exception:
+        # From Python 3.14 they are evaluated only now.
+        return None
+    code = function.__code__
+    names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    return {name: declared.get(name, Any) for name in names}, Any, function.__globals__
 
 
 def _behind_decorators(function: Callable[..., Any], name: str) -> Callable[..., Any]:
@@ -121,7 +145,7 @@ def _finish(attempt: Attempt, project: Project, pid: int) -> None:
     writer_for(f"{attempt.folder}/{STATUS}").close()
     project.remove_bootstrap()
     # joblib starts interpreters in a way of its own, and they import the real files.
-    if not {"joblib", "loky"}.isdisjoint(sys.modules) and (edited := project.edited()):
+    if ("joblib" in sys.modules or "loky" in sys.modules) and (edited := project.edited()):
         print(f"wf: {edited[0]} was edited, and joblib's workers may have read it", file=sys.__stderr__)
         os._exit(1)
 

@@ -49,6 +49,8 @@ def decoded(argument: Any) -> Any:
 
 def convert(value: Any, annotation: Any, scope: Scope) -> Any:
     """`scope` has the names that an annotation in quotes may use."""
+    if value is not None and annotation in (Path, str, int, float, bool):
+        return _scalar(value, annotation)
     annotation = resolved(annotation, scope)
     if value is None or annotation in (Any, object, inspect.Parameter.empty):
         return value

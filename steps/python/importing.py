@@ -60,11 +60,15 @@ def _compiled(path: str, text: str) -> CodeType:
     return compile(text, path, "exec", dont_inherit=True)
 
 
-def precompile(sources: str | None) -> None:
-    """Spare forked children the compiling. They meet any error again, and have a log for it."""
+@functools.lru_cache(maxsize=256)
+def prepared(root: str | None, sources: str | None) -> "Project | None":
+    """Spare forked children the reading and compiling. They meet any error again, and have a log for it."""
     with contextlib.suppress(OSError, SyntaxError, ValueError):
-        for path, text in _read_sources(sources).items():
+        project = Project(root, sources)
+        for path, text in project.sources.items():
             _compiled(path, text)
+        return project
+    return None
 
 
 class Project:
@@ -125,6 +129,8 @@ class Project:
         if name in sys.stdlib_module_names:
             # Another step's select.py must not break `import subprocess`.
             return PathFinder.find_spec(name, [entry for entry in sys.path if entry != self._root])
+        if name in self._places and self._is_first_found(name):
+            return self._spec(name, self._places[name])
         later = sys.meta_path[sys.meta_path.index(self) + 1 :]
         specs = (finder.find_spec(name, path, target) for finder in later if hasattr(finder, "find_spec"))
         spec = next(filter(None, specs), None)
@@ -141,6 +147,11 @@ class Project:
         ):
             print(f"wf: warning: no import names {origin}, so editing it reruns nothing", file=sys.stderr)
         return spec
+
+    def _is_first_found(self, name: str) -> bool:
+        """Spares listing the project's folder, which may hold much else."""
+        is_plain = "." not in name and name not in self._taken and self._places[name] in self.sources
+        return is_plain and sys.path[:1] == [self._root]
 
     def _spec(self, name: str, place: str) -> ModuleSpec:
         spec = ModuleSpec(name, _FrozenLoader(name, place, self), origin=place)

@@ -9,7 +9,7 @@ from typing import IO, Any, cast
 
 from msgspec.structs import replace
 
-from steps.attempt import Attempt
+from steps.attempt import Attempt, PythonCall
 
 
 class PythonServer:
@@ -30,6 +30,7 @@ class PythonServer:
         )
         self._requests = cast(IO[bytes], self._process.stdin)
         self._replies = cast(IO[bytes], self._process.stdout)
+        self._send(dict(self._environment))
 
     def spawn(self, attempt: Attempt, env: Mapping[str, str]) -> int:
         """Start the attempt's function. Returns the pid of its process, which leads a new session."""
@@ -37,10 +38,11 @@ class PythonServer:
             # Login nodes end idle processes, and that is no fault of this task.
             self.close()
             self._start()
-        # If the server has died, its last words say more than a broken pipe.
-        with contextlib.suppress(BrokenPipeError):
-            self._requests.write(pickle.dumps((replace(attempt, inputs={}, lists={}), dict(env))))
-            self._requests.flush()
+        call = attempt.command
+        assert isinstance(call, PythonCall)
+        changes: dict[str, str | None] = dict.fromkeys(self._environment.keys() - env.keys())
+        changes |= {name: value for name, value in env.items() if self._environment.get(name) != value}
+        self._send((call.root, call.sources, pickle.dumps((replace(attempt, inputs={}, lists={}), changes))))
         return int(self._reply(b"started")[0])
 
     def wait(self) -> tuple[int, float, int]:
@@ -55,6 +57,12 @@ class PythonServer:
         self._replies.close()
         with contextlib.suppress(OSError):
             self._requests.close()
+
+    def _send(self, message: object) -> None:
+        # If the server has died, its last words say more than a broken pipe.
+        with contextlib.suppress(BrokenPipeError):
+            self._requests.write(pickle.dumps(message))
+            self._requests.flush()
 
     def _reply(self, expected: bytes) -> list[Any]:
         said = b""

@@ -1,9 +1,10 @@
 """The warm process behind a PythonServer: reads requests, forks for each, and says how the child ended.
 
-It runs none of the user's code, so every child starts from the same clean state.
+It runs none of the user's code, so every child starts from the same clean state. After a fork, both
+processes copy each page that they touch, and that is most of a small task's cost. So the server does
+little but fork, and the child calls on few of the standard library's layers.
 """
 
-import contextlib
 import gc
 import os
 import pickle
@@ -12,8 +13,9 @@ import signal
 import sys
 import time
 
-from steps.attempt import LOG, WORK, Attempt, PythonCall
+from steps.attempt import LOG, WORK, Attempt
 from steps.python import call, importing
+from steps.python.ending import Shortcut
 
 
 class _Server:
@@ -31,50 +33,50 @@ class _Server:
         os.set_blocking(self._waker, False)
         signal.set_wakeup_fd(self._waker, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
-        self._environment = dict(os.environ)
+        # Python may have added to its environment as it started.
+        os.environ.clear()
+        os.environ.update(pickle.load(self._requests))
 
-    def serve(self) -> Attempt:
+    def serve(self) -> tuple[Attempt, importing.Project | None]:
         """Returns only in a child, with the attempt that it is to run."""
         while True:
-            attempt, env = pickle.load(self._requests)
-            with contextlib.ExitStack() as opened:
+            root, sources, request = pickle.load(self._requests)
+            project = importing.prepared(root, sources)
+            # Collecting the server's objects would make the child copy every page that holds one.
+            gc.freeze()
+            try:
+                pid = os.fork()
+            except OSError as error:
+                self._say(ascii(error))
+                continue
+            if pid == 0:
                 try:
-                    log = os.open(f"{attempt.folder}/{LOG}", os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
-                    opened.callback(os.close, log)
-                    work = os.open(f"{attempt.folder}/{WORK}", os.O_RDONLY | os.O_DIRECTORY)
-                    opened.callback(os.close, work)
-                    self._prepare(attempt.command, env)
-                    pid = os.fork()
+                    return self._become_task(*pickle.loads(request)), project
                 except (OSError, ValueError) as error:
                     self._say(ascii(error))
-                    continue
-                if pid == 0:
-                    self._become_task(log, work)
-                    return attempt  # type: ignore[no-any-return]
+                    os._exit(1)
             self._wait_for(pid)
 
-    def _prepare(self, command: PythonCall, env: dict[str, str]) -> None:
-        """What is cheaper before the fork, since the next task will want much the same."""
-        importing.precompile(command.sources)
-        for name in self._environment.keys() - env.keys():
-            del os.environ[name], self._environment[name]
-        for name, value in env.items() - self._environment.items():
-            os.environ[name] = self._environment[name] = value
-        time.tzset()
-        # Collecting the server's objects would make the child copy every page that holds one.
-        gc.freeze()
-
-    def _become_task(self, log: int, work: int) -> None:
+    def _become_task(self, attempt: Attempt, changes: dict[str, str | None]) -> Attempt:
         os.setsid()
         signal.set_wakeup_fd(-1)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        for name, value in changes.items():
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value
+        if "TZ" in changes:
+            time.tzset()
+        log = os.open(f"{attempt.folder}/{LOG}", os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
         os.dup2(log, 1)
         os.dup2(log, 2)
-        os.fchdir(work)
+        os.chdir(f"{attempt.folder}/{WORK}")
         self._say(f"started {os.getpid()}")
         self._requests.close()
-        for descriptor in (self._replies, self._woken, self._waker):
+        for descriptor in (log, self._replies, self._woken, self._waker):
             os.close(descriptor)
+        return attempt
 
     def _wait_for(self, pid: int) -> None:
         while True:
@@ -101,8 +103,12 @@ def _restore_signals() -> None:
 
 
 if __name__ == "__main__":
+    _shortcut = Shortcut()
     try:
-        _attempt = _Server().serve()
+        _attempt, _project = _Server().serve()
     except (EOFError, BrokenPipeError, pickle.UnpicklingError):
         os._exit(0)
-    sys.exit(call.run(_attempt))
+    _shortcut.begin()
+    if (_status := call.run(_attempt, _project)) == 0:
+        _shortcut.allow()
+    sys.exit(_status)

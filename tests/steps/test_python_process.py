@@ -246,6 +246,39 @@ def test_it_ends_as_a_script_would(lane):
 
 
 @pytest.mark.parametrize(
+    "code",
+    [
+        "import atexit; atexit.register(print, 'last')",
+        "import threading; threading.Timer(0.1, print, ['last']).start()",
+        "kept = open(1, 'w', closefd=False); kept.write('last\\n')",
+        "import gc, sys; sys.kept = open(1, 'w', closefd=False); sys.kept.write('last\\n'); gc.freeze()",
+        "import sys; sys.stdout.reconfigure(write_through=False); print('last')",
+        "import ctypes; ctypes.CDLL(None).puts(b'last')",
+        "class Kept:\n __slots__ = ()\n def __del__(self): print('last')\nkept = Kept()",
+        "def lines():\n try: yield\n finally: print('last')\nkept = lines(); next(kept)",
+    ],
+)
+def test_each_thing_left_for_the_end_happens_though_it_is_the_only_one(lane, code):
+    assert lane.call(f"{code}\ndef run(): pass") == "last\n"
+
+
+def test_an_unclosed_database_is_closed(lane):
+    lane.call("""
+        import sqlite3
+        KEPT = sqlite3.connect("db", isolation_level=None)
+
+        def run():
+            KEPT.executescript("pragma journal_mode=wal; create table t(n)")
+    """)
+    assert os.listdir(lane.folder / WORK) == ["db"]
+
+
+def test_the_time_zone_is_the_tasks_own(lane):
+    code = "import time\ndef run(): print(time.tzname[0])"
+    assert lane.call(code, env={"TZ": "ABC-3"}) == "ABC\n" != lane.call(code)
+
+
+@pytest.mark.parametrize(
     ("body", "status", "said"),
     [
         ("sys.exit(3)", 3, ""),
