@@ -33,7 +33,7 @@ _JOB_SHAPE = ("SLURM_NTASKS_PER_NODE", "SLURM_NNODES", "SLURM_JOB_NUM_NODES", "S
 # Hydra's own way to use srun hangs when a host comes twice in its list.
 _SRUN_AS_SSH = """#!/bin/bash
 while [[ $1 == -* ]]; do shift; done
-exec srun --overlap --mpi=none --export=ALL --cpu-bind=none --nodes=1 --ntasks=1 --whole --nodelist="$1" \\
+exec srun --quiet --overlap --mpi=none --export=ALL --cpu-bind=none --nodes=1 --ntasks=1 --whole --nodelist="$1" \\
   bash -c "${*:2}"
 """
 

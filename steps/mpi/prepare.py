@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from steps.attempt import HOSTFILE, LAUNCHER, STATUS, Attempt, Mpi, Span
 from steps.mpi.hosts import is_same_host, read_allocation
 from steps.mpi.layout import describe, lay_out, local_hosts
-from steps.mpi.placement import Node
+from steps.mpi.placement import MpiError, Node
 from steps.python.status import RANKS_SUFFIX
 
 _WORLD = "mpi.json"
@@ -69,8 +69,12 @@ def _place(attempt: Attempt, mpi: Mpi, environment: Mapping[str, str], in_job: b
         return lay_out(local_hosts(mpi.hostfile, (span.ranks or 1) * asked.cpus), asked, mpi)
     nodes = read_allocation(environment)
     programs = tuple(replace(one, hosts=_granted(one.hosts, nodes)) for one in mpi.programs)
-    # The scheduler has already chosen among the step's `hosts`.
-    return lay_out(nodes, replace(asked, hosts=()), replace(mpi, programs=programs))
+    try:
+        # The scheduler has already chosen among the step's `hosts`.
+        return lay_out(nodes, replace(asked, hosts=()), replace(mpi, programs=programs))
+    except MpiError as error:
+        given = ", ".join(f"{node.slots} on {node.name}" for node in nodes)
+        raise MpiError(f"{error.message} (the job's CPUs are {given})", error.hint) from None
 
 
 def _granted(hosts: tuple[str, ...], nodes: Sequence[Node]) -> tuple[str, ...]:

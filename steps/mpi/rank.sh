@@ -5,6 +5,9 @@ _wf_signalled=
 trap _wf_signalled=1 TERM INT HUP
 trap : USR1 USR2
 
+# Some launchers pass on the first node's.
+HOSTNAME=$(PATH=/usr/bin:/bin:$PATH uname -n)
+
 _wf_own_tmpdir=
 if [[ ! -d $_wf_tmpdir ]]; then
   [[ -d ${TMPDIR-} ]] || TMPDIR=/tmp

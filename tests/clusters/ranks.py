@@ -76,16 +76,19 @@ class Hosts(Project):
             lines.append(f"hostfile: {self.write('hosts', hostfile).name}")
         return "--profile", self.write("site.yaml", "\n".join(lines)).name
 
-    def start(self, *words):
+    def start(self, *words, stderr=subprocess.PIPE):
         if words[0] != "run":
             return super().start(*words)
         line = ["unshare", "--net", "bash", "-c", _ISOLATED, self._folder, WF, *map(str, words)]
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "stdin": subprocess.DEVNULL}
+        pipes = {"stdout": subprocess.PIPE, "stderr": stderr, "stdin": subprocess.DEVNULL}
         process = subprocess.Popen(
             line, cwd=self.root, env=self.env, text=True, start_new_session=True, **pipes
         )
         self.started.append(process)
         return process
+
+    def controller(self, started):
+        return next(one for one in psutil.Process(started.pid).children(recursive=True) if one.name() == "wf")
 
     def close(self):
         for process in self.started:
