@@ -58,6 +58,9 @@ class Incidents:
         loss.show(tail=f"; recovering ({self._used} of {self._allowed})")
 
     def warn_of(self, fault: Fault) -> None:
-        fault.show("warning: ", ", after the last round")
+        self.warn(f"{fault.summary}, after the last round", fault.details)
+
+    def warn(self, summary: str, details: str = "") -> None:
+        Fault(summary, details).show("warning: ")
         with open(f"{self._folder}/{WARNINGS}", "a", encoding="utf-8", errors="replace") as file:
-            file.write(f"{' '.join(fault.summary.splitlines())}, after the last round\n")
+            file.write(f"{' '.join(summary.splitlines())}\n")

@@ -42,7 +42,14 @@ def be_first(attempt: Attempt) -> None:
         size = min(attempt.resources.cpus, len(algorithm.partitions))
         with Processes(command_for(attempt, "worker"), folder, size, incidents) as workers:
             loop.run(workers)
+    for output in attempt.outputs.values():
+        if _has_content(Path(folder, output.path)):
+            incidents.warn(f"{output.path} was written before finish(), and checkpoints do not keep outputs")
     loop.finish()
+
+
+def _has_content(path: Path) -> bool:
+    return any(each.is_file() and each.stat().st_size for each in (path, *path.rglob("*")))
 
 
 def be_worker(attempt: Attempt, index: str, descriptor: str) -> None:

@@ -96,7 +96,10 @@ class Reducer:
         return Cut(rows, chunks, shapes) if chunks > 1 else None
 
     def _pair(self, left: Parcel, right: Parcel) -> Parcel:
-        return pack(guarded("reduce()", self._reduce, left.open(), right.open()), "what reduce() returned")
+        return pack(guarded("reduce()", self._open_and_reduce, left, right), "what reduce() returned")
+
+    def _open_and_reduce(self, left: Parcel, right: Parcel) -> Any:
+        return self._reduce(left.open(), right.open())
 
     def _pair_of_chunks(self, left: Parcel, right: Parcel, probe: bool) -> Parcel:
         """`chunk_size` is not in the fingerprint, so a result that depends on it must not get by."""

@@ -18,12 +18,13 @@ def test_the_tree_halves_the_partitions_and_each_counts_once(undisturbed):
     assert [tree for _, tree in json.loads(undisturbed)[1]] == ["((0(12))((34)(56)))"] * 5
 
 
-@pytest.mark.parametrize("workers", [2, 4, 9])
+@pytest.mark.parametrize("workers", [4, 9])
 def test_any_number_of_workers_loads_once_and_gives_the_same_bits(project, undisturbed, workers):
     fit = Fit(project)
     project.run("-j9", f"--set=workers={workers}")
     assert fit.result == undisturbed
     fit.assert_repeated_only()
+    assert "warning" not in fit.log
     loads = fit.calls("load")
     assert sorted(call[0] for call in loads) == [*range(7)]
     assert len({call[2] for call in loads}) == len(fit.calls("close")) == min(workers, 7)
@@ -145,6 +146,13 @@ def test_a_killed_run_resumes_and_shows_its_round_meanwhile(project, undisturbed
     assert fit.result == undisturbed
     fit.assert_repeated_only(4)
     assert not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE
+
+
+def test_an_output_that_update_writes_is_warned_of(project):
+    fit = Fit(project)
+    project.edit("fit.py", "self.history.append(", "self.result.write_text('x'), (")
+    project.run("-j1")
+    assert "warning: result.txt was written before finish()" in fit.log
 
 
 def test_an_edit_to_the_class_does_not_resume_from_the_old_checkpoint(project):

@@ -84,7 +84,16 @@ def test_arrays_travel_in_chunks_among_more_ranks_than_partitions(hosts):
     assert json.loads(hosts.result("echo/totals.json")) == [[k * 3] for k in range(1, 6)]
 
 
-@pytest.mark.parametrize("ranks", [False, True], ids=["processes", "ranks"])
+@pytest.mark.parametrize(
+    ("cluster", "ranks"),
+    [
+        ("drmaa", False),
+        ("slurm", True),
+        pytest.param("drmaa", True, marks=pytest.mark.slow),
+        pytest.param("slurm", False, marks=pytest.mark.slow),
+    ],
+    indirect=["cluster"],
+)
 def test_a_killed_job_resumes_from_its_checkpoint(project, cluster, undisturbed, ranks):
     step = f"fit{project.root.parent.stat().st_ino}"
     fit = Fit(project, *(["mpi: {ranks: 2}"] if ranks else []), step=step)
