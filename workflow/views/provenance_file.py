@@ -49,7 +49,7 @@ def describe_origin(origin: Origin) -> Iterator[str]:
     confirmed = found[0].confirmed() if found else {}
     for label, name, text in given(result.manifest):
         if files := files_in(confirmed.get(label)):
-            yield f"  from {name}:"
+            yield f"  {name}:"
             for file in files[:_MOST_FILES]:
                 maker = "" if isinstance(file, File) else f", made by {file.task.name}"
                 untracked = ", not tracked" if isinstance(file, File) and not file.tracked else ""
@@ -57,7 +57,7 @@ def describe_origin(origin: Origin) -> Iterator[str]:
             if len(files) > _MOST_FILES:
                 yield f"    and {len(files) - _MOST_FILES:,} more"
         else:
-            yield f"  with {name} = {text}"
+            yield f"  {name} = {text}"
     if not is_current:
         yield "this result is outdated, and has been set aside"
     elif provenance.obstacle:

@@ -14,7 +14,7 @@ from workflow.state.journal import Journal
 _PATIENCE_SECONDS = 3
 _MOST_BYTES = 1 << 14
 _VERSION = re.compile(r"\d+\.\d+")
-_LABELLED = re.compile(r"^\s*version:?\s+v?\d", re.IGNORECASE)
+_WANTS_SUBCOMMAND = re.compile(r"(unrecogni[sz]ed|unknown|invalid) (sub)?command", re.IGNORECASE)
 
 
 @dataclass
@@ -43,9 +43,12 @@ def _identify(tool: Tool) -> None:
         if os.stat(tool.path).st_mtime_ns != tool.mtime_ns:
             tool.doubt = "the file has changed since it ran"
             return
-        status, lines = _ask(tool.path)
-        # Some, such as bwa, refuse the option. They are not run bare, which for others means "start work".
-        stated = [line for line in lines if _LABELLED.match(line) or (status == 0 and _VERSION.search(line))]
+        status, lines = _ask(tool.path, "--version")
+        if status and any(map(_WANTS_SUBCOMMAND.search, lines)):
+            # Such as bwa, which run bare prints its usage. Any other might take that as the word to start work.
+            status, lines = _ask(tool.path)
+        labelled = re.compile(rf"\s*(version|{re.escape(tool.name)}):? +v?\d+\.\d", re.IGNORECASE)
+        stated = [line for line in lines if labelled.match(line) or (status == 0 and _VERSION.search(line))]
         tool.version, tool.doubt = (stated[0].strip()[:120], "") if stated else ("", "--version gave none")
     except subprocess.TimeoutExpired:
         tool.doubt = "--version did not answer in time"
@@ -53,11 +56,11 @@ def _identify(tool: Tool) -> None:
         tool.doubt = f"it cannot be run here: {error.strerror}"
 
 
-def _ask(path: str) -> tuple[int, list[str]]:
+def _ask(*command: str) -> tuple[int, list[str]]:
     # In a folder of its own, in case it takes the option for the name of an output.
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, tempfile.TemporaryFile() as said:
         process = subprocess.Popen(
-            [path, "--version"],
+            command,
             stdin=subprocess.DEVNULL,
             stdout=said,
             stderr=said,

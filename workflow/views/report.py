@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from itertools import islice
+from operator import attrgetter
 from urllib.parse import quote
 
 import msgspec
@@ -77,6 +78,11 @@ def write_report(provenance: Provenance, status: Report, file: str, notify: Call
         name: [] for name in (*(plan.graph.order if plan else ()), *status.steps)
     }
     rows = list(task_rows(provenance.journal, status, _outdated(provenance)))
+    planned = (
+        sorted(step.tasks.values(), key=attrgetter("rank")) for step in (plan.steps.values() if plan else ())
+    )
+    places = {task.name: place for tasks in planned for place, task in enumerate(tasks)}
+    rows.sort(key=lambda row: places.get(row.name, len(places)))
     for row in rows:
         by_step.setdefault(row.name.partition("/")[0], []).append(row)
     steps = [_summary(name, tasks, provenance, status) for name, tasks in by_step.items()]
