@@ -31,7 +31,7 @@ class Pipeline:
             self._declaration = load_declaration(path, params, params_file, self.site, problems)
             self._unused: Plan | None = Plan(self._declaration, problems)
             if problems.errors:
-                problems.extend(check_surroundings(self._unused, Targets(()), os.environ))
+                problems.extend(check_surroundings(self._unused, Targets(()), self.site, None))
         problems.raise_errors()
         self.name: str = self._declaration.name
         self.steps: tuple[str, ...] = tuple(self._declaration.steps)
@@ -46,10 +46,10 @@ class Pipeline:
             problems.raise_errors()
         return plan
 
-    def checked_plan(self, targets: Targets, forced: Iterable[str] = ()) -> Plan:
+    def checked_plan(self, targets: Targets, forced: Iterable[str] = (), cpus: int | None = None) -> Plan:
         plan, problems = self.fresh_plan(), Problems()
         problems.extend([*targets.unknown(plan), *Targets(forced).unknown(plan)])
-        problems.extend(check_surroundings(plan, targets, os.environ))
+        problems.extend(check_surroundings(plan, targets, self.site, cpus))
         problems.raise_errors()
         return plan
 

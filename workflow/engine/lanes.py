@@ -11,6 +11,7 @@ from schedulers.single import SingleThread
 from steps.attempt import Attempt
 from workflow.engine.options import Options
 from workflow.engine.recovery import scratch_folder
+from workflow.language.site import Site
 from workflow.planning.plan import Plan
 from workflow.state.layout import Layout
 from workflow.state.results import remove_tree
@@ -21,8 +22,9 @@ if TYPE_CHECKING:
 
 class Lanes:
     def __init__(
-        self, plan: Plan, profile: Profile, options: Options, layout: Layout, run: str, listener: Listener
+        self, plan: Plan, site: Site, options: Options, layout: Layout, run: str, listener: Listener
     ) -> None:
+        profile = site.profile
         # A secret reaches only the steps that name it.
         names = {name for step in plan.steps.values() for name in step.declared.secrets}
         secrets = {name: value for name, value in os.environ.items() if name in names}
@@ -34,7 +36,9 @@ class Lanes:
 
             self._cluster = lane.ClusterScheduler(profile, layout.jobs, environment, secrets)
         local = environment | {"TMPDIR": self._scratch}
-        pool = ThreadPool(options.cpus, options.memory_mb, environment=local, secrets=secrets)
+        pool = ThreadPool(
+            options.cpus, options.memory_mb, environment=local, secrets=secrets, hostfile=site.hostfile
+        )
         single = SingleThread(environment=local, secrets=secrets)
         self.scheduler = CombinedScheduler(pool, single, self._cluster, listener)
         self.survivors: dict[str, Attempt] = {}

@@ -37,6 +37,8 @@ class StepPreview(Struct):
     reused: list[str] = []
     # The tables that must be written before all its tasks are known.
     awaits: list[str] = []
+    # For MPI tasks that would run on hosts that are known: where their ranks go.
+    placements: dict[str, str] = {}
 
 
 class Preview(Struct):
@@ -49,8 +51,11 @@ class Previewer:
     def __init__(self, pipeline: Pipeline, options: Options, checks_surroundings: bool = True) -> None:
         self._targets = targets = Targets(options.targets)
         self.plan = (
-            pipeline.checked_plan(targets, options.force) if checks_surroundings else pipeline.fresh_plan()
+            pipeline.checked_plan(targets, options.force, options.cpus)
+            if checks_surroundings
+            else pipeline.fresh_plan()
         )
+        self._site, self._cpus = pipeline.site, options.cpus
         layout = Layout(options.results)
         journal = Journal(layout)
         check_ownership(layout, journal, pipeline.name)
@@ -172,4 +177,9 @@ class Previewer:
         self._reused.pop(task, None)
         reasons = [revival_reason(consumer)] if consumer else self._reasons.pop(task)
         self._steps[task.step.name].run[task.name] = reasons
+        if task.step.declared.mpi is not None:
+            from workflow.planning.placements import placement_text
+
+            if text := placement_text(task, self._site, self._cpus):
+                self._steps[task.step.name].placements[task.name] = text
         self.machine.assume(task)

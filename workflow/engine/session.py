@@ -43,7 +43,7 @@ class Session:
         self.options, self.observer, self._pipeline = options, observer, pipeline
         self.layout, self.targets = Layout(options.results), Targets(options.targets)
         self.site = pipeline.site
-        self._plan = pipeline.checked_plan(self.targets, options.force)
+        self._plan = pipeline.checked_plan(self.targets, options.force, options.cpus)
         self.reporter = Reporter(pipeline, self._plan, self.layout, observer)
         self._events: SimpleQueue[Event | Callable[[], None]] = SimpleQueue()
         self.is_stopping = self._is_interrupted = self._detaches = self._is_impatient = False
@@ -100,7 +100,7 @@ class Session:
         self.sharing = Sharing(self.site.store, layout, self.lock.run, post, notify)
         self.provisioner = Provisioner(Places(layout.own, self.site.store), post, notify)
         undo.callback(self.provisioner.close)
-        self.lanes = Lanes(self._plan, self.site.profile, self.options, layout, self.lock.run, post)
+        self.lanes = Lanes(self._plan, self.site, self.options, layout, self.lock.run, post)
         self.flights = Flights(layout, self.journal, self.lanes, self.lock.run, self.observer)
         undo.enter_context(self._handling_signals())
         undo.callback(self.lanes.stop, detach=True)

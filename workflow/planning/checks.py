@@ -3,9 +3,10 @@
 import os
 import re
 import shutil
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 
 from workflow.language.params import is_url
+from workflow.language.site import Site
 from workflow.planning.expansion import StepTasks
 from workflow.planning.nodes import Group, Node, Task
 from workflow.planning.plan import Plan
@@ -27,7 +28,8 @@ def wanted_steps(plan: Plan, targets: Targets) -> list[StepTasks]:
     ]
 
 
-def check_surroundings(plan: Plan, targets: Targets, environment: Mapping[str, str]) -> Iterator[Problem]:
+def check_surroundings(plan: Plan, targets: Targets, site: Site, cpus: int | None) -> Iterator[Problem]:
+    environment = os.environ
     tasks, open_steps = _reachable(plan, targets)
     seen: set[Many] = set()
     files = [leaf for task in tasks for leaf in leaves(task.values or (), seen) if isinstance(leaf, File)]
@@ -35,6 +37,10 @@ def check_surroundings(plan: Plan, targets: Targets, environment: Mapping[str, s
         files += _files_named_by(step, plan, whole_columns=not targets)
     yield from _missing({file.path: file for file in files}.values())
     used = {task.step for task in tasks} | open_steps
+    if any(step.declared.mpi is not None for step in used):
+        from workflow.planning.placements import placement_problems
+
+        yield from placement_problems(tasks, site, cpus, environment)
     for step in (step for step in plan.steps.values() if step in used):
         declared = step.declared
         own_path = declared.env.get("PATH")

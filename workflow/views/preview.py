@@ -18,6 +18,8 @@ def describe_preview(preview: Preview) -> Iterator[str]:
         for verb, tasks in (("run", step.run), ("maybe", step.maybe)):
             for task, reasons in islice(tasks.items(), _MOST_TASKS):
                 yield f"  {verb:<5} {task}: {'; '.join(reasons)}"
+                if task in step.placements:
+                    yield f"        {step.placements[task]}"
             if len(tasks) > _MOST_TASKS:
                 yield f"  {verb:<5} {len(tasks) - _MOST_TASKS:,} more, which --json lists"
     steps = preview.steps.values()
