@@ -92,8 +92,12 @@ def test_a_function_has_the_signature_that_is_shown(name):
     assert f"{name}{inspect.Signature(bare)}" in quoted(COMMANDS)
 
 
-@pytest.mark.parametrize("page", ["tutorial.md", "language.md", "cookbook.md", "commands.md"])
+@pytest.mark.parametrize("page", ["../README.md", *sorted(page.name for page in DOCS.glob("*.md"))])
 def test_links_lead_somewhere(page):
-    for file, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", (DOCS / page).read_text()):
-        headings = re.findall(r"^#+ (.*)", (DOCS / (file or page)).read_text(), re.M)
-        assert not anchor or anchor in [title.lower().replace(" ", "-") for title in headings]
+    path = DOCS / page
+    for file, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", path.read_text()):
+        target = path.parent / file if file else path
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in headings]
