@@ -9,6 +9,7 @@ params:
   options: {type: list, optional: true, help: More options for IQ-TREE}
 
 steps:
+  # IQ-TREE 2.0.7 at times hangs after "Sending STOP message to workers". With that version, set `time` and `retries`.
   tree:
     mpi:
       ranks: ${{ params.ranks }}

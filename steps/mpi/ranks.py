@@ -22,7 +22,7 @@ _ALWAYS_PASSED = re.compile(r"PATH|LD_LIBRARY_PATH|HOME|USER|LOGNAME|WF_\w+")
 # These make it fail in MPI_Init.
 _NEVER_ALONE = {
     Family.OPEN_MPI: "export PMI_FD=${PMI_FD:-999}",
-    Family.HYDRA: "export OMPI_MCA_ess=pmi",
+    Family.HYDRA: "export OMPI_MCA_pml=none_because_the_launcher_is_of_MPICH",
     Family.SRUN: "export PMI_FD=${PMI_FD:-999}",
 }
 

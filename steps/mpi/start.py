@@ -24,7 +24,7 @@ from steps.mpi.prepare import World
 from steps.mpi.ranks import passed_names, write_script
 
 # How long a launcher has to end by itself, then after SIGTERM, and how long ranks have after that.
-_TO_NOTICE, _TO_END, _TO_TIDY = 1.5, 5.0, 2.0
+_TO_NOTICE, _TO_END, _TO_TIDY = 3.5, 4.0, 2.0
 # Ranks end when their script is gone, so it must go even if this process is killed.
 _UNDERTAKER = 'trap "" HUP INT TERM; read -r; rm -f "$0"'
 
@@ -47,7 +47,7 @@ class Launch:
             with subprocess.Popen(undertaker, stdin=subprocess.PIPE, start_new_session=True):
                 launcher = self._start(script)
                 trouble = self._watch(launcher)
-                _end(launcher)
+                _end(launcher, 0 if trouble else _TO_NOTICE)
             _wait_until(lambda: self._marked("started") <= self._marked("ended"), _TO_TIDY)
             return self._verdict(launcher.returncode, trouble)
         finally:
@@ -127,9 +127,9 @@ def _has_ended(process: "subprocess.Popen[bytes]", seconds: float) -> bool:
     return process.returncode is not None
 
 
-def _end(launcher: "subprocess.Popen[bytes]") -> None:
-    """It may have had a signal already, and a second one makes mpirun leave without tidying up."""
-    if not _has_ended(launcher, _TO_NOTICE):
+def _end(launcher: "subprocess.Popen[bytes]", patience: float) -> None:
+    """It may be ending the ranks already, and a signal then makes mpirun crash or leave them."""
+    if not _has_ended(launcher, patience):
         launcher.terminate()
         if not _has_ended(launcher, _TO_END):
             launcher.kill()

@@ -58,6 +58,8 @@ class _Keys:
 
 def span_of(task: Task, rendering: Rendering) -> Span:
     keys = _Keys(task, rendering, rendering.field("mpi"))
+    if any(isinstance(leaf, Given) and leaf.name == "mpi" for leaf in leaves([keys.values])):
+        raise mistake("task.mpi cannot stand inside `mpi`", task.step.declared.position, "use it in `run`")
     ranks = keys.parsed("ranks", parse_count)
     counts = [program.parsed("ranks", parse_count) for program in keys.programs()]
     if counts and all(counts):
