@@ -28,6 +28,7 @@ CASES = {
     "10 numbers": (10, 10_000, None),
     "100 MB": (12_500_000, 3, None),
     "100 MB, chunks of 65,536": (12_500_000, 3, 65_536),
+    "100 MB, chunks of 1,000,000": (12_500_000, 3, 1_000_000),
 }
 
 
@@ -111,13 +112,13 @@ def main() -> None:
     if len(sys.argv) > 3 or not all(word.isdigit() and int(word) for word in sys.argv[1:]):
         sys.exit(__doc__)
     workers, repeats = (*map(int, sys.argv[1:]), *(2, 5)[len(sys.argv) - 1 :])
-    print(f"{f'ms a round, {workers} workers':26} {'':5}{'bare':>9}{'wf':>9}{'ratio':>7}")
+    print(f"{f'ms a round, {workers} workers':28} {'':5}{'bare':>9}{'wf':>9}{'ratio':>7}")
     with tempfile.TemporaryDirectory(dir=".") as folder:
         for name, case in CASES.items():
             runs = [[way(Path(folder), workers, *case) for way in (bare, with_wf)] for _ in range(repeats)]
             for index, clock in enumerate(("wall", "CPU")):
                 theirs, ours = (1000 * statistics.median(run[way][index] for run in runs) for way in (0, 1))
-                print(f"{name:26} {clock:5}{theirs:9.3f}{ours:9.3f}{ours / theirs:7.2f}", flush=True)
+                print(f"{name:28} {clock:5}{theirs:9.3f}{ours:9.3f}{ours / theirs:7.2f}", flush=True)
 
 
 if __name__ == "__main__":

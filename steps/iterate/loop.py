@@ -1,6 +1,7 @@
 """The rounds of an iteration: one loop, for local processes and for ranks."""
 
 import contextlib
+from collections.abc import Iterator
 from typing import Any, Protocol
 
 from steps.iterate import Done
@@ -141,17 +142,20 @@ class Loop:
     def _round(self, order: Frames, members: list[_Member]) -> Parcel:
         for member in members:
             member.send(order)
-        chunks: list[Parcel] = []
+        return joined(self._chunks(members))
+
+    def _chunks(self, members: list[_Member]) -> Iterator[tuple[Cut | None, Parcel]]:
+        index = 0
         while members[0].owes_reply:
-            cuts, parts = [], dict[Node, Parcel]()
+            parts: dict[Node, Parcel] = {}
+            cuts = []
             for member in members:
                 cut, parcels = member.receive()
                 cuts.append(cut)
                 parts.update(zip(member.nodes, parcels, strict=True))
-            chunks.append(
-                self._algorithm.reducer.fold(self._root, parts, len(chunks) if agreed(cuts) else None)
-            )
-        return joined(chunks)
+            cut = agreed(cuts)
+            yield cut, self._algorithm.reducer.fold(self._root, parts, index if cut else None)
+            index += 1
 
     def _recover(self) -> None:
         """Nothing of the broken round is kept, so no partition can count twice."""

@@ -3,6 +3,7 @@
 The tree halves the partitions again and again, so it depends on nothing but their number.
 """
 
+import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -85,7 +86,7 @@ class Reducer:
     def _total(self, node: Node, mapped: Callable[[int], Parcel]) -> Parcel:
         if node[1] - node[0] == 1:
             return mapped(node[0])
-        return joined([parcels[0] for _, _, parcels in self.stream([node], mapped)])
+        return joined((cut, parcels[0]) for cut, _, parcels in self.stream([node], mapped))
 
     def _cut(self, parcel: Parcel) -> Cut | None:
         if not self._chunk_size or not parcel.arrays:
@@ -112,15 +113,26 @@ class Reducer:
         return result
 
 
-def joined(chunks: Sequence[Parcel]) -> Parcel:
-    if len(chunks) == 1:
-        return chunks[0]
+def joined(chunks: Iterator[tuple[Cut | None, Parcel]]) -> Parcel:
+    """Each chunk is copied as it comes, so that the next can use its memory."""
+    cut, first = next(chunks)
+    if cut is None:
+        return first
     import numpy
 
-    if any(chunk.skeleton != chunks[0].skeleton for chunk in chunks):
-        raise Bug(_NOT_ELEMENTWISE)
-    runs = zip(*(chunk.arrays for chunk in chunks), strict=True)
-    return Parcel(chunks[0].skeleton, [numpy.concatenate(run, dtype=run[0].dtype) for run in runs])
+    # reduce() may reorder the arrays, so which is how long shows only at the end. Spare rows are never touched.
+    longest = {shape[1:]: shape for shape in cut.shapes}
+    arrays = [numpy.empty(longest[array.shape[1:]], array.dtype) for array in first.arrays]
+    ends = [0] * len(arrays)
+    for _, chunk in itertools.chain([(cut, first)], chunks):
+        if chunk.skeleton != first.skeleton:
+            raise Bug(_NOT_ELEMENTWISE)
+        for index, (whole, part) in enumerate(zip(arrays, chunk.arrays, strict=True)):
+            if (part.dtype, part.shape[1:]) != (whole.dtype, whole.shape[1:]):
+                raise Bug(_NOT_ELEMENTWISE)
+            whole[ends[index] : ends[index] + len(part)] = part
+            ends[index] += len(part)
+    return Parcel(first.skeleton, [whole[:end] for whole, end in zip(arrays, ends, strict=True)])
 
 
 def _shapes(parcel: Parcel) -> list[tuple[int, ...]]:

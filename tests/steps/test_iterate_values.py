@@ -24,8 +24,9 @@ def reduced(values, reduce, workers=1, chunk_size=None):
     chunks = []
     for replies in zip(*streams, strict=True):
         parts = dict(zip(sum(owned, []), (parcel for reply in replies for parcel in reply[2]), strict=True))  # noqa: RUF017
-        chunks.append(reducer.fold(root, parts, len(chunks) if replies[0][0] else None))
-    return joined(chunks).open()
+        cut = replies[0][0]
+        chunks.append((cut, reducer.fold(root, parts, len(chunks) if cut else None)))
+    return joined(iter(chunks)).open()
 
 
 def by_halves(values, reduce):
@@ -41,19 +42,23 @@ def by_halves(values, reduce):
 def test_a_total_depends_on_neither_workers_nor_chunks(partitions, workers, chunk_size, rows):
     random = np.random.default_rng(partitions)
     values = [
-        (random.random((3, rows)).T * 10.0**n, {"short": random.random(2, "f4"), "sum": 0.1 * n})
+        (
+            random.random((3, rows)).T * 10.0**n,
+            {"short": random.random(2, "f4"), "long": random.random(rows), "sum": 0.1 * n},
+        )
         for n in range(partitions)
     ]
 
     def add(left, right):
         assert not chunk_size or left[0].size <= max(chunk_size, 3)
-        return left[0] + right[0], {name: left[1][name] + right[1][name] for name in ("sum", "short")}
+        return left[0] + right[0], {name: left[1][name] + right[1][name] for name in ("sum", "long", "short")}
 
     matrix, others = reduced(values, add, workers, chunk_size)
     chunk_size = None
     expected = by_halves(values, add)
     assert (matrix.shape, matrix.tobytes()) == (expected[0].shape, expected[0].tobytes())
-    assert (others["short"].tobytes(), others["sum"]) == (expected[1]["short"].tobytes(), expected[1]["sum"])
+    for name, value in expected[1].items():
+        assert np.asarray(others[name]).tobytes() == np.asarray(value).tobytes()
 
 
 @pytest.mark.parametrize(
@@ -90,6 +95,30 @@ def test_round_k_totals_k_for_each_partition(project, workers, chunk_size):
     """)
     project.run("-j4")
     assert json.loads(project.result("echo/totals.json")) == [[k * 5] for k in range(1, 6)]
+
+
+def test_a_worker_that_dies_between_chunks_leaves_nothing_in_the_total(project):
+    dying = """
+            import os
+            if left[0] == 3 and len(left) == 1001 and not os.path.exists("died"):
+                open("died", "w").close()
+                os.kill(os.getpid(), 9)
+            left += right
+    """
+    project.write("echo.py", ECHO.replace("\n            left += right\n", dying.rstrip(" ")))
+    project.pipeline("""
+        steps:
+          echo:
+            iterate: echo.py:Echo
+            partitions: [a, b, c, d]
+            cpus: 2
+            chunk_size: 3000
+            with: {length: 10001}
+            out: {totals: totals.json}
+    """)
+    run = project.run("-j2")
+    assert json.loads(project.result("echo/totals.json")) == [[k * 4] for k in range(1, 6)]
+    assert run.json["steps"]["echo"]["counters"]["recoveries"] >= 1
 
 
 def test_a_map_that_reuses_its_buffer_is_safe_and_one_that_writes_to_the_state_fails(project):
