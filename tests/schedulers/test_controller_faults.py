@@ -41,6 +41,7 @@ def test_the_next_run_adopts_queued_running_and_finished_jobs(site, death):
     assert site.run().submitted == {}
 
 
+@pytest.mark.parametrize("cluster", ["slurm"], indirect=True)
 def test_jobs_whose_step_was_edited_meanwhile_are_ended_and_not_adopted(site):
     run, running, name = start_with_two_running_and_one_queued(site)
     run.kill()

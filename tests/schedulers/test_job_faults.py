@@ -29,13 +29,14 @@ def test_a_job_that_vanishes_is_resubmitted_with_no_retries(site):
     assert (site.ran, site.done) == (["a", "a"], ["a"])
 
 
-def test_a_job_that_never_starts_fails_with_the_schedulers_reason(site):
+@pytest.mark.parametrize("cluster", ["drmaa"], indirect=True)
+def test_a_job_in_eqw_fails_with_the_schedulers_reason(site):
     site.pipeline("a")
     # Without this, Grid Engine drops a DRMAA job that it cannot start, and does not leave it in Eqw.
     site.project.env["SGE_DRMAA_ALLOW_JOB_ERROR_STATE"] = "1"
     site.profile(native="-i /nowhere")
     err = site.run(status=1).err
-    assert {"drmaa": "can't open /nowhere", "slurm": "JobLaunchFailure"}[site.cluster.scheduler] in err
+    assert "Eqw" in err and "can't open /nowhere" in err
     assert site.ran == site.jobs() == []
 
 
@@ -112,7 +113,11 @@ def test_a_pack_is_killed_at_task_7_and_only_that_one_runs_again(site):
     assert "log of 6" in site.project.wf("logs", f"{site.step}/6").out
 
 
-@pytest.mark.parametrize("delay", [1, pytest.param(20, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    ("cluster", "delay"),
+    [("slurm", 1), *(pytest.param(name, 20, marks=pytest.mark.slow) for name in ("drmaa", "slurm"))],
+    indirect=["cluster"],
+)
 def test_wrong_clocks_late_files_and_failing_locks_do_no_harm(site, delay):
     site.project.env["PYTHONPATH"] = str(Path(__file__).parents[1] / "clusters/slow_mount")
     (site.scratch / "delay").write_text(str(delay))

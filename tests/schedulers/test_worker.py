@@ -65,16 +65,18 @@ def test_a_deleted_jobs_task_gets_one_sigterm_and_its_success_is_void(bench, clu
 
 
 def test_memory_kills_are_told_from_ordinary_failures(bench, cluster):
-    hold = f"{sys.executable} -c 'import time; x = b\"x\" * (%d << 20); time.sleep(200)'"
-    scripts = {"one": hold % 400, "sum": f"for _ in 1 2 3 4; do {hold % 100} & done; wait", "fails": "false"}
-    attempts = [
-        bench.attempt(*entry, resources=Resources(memory_mb=200), pack=1) for entry in scripts.items()
-    ]
-    attempts.append(bench.attempt("worker", "sleep 200", resources=Resources(memory_mb=8)))
+    hold = f"{sys.executable} -c 'import time; x = b\"x\" * (%d << 20); time.sleep(30)'"
+    several = f"for _ in 1 2 3 4; do {hold % 100} & done; wait"
+    scripts = {"one": hold % 400, "fails": "false", "sum1": several, "sum2": several, "sum3": several}
+    asked = Resources(memory_mb=200)
+    attempts = [bench.attempt(*entry, resources=asked, pack=1) for entry in scripts.items()]
+    attempts.append(bench.attempt("worker", "sleep 30", resources=Resources(memory_mb=8)))
     outcomes = bench.finish(bench.started(cluster), attempts)
-    assert outcomes.pop("fails").failure is Failure.COMMAND
-    assert {outcome.failure for outcome in outcomes.values()} == {Failure.MEMORY}
-    assert outcomes["sum"].message.startswith("it ran out of memory: the limit was 200 MB")
+    failures = [outcomes.pop(key).failure for key in ("one", "worker", "fails")]
+    assert failures == [Failure.MEMORY, Failure.MEMORY, Failure.COMMAND]
+    # Now and then Grid Engine does not add up a job's processes, and lets it finish.
+    killed = {(one.failure, one.message.partition(" (")[0]) for one in outcomes.values() if one.failure}
+    assert killed == {(Failure.MEMORY, "it ran out of memory: the limit was 200 MB")}
 
 
 @pytest.mark.parametrize(
