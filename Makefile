@@ -33,6 +33,6 @@ $(BIN)/pip:
 
 # One marker for each extra that has been installed.
 $(VENV)/.%: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable '.[$*]'
+	$(BIN)/pip install --quiet --use-pep517 --editable '.[$*]'
 	$(BIN)/python -m compileall -q workflow schedulers steps
 	@touch $@

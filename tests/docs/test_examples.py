@@ -10,7 +10,7 @@ DOCS = REPOSITORY / "docs"
 RECIPES = dict(re.findall(r"^## (.*)\n((?:(?!## ).*\n)*)", (DOCS / "cookbook.md").read_text(), re.M))
 
 
-@pytest.mark.parametrize("page", ["tutorial.md", "language.md", "commands.md", "reports.md"])
+@pytest.mark.parametrize("page", ["tutorial.md", "language.md", "commands.md", "reports.md", "iterate.md"])
 def test_a_page_does_what_it_shows(follow, page):
     follow((DOCS / page).read_text())
 

@@ -38,4 +38,4 @@ def test_a_terminal_gets_a_live_table_and_a_log_gets_plain_lines(project):
     assert process.wait() == 0
     assert b"progress" in screen and b"\x1b[" in screen
     logged = project.run("--force", "say").err
-    assert "run    say (pool): --force" in logged and "\x1b" not in logged
+    assert "submit say (pool): --force" in logged and "\x1b" not in logged

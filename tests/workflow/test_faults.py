@@ -180,7 +180,7 @@ def test_a_disk_that_fills_gives_a_clear_error_and_loses_nothing(project):
     script = f"""
         mount -t tmpfs -o size=400k none results || exit 77
         {WF} run pipeline.yaml 2> full.txt; echo $? > status.txt; ls results/work | wc -l > finished.txt
-        mount -o remount,size=20m results; {WF} run pipeline.yaml --json > after.json
+        mount --options-mode ignore -o remount,size=20m results; {WF} run pipeline.yaml --json > after.json
     """
     done = subprocess.run(["unshare", "-rm", "bash", "-c", script], cwd=project.root, capture_output=True)
     if not (project.root / "full.txt").exists():

@@ -114,6 +114,10 @@ def test_a_new_lane_leaves_the_other_samples_alone(chain):
     chain.write("b2.fq", "b2\n")
     chain.edit("samples.csv", "a,1,", "b,2,b2.fq\na,1,")
     done = chain.run()
+    assert (
+        'it gained "count/b/2/n.txt"' in done.err
+        and 'the content of "merge/b/merged.txt" changed' in done.err
+    )
     assert done.submitted == {"count": 1, "merge": 1, "report": 1}
     assert done.counted("reused") == {"count": 3, "merge": 1}
 

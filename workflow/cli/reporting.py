@@ -35,7 +35,7 @@ def report(results: str, html: str | None, crate: str | None) -> None:
     from workflow.views.provenance import Provenance
 
     if crate and not find_spec("rocrate"):
-        raise mistake("--crate needs the rocrate package", hint="install wf with its extra `crate`")
+        raise mistake("--crate needs the rocrate package", hint="in wf's folder: pip install '.[crate]'")
     layout = Layout(results)
     status = read_status(layout, say)
     if html or not crate:

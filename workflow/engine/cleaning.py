@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
+from steps.folders import remove_tree
 from workflow.engine.options import Options
 from workflow.engine.preview import Previewer
 from workflow.engine.recovery import end_orphans
@@ -15,7 +16,7 @@ from workflow.state.journal import Journal
 from workflow.state.layout import Layout
 from workflow.state.lock import Lock
 from workflow.state.records import Dropped
-from workflow.state.results import Results, locate, remove_tree
+from workflow.state.results import Results, locate
 
 
 @dataclass(frozen=True)

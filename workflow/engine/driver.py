@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from schedulers.protocol import Ended, Started
 from steps.attempt import WORK, Failure, Outcome
+from steps.folders import remove_tree
 from workflow.engine.attempts import AttemptMaker
 from workflow.engine.flights import Flight
 from workflow.engine.judge import FIRST_TIME, Found, TaskJudge, Verdict, read_tables, revival_reason
@@ -25,7 +26,6 @@ from workflow.planning.targets import Targets
 from workflow.problems import PipelineError
 from workflow.state.inspection import inspect
 from workflow.state.records import Begun, Dropped, Failed, Grant, Result, Tools
-from workflow.state.results import remove_tree
 
 if TYPE_CHECKING:
     from workflow.engine.session import Session

@@ -9,12 +9,12 @@ from schedulers.profile import Profile
 from schedulers.protocol import Listener
 from schedulers.single import SingleThread
 from steps.attempt import Attempt
+from steps.folders import remove_tree
 from workflow.engine.options import Options
 from workflow.engine.recovery import scratch_folder
 from workflow.language.site import Site
 from workflow.planning.plan import Plan
 from workflow.state.layout import Layout
-from workflow.state.results import remove_tree
 
 if TYPE_CHECKING:
     from schedulers.cluster.lane import ClusterScheduler

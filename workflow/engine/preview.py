@@ -102,6 +102,8 @@ class Previewer:
             step = self._steps[node.step.name]
             if isinstance(node, Prefix):
                 step.awaits = [table.name for table in node.step.awaits]
+            elif self._judge.is_new(node):
+                step.run[node.name] = _NEW
             else:
                 step.maybe[node.name] = ["its inputs are known only once the tasks before it have run"]
         self._add_possibly_needed()

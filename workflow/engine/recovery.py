@@ -10,10 +10,10 @@ import msgspec
 from steps import processes
 from steps.attempt import RECORD, WORK, Outcome
 from steps.files import FileState, digest_of
+from steps.folders import remove_tree
 from workflow.state.journal import Journal
 from workflow.state.layout import Layout
 from workflow.state.records import Begun, Result
-from workflow.state.results import remove_tree
 
 
 def result_of(begun: Begun, outcome: Outcome, work: str) -> Result:

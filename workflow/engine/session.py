@@ -56,9 +56,10 @@ class Session:
             except SchedulerError as error:
                 raise mistake(str(error)) from None
             except OSError as error:
-                raise mistake(
-                    _explain(error), hint="free some space, or choose another folder with -o"
-                ) from None
+                remedy = (
+                    "ask its owner for access" if isinstance(error, PermissionError) else "free some space"
+                )
+                raise mistake(_explain(error), hint=f"{remedy}, or choose another folder with -o") from None
             late: list[Problem] = []
             try:
                 self._run_passes()
@@ -263,7 +264,7 @@ class Session:
 
 def _explain(error: OSError) -> str:
     where = f" {shown(os.fsdecode(error.filename))}" if error.filename else " its results"
-    return f"wf cannot write{where}: {error.strerror or error}"
+    return f"cannot write{where}: {error.strerror or error}"
 
 
 def _remove_if_empty(folder: str) -> None:

@@ -8,11 +8,11 @@ from functools import partial
 from msgspec.structs import replace
 
 from steps.attempt import WORK
+from steps.folders import remove_tree
 from workflow.planning.nodes import Task
 from workflow.planning.values import File, leaves
 from workflow.state.layout import Layout
 from workflow.state.records import Result
-from workflow.state.results import remove_tree
 from workflow.state.store import Store
 
 Post = Callable[[Callable[[], None]], None]

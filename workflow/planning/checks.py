@@ -108,7 +108,9 @@ def _missing(files: Iterable[File]) -> Iterator[Problem]:
     )
     if local := [file for file in absent if not is_url(file.path)]:
         hint = "a relative path is relative to the file that it is written in"
-        if re.search(r"/(ftp|www)\.[^/]+\.[a-z]+/", local[0].path):
+        if "may not" in _fault(local[0].path):
+            hint = "ask its owner for access"
+        elif re.search(r"/(ftp|www)\.[^/]+\.[a-z]+/", local[0].path):
             hint = "an address needs its scheme, such as ftp://"
         if len(local) == 1:
             yield Problem(f"the input {local[0].path} {_fault(local[0].path)}", local[0].named_at, hint)
@@ -121,6 +123,10 @@ def _missing(files: Iterable[File]) -> Iterator[Problem]:
 
 
 def _fault(path: str) -> str:
-    if os.path.exists(path):
-        return "may not be read by you"
-    return "is a broken link" if os.path.islink(path) else "does not exist"
+    try:
+        os.stat(path)
+    except PermissionError:
+        return "is in a folder that you may not enter"
+    except OSError:
+        return "is a broken link" if os.path.islink(path) else "does not exist"
+    return "may not be read by you"

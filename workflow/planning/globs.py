@@ -1,6 +1,7 @@
 """`glob`: rows from the names of files."""
 
 import glob
+import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
@@ -43,6 +44,19 @@ class Pattern:
         else:
             self.captures.append(name)
             self._add("*", f"{visible}([^/]+)")
+
+    def on_disk(self, base: str) -> list[str]:
+        """`glob` passes over a folder that it may not read, and the sample in it would go missing."""
+        parts = self.wildcard.rstrip("/").split("/")
+        for depth in range(1, len(parts)):
+            needed = os.X_OK | (os.R_OK if glob.has_magic(parts[depth]) else 0)
+            for folder in glob.iglob("/".join(parts[:depth]) + "/", root_dir=base):
+                if not os.access(os.path.join(base, folder), needed):
+                    hint = "ask its owner for access, or make the pattern leave it out"
+                    raise mistake(
+                        f"you may not read {folder}, which {self.shown} could match in", self.position, hint
+                    )
+        return glob.glob(self.wildcard, root_dir=base)
 
     def matches(self, paths: Iterable[str], problems: Problems) -> list[tuple[dict[str, str], str]]:
         found = [match for path in sorted(paths) if (match := self._greedy.fullmatch(path))]

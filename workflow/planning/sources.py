@@ -1,6 +1,5 @@
 """From a table's `file`, `values` or `glob` to the table."""
 
-import glob
 import itertools
 import math
 import os
@@ -113,7 +112,7 @@ class TableReader:
             return self._written(spec, first, sources)
         patterns = {column: Pattern(at.pieces, at.position) for column, at in locations.items()}
         header = glob_header(patterns)
-        rows = glob_rows(patterns, lambda one: glob.iglob(one.wildcard, root_dir=first.base), self._problems)
+        rows = glob_rows(patterns, lambda one: one.on_disk(first.base), self._problems)
         if not rows:
             shown = "".join(first.pieces)
             raise mistake(f"no file matches {shown}", first.position, f"it was looked for in {first.base}")

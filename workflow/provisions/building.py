@@ -16,12 +16,12 @@ from threading import Event
 
 from steps.attempt import LOG
 from steps.files import digest_of
+from steps.folders import remove_tree
 from steps.logs import log_tail
 from workflow.problems import PipelineError
 from workflow.provisions.protocol import Places, ProvisionError
 from workflow.state.layout import Layout
 from workflow.state.lock import Lock
-from workflow.state.results import remove_tree
 
 _POLL_SECONDS = 0.25
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")

@@ -2,11 +2,12 @@
 
 import errno
 import os
-import shutil
+import stat
 from collections.abc import Callable, Collection
 from contextlib import suppress
 
 from steps.attempt import WORK
+from steps.folders import make_writable, remove_tree
 from workflow.problems import mistake, some
 from workflow.state.inspection import disposable_files, foreign_files, inspect
 from workflow.state.journal import Journal
@@ -124,6 +125,8 @@ class Results:
         self._confirm()
         self._journal.flush()
         folder = self._layout.current(result.task)
+        if result.paths[output].endswith("/"):
+            make_writable(f"{folder}/{result.paths[output]}")
         for path in disposable_files(result, output, set(temp) & set(done)):
             with suppress(FileNotFoundError):
                 found, state = os.stat(f"{folder}/{path}"), result.files[path]
@@ -143,21 +146,14 @@ def locate(layout: Layout, result: Result) -> str:
     return layout.current(result.task)
 
 
-def remove_tree(folder: str) -> None:
-    """Tools leave read-only folders behind."""
-    shutil.rmtree(folder, ignore_errors=True)
-    if os.path.isdir(folder) and not os.path.islink(folder):
-        for below, _, _ in os.walk(folder):
-            with suppress(OSError):
-                os.chmod(below, 0o700)
-        shutil.rmtree(folder, ignore_errors=True)
-
-
 def _move(source: str, destination: str) -> None:
     try:
         os.rename(source, destination)
-    except FileNotFoundError:
+    except (FileNotFoundError, PermissionError):
         os.makedirs(os.path.dirname(destination), exist_ok=True)
+        if os.path.isdir(source):
+            # Only a folder that may be written can be given another parent.
+            os.chmod(source, os.stat(source).st_mode | stat.S_IRWXU)
         os.rename(source, destination)
 
 

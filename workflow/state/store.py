@@ -12,8 +12,8 @@ from msgspec.structs import replace
 
 from steps.attempt import RECORD, WORK
 from steps.files import read_state
+from steps.folders import remove_tree
 from workflow.state.records import Result
-from workflow.state.results import remove_tree
 
 
 class Store:

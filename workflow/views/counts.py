@@ -16,11 +16,12 @@ def fraction_done(name: str, step: StepReport, report: Report) -> float:
 
 
 def count_table(report: Report) -> str:
-    rows = [["step", "lane", *COLUMNS]]
+    columns = [*COLUMNS, "cancelled"] if report.totals.get("cancelled") else COLUMNS
+    rows = [["step", "lane", *columns]]
     rows += [
-        [name, step.lane, *(str(getattr(step, c)) for c in COLUMNS)] for name, step in report.steps.items()
+        [name, step.lane, *(str(getattr(step, c)) for c in columns)] for name, step in report.steps.items()
     ]
-    rows.append(["total", "", *(str(report.totals.get(column, 0)) for column in COLUMNS)])
+    rows.append(["total", "", *(str(report.totals.get(column, 0)) for column in columns)])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = [
         "  ".join(

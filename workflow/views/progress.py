@@ -49,7 +49,7 @@ class PlainProgress(Observer):
             self.notice(f"{kind:<6} {step}/... (more are only counted; `wf logs TASK` tells of each)")
 
     def submitted(self, task: str, lane: str, reasons: list[str]) -> None:
-        self._about(task, "run", f" ({lane})" + (f": {'; '.join(reasons)}" if reasons else ""))
+        self._about(task, "submit", f" ({lane})" + (f": {'; '.join(reasons)}" if reasons else ""))
 
     def ended(self, task: str, outcome: Outcome) -> None:
         if outcome.failure:
