@@ -9,6 +9,7 @@ class DrmaaSettings:
     dialect: str | None = None
     library: str | None = None
     parallel_environment: str = "smp"
+    mpi_environment: str = "mpi"
     memory_resource: str = "h_vmem"
     memory_per_slot: bool = True
     # LSF only: the site's LSF_UNIT_FOR_LIMITS.

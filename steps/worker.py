@@ -73,7 +73,7 @@ class Worker:
             stderr=subprocess.DEVNULL,
             start_new_session=True,
         )
-        runner = Runner({**self._take_environment(), _MARK: mark}, None)
+        runner = Runner({**self._take_environment(), _MARK: mark}, None, in_job=True)
         try:
             for position, attempt in enumerate(self._order.attempts):
                 if self._interrupted or (position and self._is_short_of_time(attempt)):

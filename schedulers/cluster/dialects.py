@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from math import ceil
 
-from schedulers.cluster.backend import Batch
+from schedulers.cluster.backend import BackendError, Batch
 from schedulers.profile import DrmaaSettings, Profile
 from schedulers.protocol import SchedulerError
-from steps.attempt import Resources
+from schedulers.spans import refusal, slurm_options
+from steps.attempt import Resources, Span
 
 _MB_IN = {"KB": 1 / 1024, "MB": 1, "GB": 1024}
 
@@ -20,25 +21,28 @@ def _clock(seconds: int) -> str:
 def _grid_engine(asked: Resources, site: DrmaaSettings) -> Iterator[str]:
     # With -notify a warning comes before SIGKILL, so that the task's TERM traps can run.
     yield "-b y -shell no -r n -notify"
-    if asked.cpus > 1:
-        yield f"-pe {site.parallel_environment} {asked.cpus}"
+    span = asked.span or Span(ranks=1, nodes=1)
+    cpus = asked.cpus * (span.ranks or 1)
+    if cpus > 1 or asked.span:
+        yield f"-pe {site.parallel_environment if span.nodes == 1 else site.mpi_environment} {cpus}"
     if asked.memory_mb:
-        slots = asked.cpus if site.memory_per_slot else 1
+        slots = cpus if site.memory_per_slot else 1
         yield f"-l {site.memory_resource}={ceil(asked.memory_mb / slots)}M"
     if asked.seconds:
         yield f"-l h_rt={asked.seconds}"
-    if asked.hosts:
-        yield f"-l hostname={'|'.join(asked.hosts)}"
+    if hosts := span.hosts if span.only_those else asked.hosts:
+        yield f"-l hostname={'|'.join(hosts)}"
 
 
 def _slurm(asked: Resources, site: DrmaaSettings) -> Iterator[str]:
-    yield f"--no-requeue --nodes=1 --ntasks=1 --cpus-per-task={asked.cpus}"
-    if asked.memory_mb:
+    yield "--no-requeue"
+    yield from slurm_options(asked) if asked.span else [f"--nodes=1 --ntasks=1 --cpus-per-task={asked.cpus}"]
+    if asked.memory_mb and not asked.span:
         yield f"--mem={asked.memory_mb}"
     if asked.seconds:
         yield f"--time={_clock(ceil(asked.seconds / 60) * 60)}"
-    if asked.hosts:
-        yield f"--nodelist={asked.hosts[0]}"
+    if asked.hosts and not (asked.span and asked.span.hosts):
+        yield f"--nodelist={','.join(asked.hosts) if asked.span else asked.hosts[0]}"
 
 
 def _torque(asked: Resources, site: DrmaaSettings) -> Iterator[str]:
@@ -108,6 +112,8 @@ def choose_dialect(site: DrmaaSettings, system: str) -> str:
 
 def native_specification(name: str, batch: Batch, profile: Profile) -> str:
     dialect, asked = DIALECTS[name], batch.resources
+    if asked.span and (found := refusal(asked.span, name)):
+        raise BackendError(": ".join(found))
     queue, account = asked.queue or profile.queue, profile.drmaa.account
     parts = [
         *dialect.resources(asked, profile.drmaa),

@@ -22,7 +22,8 @@ from schedulers.cluster.backend import (
 from schedulers.cluster.commands import run_command
 from schedulers.profile import Profile
 from schedulers.protocol import SchedulerError
-from steps.attempt import Failure
+from schedulers.spans import refusal, slurm_options
+from steps.attempt import Failure, Resources
 from steps.job import JobFiles, tail
 
 _ENDED = {
@@ -109,18 +110,16 @@ class Slurm:
     def _options(self, batch: Batch) -> list[str]:
         asked = batch.resources
         values = {
-            "cpus-per-task": asked.cpus,
-            "mem": asked.memory_mb and f"{asked.memory_mb}M",
             "time": asked.seconds and f"{asked.seconds // 60}:{asked.seconds % 60:02}",
             "partition": asked.queue or self._profile.queue,
             "account": self._profile.slurm.account,
         }
-        options = ["--nodes=1", "--ntasks=1", "--no-requeue", "--chdir=/"]
+        options = [*_size(asked), "--no-requeue", "--chdir=/"]
         options += [f"--{name}={value}" for name, value in values.items() if value]
         if batch.exclusive:
             options.append("--exclusive")
         if asked.hosts:
-            options += self._any_of(",".join(asked.hosts))
+            options += self._any_of(",".join(asked.hosts), bool(asked.span))
         for native in filter(None, (self._profile.native, asked.native)):
             try:
                 options += shlex.split(native)
@@ -128,9 +127,9 @@ class Slurm:
                 raise BackendError(f"cannot read `native: {native}`: {error}") from error
         return options
 
-    def _any_of(self, hosts: str) -> list[str]:
+    def _any_of(self, hosts: str, may_span: bool) -> list[str]:
         """--nodelist asks for all the nodes that it names, so one of several means none of the others."""
-        allowed = self._nodes(f"--nodes={hosts}") if set(hosts) & set(",[") else set()
+        allowed = self._nodes(f"--nodes={hosts}") if may_span or set(hosts) & set(",[") else set()
         if not allowed:
             return [f"--nodelist={hosts}"]
         others = sorted(self._nodes() - allowed)
@@ -185,6 +184,15 @@ class Slurm:
 
     def _run(self, *words: str, seconds: float = 60) -> str:
         return run_command([*words], self._environment, seconds)
+
+
+def _size(asked: Resources) -> list[str]:
+    if not asked.span:
+        memory = [f"--mem={asked.memory_mb}M"] if asked.memory_mb else []
+        return ["--nodes=1", "--ntasks=1", f"--cpus-per-task={asked.cpus}", *memory]
+    if found := refusal(asked.span, "slurm"):
+        raise BackendError(": ".join(found))
+    return slurm_options(asked)
 
 
 def _rows(text: str, width: int) -> list[list[str]]:
