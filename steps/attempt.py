@@ -18,6 +18,7 @@ SCRIPT = "script.sh"
 LOG = "log"
 STATUS = "status"
 RECORD = "record.json"
+WARNINGS = "warnings"
 HOSTFILE = "hostfile"
 # The one word, in a script's preamble or a list argument, that stands for `task.mpi` until ranks are placed.
 LAUNCHER = "\0launcher"

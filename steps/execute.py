@@ -2,23 +2,23 @@
 
 import os
 import resource
-import shutil
 import signal
 import socket
 import sys
-import tempfile
 import threading
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 
 import psutil
 from msgspec.structs import replace
 
 from steps import processes
-from steps.attempt import STATUS, WORK, Attempt, Failure, Outcome, Usage
+from steps.attempt import STATUS, WARNINGS, WORK, Attempt, Failure, Outcome, Usage
+from steps.folders import Folders
 from steps.inputs import InputGuard
 from steps.launch import Launcher, Refused
-from steps.live import LiveValues, StatusReader
+from steps.live import StatusReader
 from steps.logs import explain_exit, hide_secrets
 from steps.outputs import OutputError, take_stock
 
@@ -39,7 +39,7 @@ class Runner:
     ) -> None:
         self.launcher = Launcher(environment, environment if secrets is None else secrets, in_job)
         self.notify = notify or (lambda _: None)
-        self.scratch = environment.get("TMPDIR")
+        self.folders = Folders(environment.get("TMPDIR"))
         self.host = socket.gethostname()
         self.watched: dict[int, Execution] = {}
         self._closed = threading.Event()
@@ -52,6 +52,7 @@ class Runner:
     def close(self) -> None:
         self._closed.set()
         self.launcher.close()
+        self.folders.close()
 
     def _watch(self) -> None:
         """One thread measures every task, so that each lane's thread can block on its process."""
@@ -79,12 +80,13 @@ class Execution:
             outcome = Outcome(Failure.SYSTEM, f"{error.strerror or error}{where}")
         except Refused as error:
             outcome = Outcome(Failure.REFUSED, str(error))
-        live = StatusReader(f"{self._attempt.folder}/{STATUS}").read()
+        status = f"{self._attempt.folder}/{STATUS}"
+        live = StatusReader(status).read() if self._attempt.mpi or os.access(status, os.F_OK) else None
         return replace(
             outcome,
             host=self._runner.host,
             warnings=self._warnings,
-            live=live if live != LiveValues() else None,
+            live=live,
         )
 
     def cancel(self) -> None:
@@ -125,17 +127,23 @@ class Execution:
             if parent := os.path.dirname(promised.path.rstrip("/")):
                 os.makedirs(f"{attempt.folder}/{WORK}/{parent}", exist_ok=True)
         if attempt.checkpoint:
-            os.makedirs(attempt.checkpoint, exist_ok=True)
-        scratch = tempfile.mkdtemp(prefix="wf-", dir=self._runner.scratch)
+            self._runner.folders.open_checkpoint(attempt.checkpoint)
+        scratch = self._runner.folders.take_scratch()
         try:
             code, usage = self._supervise(scratch)
+            if not isinstance(attempt.command, str) and attempt.command.iteration:
+                with (
+                    suppress(FileNotFoundError),
+                    open(f"{attempt.folder}/{WARNINGS}", encoding="utf-8") as file,
+                ):
+                    self._warnings += file.read().splitlines()
             if attempt.secrets:
                 hide_secrets(attempt.folder, list(self._runner.launcher.secrets_of(attempt).values()))
             outcome = self._judge(code, usage, inputs)
         finally:
-            _remove(scratch)
+            self._runner.folders.clear_scratch(scratch)
         if attempt.checkpoint and not outcome.failure:
-            _remove(attempt.checkpoint)
+            self._runner.folders.clear_checkpoint(attempt.checkpoint, attempt.folder)
         return outcome
 
     def _supervise(self, scratch: str) -> tuple[int, Usage]:
@@ -203,10 +211,3 @@ def _inputs_changed(paths: list[str], when: str, usage: Usage) -> Outcome:
     more = f" and {len(paths) - 1} more" if len(paths) > 1 else ""
     message = f"its input {paths[0]}{more} changed {when}, so no result was kept"
     return Outcome(Failure.INPUT, message, changed_inputs=paths, usage=usage)
-
-
-def _remove(folder: str) -> None:
-    try:
-        os.rmdir(folder)
-    except OSError:
-        shutil.rmtree(folder, ignore_errors=True)

@@ -1,9 +1,10 @@
 """Starting an attempt's first process: bash, or a fork of a warm Python."""
 
 import os
+import select
 import shlex
 import shutil
-import subprocess
+import signal
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
@@ -15,7 +16,12 @@ from steps.attempt import LOG, SCRIPT, STATUS, WORK, Attempt
 from steps.processes import MARKER
 from steps.python.server import PythonServer
 
-_STRICT = "set -euo pipefail\nshopt -s inherit_errexit\n"
+# posix_spawn, which is cheaper than Popen, cannot change folder.
+_STRICT = f'set -euo pipefail\nshopt -s inherit_errexit\ncd "${{0%/*}}/{WORK}"\n'
+# Above those that scripts use.
+_LIFELINE = 63
+# By Python, for itself.
+_IGNORED = (signal.SIGPIPE, signal.SIGXFSZ)
 _CALL = "call.json"
 # A fork cannot honour variables that Python or the linker reads only at start-up.
 _READ_AT_START = ("PYTHON", "LD_", "DYLD_", "MALLOC_", "LC_", "LANG")
@@ -40,6 +46,7 @@ class Launcher:
     def __init__(self, environment: Mapping[str, str], secrets: Mapping[str, str], in_job: bool) -> None:
         self._in_job = in_job
         self._environment = dict(environment)
+        self._encoded = _encoded(environment)
         self._secrets = secrets
         self._bash = shutil.which("bash", path=environment.get("PATH")) or "bash"
         self._idle_servers: list[PythonServer] = []
@@ -50,7 +57,7 @@ class Launcher:
         exported = {MARKER: attempt.folder, "WF_STATUS": f"{attempt.folder}/{STATUS}", **attempt.env}
         if attempt.checkpoint:
             exported["WF_CHECKPOINT"] = attempt.checkpoint
-        env = {**self._environment, "TMPDIR": scratch, MARKER: attempt.folder, **self.secrets_of(attempt)}
+        own = {"TMPDIR": scratch, MARKER: attempt.folder, **self.secrets_of(attempt)}
         for name, items in attempt.lists.items():
             _write(f"{attempt.folder}/{name}", "".join(f"{item}\n" for item in items))
         if isinstance(attempt.command, str):
@@ -63,12 +70,12 @@ class Launcher:
         _write(f"{attempt.folder}/{SCRIPT}", f'{_STRICT}export TMPDIR="${{TMPDIR:-/tmp}}" {exports}\n{body}')
 
         if isinstance(attempt.command, str) or any(name.startswith(_READ_AT_START) for name in attempt.env):
-            return _Shell(self._bash, attempt.folder, env)
+            return _Shell(self._bash, attempt.folder, self._encoded | _encoded(own))
         try:
             server = self._idle_servers.pop()
         except IndexError:
             server = PythonServer(self._environment)
-        env |= {**exported, "PWD": f"{attempt.folder}/{WORK}"}
+        env = {**self._environment, **own, **exported, "PWD": f"{attempt.folder}/{WORK}"}
         return _Fork(server, server.spawn(attempt, env), self._idle_servers)
 
     def _with_ranks(self, attempt: Attempt) -> Attempt:
@@ -89,39 +96,36 @@ class Launcher:
 
 
 class _Shell:
-    def __init__(self, bash: str, folder: str, env: Mapping[str, str]) -> None:
+    def __init__(self, bash: str, folder: str, env: Mapping[bytes, bytes]) -> None:
+        log = os.open(f"{folder}/{LOG}", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
         # Descendants inherit the pipe, so it stays open while one lives, whatever its process group.
         self._lifeline, held = os.pipe()
+        actions = [
+            (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
+            (os.POSIX_SPAWN_DUP2, log, 1),
+            (os.POSIX_SPAWN_DUP2, log, 2),
+            (os.POSIX_SPAWN_DUP2, held, _LIFELINE),
+        ]
         try:
-            with open(f"{folder}/{LOG}", "ab", buffering=0) as log:
-                self._process = subprocess.Popen(
-                    [bash, f"{folder}/{SCRIPT}"],
-                    cwd=f"{folder}/{WORK}",
-                    env=env,
-                    stdin=subprocess.DEVNULL,
-                    stdout=log,
-                    stderr=log,
-                    pass_fds=[held],
-                    start_new_session=True,
-                )
+            words = [bash, f"{folder}/{SCRIPT}"]
+            self.pid = os.posix_spawn(bash, words, env, file_actions=actions, setsid=True, setsigdef=_IGNORED)
         except BaseException:
             os.close(self._lifeline)
             raise
         finally:
             os.close(held)
-        self.pid = self._process.pid
+            os.close(log)
 
     def wait(self) -> tuple[int, float, int]:
         _, status, usage = os.wait4(self.pid, 0)
-        self._process.returncode = code = os.waitstatus_to_exitcode(status)
-        return code, usage.ru_utime + usage.ru_stime, usage.ru_maxrss
+        return os.waitstatus_to_exitcode(status), usage.ru_utime + usage.ru_stime, usage.ru_maxrss
 
     def may_have_left_others(self) -> bool:
         try:
-            os.set_blocking(self._lifeline, False)
-            return bool(os.read(self._lifeline, 1)) or _group_exists(self.pid)
-        except BlockingIOError:
-            return True
+            # Another task that is just starting holds the pipe for a moment too.
+            watch = select.poll()
+            watch.register(self._lifeline)
+            return not watch.poll(50) or _group_exists(self.pid)
         finally:
             os.close(self._lifeline)
 
@@ -147,5 +151,13 @@ def _group_exists(group: int) -> bool:
 
 
 def _write(path: str, text: str) -> None:
-    with open(path, "wb") as file:
-        file.write(os.fsencode(text))
+    descriptor, data = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666), os.fsencode(text)
+    try:
+        while data:
+            data = data[os.write(descriptor, data) :]
+    finally:
+        os.close(descriptor)
+
+
+def _encoded(variables: Mapping[str, str]) -> dict[bytes, bytes]:
+    return {os.fsencode(name): os.fsencode(value) for name, value in variables.items()}

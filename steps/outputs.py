@@ -26,8 +26,8 @@ def folder_prefix(path: str) -> str:
 
 def take_stock(work: str, attempt: Attempt) -> Stock:
     entries = dict(_entries(work))
-    if any(entries.values()):
-        for link in [path for path, is_link in entries.items() if is_link]:
+    if links := [path for path, entry in entries.items() if entry.is_symlink()]:
+        for link in links:
             _settle_link(work, link, attempt)
         entries = dict(_entries(work))
     for path in entries:
@@ -43,7 +43,7 @@ def take_stock(work: str, attempt: Attempt) -> Stock:
         members = _members(work, promised.path, entries)
         if members is not None:
             stem = _stem(promised.path)
-            companions = [p for p in undeclared if _stem(p) == stem and os.path.isfile(f"{work}/{p}")]
+            companions = [p for p in undeclared if _stem(p) == stem and entries[p].is_file()]
             outputs[name] = sorted(members + companions)
         elif not promised.optional:
             missing.append(f"{promised.path} (out.{name})")
@@ -55,8 +55,9 @@ def take_stock(work: str, attempt: Attempt) -> Stock:
 
     tracked = {path for members in outputs.values() for path in members}
     if attempt.track_all:
-        tracked.update(path for path in entries if os.path.isfile(f"{work}/{path}"))
-    files = {path: _own_state(f"{work}/{path}", attempt) for path in sorted(tracked)}
+        tracked.update(path for path in entries if entries[path].is_file())
+    inputs = {state.inode for state in attempt.inputs.values()}
+    files = {path: _own_state(f"{work}/{path}", attempt, inputs) for path in sorted(tracked)}
     return Stock(files, outputs, sorted(path for path in entries if path not in tracked))
 
 
@@ -65,14 +66,14 @@ def entries_below(folder: str) -> list[str]:
     return [path for path, _ in _entries(folder)]
 
 
-def _entries(folder: str, prefix: str = "") -> Iterator[tuple[str, bool]]:
+def _entries(folder: str, prefix: str = "") -> Iterator[tuple[str, os.DirEntry[str]]]:
     with os.scandir(folder) as listing:
         entries = list(listing)
     for entry in entries:
         if entry.is_dir(follow_symlinks=False):
             yield from _entries(entry.path, f"{prefix}{entry.name}/")
         else:
-            yield prefix + entry.name, entry.is_symlink()
+            yield prefix + entry.name, entry
 
 
 def _stem(path: str) -> tuple[str, str]:
@@ -80,11 +81,11 @@ def _stem(path: str) -> tuple[str, str]:
     return folder, name[:1] + name[1:].partition(".")[0]
 
 
-def _members(work: str, path: str, entries: dict[str, bool]) -> list[str] | None:
+def _members(work: str, path: str, entries: dict[str, os.DirEntry[str]]) -> list[str] | None:
     full = f"{work}/{path}"
     if path.endswith("/"):
         return list(files_below(full, folder_prefix(path))) if os.path.isdir(full) else None
-    if os.path.isfile(full):
+    if entries[path].is_file() if path in entries else os.path.isfile(full):
         return [path]
     if os.path.isdir(full):
         raise OutputError(f'{path} is a folder: declare it as "{path}/"')
@@ -129,10 +130,10 @@ def _belongs(link: str, output: str) -> bool:
     return _holds(output, link) or output.startswith(f"{link}/") or _stem(link) == _stem(output)
 
 
-def _own_state(path: str, attempt: Attempt) -> FileState:
+def _own_state(path: str, attempt: Attempt, inputs: set[int]) -> FileState:
     """A hard link to an input would change with it, so it becomes a copy."""
     state = read_state(path)
-    if os.stat(path).st_nlink > 1 and any(known.inode == state.inode for known in attempt.inputs.values()):
+    if state.inode in inputs and os.stat(path).st_nlink > 1:
         os.replace(shutil.copy(path, f"{attempt.folder}/copy"), path)
         return read_state(path)
     return state

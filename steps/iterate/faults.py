@@ -4,11 +4,9 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from steps.attempt import WARNINGS
 from steps.python.tracebacks import users_traceback
 from steps.task import Task
-
-# In an attempt's folder, one a line.
-WARNINGS = "warnings"
 
 
 class Fault(Exception):
