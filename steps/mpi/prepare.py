@@ -53,7 +53,17 @@ def prepare(attempt: Attempt, environment: Mapping[str, str], in_job: bool) -> A
     world = World(folder, mpi, placed, attempt.resources.cpus, declared, in_slurm_job, tmpdir)
     Path(folder, _WORLD).write_bytes(msgspec.json.encode(world))
 
-    words = [sys.executable, "-P", "-m", "steps.mpi.start", f"{folder}/{_WORLD}"]
+    # The script may load a module that sets these for some other Python.
+    needs_variables = (
+        "PYTHONPATH" in os.environ or "PYTHONHOME" in os.environ or "PYTHONUSERBASE" in os.environ
+    )
+    words = [
+        sys.executable,
+        "-P" if needs_variables else "-EP",
+        "-m",
+        "steps.mpi.start",
+        f"{folder}/{_WORLD}",
+    ]
     if isinstance(command := attempt.command, str):
         script = command.replace(f"'{LAUNCHER}'", shlex.join(words))
         return replace(attempt, command=f"# ranks {describe(placed)}\n{script}")

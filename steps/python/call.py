@@ -1,7 +1,10 @@
 """Calling a step's function in this process, which then ends.
 
 `python -P -m steps.python.call FILE` does so for the Attempt that FILE holds as JSON.
+A plain function needs nothing outside the standard library here, so that it can run in its own software.
 """
+
+from __future__ import annotations
 
 import atexit
 import contextlib
@@ -13,17 +16,17 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 from types import FunctionType
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
-import msgspec
-
-from steps.attempt import STATUS, Attempt, PythonCall
 from steps.python.annotations import parameters_of
 from steps.python.conversion import ConversionError, Scope, convert, decoded
 from steps.python.importing import Project, unbuffer_output
-from steps.python.status import writer_for
+from steps.python.status import STATUS, writer_for
 from steps.python.tracebacks import users_traceback
 from steps.task import Task
+
+if TYPE_CHECKING:
+    from steps.attempt import Attempt, PythonCall
 
 # Each parameter's annotation, that of `**others`, and the names that they may use.
 _Signature = tuple[dict[str, Any], Any, Scope]
@@ -31,8 +34,7 @@ _Signature = tuple[dict[str, Any], Any, Scope]
 
 def run(attempt: Attempt, project: Project | None = None) -> int:
     """Returns the exit status, unless the function exits by itself."""
-    call = attempt.command
-    assert isinstance(call, PythonCall)
+    call = cast("PythonCall", attempt.command)
     if call.iteration:
         from steps.iterate.starting import become_first_process
 
@@ -60,10 +62,10 @@ def run(attempt: Attempt, project: Project | None = None) -> int:
 
 def enter_project(attempt: Attempt, project: Project | None = None) -> Project:
     """Make this process one that runs the attempt's code."""
-    assert isinstance(attempt.command, PythonCall)
+    call = cast("PythonCall", attempt.command)
     # So that a crash in C code leaves a traceback too.
     faulthandler.enable()
-    project = project or Project(attempt.command.root, attempt.command.sources)
+    project = project or Project(call.root, call.sources)
     project.install()
     # Registered first so that it runs last, once threads and child processes have been joined.
     atexit.register(_finish, attempt, project, os.getpid())
@@ -151,7 +153,11 @@ def _finish(attempt: Attempt, project: Project, pid: int) -> None:
 
 
 if __name__ == "__main__":
+    import msgspec
+
+    from steps import attempt as frozen
+
     if len(sys.argv) != 2:
         sys.exit("usage: python -P -m steps.python.call ATTEMPT.json")
     unbuffer_output()
-    sys.exit(run(msgspec.json.decode(Path(sys.argv[1]).read_bytes(), type=Attempt)))
+    sys.exit(run(msgspec.json.decode(Path(sys.argv[1]).read_bytes(), type=frozen.Attempt)))

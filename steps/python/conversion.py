@@ -1,6 +1,10 @@
-"""Converting a step's arguments, which are text, files, lists and maps, by a function's annotations."""
+"""Converting a step's arguments, which are text, files, lists and maps, by a function's annotations.
+
+This also runs in a step's own software, which need not have msgspec.
+"""
 
 import dataclasses
+import datetime
 import enum
 import inspect
 import numbers
@@ -11,8 +15,6 @@ import typing
 from collections import abc
 from pathlib import Path, PurePath
 from typing import Any
-
-import msgspec
 
 from steps.python.annotations import parameters_of, resolved
 
@@ -109,20 +111,43 @@ def _scalar(value: Any, kind: Any) -> Any:
     if _is_path(kind):
         return Path(text) if issubclass(Path, kind) else kind(text)
     try:
-        # msgspec wants numbers as JSON has them, which rules out 010, +5 and .5.
-        if kind is int and text.strip().lstrip("+-").replace("_", "").isdigit():
-            return int(text)
+        if kind is int:
+            return _whole_number(text)
         if kind is bool:
             return _BOOLEANS[text.strip().lower()]
-        if kind is not int and _reads_text(kind):
+        if _reads_text(kind):
             return kind(text)
+        if kind in (datetime.date, datetime.datetime, datetime.time):
+            return kind.fromisoformat(text)
         # msgspec would read text as base64.
-        return text.encode() if kind is bytes else msgspec.convert(text, kind, strict=False)
-    except (KeyError, TypeError, ValueError, ArithmeticError, msgspec.ValidationError):
+        return text.encode() if kind is bytes else _by_msgspec(text, kind)
+    except (KeyError, TypeError, ValueError, ArithmeticError):
         raise _wrong(value, wanted) from None
 
 
+def _whole_number(text: str) -> int:
+    if text.strip().lstrip("+-").replace("_", "").isdigit():
+        return int(text)
+    # Such as 1e6. Past 2**53 a float may have rounded it.
+    if not (number := float(text)).is_integer() or abs(number) >= 2**53:
+        raise ValueError(text)
+    return int(number)
+
+
+def _by_msgspec(text: str, kind: Any) -> Any:
+    try:
+        import msgspec
+    except ImportError:
+        raise ConversionError("has a type that needs msgspec, which the step's software lacks") from None
+    try:
+        return msgspec.convert(text, kind, strict=False)
+    except msgspec.ValidationError:
+        raise ValueError(text) from None
+
+
 def _constrained(value: Any, annotation: Any) -> Any:
+    if not (msgspec := sys.modules.get("msgspec")):
+        return value
     limits = [part for part in annotation.__metadata__ if isinstance(part, msgspec.Meta)]
     try:
         for limit in limits:

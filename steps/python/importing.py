@@ -10,6 +10,7 @@ import contextlib
 import functools
 import importlib
 import io
+import json
 import linecache
 import os
 import sys
@@ -17,8 +18,6 @@ from collections.abc import Mapping, Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import CodeType, ModuleType
 from typing import Any
-
-import msgspec
 
 _ALIAS = "_project_"
 
@@ -52,7 +51,7 @@ def _read_sources(file: str | None) -> dict[str, str]:
     if file is None:
         return {}
     with open(file, "rb") as opened:
-        return msgspec.json.decode(opened.read(), type=dict[str, str])
+        return dict(json.load(opened))
 
 
 @functools.lru_cache(maxsize=4096)

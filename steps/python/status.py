@@ -13,6 +13,8 @@ import os
 import threading
 from typing import Any
 
+# In an attempt's folder. Not taken from `steps.attempt`, which needs msgspec.
+STATUS = "status"
 # Beside a status file, the folder with one for each rank: appends from two hosts overwrite each other on NFS.
 RANKS_SUFFIX = ".ranks"
 # Tells the children of a rank's first process that they are not the first.

@@ -169,6 +169,7 @@ _DRMAA = Record(
         "dialect": (_TEXT, "Whose native options to write. Default: ask the library"),
         "library": (_TEXT, "The path of libdrmaa"),
         "parallel_environment": (_TEXT, "For several CPUs on one node. Default smp"),
+        "mpi_environment": (_TEXT, "For ranks on several nodes. Default mpi"),
         "memory_resource": (_TEXT, "Default h_vmem"),
         "memory_per_slot": (_TRUTH, "Whether that resource counts for each CPU. Default true"),
         "memory_unit": (Text(choices=("KB", "MB", "GB")), "LSF's LSF_UNIT_FOR_LIMITS. Default MB"),
