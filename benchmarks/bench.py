@@ -17,8 +17,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import workloads
-
-from steps.files import read_state
+from blake3 import blake3
 
 WF = str(Path(sys.executable).with_name("wf"))
 Row = tuple[str, str, str, str, bool]
@@ -211,7 +210,7 @@ def hashing(bench: Bench) -> Iterator[Row]:
 
     def alone() -> Cost:
         began = time.perf_counter()
-        read_state(str(folder / "large"))
+        blake3().update_mmap(folder / "large")
         return Cost(time.perf_counter() - began, 0)
 
     yield beside(
