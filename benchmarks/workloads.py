@@ -85,7 +85,8 @@ def chain(folder: Path, length: int) -> str:
         steps += (
             f'  {name}: {{in: {{text: "{given}"}}, out: {{text: t}}, run: "cat ${{{{ in.text }}}} > t"}}\n'
         )
-        rules = f"rule {name}:\n    input: '{source}'\n    output: 'out/{name}'\n    shell: 'cat {{input}} > {{output}}'\n{rules}"
+        files = f"    input: '{source}'\n    output: 'out/{name}'\n"
+        rules = f"rule {name}:\n{files}    shell: 'cat {{input}} > {{output}}'\n{rules}"
         pairs.append(([source], f"out/{name}", f"cat {source} > out/{name}"))
     write(
         folder,

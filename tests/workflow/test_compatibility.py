@@ -7,7 +7,9 @@ from pathlib import Path
 import pytest
 
 
-@pytest.mark.parametrize("stored", sorted(Path(__file__).parent.glob("format[0-9]*")), ids=lambda path: path.name)
+@pytest.mark.parametrize(
+    "stored", sorted(Path(__file__).parent.glob("format[0-9]*")), ids=lambda path: path.name
+)
 def test_stored_results_are_reused_whole(project, stored):
     shutil.copytree(stored, project.root, dirs_exist_ok=True)
     for path, text in json.loads((stored / "results.json").read_text()).items():

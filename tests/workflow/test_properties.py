@@ -24,7 +24,9 @@ def random_study(chance):
         {"patient": f"p{chance.randrange(3)}", "sample": f"s{number}", "status": chance.choice("01")}
         for number in range(chance.randint(1, 5))
     ]
-    lanes = [{"sample": row["sample"], "lane": f"l{n}"} for row in samples for n in range(chance.randint(1, 2))]
+    lanes = [
+        {"sample": row["sample"], "lane": f"l{n}"} for row in samples for n in range(chance.randint(1, 2))
+    ]
     chance.shuffle(lanes)
     contigs = [{"contig": f"c{number}"} for number in range(chance.randint(1, 2))]
     rows = [s | lane | c for s in samples for lane in lanes for c in contigs if s["sample"] == lane["sample"]]
@@ -46,10 +48,18 @@ def test_references_match_as_a_brute_force_model_does(first, tmp_path):
         released = chance.sample(down, chance.randint(0, len(down))) if chance.random() < 0.4 else []
         chosen = [c for c in chance.sample(up, min(len(up), chance.randint(0, 1))) if c not in released]
         conditions = {column: chance.choice(rows)[column] for column in chosen}
-        inside = ["*", *(f"{column}=*" for column in released), *(f"{c}='{v}'" for c, v in conditions.items())]
+        inside = [
+            "*",
+            *(f"{column}=*" for column in released),
+            *(f"{c}='{v}'" for c, v in conditions.items()),
+        ]
         steps = {
             "up": {"each": up, "when": up_when or "", "out": {"o": "o"}, "run": "x"},
-            "down": {"each": down, "when": down_when or "", "run": f"x ${{{{ up.o[{', '.join(inside)}]? }}}}"},
+            "down": {
+                "each": down,
+                "when": down_when or "",
+                "run": f"x ${{{{ up.o[{', '.join(inside)}]? }}}}",
+            },
         }
         steps = {name: {key: value for key, value in step.items() if value} for name, step in steps.items()}
         (tmp_path / "p.yaml").write_text(json.dumps({"tables": tables, "steps": steps}))
@@ -70,7 +80,9 @@ def test_references_match_as_a_brute_force_model_does(first, tmp_path):
             continue
         order = [task.name for task in plan.steps["up"].tasks.values()]
         assert set(order) == up_tasks, seed
-        found = {t.name: [item.task.name for item in t.values[0].items] for t in plan.steps["down"].tasks.values()}
+        found = {
+            t.name: [item.task.name for item in t.values[0].items] for t in plan.steps["down"].tasks.values()
+        }
         assert found == {task: sorted(names, key=order.index) for task, names in expected.items()}, seed
         compared += any(expected.values())
     assert compared > 400
@@ -102,7 +114,29 @@ steps:
     after: [a]
     run: cat ${{ a.folder[*, status='1'] }} ${{ a.sample[*] }} ${{ a.text[status='0']? }} ${{ path[*] }}
 """
-PIECES = ["", "[*]", "?", " or ", "|", "${{", "}}", "[", "]", "{", "}", ":", "'", '"', "*", ".", "/", "-", "\n", "~", "none"]
+PIECES = [
+    "",
+    "[*]",
+    "?",
+    " or ",
+    "|",
+    "${{",
+    "}}",
+    "[",
+    "]",
+    "{",
+    "}",
+    ":",
+    "'",
+    '"',
+    "*",
+    ".",
+    "/",
+    "-",
+    "\n",
+    "~",
+    "none",
+]
 
 
 def mutated(text, chance):
@@ -114,8 +148,12 @@ def mutated(text, chance):
             lines[chance.randrange(len(lines))] = chance.choice(["", *lines])
             tokens = re.findall(r"\w+|\W", "".join(lines))
         else:
-            place = chance.choice([n for n, token in enumerate(tokens) if token.isalnum() or chance.random() < 0.05])
-            tokens[place] = chance.choice(words) if chance.random() < 0.75 else tokens[place] + chance.choice(PIECES)
+            place = chance.choice(
+                [n for n, token in enumerate(tokens) if token.isalnum() or chance.random() < 0.05]
+            )
+            tokens[place] = (
+                chance.choice(words) if chance.random() < 0.75 else tokens[place] + chance.choice(PIECES)
+            )
     return "".join(tokens)
 
 

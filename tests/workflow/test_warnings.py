@@ -4,7 +4,10 @@ import pytest
 
 TABLES = """
 tables:
-  samples: {values: [{sample: a, status: normal, depth: 9, cut: 20, keep: TRUE}, {sample: b, status: tumour, depth: 100, cut: 20, keep: no}]}
+  samples:
+    values:
+      - {sample: a, status: normal, depth: 9, cut: 20, keep: TRUE}
+      - {sample: b, status: tumour, depth: 100, cut: 20, keep: no}
   people: {values: [{sample_id: a, sex: f}, {sample_id: b, sex: m}]}
 steps:
   up: {each: [sample], out: {o: deep/o}, run: touch deep/o}
