@@ -1,0 +1,142 @@
+"""`container`, with the real Apptainer."""
+
+# ruff: noqa: F811
+import os
+import shlex
+import shutil
+import sys
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+from clusters.fixtures import wrap_programs
+
+from software import FIFTY, image, python_step, sandbox  # noqa: F401
+
+
+def test_a_python_step_runs_in_a_container_without_wf(project, sandbox):
+    """The image's Python is the host's, which spares copying it."""
+    python, system = os.path.realpath(sys.executable), sys.base_prefix
+    for folder in ("lib", "lib64"):
+        shutil.rmtree(sandbox / folder, ignore_errors=True)
+        (sandbox / folder).symlink_to(f"usr/{folder}")
+    project.write(sandbox / "opt/python3", f'#!/bin/sh\nexec {python} -S "$@"\n').chmod(0o755)
+    project.env["APPTAINER_BIND"] = ",".join(f"{path}:{path}:ro" for path in {"/usr", system})
+    project.env["APPTAINERENV_PREPEND_PATH"] = "/opt"
+    assert python_step(project, "container: box/") == system
+
+
+def test_a_container_sees_its_inputs_read_only_and_nothing_else(project, image, tmp_path):
+    (raw := tmp_path / 'raw, "odd": $x').mkdir()
+    (raw / "a.bam").write_text("bam\n")
+    project.write(tmp_path / "hidden/file", "")
+    project.write(tmp_path / "far/links/a.bam.bai", "bai\n")
+    (tmp_path / "far/links/a.bam").symlink_to(f"../../{raw.name}/a.bam")
+    (project.root / "data").symlink_to(tmp_path / "far/links")
+    project.env |= {"TOKEN": "t $(x) 'o\"k", "OF_THE_HOST": "1"}
+    project.pipeline(f"""
+        params: {{image: {{type: file}}, text: "a $(b) 'c"}}
+        steps:
+          first: {{out: {{made: made}}, run: echo made > made}}
+          look:
+            container: ${{{{ params.image }}}}
+            tools: [only-inside]
+            in: {{bam: data/a.bam}}
+            env: {{GIVEN: "${{{{ params.text }}}}", LD_LIBRARY_PATH: /none}}
+            secrets: [TOKEN]
+            run: |
+              only-inside ${{{{ in.bam }}}} ${{{{ in.bam }}}}.bai ${{{{ first.made }}}} > read
+              for file in ${{{{ in.bam }}}} ${{{{ first.made }}}}; do (echo >> "$file") 2>> refused || true; done
+              echo "$GIVEN|$TOKEN|${{OF_THE_HOST-}}|"${{{{ params.text }}}} > values
+              [[ ! -e {tmp_path}/hidden ]]
+              echo > "$TMPDIR/a"; echo > /tmp/b; echo > ~/c; echo > "$WF_CHECKPOINT/d"
+              echo seen+=2 >> "$WF_STATUS"
+    """)
+    assert project.run("--set", f"image={image}").json["steps"]["look"]["counters"] == {"seen": 2}
+    assert project.result("look/read") == "bam\nbai\nmade\n"
+    assert project.result("look/refused").count("Read-only file system") == 2
+    assert project.result("look/values") == "a $(b) 'c|t $(x) 'o\"k||a $(b) 'c\n"
+    shown = project.wf("logs", "look").out
+    assert "only-inside" in shown and "$(x)" not in shown
+
+
+def test_a_container_gathers_from_many_folders(project, image, tmp_path):
+    for n in range(1500):
+        project.write(tmp_path / f"raw/{n}/reads", f"{n}\n")
+    project.pipeline(f"""
+        tables: {{files: {{glob: "{tmp_path}/raw/{{n}}/reads"}}}}
+        steps:
+          gather:
+            container: {image}
+            run: cat ${{{{ path[*] }}}} > all; cat /proc/mounts > mounts
+    """)
+    project.run()
+    assert project.result("gather/all").split() == [str(n) for n in range(1500)]
+    assert project.result("gather/mounts").count(f"{tmp_path}/raw") == 1
+
+
+def test_a_container_is_strict_and_ends_when_its_time_is_up(project, image):
+    project.pipeline(f"""
+        defaults: {{container: {image}}}
+        steps:
+          piped: {{run: "false | true; true"}}
+          slow: {{time: 2s, run: sleep 600}}
+    """)
+    why = {failure["task"]: failure["message"] for failure in project.run(status=1).json["failures"]}
+    assert "exit status 1" in why["piped"] and "ran out of time" in why["slow"]
+
+
+def test_a_sandbox_is_fingerprinted_by_content_and_checked_for_tools(project, sandbox):
+    (sandbox / "bin/loop").symlink_to(".")
+    project.pipeline("steps: {a: {container: ./box, tools: [only-inside], run: 'true'}}")
+    project.run()
+    (sandbox / "bin/cat").touch()
+    assert not project.run().submitted
+    project.write(sandbox / "etc/new", "")
+    assert 'container: the content of "box" changed' in project.plan()
+    project.edit("pipeline.yaml", "only-inside", "ls")
+    assert "needs the program ls, which its software does not have" in project.errors()
+
+
+def test_an_image_is_pulled_once(project, image):
+    asked = []
+
+    class Handler(SimpleHTTPRequestHandler):
+        def log_message(self, *_):
+            asked.append(self.command)
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=image.parent)) as server:
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        project.pipeline(f"""
+            {FIFTY}
+            steps:
+              look:
+                each: [n]
+                container: http://127.0.0.1:{server.server_port}/{image.name}
+                run: echo ${{{{ n }}}} | only-inside > n
+        """)
+        project.run(*(f"look/{n}" for n in range(6)))
+        project.run("look/49")
+        server.shutdown()
+    assert asked.count("GET") == 1 and project.result("look/49/n") == "49\n"
+
+
+@pytest.mark.parametrize("runtime", ["docker", "podman"])
+def test_the_command_line_for_a_runtime_that_is_not_run_here(project, runtime):
+    """A stand-in, which notes its arguments and runs the script on the host."""
+    script = 'echo "${@@Q}" >> "$SCRATCH/calls"; case $1 in image) exit 1;; run) bash "${@: -1}";; esac'
+    project.env["PATH"] = wrap_programs(project.scratch / "bin", {"docker": script, "podman": script})
+    project.env["TOKEN"] = "hush"
+    project.write("site.yaml", f"container: {{runtime: {runtime}, options: --gpus all}}")
+    project.write("reads", "")
+    project.pipeline(
+        "steps: {a: {container: 'lab/tool:1', in: {r: reads}, secrets: TOKEN, run: 'echo $TOKEN > t'}}"
+    )
+    project.run("--profile", "site.yaml")
+    inspect, pull, run = map(shlex.split, (project.scratch / "calls").read_text().splitlines())
+    assert (inspect, pull) == (["image", "inspect", "lab/tool:1"], ["pull", "lab/tool:1"])
+    assert run[:3] == ["run", "--rm", "--init"]
+    assert run[-6:-1] == ["--gpus", "all", "--entrypoint", "bash", "lab/tool:1"]
+    assert f'type=bind,"source={project.root}","destination={project.root}",readonly' in run
+    assert "TOKEN" in run and "hush" not in " ".join(run) and project.result("a/t") == "hush\n"
