@@ -9,7 +9,7 @@ from collections.abc import Collection, Mapping
 
 from schedulers.base import BaseScheduler
 from schedulers.protocol import Ended, Listener, Notice, Started
-from steps.attempt import Attempt, Failure, Outcome
+from steps.attempt import CANCELLED, Attempt, Failure, Outcome
 from steps.execute import Execution, Runner
 from steps.launch import Refused
 
@@ -66,7 +66,7 @@ class LocalLane(BaseScheduler):
         for execution in running:
             execution.cancel()
         for attempt in dropped:
-            self._post(Ended(attempt, Outcome(Failure.CANCELLED, "cancelled")))
+            self._post(Ended(attempt, CANCELLED))
 
     def _admit(self) -> tuple[Attempt, Execution] | None:
         if not self._queue:

@@ -32,3 +32,7 @@ class Profile:
     max_jobs: int | None = None
     # NFS may hide a new file for 60 s by default.
     grace: float = 60.0
+
+    @property
+    def has_cluster(self) -> bool:
+        return self.scheduler != "local"

@@ -170,3 +170,6 @@ class Outcome(Struct, frozen=True, omit_defaults=True):
     host: str = ""
     # What the task had reported when it ended.
     live: LiveValues | None = None
+
+
+CANCELLED = Outcome(Failure.CANCELLED, "it was cancelled")

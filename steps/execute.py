@@ -14,7 +14,7 @@ import psutil
 from msgspec.structs import replace
 
 from steps import processes
-from steps.attempt import STATUS, WARNINGS, WORK, Attempt, Failure, Outcome, Usage
+from steps.attempt import CANCELLED, STATUS, WARNINGS, WORK, Attempt, Failure, Outcome, Usage
 from steps.folders import Folders
 from steps.inputs import InputGuard
 from steps.launch import Launcher, Refused
@@ -121,7 +121,7 @@ class Execution:
         if changed := inputs.changed_before():
             return _inputs_changed(changed, "before the task started", Usage())
         if self._stopped_for:
-            return Outcome(Failure.CANCELLED, "cancelled")
+            return CANCELLED
         os.mkdir(f"{attempt.folder}/{WORK}")
         for promised in attempt.outputs.values():
             if parent := os.path.dirname(promised.path.rstrip("/")):
@@ -195,7 +195,7 @@ class Execution:
             limit = attempt.resources.seconds
             return Outcome(Failure.TIME, f"it ran out of time (the limit was {limit} s)", usage=usage)
         if self._stopped_for:
-            return Outcome(Failure.CANCELLED, "cancelled", usage=usage)
+            return replace(CANCELLED, usage=usage)
         if changed := inputs.changed_after():
             return _inputs_changed(changed, "while the task ran", usage)
         if code:

@@ -69,13 +69,3 @@ class JobFiles:
 
 def touch(path: str, flags: int = 0) -> None:
     os.close(os.open(path, os.O_WRONLY | os.O_CREAT | flags, 0o666))
-
-
-def tail(path: str, size: int = 4096) -> str:
-    """The end of a log, or nothing if there is none."""
-    try:
-        with open(path, "rb") as file:
-            file.seek(max(0, os.fstat(file.fileno()).st_size - size))
-            return file.read().decode(errors="replace")
-    except OSError:
-        return ""

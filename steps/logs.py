@@ -9,13 +9,18 @@ from steps.attempt import LOG
 _TAIL_BYTES = 1 << 14
 
 
-def log_tail(folder: str, lines: int = 15) -> list[str]:
+def tail(path: str, size: int = 4096) -> str:
+    """The end of a log, or nothing if there is none."""
     try:
-        with open(f"{folder}/{LOG}", "rb") as log:
-            log.seek(max(0, log.seek(0, os.SEEK_END) - _TAIL_BYTES))
-            return log.read().decode(errors="replace").splitlines()[-lines:]
+        with open(path, "rb") as log:
+            log.seek(max(0, log.seek(0, os.SEEK_END) - size))
+            return log.read().decode(errors="replace")
     except OSError:
-        return []
+        return ""
+
+
+def log_tail(folder: str, lines: int = 15) -> list[str]:
+    return tail(f"{folder}/{LOG}", _TAIL_BYTES).splitlines()[-lines:]
 
 
 def hide_secrets(folder: str, secrets: list[str]) -> None:
@@ -42,11 +47,11 @@ def explain_exit(code: int, folder: str) -> str:
             "and under pipefail that fails the script. Use a reader that takes all its input, such as "
             "`sed -n 1p`, or write `{ command || test $? -eq 141; } | head`"
         )
-    tail = "\n".join(log_tail(folder))
-    if "Argument list too long" in tail:
+    said = "\n".join(log_tail(folder))
+    if "Argument list too long" in said:
         return f"{text}: the command line is too long. Pass the list as a file: ${{{{ ... | lines }}}}"
-    if re.search(r"""[ '"][\w.][^\s]*: No such file|No such file or directory: '\w""", tail):
+    if re.search(r"""[ '"][\w.][^\s]*: No such file|No such file or directory: '\w""", said):
         return f"{text}: a file was not found. A task starts in an empty folder, so name the files that it reads in `in`"
-    if "No space left on device" in tail:
+    if "No space left on device" in said:
         return f"{text}: the disk is full"
     return text

@@ -24,6 +24,12 @@ def folder_prefix(path: str) -> str:
     return "" if path == "./" else path
 
 
+def stem_of(path: str) -> str:
+    """What a file shares with its companions: its path up to the first dot in its name."""
+    folder, slash, name = path.rstrip("/").rpartition("/")
+    return folder + slash + name[:1] + name[1:].partition(".")[0]
+
+
 def take_stock(work: str, attempt: Attempt) -> Stock:
     entries = dict(_entries(work))
     if links := [path for path, entry in entries.items() if entry.is_symlink()]:
@@ -42,8 +48,8 @@ def take_stock(work: str, attempt: Attempt) -> Stock:
     for name, promised in attempt.outputs.items():
         members = _members(work, promised.path, entries)
         if members is not None:
-            stem = _stem(promised.path)
-            companions = [p for p in undeclared if _stem(p) == stem and entries[p].is_file()]
+            stem = stem_of(promised.path)
+            companions = [p for p in undeclared if stem_of(p) == stem and entries[p].is_file()]
             outputs[name] = sorted(members + companions)
         elif not promised.optional:
             missing.append(f"{promised.path} (out.{name})")
@@ -74,11 +80,6 @@ def _entries(folder: str, prefix: str = "") -> Iterator[tuple[str, os.DirEntry[s
             yield from _entries(entry.path, f"{prefix}{entry.name}/")
         else:
             yield prefix + entry.name, entry
-
-
-def _stem(path: str) -> tuple[str, str]:
-    folder, _, name = path.rstrip("/").rpartition("/")
-    return folder, name[:1] + name[1:].partition(".")[0]
 
 
 def _members(work: str, path: str, entries: dict[str, os.DirEntry[str]]) -> list[str] | None:
@@ -127,7 +128,7 @@ def _holds(output: str, path: str) -> bool:
 
 
 def _belongs(link: str, output: str) -> bool:
-    return _holds(output, link) or output.startswith(f"{link}/") or _stem(link) == _stem(output)
+    return _holds(output, link) or output.startswith(f"{link}/") or stem_of(link) == stem_of(output)
 
 
 def _own_state(path: str, attempt: Attempt, inputs: set[int]) -> FileState:

@@ -11,6 +11,11 @@ import psutil
 # Every process of a task inherits this variable, even one that leaves the task's session.
 MARKER = "WF_ATTEMPT"
 KILL_AFTER_SECONDS = 10.0
+# A pattern for the variables that describe one host or session, and so must not travel to another.
+OF_ONE_HOST = (
+    r"HOST|HOSTNAME|TMP|TMPDIR|TEMP|PWD|OLDPWD|SHLVL|_|DISPLAY|XDG_RUNTIME_DIR|XDG_SESSION_\w+|SSH_\w+"
+    r"|DBUS_SESSION_BUS_ADDRESS|KRB5CCNAME|(CUDA|ROCR)_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL"
+)
 
 _GONE = (psutil.Error, OSError)
 

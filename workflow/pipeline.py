@@ -55,3 +55,11 @@ class Pipeline:
 
     def invocation(self, results: str) -> Invocation:
         return replace(self._invocation, folder=os.path.relpath(self._invocation.folder, results))
+
+    def options_left_out(self, earlier: Invocation) -> list[str]:
+        """Those that set params for an earlier run, and that this pipeline was not given."""
+        if self._invocation.params_file:
+            return []
+        names = self._declaration.params.keys() - self._invocation.params.keys()
+        settings = [f"--set {name}={value}" for name, value in earlier.params.items() if name in names]
+        return settings + ([f"--params {earlier.params_file}"] if earlier.params_file and names else [])

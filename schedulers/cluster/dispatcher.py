@@ -5,14 +5,14 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 
 from schedulers.cluster.backend import Backend, BackendError, Full, Unavailable
-from schedulers.cluster.job import CANCELLED, Job, Reports, Slot, Wish
+from schedulers.cluster.job import Job, Reports, Slot, Wish
 from schedulers.cluster.launcher import job_script, portable
 from schedulers.cluster.packing import LONG, MOST_WORK, WIDTH, Backlog, Plan
 from schedulers.cluster.spool import create_batch, save_batch
 from schedulers.cluster.tracker import Tracker
 from schedulers.profile import Profile
 from schedulers.protocol import Ended, Event, Listener, Notice
-from steps.attempt import Attempt, Failure, Outcome
+from steps.attempt import CANCELLED, Attempt, Failure, Outcome
 
 
 class Dispatcher:

@@ -12,11 +12,10 @@ import msgspec
 from schedulers.cluster.backend import Batch, Ending, limit_ending
 from schedulers.cluster.spool import close_attempt
 from schedulers.protocol import Ended, Listener, Started
-from steps.attempt import RECORD, WORK, Attempt, Failure, Outcome
-from steps.job import JobFiles, Mark, tail, touch
+from steps.attempt import CANCELLED, RECORD, WORK, Attempt, Failure, Outcome
+from steps.job import JobFiles, Mark, touch
+from steps.logs import tail
 from steps.out_of_memory import FAILED_ALLOCATION
-
-CANCELLED = Outcome(Failure.CANCELLED, "it was cancelled")
 
 
 class Wish(Enum):

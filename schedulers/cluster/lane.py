@@ -9,12 +9,11 @@ from queue import Empty, SimpleQueue
 from schedulers.base import BaseScheduler
 from schedulers.cluster.backend import open_backend
 from schedulers.cluster.dispatcher import Dispatcher
-from schedulers.cluster.job import CANCELLED
 from schedulers.cluster.spool import load_batches
 from schedulers.cluster.survivors import end_batches
 from schedulers.profile import Profile
 from schedulers.protocol import Ended, Listener
-from steps.attempt import Attempt, Failure, Outcome
+from steps.attempt import CANCELLED, Attempt, Failure, Outcome
 
 _QUICKEST_POLL, _SLOWEST_POLL = 0.06, 2.0
 

@@ -8,14 +8,13 @@ from collections.abc import Mapping
 from math import ceil
 
 from schedulers.cluster.backend import Batch
+from steps.processes import OF_ONE_HOST
 
 START = "start.sh"
 
 # These describe the submitting host, or a job that wf itself runs in. The node's own values win.
 _NOT_PASSED = re.compile(
-    r"HOST|HOSTNAME|TMP|TMPDIR|TEMP|PWD|OLDPWD|SHLVL|_|DISPLAY|XDG_RUNTIME_DIR|XDG_SESSION_\w+|SSH_\w+"
-    r"|DBUS_SESSION_BUS_ADDRESS|KRB5CCNAME|(CUDA|ROCR)_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL"
-    r"|JOB_(ID|NAME|SCRIPT)|NSLOTS|NHOSTS|NQUEUES|QUEUE|PE|PE_HOSTFILE|RESTARTED|REQUEST|REQNAME|ARC"
+    rf"{OF_ONE_HOST}|JOB_(ID|NAME|SCRIPT)|NSLOTS|NHOSTS|NQUEUES|QUEUE|PE|PE_HOSTFILE|RESTARTED|REQUEST|REQNAME|ARC"
     r"|SGE_(?!ROOT$|CELL$|\w+_PORT$)\w+|SLURM_(?!CONF$)\w+|SLURMD_\w+|PBS_\w+|LSB_\w+|PMIX?_\w+"
 )
 _PYTHON_NEEDS = ("LD_LIBRARY_PATH", "PYTHONHOME", "PYTHONPATH", "PYTHONUSERBASE", "LANG", "LC_ALL")

@@ -24,7 +24,8 @@ from schedulers.profile import Profile
 from schedulers.protocol import SchedulerError
 from schedulers.spans import refusal, slurm_options
 from steps.attempt import Failure, Resources
-from steps.job import JobFiles, tail
+from steps.job import JobFiles
+from steps.logs import tail
 
 _ENDED = {
     "BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY",

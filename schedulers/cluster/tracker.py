@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from schedulers.cluster.backend import Backend, BackendError, Batch, JobKey, Listed, State
-from schedulers.cluster.job import CANCELLED, Job, Reports, Slot, Wish
+from schedulers.cluster.job import Job, Reports, Slot, Wish
 from schedulers.cluster.spool import open_attempts, remove_batch
 from schedulers.protocol import Notice
-from steps.attempt import Attempt
+from steps.attempt import CANCELLED, Attempt
 from steps.job import INBOX, Mark
 
 # A job that should have left the queue is waited for this long. One on a dead node never leaves.

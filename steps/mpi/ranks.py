@@ -9,12 +9,12 @@ from pathlib import Path
 from steps.attempt import STATUS, Program
 from steps.mpi.launchers import Family
 from steps.mpi.prepare import World
+from steps.processes import OF_ONE_HOST
 from steps.python.status import RANKS_SUFFIX
 
 # Each node and launcher has its own values of these, which are neither passed nor removed.
 _OF_THE_NODE = re.compile(
-    r"HOST|HOSTNAME|TMP|TMPDIR|TEMP|PWD|OLDPWD|SHLVL|_|DISPLAY|XDG_RUNTIME_DIR|SSH_\w+|KRB5CCNAME"
-    r"|(CUDA|ROCR)_VISIBLE_DEVICES|JOB_ID|NSLOTS|NHOSTS|QUEUE|PE|PE_HOSTFILE"
+    rf"{OF_ONE_HOST}|JOB_ID|NSLOTS|NHOSTS|QUEUE|PE|PE_HOSTFILE"
     r"|(SGE|SLURM|SLURMD|OMPI|OPAL|PRTE|PMI|PMIX|HYDRA|MPIR|I_MPI)_\w+"
 )
 _ALWAYS_PASSED = re.compile(r"PATH|LD_LIBRARY_PATH|HOME|USER|LOGNAME|WF_\w+")

@@ -14,24 +14,11 @@ import weakref
 from importlib.machinery import BuiltinImporter, ExtensionFileLoader
 
 # Compiled modules that do nothing at exit. Others may: sqlite3 and HDF5 write as they close.
-_INERT = frozenset(
-    {
-        *(
-            "_bisect",
-            "_blake2",
-            "_bz2",
-            "_contextvars",
-            "_csv",
-            "_hashlib",
-            "_heapq",
-            "_json",
-            "_locale",
-            "_lzma",
-        ),
-        *("_posixsubprocess", "_queue", "_random", "_sha2", "_sha512", "_statistics", "_string", "array"),
-        *("binascii", "fcntl", "grp", "pwd", "resource", "unicodedata", "zlib"),
-    }
-)
+_INERT = {
+    "_bisect", "_blake2", "_bz2", "_contextvars", "_csv", "_hashlib", "_heapq", "_json", "_locale", "_lzma",
+    "_posixsubprocess", "_queue", "_random", "_sha2", "_sha512", "_statistics", "_string", "array",
+    "binascii", "fcntl", "grp", "pwd", "resource", "unicodedata", "zlib",
+}  # fmt: skip
 
 
 class Shortcut:

@@ -71,3 +71,6 @@ def test_stopping_a_run_leaves_nothing_queued_or_running(site, how):
     assert site.jobs() == site.done == []
     assert sorted(path.stem for path in site.scratch.glob("*.trapped")) == running
     assert site.project.wf("status", "--json", status=None).json["state"] == "interrupted"
+    site.project.wf("report")
+    page = (site.project.root / "report.html").read_text()
+    assert ',"failed",' not in page and (',"unfinished",' if "dead" in how else ',"cancelled",') in page

@@ -79,6 +79,23 @@ def test_a_deleted_output_that_is_not_temp_is_remade(temp):
     assert temp.run().submitted == {"a": 1}
 
 
+@pytest.mark.parametrize("options", [("--set", "samples=real"), ("--params", "study.yaml")])
+def test_clean_keeps_results_when_the_params_of_the_last_run_were_forgotten(project, options):
+    project.write("study.yaml", "samples: real")
+    project.pipeline("""
+        params: {samples: example}
+        tables: {t: {values: {sample: "${{ params.samples }}"}}}
+        steps:
+          a: {each: [sample], out: {text: t}, run: echo 1 > t}
+    """)
+    project.run(*options)
+    assert " ".join(options) in project.wf("clean", "pipeline.yaml", status=2).err
+    assert project.wf("clean").out == project.wf("clean", "pipeline.yaml", *options).out == ""
+    assert project.has("a/real/t")
+    assert "freed 1K in 1 folder" in project.wf("clean", "pipeline.yaml", "--set", "samples=example").err
+    assert not project.has("a/real")
+
+
 def test_clean_frees_failures_and_removed_steps_but_not_what_would_come_back(project):
     project.pipeline("""
         steps:

@@ -124,7 +124,7 @@ def clean(pipeline: str | None, results: str, dry_run: bool, **typed: Any) -> No
     from workflow.engine import cleaning
     from workflow.language.units import show_memory
     from workflow.pipeline import Pipeline
-    from workflow.problems import counted
+    from workflow.problems import counted, mistake
     from workflow.state.layout import Layout, shown
     from workflow.state.status import last_invocation
     from workflow.views.progress import say
@@ -139,6 +139,9 @@ def clean(pipeline: str | None, results: str, dry_run: bool, **typed: Any) -> No
             if pipeline
             else Pipeline(last.pipeline, last.params, last.params_file, None, None)
         )
+        if left_out := loaded.options_left_out(last):
+            message = f"the last run had {' '.join(left_out)}, without which its results could pass for waste"
+            raise mistake(message, hint="type `wf clean` alone, or give those params again")
         found = cleaning.clean(loaded, layout, dry_run, say)
     for waste in found:
         click.echo(f"{shown(waste.path)}: {waste.reason}")

@@ -74,7 +74,7 @@ def doctor(results: str, profile: str | None, scheduler: str | None) -> int:
     problems, layout = Problems(), Layout(results)
     site = read_site(profile, scheduler, problems)
     problems.raise_errors()
-    if site.profile.scheduler == "local":
+    if not site.profile.has_cluster:
         click.echo(
             "ok    the scheduler is local, so there is no cluster to try; name one with --scheduler or --profile"
         )

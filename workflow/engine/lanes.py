@@ -31,7 +31,7 @@ class Lanes:
         environment = {name: value for name, value in os.environ.items() if name not in names}
         self._profile, self._layout, self._scratch = profile, layout, scratch_folder(layout, run)
         self._cluster: ClusterScheduler | None = None
-        if profile.scheduler != "local":
+        if profile.has_cluster:
             from schedulers.cluster import lane
 
             self._cluster = lane.ClusterScheduler(profile, layout.jobs, environment, secrets)

@@ -14,7 +14,7 @@ from workflow.engine.options import Options
 from workflow.engine.recovery import finished_meanwhile
 from workflow.engine.tally import Tally
 from workflow.pipeline import Pipeline
-from workflow.planning.manifest import UNKNOWN
+from workflow.planning.manifest import UNKNOWN, name_of
 from workflow.planning.nodes import Prefix, State, Task
 from workflow.planning.plan import TaskProblems
 from workflow.planning.targets import Targets
@@ -74,7 +74,7 @@ class Previewer:
         self.useful: set[str] = set()
         # Of each task that would run or might: its fingerprint, or "" if that is not known yet.
         self.fingerprints: dict[str, str] = {}
-        has_cluster = pipeline.site.profile.scheduler != "local"
+        has_cluster = pipeline.site.profile.has_cluster
         self._steps = {
             name: StepPreview(route(step.declared.kind, has_cluster).value, step.declared.description)
             for name, step in self.plan.steps.items()
@@ -164,9 +164,7 @@ class Previewer:
             self.fingerprints[task.name] = ""
             self.useful.update(result.attempt for result in verdict.possible)
             labels = [label for label, value in verdict.manifest.items() if value == UNKNOWN]
-            names = some(
-                [label.removeprefix("${{ ").removesuffix(" }}").removeprefix("after ") for label in labels]
-            )
+            names = some([name_of(label).removeprefix("after ") for label in labels])
             self._steps[task.step.name].maybe[task.name] = [f"only if {names} comes out differently"]
             self.machine.assume(task)
         else:

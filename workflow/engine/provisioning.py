@@ -12,6 +12,7 @@ from workflow.planning.nodes import Task
 from workflow.planning.values import File, leaves
 from workflow.provisions.downloads import Download
 from workflow.provisions.protocol import Places, Provision, ProvisionError
+from workflow.state.digests import Post
 
 _AT_ONCE = 4
 
@@ -24,9 +25,7 @@ class _Request:
 
 
 class Provisioner:
-    def __init__(
-        self, places: Places, post: Callable[[Callable[[], None]], None], notify: Callable[[str], None]
-    ) -> None:
+    def __init__(self, places: Places, post: Post, notify: Callable[[str], None]) -> None:
         self._places, self._post, self._notify = places, post, notify
         self._failures: dict[str, str | None] = {}
         self.awaited: dict[str, list[_Request]] = {}

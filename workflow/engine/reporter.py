@@ -29,7 +29,7 @@ class Reporter:
     def __init__(self, pipeline: Pipeline, plan: Plan, layout: Layout, observer: Observer) -> None:
         self._layout, self._observer = layout, observer
         self._invocation, self._began = pipeline.invocation(layout.results), time.monotonic()
-        has_cluster = pipeline.site.profile.scheduler != "local"
+        has_cluster = pipeline.site.profile.has_cluster
         steps = {
             name: StepReport(route(step.declared.kind, has_cluster).value)
             for name, step in plan.steps.items()

@@ -11,11 +11,10 @@ from steps.attempt import WORK
 from steps.folders import remove_tree
 from workflow.planning.nodes import Task
 from workflow.planning.values import File, leaves
+from workflow.state.digests import Post
 from workflow.state.layout import Layout
 from workflow.state.records import Result
 from workflow.state.store import Store
-
-Post = Callable[[Callable[[], None]], None]
 
 
 class Sharing:

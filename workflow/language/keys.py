@@ -136,6 +136,8 @@ STEP = Record(
         **dict.fromkeys(("input", "inputs"), 'did you mean "in"?'),
         **dict.fromkeys(("output", "outputs"), 'did you mean "out"?'),
         "threads": 'did you mean "cpus"?',
+        "resources": "write `cpus`, `memory` and `time` in the step itself",
+        "params": 'did you mean "with"?',
         "pack": "set it in a profile, under `steps`",
     },
 )

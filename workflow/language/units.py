@@ -67,7 +67,9 @@ def parse_seconds(text: str, least: int = 1) -> int:
 
 
 def show_memory(megabytes: float) -> str:
-    return f"{megabytes / 1024:.3g}G" if megabytes >= 1024 else f"{megabytes:.0f}M"
+    if megabytes < 1:
+        return f"{math.ceil(megabytes * 1024)}K"
+    return f"{megabytes / 1024:,.1f}G".replace(".0G", "G") if megabytes >= 1024 else f"{megabytes:.0f}M"
 
 
 def show_seconds(seconds: float) -> str:

@@ -26,6 +26,11 @@ def fingerprint(manifest: Manifest) -> str:
     return digest_of(_encode([FINGERPRINT_VERSION, manifest]))
 
 
+def name_of(label: str) -> str:
+    """A manifest's label, as a sentence calls it."""
+    return label.removeprefix("${{ ").removesuffix(" }}")
+
+
 def digest_of_files(result: Result, paths: Sequence[str]) -> str:
     return digest_of("\0".join(f"{path}\0{result.files[path].digest}" for path in sorted(paths)).encode())
 

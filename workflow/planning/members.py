@@ -11,6 +11,7 @@ from itertools import takewhile
 from msgspec.structs import replace
 
 from steps.attempt import WORK
+from steps.outputs import stem_of
 from workflow.planning.nodes import Task
 from workflow.planning.values import File, Made, Member, file_leaves
 from workflow.state.records import Result
@@ -32,12 +33,12 @@ class Members:
     def set_named(self, paths: Iterable[str]) -> None:
         """Files that have a cell of their own are nobody's companions."""
         self._named = set(paths)
-        self._stems = Counter(map(_stem, self._named))
+        self._stems = Counter(map(stem_of, self._named))
 
     def at(self, path: str) -> Member:
         if path in self._result.files:
             # Of part.1.bam and part.2.bam, each has only its own index.
-            start = _stem(path) if self._stems[_stem(path)] < 2 else os.path.splitext(path)[0]
+            start = stem_of(path) if self._stems[stem_of(path)] < 2 else os.path.splitext(path)[0]
             beside = (other for other in self._from(f"{start}.") if "/" not in other[len(start) :])
             files = (path, *(other for other in beside if other != path and other not in self._named))
         else:
@@ -48,11 +49,6 @@ class Members:
     def _from(self, start: str) -> Iterator[str]:
         following = (self._paths[at] for at in range(bisect_left(self._paths, start), len(self._paths)))
         return takewhile(lambda path: path.startswith(start), following)
-
-
-def _stem(path: str) -> str:
-    folder, slash, name = path.rpartition("/")
-    return folder + slash + name[:1] + name[1:].partition(".")[0]
 
 
 class Writer:

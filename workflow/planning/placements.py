@@ -60,7 +60,7 @@ def _request(task: Task) -> tuple[Resources, Mpi]:
 
 
 def _is_job(task: Task, site: Site) -> bool:
-    return route(task.step.declared.kind, site.profile.scheduler != "local") is Lane.CLUSTER
+    return route(task.step.declared.kind, site.profile.has_cluster) is Lane.CLUSTER
 
 
 def _placed(asked: Resources, mpi: Mpi, site: Site, cpus: int | None) -> list[list[str]]:

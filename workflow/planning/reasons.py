@@ -2,7 +2,7 @@
 
 import re
 
-from workflow.planning.manifest import UNKNOWN
+from workflow.planning.manifest import UNKNOWN, name_of
 from workflow.problems import some
 from workflow.state.records import Manifest
 
@@ -23,7 +23,7 @@ def differences(old: Manifest, new: Manifest) -> list[str]:
 
 
 def _explain(label: str, old: str | None, new: str | None) -> str:
-    name = label.removeprefix("${{ ").removesuffix(" }}")
+    name = name_of(label)
     if label == "script":
         return "the script changed"
     if label.startswith("code "):

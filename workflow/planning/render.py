@@ -67,6 +67,7 @@ class Rendering:
             return [word for item in self.words(value.parts) for word in (value.flag, item)]
         if isinstance(value, Lines):
             name = f"list{len(self.lists) + 1}.txt"
+            # Taken first, because the items may hold another such list.
             self.lists[name] = []
             self.lists[name] = self.words(value.parts)
             return [f"{self._folder}/{name}"]

@@ -14,11 +14,14 @@ from workflow.state.records import Hashed
 _BACKGROUND_BYTES = 1 << 20
 _READERS = 4
 
+# Has a call made on the thread that owns the state.
+Post = Callable[[Callable[[], None]], None]
+
 
 class Digests:
-    """For one thread. `post` must get a call made on that thread, and `on_read` is then told the path."""
+    """For one thread, on which `on_read` is told the path of each file that was read in the background."""
 
-    def __init__(self, journal: Journal, post: Callable[[Callable[[], None]], None]) -> None:
+    def __init__(self, journal: Journal, post: Post) -> None:
         self._journal, self._post = journal, post
         self.on_read: Callable[[str], None] = lambda _: None
         # The last path that could not be answered for, because it is being read.
@@ -98,6 +101,3 @@ class Digests:
         self._reading.discard(path)
         self._read[path] = state
         self.on_read(path)
-
-    def forget(self, path: str) -> None:
-        self._read.pop(path, None)

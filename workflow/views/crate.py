@@ -60,9 +60,7 @@ def write_crate(provenance: Provenance, status: Report, folder: str, notify: Cal
     if left_out:
         notify(f"warning: left out {counted(len(left_out), 'outdated result')}: {some(left_out, 3)}")
     builder.add_run(status, len(left_out))
-    notify(
-        f"copying {show_memory(max(1, builder.size / 2**20))}: the results of {counted(len(kept), 'task')}"
-    )
+    notify(f"copying {show_memory(builder.size / 2**20)}: the results of {counted(len(kept), 'task')}")
     # Half a crate must not pass for one.
     folder = os.path.realpath(folder)
     partial = f"{folder}.{os.getpid()}.partial"

@@ -15,7 +15,7 @@ from workflow.engine.judge import read_tables
 from workflow.engine.machine import Judge, Machine, Run
 from workflow.engine.tally import Tally
 from workflow.pipeline import Pipeline
-from workflow.planning.manifest import UNKNOWN, Describer
+from workflow.planning.manifest import UNKNOWN, Describer, name_of
 from workflow.planning.nodes import Task
 from workflow.planning.plan import Plan
 from workflow.planning.reasons import differences
@@ -141,7 +141,7 @@ def files_in(value: Value) -> list[File | Made | Member]:
 def given(manifest: Manifest) -> Iterator[tuple[str, str, str]]:
     """What a task was given, as opposed to what it is: each entry's label, its name and its recorded text."""
     for label, text in manifest.items():
-        name = label.removeprefix("${{ ").removesuffix(" }}")
+        name = name_of(label)
         if label not in ("script", "function", "each", "key") and not name.startswith(("code ", "out.")):
             yield label, name, text
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from statistics import median
 
-from steps.attempt import Usage
+from steps.attempt import CANCELLED, Usage
 from steps.live import LiveValues
 from workflow.state.journal import Journal
 from workflow.state.records import Failed, Grant, Result
@@ -42,7 +42,7 @@ def task_rows(journal: Journal, status: Report, outdated: dict[str, str]) -> Ite
             grant = None if "/store-" in line.attempt else line.grant
             yield TaskRow(name, state, line.attempt, line.usage, grant, line.live, line, note)
         elif isinstance(line, Failed):
-            state = "cancelled" if line.message == "cancelled" else "failed"
+            state = "cancelled" if line.message == CANCELLED.message else "failed"
             yield TaskRow(name, state, line.attempt, line.usage, line.grant, note=line.message)
         else:
             yield TaskRow(
