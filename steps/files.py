@@ -43,6 +43,9 @@ def read_state(path: str) -> FileState:
             size = min(_BLOCK, found.st_size + 4096)
             while block := os.read(descriptor, size):
                 hasher.update(block)
+                # More was asked for, so this is all of a small file, and a call is saved.
+                if len(block) == found.st_size < size:
+                    break
     finally:
         os.close(descriptor)
     digest = hasher.hexdigest(_DIGEST_BYTES)

@@ -28,15 +28,15 @@ class InputGuard:
 
     def _holds(self, path: str, state: FileState, has_run: bool) -> bool:
         try:
-            found = os.stat(path)
-            if state.matches(found) and not (has_run and state.size <= _ALWAYS_READ_BYTES):
-                return True
-            if found.st_size != state.size or (has_run and found.st_mtime_ns != state.mtime_ns):
-                return False
+            if not (has_run and state.size <= _ALWAYS_READ_BYTES):
+                if state.matches(found := os.stat(path)):
+                    return True
+                if found.st_size != state.size or (has_run and found.st_mtime_ns != state.mtime_ns):
+                    return False
             self._states[path] = now = read_state(path)
         except OSError:
             return False
-        return now.digest == state.digest
+        return now.digest == state.digest and (not has_run or now.mtime_ns == state.mtime_ns)
 
 
 def _count_files(folder: str) -> int | None:
