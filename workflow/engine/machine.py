@@ -6,7 +6,8 @@ needs a temp output that is gone first has its producer revived.
 
 from collections import Counter, deque
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from workflow.engine.tally import Standing, Tally
 from workflow.engine.temporary import TempOutputs
@@ -19,30 +20,30 @@ from workflow.problems import PipelineError
 from workflow.state.records import Result
 
 
-class Judge(NamedTuple):
+class Judge(Struct, frozen=True):
     """Answer with `reusable`, `outdated` or `refuse`."""
 
     task: Task
 
 
-class Run(NamedTuple):
+class Run(Struct, frozen=True):
     """Answer with `succeeded` or `failed`; in a dry run, with `assume`."""
 
     task: Task
 
 
-class Withdraw(NamedTuple):
+class Withdraw(Struct, frozen=True):
     """Earlier results of these blocked tasks must not look current."""
 
     node: Task | Prefix
 
 
-class Delete(NamedTuple):
+class Delete(Struct, frozen=True):
     task: Task
     output: str
 
 
-class Complain(NamedTuple):
+class Complain(Struct, frozen=True):
     node: Task | Prefix
     error: PipelineError
 

@@ -25,6 +25,7 @@ from workflow.problems import PipelineError, Position, Problems, mistake, sugges
 
 _GIVEN = ("cpus", "memory_mb", "name", "attempt")
 _GIVEN_TO_MPI = ("mpi", "ranks", "hostfile")
+_NOT_ONE_WORD = (Many, Flagged, dict)
 _OWN_SCOPES = ("in", "with", "out", "task")
 
 
@@ -104,7 +105,7 @@ class Binder:
         if len(scope.lists) > 1:
             scope.check_lists_line_up()
         for place, slot, placeholder in self.slots:
-            if slot.arithmetic or not isinstance(values[place], str):
+            if slot.arithmetic or isinstance(values[place], _NOT_ONE_WORD):
                 check_slot(values[place], slot, placeholder, task)
         if len(self._outputs) > 1 and len({values[place] for place in self._outputs}) < len(self._outputs):
             raise mistake(
@@ -226,7 +227,7 @@ class Binder:
         def evaluate(scope: Scope) -> Value:
             pieces: list[Value] = [template.texts[0]]
             for (formula, placeholder), text in zip(parts, template.texts[1:], strict=True):
-                if isinstance(value := formula.evaluate(scope), Many | Flagged | dict):
+                if isinstance(value := formula.evaluate(scope), _NOT_ONE_WORD):
                     raise list_in_text(placeholder)
                 pieces += [value, text] if value is not None else [text]
             return None if template.sole and len(pieces) == 2 else join(pieces)
@@ -237,6 +238,16 @@ class Binder:
         if placeholder.filters and "task.mpi" in map(str, placeholder.terms):
             hint = 'for one word, write: words=(${{ task.mpi }}); tool "${words[*]}"'
             raise mistake("task.mpi takes no filter", placeholder.position, hint)
+        term, *others = placeholder.terms
+        is_output = term.scope == "out" and not (others or placeholder.filters or term.conditions or as_files)
+        if (
+            is_output
+            and (output := self._step.declared.outputs.get(term.name))
+            and not output.path.placeholders
+        ):
+            # Nearly every script has one of these, and it is the same for all tasks.
+            word = as_word(output_path(output.path, []))
+            return Formula(lambda _: word)
         choice = Choice(
             placeholder, [self._source(term, placeholder.position, as_files) for term in placeholder.terms]
         )

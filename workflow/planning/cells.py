@@ -1,6 +1,6 @@
 """A column's cells among a task's rows."""
 
-from typing import NamedTuple
+from msgspec import Struct
 
 from workflow.planning.catalog import Catalog
 from workflow.planning.expansion import StepTasks
@@ -10,7 +10,7 @@ from workflow.planning.values import Value
 from workflow.problems import Position, mistake, some
 
 
-class Cell(NamedTuple):
+class Cell(Struct, frozen=True):
     text: str | None
     # Its row's number, 0 if a partial table has none, and the key of the task that wrote it.
     number: int

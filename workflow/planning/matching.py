@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from operator import attrgetter
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from workflow.language.params import AlreadyReported, Param, find_param
 from workflow.language.placeholders import Condition
@@ -15,7 +16,7 @@ from workflow.planning.table import show_cells
 from workflow.problems import Position, mistake, suggest
 
 
-class Match(NamedTuple):
+class Match(Struct, frozen=True):
     tasks: Sequence[Task]
     # How many more there would be but for the target's `when`.
     dropped: int = 0

@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from workflow.planning.cells import ColumnReader
 from workflow.planning.expansion import StepTasks
@@ -12,7 +13,7 @@ from workflow.planning.values import Made, Many, Value, items_of
 from workflow.problems import Position, mistake, some
 
 
-class Found(NamedTuple):
+class Found(Struct, frozen=True):
     value: Value
     # For a list: how many absent items it has lost, and how many tasks `when` removed from it.
     gaps: int = 0
@@ -126,7 +127,8 @@ class Reference(Remembering):
         self._awaited: dict[Row, Group] = {}
 
     def _work_out(self, task: Task) -> Found:
-        tasks, dropped = self._matcher.match(task)
+        match = self._matcher.match(task)
+        tasks, dropped = match.tasks, match.dropped
         if not tasks and not dropped:
             self._matcher.check_none(task)
         if len(tasks) > 1 and not self.is_list:
@@ -136,9 +138,9 @@ class Reference(Remembering):
             raise mistake(f'{message} "{self._target.name}" tasks', self._at, hint)
         if self._is_optional and not all(one.result for one in tasks):
             raise Pending([self._awaited.setdefault(self._matcher.question(task), Group(tasks))])
-        values = [self._value(one) for one in tasks]
         if not self.is_list:
-            return Found(values[0] if values else None)
+            return Found(self._value(tasks[0]) if tasks else None)
+        values = [self._value(one) for one in tasks]
         present = [value for value in values if value is not None]
         return Found(
             Many(present, bool(dropped) or len(present) < len(values)), len(values) - len(present), dropped

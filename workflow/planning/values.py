@@ -72,31 +72,37 @@ Leaf = str | File | Made | Member | Ran | Given
 # None is absent.
 Value = Leaf | Many | Joined | Flagged | Lines | dict[str, "Value"] | None
 
+# Made once: `A | B` inside a call would be built again for every value of every task.
+_WRAPPERS = (Joined, Flagged, Lines)
+_NESTED = (*_WRAPPERS, Many, dict)
+_OF_A_TASK = (Made, Member)
+
 
 def leaves(values: Iterable[Value], seen: set[Many] | None = None) -> Iterator[Leaf]:
     """With `seen`, a list that it holds is passed over."""
     for value in values:
-        if isinstance(value, Many):
+        if not isinstance(value, _NESTED):
+            if value is not None:
+                yield value
+        elif isinstance(value, Many):
             if seen is None or value not in seen:
                 if seen is not None:
                     seen.add(value)
                 yield from leaves(value.items, seen)
-        elif isinstance(value, Joined | Flagged | Lines):
-            yield from leaves([value.parts], seen)
-        elif isinstance(value, dict):
-            yield from leaves(value.values(), seen)
-        elif value is not None:
-            yield value
+        else:
+            yield from leaves(value.values() if isinstance(value, dict) else [value.parts], seen)
 
 
 def needs_of(values: Iterable[Value]) -> Iterator[Node]:
     for value in values:
-        if isinstance(value, Made | Member):
+        if isinstance(value, str):
+            continue
+        if isinstance(value, _OF_A_TASK):
             yield value.task
         elif isinstance(value, Many):
             if value.tasks:
                 yield value
-        elif isinstance(value, Joined | Flagged | Lines):
+        elif isinstance(value, _WRAPPERS):
             yield from needs_of([value.parts])
         elif isinstance(value, dict):
             yield from needs_of(value.values())
