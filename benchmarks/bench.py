@@ -106,12 +106,12 @@ def fans(bench: Bench) -> Iterator[Row]:
 
 
 def snakemake(bench: Bench) -> Iterator[Row]:
-    costs = bench.race(["wf", "make", "Snakemake", "Snakemake greedy"], *bench.fan(1000))
-    best = min(("Snakemake", "Snakemake greedy"), key=lambda name: costs[name].seconds)
-    yield beside("Fan, 1,000 tasks", costs, best, 1 / 7)
+    both = ("Snakemake", "Snakemake greedy")
+    costs = bench.race(["wf", "make", *both], *bench.fan(1000))
+    yield beside("Fan, 1,000 tasks", costs, min(both, key=lambda name: costs[name].seconds), 1 / 7)
     expected = workloads.chain(bench.root / "chain", 200)
-    costs = bench.race(["wf", "doit", "Snakemake greedy"], bench.root / "chain", expected)
-    yield beside("A chain of 200 steps", costs, "Snakemake greedy", 1 / 5)
+    costs = bench.race(["wf", "doit", *both], bench.root / "chain", expected)
+    yield beside("A chain of 200 steps", costs, min(both, key=lambda name: costs[name].seconds), 1 / 5)
 
 
 def resumes(bench: Bench) -> Iterator[Row]:

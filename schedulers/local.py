@@ -6,6 +6,7 @@ import os
 import threading
 from abc import abstractmethod
 from collections.abc import Collection, Mapping
+from queue import SimpleQueue
 
 from schedulers.base import BaseScheduler
 from schedulers.protocol import Ended, Listener, Notice, Started
@@ -31,7 +32,10 @@ class LocalLane(BaseScheduler):
         self._queue: list[tuple[float, int, Attempt]] = []
         self._arrivals = itertools.count()
         self._running: dict[str, tuple[Attempt, Execution]] = {}
-        self._threads: set[threading.Thread] = set()
+        self._threads: list[threading.Thread] = []
+        # Threads are kept for later tasks: along a chain of small ones, each start would add to the wait.
+        self._idle = 0
+        self._admitted: SimpleQueue[tuple[Attempt, Execution] | None] = SimpleQueue()
 
     @abstractmethod
     def _has_room(self, attempt: Attempt, running: list[Attempt]) -> bool:
@@ -46,7 +50,9 @@ class LocalLane(BaseScheduler):
 
     def _close(self, detach: bool) -> None:
         self._cancel(None)
-        for thread in self._threads.copy():
+        for _ in self._threads:
+            self._admitted.put(None)
+        for thread in self._threads:
             thread.join()
         self._runner.close()
 
@@ -54,7 +60,7 @@ class LocalLane(BaseScheduler):
         with self._lock:
             for attempt in attempts:
                 heapq.heappush(self._queue, (-attempt.priority, next(self._arrivals), attempt))
-            self._start_threads()
+            self._hand_out()
 
     def _cancel(self, tasks: Collection[str] | None) -> None:
         with self._lock:
@@ -62,7 +68,7 @@ class LocalLane(BaseScheduler):
             self._queue = [entry for entry in self._queue if tasks is not None and entry[2].task not in tasks]
             heapq.heapify(self._queue)
             running = [entry[1] for name, entry in self._running.items() if tasks is None or name in tasks]
-            self._start_threads()
+            self._hand_out()
         for execution in running:
             execution.cancel()
         for attempt in dropped:
@@ -86,14 +92,18 @@ class LocalLane(BaseScheduler):
         self._running[attempt.task] = entry = attempt, self._runner.execution(attempt, refusal)
         return entry
 
-    def _start_threads(self) -> None:
+    def _hand_out(self) -> None:
         while entry := self._admit():
-            thread = threading.Thread(target=self._work, args=[entry], name="wf-lane", daemon=True)
-            self._threads.add(thread)
-            thread.start()
+            self._admitted.put(entry)
+            if self._idle:
+                self._idle -= 1
+            else:
+                self._threads.append(threading.Thread(target=self._work, name="wf-lane", daemon=True))
+                self._threads[-1].start()
 
-    def _work(self, entry: tuple[Attempt, Execution] | None) -> None:
-        while entry:
+    def _work(self) -> None:
+        entry = None
+        while entry := entry or self._admitted.get():
             attempt, execution = entry
             self._post(Started(attempt))
             try:
@@ -105,6 +115,7 @@ class LocalLane(BaseScheduler):
                 del self._running[attempt.task]
                 # Under the lock, so that the next task is never counted as running beside this one.
                 self._post(Ended(attempt, outcome))
-                entry = self._admit()
-                self._start_threads()
-        self._threads.discard(threading.current_thread())
+                if entry := self._admit():
+                    self._hand_out()
+                else:
+                    self._idle += 1

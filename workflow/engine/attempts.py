@@ -2,7 +2,6 @@
 
 import os
 from collections import defaultdict
-from statistics import fmean
 
 import msgspec
 from msgspec.structs import replace
@@ -39,7 +38,9 @@ class AttemptMaker:
         by_step = defaultdict(list)
         for name, seconds in self._seconds.items():
             by_step[name.partition("/")[0]].append(seconds)
-        self._typical = {name: fmean(by_step[name] or [1.0]) for name in plan.steps}
+        self._typical = dict.fromkeys(plan.steps, 1.0) | {
+            name: sum(seconds) / len(seconds) for name, seconds in by_step.items()
+        }
         self._remaining = plan.graph.remaining_seconds(self._typical)
 
     def input_paths(self, task: Task) -> list[str]:
