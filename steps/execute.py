@@ -142,7 +142,8 @@ class Execution:
             outcome = self._judge(code, usage, inputs)
         finally:
             self._runner.folders.clear_scratch(scratch)
-        if attempt.checkpoint and not outcome.failure:
+        # What it saved from an input that has changed does not belong to this fingerprint.
+        if attempt.checkpoint and (not outcome.failure or inputs.changed_after()):
             self._runner.folders.clear_checkpoint(attempt.checkpoint, attempt.folder)
         return outcome
 

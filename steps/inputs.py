@@ -33,10 +33,13 @@ class InputGuard:
                     return True
                 if found.st_size != state.size or (has_run and found.st_mtime_ns != state.mtime_ns):
                     return False
-            self._states[path] = now = read_state(path)
+            now = read_state(path)
         except OSError:
             return False
-        return now.digest == state.digest and (not has_run or now.mtime_ns == state.mtime_ns)
+        if now.digest != state.digest or (has_run and now.mtime_ns != state.mtime_ns):
+            return False
+        self._states[path] = now
+        return True
 
 
 def _count_files(folder: str) -> int | None:

@@ -46,10 +46,16 @@ class Pipeline:
             problems.raise_errors()
         return plan
 
-    def checked_plan(self, targets: Targets, forced: Iterable[str] = (), cpus: int | None = None) -> Plan:
+    def checked_plan(
+        self,
+        targets: Targets,
+        forced: Iterable[str] = (),
+        cpus: int | None = None,
+        results: str | None = None,
+    ) -> Plan:
         plan, problems = self.fresh_plan(), Problems()
         problems.extend([*targets.unknown(plan), *Targets(forced).unknown(plan)])
-        problems.extend(check_surroundings(plan, targets, self.site, cpus))
+        problems.extend(check_surroundings(plan, targets, self.site, cpus, results))
         problems.raise_errors()
         return plan
 

@@ -79,6 +79,23 @@ def test_a_deleted_output_that_is_not_temp_is_remade(temp):
     assert temp.run().submitted == {"a": 1}
 
 
+@pytest.mark.parametrize("links", ["ln -s run big", "mkdir big; ln -s ../run big/sub"])
+def test_deleting_a_temp_folder_follows_no_link(project, links):
+    project.pipeline(
+        """
+        steps:
+          a:
+            out: {big: {path: big/, temp: true}, kept: kept}
+            run: mkdir run; echo 1 > run/file; ln -s run/file kept; LINKS
+          b: {run: "ls ${{ a.big }}"}
+    """.replace("LINKS", links)
+    )
+    project.run()
+    assert project.result("a/kept") == "1\n" and not project.has("a/big")
+    again = project.run("a")
+    assert again.submitted == {} and "its temp output big is gone" in again.err
+
+
 @pytest.mark.parametrize("options", [("--set", "samples=real"), ("--params", "study.yaml")])
 def test_clean_keeps_results_when_the_params_of_the_last_run_were_forgotten(project, options):
     project.write("study.yaml", "samples: real")

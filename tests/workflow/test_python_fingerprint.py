@@ -179,6 +179,41 @@ def test_imported_modules_count_less_their_comments(project, code, helper):
     assert changed_by(project, helper, "111", "222") == [helper]
 
 
+PRELUDE = "import os, site, sys\nfrom pathlib import Path\nHERE = Path(__file__).parent\n"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "sys.path.insert(0, f'{HERE}/lib')",
+        "sys.path.extend([str(HERE / 'lib')])",
+        "sys.path += [str(HERE / 'lib')]",
+        "sys.path = [str(HERE / 'lib')] + sys.path",
+        "sys.path[:] = [*sys.path, str(HERE / 'lib')]",
+        "sys.path[0] = str(Path(__file__).with_name('lib'))",
+        "site.addsitedir(str(HERE / 'lib'))",
+        "from sys import path; path.append(os.path.dirname(__file__) + os.sep + 'lib')",
+        "os.sys.path.append(os.path.join(os.path.split(__file__)[0], 'x', os.pardir, 'lib'))",
+    ],
+)
+def test_each_way_of_adding_to_the_path_is_followed(project, line):
+    project.write("qc.py", f"{PRELUDE}{line}\nimport far\ndef run(): pass\n")
+    project.write("lib/far.py", "N = 111\n")
+    assert changed_by(project, "lib/far.py", "111", "222") == ["lib/far.py"]
+    assert not inspect_function("qc.py:run", project.root, HERE).unknown_folders
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["sys.path.append(os.environ['LAB'])", "HERE = input(); sys.path.append(HERE)", "sys.path += more()"],
+)
+def test_a_folder_on_the_path_that_cannot_be_followed_gets_a_warning(project, line):
+    project.write("qc.py", f"{PRELUDE}{line}\ndef run(): pass\n")
+    project.pipeline("steps:\n  qc: {python: 'qc.py:run'}")
+    said = project.wf("check", "pipeline.yaml").err
+    assert "qc.py:4:" in said and "warning: wf cannot tell which folder" in said
+
+
 def test_only_modules_that_it_imports_count(project):
     project.write("qc.py", STEP)
     project.write("unused.py", "this is not even Python")

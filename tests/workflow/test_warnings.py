@@ -60,3 +60,15 @@ def test_a_file_beside_the_pipeline_must_be_named_as_an_input(project):
     project.pipeline("steps: {a: {run: cat notes.txt}}")
     project.write("notes.txt", "")
     assert "starts in an empty folder" in project.run(status=1).err
+
+
+def test_an_empty_folder_that_a_glob_of_an_output_passes_over_is_named(project):
+    project.pipeline("""
+        tables:
+          bins: {glob: "${{ sort.folder }}/{bin}/"}
+        steps:
+          sort: {out: {folder: d/}, run: mkdir -p d/full d/bare; touch d/full/x}
+          use: {each: [bin], run: "true"}
+    """)
+    done = project.run()
+    assert done.submitted == {"sort": 1, "use": 1} and "sort left bare/ with no file" in done.err

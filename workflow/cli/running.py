@@ -31,6 +31,7 @@ def _memory(context: click.Context, parameter: click.Parameter, text: str | None
 @click.option(
     "--force", multiple=True, metavar="TARGET", help="Run this step or task even if it is up to date."
 )
+@click.option("--unforce", is_flag=True, help="Drop what is left of an earlier --force.")
 @click.option("--fail-fast", is_flag=True, help="Stop everything at the first failure.")
 @click.option("-n", "--dry-run", is_flag=True, help="Say what would run and why.")
 @json_option
@@ -133,7 +134,10 @@ def clean(pipeline: str | None, results: str, dry_run: bool, **typed: Any) -> No
     last = last_invocation(layout)
     if not pipeline and any(typed.values()):
         raise click.UsageError("these options need a PIPELINE")
-    with contextlib.chdir("." if pipeline else os.path.join(layout.results, last.folder)):
+    typed_in = "." if pipeline else os.path.normpath(os.path.join(layout.results, last.folder))
+    if not os.path.isdir(typed_in):
+        raise mistake(f"the last run was started in {typed_in}, which is gone", hint="name the PIPELINE")
+    with contextlib.chdir(typed_in):
         loaded = (
             load_pipeline(pipeline, **typed)
             if pipeline

@@ -23,9 +23,9 @@ from workflow.planning.manifest import fingerprint
 from workflow.planning.nodes import Prefix, Task
 from workflow.planning.plan import Plan
 from workflow.planning.targets import Targets
-from workflow.problems import PipelineError
+from workflow.problems import PipelineError, some
 from workflow.state.inspection import inspect
-from workflow.state.records import Begun, Dropped, Failed, Grant, Result, Tools
+from workflow.state.records import Begun, Dropped, Failed, Forced, Grant, Result, Tools
 
 if TYPE_CHECKING:
     from workflow.engine.session import Session
@@ -51,6 +51,7 @@ class Driver:
         self._blocked_prefixes: list[Prefix] = []
         self._altered: set[str] = set()
         self._has_noted_tools: set[str] = set()
+        self._has_mentioned_gone: set[str] = set()
         session.digests.on_read = self._resume
 
     def act(self, action: Action) -> None:
@@ -109,8 +110,10 @@ class Driver:
             self._results.set_aside(edited.result, edited.folder, edited.condition.edited)
         if verdict.reusable:
             self._reuse(task, verdict.reusable)
-        elif verdict.is_forced or not self._session.sharing.fetch(
-            task, verdict.fingerprint, partial(self._fetched, task)
+        elif (
+            verdict.is_forced
+            or task.name in self._journal.forced
+            or not self._session.sharing.fetch(task, verdict.fingerprint, partial(self._fetched, task))
         ):
             self._verdicts[task] = verdict
             self.machine.outdated(task)
@@ -132,11 +135,21 @@ class Driver:
                 self._results.move_in(result, found.folder)
         for output in found.condition.gone if found.condition.has_remnants else ():
             self._results.delete_temp(result, output, task.step.temp_outputs, found.condition.gone)
+        if found.condition.gone and self._session.targets.covers(task):
+            self._mention_gone(task, found.condition.gone)
         self._session.lanes.abandon(task.name)
         self._session.sharing.offer(task, result)
         if self._tally.standings[task.name] is Standing.WANTED:
             self._reporter.count(task, result.live)
         self.machine.reusable(task, result, found.condition.gone)
+
+    def _mention_gone(self, task: Task, outputs: set[str]) -> None:
+        if task.step.name not in self._has_mentioned_gone:
+            self._has_mentioned_gone.add(task.step.name)
+            self._session.observer.notice(
+                f"{task.name} is up to date, but its temp output {some(sorted(outputs))} is gone: "
+                "to keep that, remove `temp`"
+            )
 
     def _fetched(self, task: Task, result: Result | None) -> None:
         if result:
@@ -154,13 +167,17 @@ class Driver:
             verdict = self._verdicts.pop(task)
             self._results.shelve(task.name)
         if verdict.is_forced:
+            if task.name in self._journal.stale and task.name not in self._journal.forced:
+                self._journal.record(Forced([task.name]))
             remove_tree(self._layout.checkpoint(task.name, verdict.fingerprint))
         reasons = [] if verdict.reasons == [FIRST_TIME] else verdict.reasons
         begun = Begun(
             task.name, "", verdict.fingerprint, verdict.manifest, task.step.binder.output_paths(task), reasons
         )
         if any(table.spec.paths for table in task.step.writes):
-            begun.reads = self._maker.input_paths(task)
+            paths = self._maker.input_paths(task)
+            resolved = [os.path.realpath(path) for path in paths]
+            begun.reads = paths if resolved == paths else paths + resolved
         self._session.provisioner.prepare(task, partial(self._hand_over, task, begun, verdict.is_forced))
 
     def _hand_over(self, task: Task, begun: Begun, is_forced: bool, failure: str | None) -> None:

@@ -57,6 +57,7 @@ class TaskJudge:
     ) -> None:
         self._plan, self._layout, self._journal, self._digests = plan, layout, journal, digests
         self._forced, self._problems = forced, problems
+        self._followed = {name for step in plan.steps.values() for name in step.declared.after}
         self.describer = Describer(plan.folder, lambda path: digests.of_input(path) or UNKNOWN)
 
     def is_new(self, task: Task) -> bool:
@@ -92,11 +93,15 @@ class TaskJudge:
             verdict.is_forced = not task.step.declared.always or self._forced.covers(task)
             verdict.reasons = ["--force" if verdict.is_forced else "its step has `always: true`"]
             return
+        if task.name in self._journal.forced and (current or stale):
+            verdict.reasons = ["an earlier --force has yet to be carried out (--unforce drops it)"]
+            return
         if found and found.condition.is_intact and found.result.fingerprint == verdict.fingerprint:
             verdict.reusable = found
             read_tables(self._plan, self._layout, task, found.result, found.folder, self._problems)
             return
         verdict.reasons = self._reasons(task, verdict.manifest, found, stale)
+        stale = self._restorable(task, stale)
         for result in reversed(stale):
             if result.fingerprint == verdict.fingerprint:
                 shelved = self._inspect(task, result, self._layout.shelf(result))
@@ -116,6 +121,15 @@ class TaskJudge:
                 old for old in intact + stale if not differences(old.manifest, verdict.manifest)
             ]
 
+    def _restorable(self, task: Task, stale: list[Result]) -> list[Result]:
+        """A task that is there for what it does outside its folder may have been undone by a later attempt."""
+        if task.step.declared.outputs and task.step.name not in self._followed:
+            return stale
+        name, journal = task.name, self._journal
+        return (
+            [] if name in journal.results or name in journal.failed or name in journal.begun else stale[-1:]
+        )
+
     def _look(self, task: Task, result: Result) -> Found:
         found = self._inspect(task, result, self._layout.current(task.name))
         condition = found.condition
@@ -125,7 +139,13 @@ class TaskJudge:
         return found
 
     def _inspect(self, task: Task, result: Result, folder: str) -> Found:
-        return Found(result, folder, inspect(result, folder, task.step.temp_outputs, self._digests.state))
+        condition = inspect(result, folder, task.step.temp_outputs, self._digests.state)
+        if len(result.outputs) < len(result.paths):
+            # It may have been optional then.
+            required = (name for name, output in task.step.declared.outputs.items() if not output.optional)
+            unwritten = result.paths.keys() - result.outputs.keys()
+            condition.missing += [result.paths[name] for name in required if name in unwritten]
+        return Found(result, folder, condition)
 
     def _reasons(
         self, task: Task, manifest: Manifest, found: Found | None, stale: Collection[Result]

@@ -15,6 +15,7 @@ class Options:
     cpus: int | None = None
     memory_mb: int | None = None
     fail_fast: bool = False
+    unforce: bool = False
 
 
 class Observer:

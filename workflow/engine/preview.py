@@ -8,6 +8,7 @@ from queue import SimpleQueue
 from msgspec import Struct
 
 from schedulers.combined import route
+from workflow.engine.forcing import note_forcing
 from workflow.engine.judge import FIRST_TIME, TaskJudge, revival_reason
 from workflow.engine.machine import Complain, Judge, Machine, Run
 from workflow.engine.options import Options
@@ -51,7 +52,7 @@ class Previewer:
     def __init__(self, pipeline: Pipeline, options: Options, checks_surroundings: bool = True) -> None:
         self._targets = targets = Targets(options.targets)
         self.plan = (
-            pipeline.checked_plan(targets, options.force, options.cpus)
+            pipeline.checked_plan(targets, options.force, options.cpus, options.results)
             if checks_surroundings
             else pipeline.fresh_plan()
         )
@@ -62,6 +63,7 @@ class Previewer:
         for result, _ in finished_meanwhile(layout, journal):
             journal.record(Shelved(result.task))
             journal.record(result)
+        note_forcing(self.plan, journal, options)
         self._events: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._digests = Digests(journal, self._events.put)
         self._digests.on_read = self._resume

@@ -13,6 +13,7 @@ from schedulers.combined import Lane
 from schedulers.protocol import Ended, Event, Notice, SchedulerError, Started
 from workflow.engine.driver import Driver
 from workflow.engine.flights import Flights
+from workflow.engine.forcing import note_forcing
 from workflow.engine.lanes import Lanes
 from workflow.engine.options import Observer, Options
 from workflow.engine.provisioning import Provisioner
@@ -43,7 +44,7 @@ class Session:
         self.options, self.observer, self._pipeline = options, observer, pipeline
         self.layout, self.targets = Layout(options.results), Targets(options.targets)
         self.site = pipeline.site
-        self._plan = pipeline.checked_plan(self.targets, options.force, options.cpus)
+        self._plan = pipeline.checked_plan(self.targets, options.force, options.cpus, options.results)
         self.reporter = Reporter(pipeline, self._plan, self.layout, observer)
         self._events: SimpleQueue[Event | Callable[[], None]] = SimpleQueue()
         self.is_stopping = self._is_interrupted = self._detaches = self._is_impatient = False
@@ -94,6 +95,7 @@ class Session:
         self.journal.open(self._pipeline.name)
         self.results = Results(layout, self.journal, self.lock.confirm, notify)
         self._recover()
+        note_forcing(self._plan, self.journal, self.options)
         os.makedirs(layout.attempt(self.lock.run))
         undo.callback(_remove_if_empty, layout.attempt(self.lock.run))
         self.digests = Digests(self.journal, post)

@@ -1,7 +1,6 @@
 """What a Python module imports, and from where, as far as its syntax tree tells."""
 
 import ast
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -26,7 +25,7 @@ def imports_of(tree: ast.Module, package: str) -> Iterator[Import]:
                         # A package's __all__ may name any of its modules.
                         star = alias.name == "*"
                         yield Import(f"{origin}.{'' if star else alias.name}", any_ending=star)
-            case ast.Call(function, [argument, *_]) if _called(function) in ("import_module", "__import__"):
+            case ast.Call(function, [argument, *_]) if called(function) in ("import_module", "__import__"):
                 start, whole = _known_start(argument, package)
                 if whole or start.strip("."):
                     yield Import(_absolute(start, package), any_ending=not whole)
@@ -48,7 +47,7 @@ def _absolute(name: str, package: str) -> str:
     return ".".join(filter(None, [*parents[: len(parents) - level + 1], rest])) if level else name
 
 
-def _called(function: ast.expr) -> str | None:
+def called(function: ast.expr) -> str | None:
     match function:
         case ast.Name(id=name) | ast.Attribute(attr=name):
             return name
@@ -66,51 +65,3 @@ def _known_start(text: ast.expr, package: str) -> tuple[str, bool]:
             start = _known_start(first, package)[0]
             return (f"{start}." if start and start == package else start), False
     return "", False
-
-
-def added_folders(tree: ast.Module, file: str) -> Iterator[str]:
-    """The folders that a module puts on sys.path, where it spells them out from `__file__` or in full."""
-    known = {"__file__": file}
-    nodes = [node for node in ast.walk(tree) if isinstance(node, ast.Assign | ast.AnnAssign | ast.Call)]
-    for node in sorted(nodes, key=lambda node: node.lineno):
-        match node:
-            case ast.Assign([ast.Name(name)], value) | ast.AnnAssign(ast.Name(name), _, ast.expr() as value):
-                if path := _path(value, known):
-                    known[name] = path
-            case ast.Call(ast.Attribute(ast.Attribute(_, "path"), "insert" | "append"), [*_, value]):
-                if os.path.isabs(path := _path(value, known) or ""):
-                    yield os.path.normpath(path)
-
-
-def _path(expression: ast.expr, known: dict[str, str]) -> str | None:
-    def joined(*parts: ast.expr) -> str | None:
-        paths = [path for part in parts if (path := _path(part, known)) is not None]
-        return os.path.join(*paths) if len(paths) == len(parts) else None
-
-    def above(part: ast.expr, levels: int) -> str | None:
-        path = joined(part)
-        return path and os.path.normpath(os.path.join(path, *[".."] * levels))
-
-    match expression:
-        case ast.Constant(str(text)):
-            return text
-        case ast.Name(name):
-            return known.get(name)
-        case ast.Attribute(inner, "parent"):
-            return above(inner, 1)
-        case ast.Subscript(ast.Attribute(inner, "parents"), ast.Constant(int(index))):
-            return above(inner, index + 1)
-        case ast.BinOp(left, ast.Div(), right):
-            return joined(left, right)
-        case ast.BinOp(left, ast.Add(), ast.Constant(str(text))) if not isinstance(left, ast.BinOp):
-            return (path := joined(left)) and path + text
-        case ast.Call(ast.Attribute(inner, "resolve" | "absolute" | "as_posix" | "joinpath"), rest):
-            return joined(inner, *rest)
-        case ast.Call(function, [inner]) if _called(function) == "dirname":
-            return above(inner, 1)
-        case ast.Call(function, [first, *rest]) if _called(function) in _PATH_MAKERS:
-            return joined(first, *rest)
-    return None
-
-
-_PATH_MAKERS = {"str", "fspath", "Path", "join", "abspath", "realpath", "normpath"}

@@ -13,7 +13,8 @@ from importlib.util import decode_source, find_spec
 
 import steps
 from steps.files import digest_of, read_state
-from workflow.language.python_imports import Import, added_folders, imports_of
+from workflow.language.python_imports import Import, imports_of
+from workflow.language.python_paths import added_folders
 from workflow.language.python_tree import reaches_other_modules, tree_digest, without_unnamed_functions
 from workflow.problems import PipelineError, Position, mistake
 
@@ -65,16 +66,21 @@ class Library:
         self.root = root
         # Each folder, with what the labels of its modules start with.
         self.folders = {root: ""} if root else {}
+        # Where code adds a folder to sys.path that only running it could name.
+        self.unknown_folders: list[Position] = []
         # The file of an installed top-level module, or the folders of a package, less any suffix.
         self._installed = {installed: _installed_stems(installed)} if installed else {}
 
     def add_folders_of(self, module: Module, tree: ast.Module) -> None:
         """Follow what it puts on sys.path. A folder spelt in full stays put when the project moves."""
         if self.root:
-            in_full = set(added_folders(tree, ""))
-            for folder in added_folders(tree, module.path):
-                label = folder if folder in in_full else os.path.relpath(folder, self.root)
-                self.folders.setdefault(folder, label)
+            in_full = {folder for folder, _ in added_folders(tree, "")}
+            for folder, code in added_folders(tree, module.path):
+                if folder:
+                    label = folder if folder in in_full else os.path.relpath(folder, self.root)
+                    self.folders.setdefault(folder, label)
+                else:
+                    self.unknown_folders.append(Position(module.path, code.lineno, code.col_offset + 1))
 
     def find(self, name: str) -> Module | None:
         return next(self.find_all(name), None)

@@ -4,6 +4,8 @@ import os
 import re
 import shutil
 from collections.abc import Iterable, Iterator
+from functools import cache
+from itertools import islice
 
 from workflow.language.params import is_url
 from workflow.language.site import Site
@@ -16,7 +18,7 @@ from workflow.planning.values import File, Many, leaves
 from workflow.problems import Problem, counted, some
 from workflow.provisions.downloads import why_not_fetchable
 
-_MOST_LISTED = 200
+_MOST_LISTED, _MOST_SHOWN = 200, 5
 
 
 def wanted_steps(plan: Plan, targets: Targets) -> list[StepTasks]:
@@ -28,14 +30,24 @@ def wanted_steps(plan: Plan, targets: Targets) -> list[StepTasks]:
     ]
 
 
-def check_surroundings(plan: Plan, targets: Targets, site: Site, cpus: int | None) -> Iterator[Problem]:
+def check_surroundings(
+    plan: Plan, targets: Targets, site: Site, cpus: int | None, results: str | None = None
+) -> Iterator[Problem]:
     environment = os.environ
-    tasks, open_steps = _reachable(plan, targets)
+    tasks, open_steps = reachable(plan, targets)
     seen: set[Many] = set()
     files = [leaf for task in tasks for leaf in leaves(task.values or (), seen) if isinstance(leaf, File)]
     for step in open_steps:
         files += _files_named_by(step, plan, whole_columns=not targets)
-    yield from _missing({file.path: file for file in files}.values())
+    distinct = {file.path: file for file in files}
+    sheets = [
+        File(os.path.abspath(t.whole.file), t.spec.position)
+        for t in plan.catalog.tables
+        if isinstance(t, StaticTable)
+    ]
+    own = _among_results([*sheets, *distinct.values()], os.path.realpath(results)) if results else {}
+    yield from islice(own.values(), _MOST_SHOWN)
+    yield from _missing(file for path, file in distinct.items() if path not in own)
     used = {task.step for task in tasks} | open_steps
     if any(step.declared.mpi is not None for step in used):
         from workflow.planning.placements import placement_problems
@@ -58,7 +70,7 @@ def check_surroundings(plan: Plan, targets: Targets, site: Site, cpus: int | Non
                 )
 
 
-def _reachable(plan: Plan, targets: Targets) -> tuple[list[Task], set[StepTasks]]:
+def reachable(plan: Plan, targets: Targets) -> tuple[list[Task], set[StepTasks]]:
     """The wanted tasks that are known, and the steps that may have more, or whose values are not known yet."""
     roots = wanted_steps(plan, targets)
     open_steps = {step for step in roots if step.awaits}
@@ -96,6 +108,25 @@ def _files_named_by(step: StepTasks, plan: Plan, whole_columns: bool) -> Iterato
                 place = table.columns.index(term.name)
                 cells = (table.files(row[place], row[-1], ()) for row in table.whole.rows if row[place])
                 yield from (leaf for leaf in leaves(cells) if isinstance(leaf, File))
+
+
+def _among_results(files: Iterable[File], results: str) -> dict[str, Problem]:
+    """A path makes no edge, so the task would not wait for that result, nor notice in time that it changed."""
+    real_folder = cache(lambda folder: os.path.join(os.path.realpath(folder), ""))
+    inside, found = f"{results}/", {}
+    for file in (file for file in files if file.tracked and not is_url(file.path)):
+        folder, _, name = file.path.rpartition("/")
+        real = f"{real_folder(folder or '/')}{name}/"
+        if real.startswith(inside):
+            step = real.removeprefix(inside).partition("/")[0]
+            hint = f"refer to the output, as in ${{{{ {step or 'step'}.NAME }}}}; or copy the file elsewhere"
+            found[file.path] = Problem(
+                f"the input {file.path} is among this run's results", file.named_at, hint
+            )
+        elif inside.startswith(real):
+            hint = "name the files that the step reads, or put the results elsewhere with -o"
+            found[file.path] = Problem(f"the input {file.path} holds this run's results", file.named_at, hint)
+    return found
 
 
 def _missing(files: Iterable[File]) -> Iterator[Problem]:

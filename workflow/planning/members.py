@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from steps.attempt import WORK
 from steps.outputs import stem_of
+from workflow.language.params import is_url
 from workflow.planning.nodes import Task
 from workflow.planning.values import File, Made, Member, file_leaves
 from workflow.state.records import Result
@@ -85,7 +86,11 @@ class Writer:
     def _inputs(self) -> dict[str, File | Made | Member | Task]:
         """Its inputs and their producers, by the paths that they had when it ran. The project may have moved."""
         found: dict[str, File | Made | Member | Task] = {}
-        for path, leaf in zip(self._result.reads, file_leaves(self._task), strict=False):
+        given, reads = file_leaves(self._task), self._result.reads
+        for path, leaf in zip(reads[len(given) :], given, strict=False):
+            if isinstance(leaf, File) and not is_url(leaf.path):
+                found[path] = replace(leaf, path=os.path.realpath(leaf.path))
+        for path, leaf in zip(reads, given, strict=False):
             found[path] = leaf
             if not isinstance(leaf, File) and leaf.task.result:
                 inside = leaf.path if isinstance(leaf, Member) else leaf.task.result.paths[leaf.output]

@@ -17,12 +17,13 @@ class Targets:
     def __bool__(self) -> bool:
         return bool(self._names)
 
+    def covers_name(self, task: str) -> bool:
+        step = task.partition("/")[0]
+        return step in self._names or (step in self.steps and any(is_within(task, n) for n in self._names))
+
     def covers(self, node: Node) -> bool:
         if isinstance(node, Task):
-            step = node.step.name
-            return step in self._names or (
-                step in self.steps and any(is_within(node.name, n) for n in self._names)
-            )
+            return self.covers_name(node.name)
         assert isinstance(node, Prefix)
         parts = (name.split("/") for name in self._names)
         return any(step == node.step.name and node.step.may_hold(node, cells) for step, *cells in parts)

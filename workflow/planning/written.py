@@ -1,10 +1,12 @@
 """A table whose rows tasks write, one part for each task."""
 
+import glob
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from steps.files import files_below
 from steps.outputs import folder_prefix
 from workflow.language.model import Step, TableSpec
 from workflow.language.params import is_url, locate
@@ -78,6 +80,12 @@ class WrittenTable(Table):
             if not rows and (files := result.outputs[source.output]):
                 shown = next(iter(self._patterns.values())).shown
                 problems.warn(f"no file of {task.name} matches {shown}", at, f"it wrote {some(files)}")
+            for pattern in self._patterns.values():
+                if empty := _empty_matches(pattern, f"{found_in}/{inside}"):
+                    message = (
+                        f"{task.name} left {some(empty)} with no file in it, so there is no row for that"
+                    )
+                    problems.warn(message, at, "have the step put a file there, or remove the folder")
             lines: Sequence[int] = [at.line] * len(rows)
         else:
             shown, base = os.path.relpath(f"{found_in}/{inside}"), os.path.dirname(f"{folder}/{inside}")
@@ -156,6 +164,14 @@ class WrittenTable(Table):
 
     def _file(self, path: str, position: Position, gained: Row) -> Value:
         return self._writers[gained].resolve(path) or File(path, position)
+
+
+def _empty_matches(pattern: Pattern, base: str) -> list[str]:
+    """A result is its files, so a folder without one is not recorded."""
+    if not pattern.wildcard.endswith(("/", "*")):
+        return []
+    folders = glob.glob(pattern.wildcard.rstrip("/") + "/", root_dir=base)
+    return sorted(folder for folder in folders if not any(files_below(f"{base}/{folder}")))
 
 
 def _candidates(table: WrittenTable, pattern: Pattern, result: Result) -> set[str]:

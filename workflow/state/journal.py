@@ -14,6 +14,7 @@ from workflow.state.records import (
     Begun,
     Dropped,
     Failed,
+    Forced,
     Hashed,
     Header,
     Needs,
@@ -41,6 +42,7 @@ class Journal:
         self.hashed: dict[str, Hashed] = {}
         self.needs: dict[str, Needs] = {}
         self.tools: dict[str, Tools] = {}
+        self.forced: set[str] = set()
         self._count = 0
         self._descriptor: int | None = None
         self._unwritten: list[AnyLine] = []
@@ -60,6 +62,7 @@ class Journal:
             self._forget(line.task, line.attempt)
             self.begun.pop(line.task, None)
             self.failed.pop(line.task, None)
+            self.forced.discard(line.task)
             self.results[line.task] = line
         elif isinstance(line, Begun):
             self.begun[line.task] = line
@@ -80,6 +83,8 @@ class Journal:
             self.needs[line.task] = line
         elif isinstance(line, Tools):
             self.tools[line.step] = line
+        elif isinstance(line, Forced):
+            (self.forced.update if line.is_due else self.forced.difference_update)(line.tasks)
         elif line.format > FORMAT:
             raise mistake(
                 f"{shown(self._path)} was written by a later version of wf", hint="upgrade wf to use it"
@@ -144,4 +149,5 @@ class Journal:
                 yield from (result, Shelved(task))
         for lines in (self.results, self.failed, self.begun, self.needs, self.tools):
             yield from lines.values()
+        yield Forced(sorted(self.forced & (self.results.keys() | self.stale.keys())))
         yield from (line for line in self.hashed.values() if os.path.exists(line.path))

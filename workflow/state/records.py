@@ -41,6 +41,7 @@ class Begun(Line, tag="begun"):
     # Why it runs, unless it is for the first time.
     reasons: list[str] = []
     # If it writes a table of paths: those of its inputs, by which any that it passes on are known again.
+    # If any holds a link, all follow once more with their links resolved.
     reads: list[str] = []
 
 
@@ -111,4 +112,11 @@ class Tools(Line, tag="tools"):
     files: dict[str, tuple[str, int]]
 
 
-AnyLine = Tools | Header | Begun | Failed | Result | Shelved | Dropped | Hashed | Needs
+class Forced(Line, tag="forced"):
+    """No earlier result of these may be reused; or, if they are not due, it may again."""
+
+    tasks: list[str]
+    is_due: bool = True
+
+
+AnyLine = Forced | Tools | Header | Begun | Failed | Result | Shelved | Dropped | Hashed | Needs

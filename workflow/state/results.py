@@ -5,9 +5,11 @@ import os
 import stat
 from collections.abc import Callable, Collection
 from contextlib import suppress
+from pathlib import PurePath
 
 from steps.attempt import WORK
 from steps.folders import make_writable, remove_tree
+from steps.outputs import folder_prefix
 from workflow.problems import mistake, some
 from workflow.state.inspection import disposable_files, foreign_files, inspect
 from workflow.state.journal import Journal
@@ -125,9 +127,16 @@ class Results:
         self._confirm()
         self._journal.flush()
         folder = self._layout.current(result.task)
+        disposable = disposable_files(result, output, set(temp) & set(done))
         if result.paths[output].endswith("/"):
             make_writable(f"{folder}/{result.paths[output]}")
-        for path in disposable_files(result, output, set(temp) & set(done)):
+            # A link goes, and not what it leads to, which another output may need.
+            parents = {parent for path in disposable for parent in map(str, PurePath(path).parents[:-1])}
+            for parent in sorted(parents):
+                is_own = f"{parent}/".startswith(folder_prefix(result.paths[output]))
+                if is_own and os.path.islink(f"{folder}/{parent}"):
+                    os.unlink(f"{folder}/{parent}")
+        for path in disposable:
             with suppress(FileNotFoundError):
                 found, state = os.stat(f"{folder}/{path}"), result.files[path]
                 if (found.st_size, found.st_mtime_ns) == (state.size, state.mtime_ns):

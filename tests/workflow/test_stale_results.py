@@ -1,0 +1,145 @@
+"""Ways in which a result could outlive what it was made from."""
+
+import shutil
+import signal
+
+import pytest
+
+from harness import Project, eventually
+
+FORCED = """
+    tables:
+      t: {values: {s: [a, b, c]}}
+    steps:
+      call:
+        each: [s]
+        out: {text: t}
+        run: |
+          if [ -e $SCRATCH/hold ] && ! mkdir $SCRATCH/first; then touch $SCRATCH/held; sleep 600; fi
+          cat $SCRATCH/version > t
+      all: {out: {text: t}, run: "cat ${{ call.text[*] }} > t"}
+"""
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize("options", [(), ("--unforce",)])
+def test_a_force_that_was_cut_short_is_finished_unless_it_is_dropped(project, how, options):
+    project.pipeline(FORCED)
+    (project.scratch / "version").write_text("1")
+    project.run("-j", "1")
+    (project.scratch / "version").write_text("2")
+    (project.scratch / "hold").touch()
+    forced = project.start("run", "pipeline.yaml", "-j", "1", "--force", "call")
+    eventually((project.scratch / "held").exists)
+    eventually(lambda: project.wf("status", "--json").json["totals"]["done"])
+    forced.send_signal(how)
+    project.finish(forced, None)
+    (project.scratch / "hold").unlink()
+    # The order within a step goes by its tasks' earlier durations.
+    left = {task[-1] for task in project.wf("plan", "pipeline.yaml", "--json").json["steps"]["call"]["run"]}
+    assert "an earlier --force" in project.plan() and len(left) == 2
+    project.run(*options)
+    expected = "".join("1" if key in left and options else "2" for key in "abc")
+    assert project.result("all/t") == expected
+    assert project.run().submitted == {}
+
+
+def test_a_force_reaches_only_the_tasks_that_the_targets_need(project):
+    project.pipeline(FORCED)
+    (project.scratch / "version").write_text("1")
+    project.run()
+    assert project.run("call/a", "--force", "call").submitted == {"call": 1}
+    assert project.run().submitted == {}
+
+
+@pytest.mark.parametrize(
+    ("path", "words"), [("results/a/t", "${{ a.NAME }}"), ("link/a/t", "${{ a.NAME }}"), ("./", "holds")]
+)
+def test_an_input_among_the_results_is_refused(project, path, words):
+    project.pipeline("steps:\n  a: {out: {text: t}, run: touch t}\n")
+    project.run()
+    (project.root / "link").symlink_to("results")
+    project.edit("pipeline.yaml", "steps:\n", f"steps:\n  b: {{in: {{text: {path}}}, run: 'true'}}\n")
+    assert words in project.run(status=2).err
+    if path != "./":
+        assert project.run("-o", "other").submitted == {"a": 1, "b": 1}
+
+
+def test_a_sheet_among_the_results_is_refused(project):
+    project.pipeline("steps:\n  a: {out: {sheet: s.csv}, run: printf 'id\\n1\\n' > s.csv}\n")
+    project.run()
+    project.edit("pipeline.yaml", "steps:", "tables:\n  t: {file: results/a/s.csv}\nsteps:")
+    assert "s.csv is among this run's results" in project.run(status=2).err
+
+
+@pytest.mark.parametrize("ending", ["true", "{ kill -TERM $PPID; sleep 600; }"])
+def test_a_checkpoint_made_from_an_input_that_changed_is_discarded(project, ending):
+    project.write("in.txt", "right")
+    project.pipeline(
+        """
+        steps:
+          a:
+            in: {text: in.txt}
+            out: {text: t}
+            run: |
+              if [ ! -e $SCRATCH/mended ]; then echo wrong > ${{ in.text }}; fi
+              [ -e $WF_CHECKPOINT/saved ] || cp ${{ in.text }} $WF_CHECKPOINT/saved
+              cp $WF_CHECKPOINT/saved t
+              [ -e $SCRATCH/mended ] || ENDING
+    """.replace("ENDING", ending)
+    )
+    project.run(status=None)
+    project.write("in.txt", "right")
+    (project.scratch / "mended").touch()
+    project.run()
+    assert project.result("a/t") == "right"
+
+
+def test_a_result_that_lacks_an_output_that_is_no_longer_optional_is_not_reused(project):
+    project.pipeline("""
+        tables:
+          t: {values: {s: [a, b]}}
+        steps:
+          a: {each: [s], out: {text: {path: t, optional: true}}, run: "[ ${{ s }} = b ] || touch t"}
+          all: {run: "cat ${{ a.text[*]? }}"}
+    """)
+    project.run()
+    project.edit("pipeline.yaml", ", optional: true", "")
+    assert "a/b: its result is missing t" in project.plan()
+    assert project.run(status=1).counted("failed") == {"a": 1}
+
+
+def test_what_a_later_run_has_undone_is_not_restored(project):
+    project.pipeline("""
+        params: {x: 1}
+        steps:
+          load: {out: {log: l}, run: "echo ${{ params.x }} | tee l > $SCRATCH/database"}
+          query: {after: [load], out: {text: t}, run: cat $SCRATCH/database > t}
+          upload: {run: "echo ${{ params.x }} > $SCRATCH/server"}
+          plain: {out: {text: t}, run: "echo ${{ params.x }} > t"}
+    """)
+    project.run()
+    project.run("--set", "x=2")
+    assert project.run().submitted == {"load": 1, "query": 1, "upload": 1}
+    assert project.result("query/t") == (project.scratch / "server").read_text() == "1\n"
+
+
+def test_a_copy_reads_its_own_input_even_if_a_table_has_it_with_links_resolved(project, tmp_path):
+    project.write("data/real.txt", "one")
+    (project.root / "link.txt").symlink_to("data/real.txt")
+    project.pipeline("""
+        tables:
+          t: {file: "${{ list.sheet }}", columns: [id], paths: [file]}
+        steps:
+          list:
+            in: {text: link.txt}
+            out: {sheet: s.csv}
+            run: printf 'id,file\\n1,%s\\n' "$(realpath ${{ in.text }})" > s.csv
+          use: {each: [id], out: {text: t}, run: "cp ${{ file }} t"}
+    """)
+    project.run()
+    copy = Project(shutil.copytree(project.root, tmp_path / "copy", symlinks=True), project.scratch)
+    project.write("data/real.txt", "changed")
+    assert copy.run().submitted == {}
+    copy.run("--force", "use")
+    assert copy.result("use/1/t") == "one"
