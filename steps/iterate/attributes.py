@@ -34,6 +34,7 @@ class Attributes:
         for name, value in now.items():
             if value is not self._first.get(name, self):
                 self._changed[name] = None
+        self._changed |= dict.fromkeys(self._first.keys() - now.keys())
         for name in self._edited(self._small, now):
             self._changed[name] = None
         if rounds <= 1 or done:
@@ -47,13 +48,19 @@ class Attributes:
         if not self._changed:
             return None
         kept = {name: now[name] for name in self._changed if name in now}
-        return pack(kept, f"what initialize() or update() keeps in self ({', '.join(kept)})")
+        return pack(
+            (kept, sorted(self._changed.keys() - kept.keys())),
+            f"what initialize() or update() keeps in self ({', '.join(kept)})",
+        )
 
     def restore(self, saved: Parcel | None) -> None:
         self._is_restored = True
-        for name, value in (saved.open() if saved else {}).items():
+        kept, deleted = saved.open() if saved else ({}, [])
+        for name, value in kept.items():
             object.__setattr__(self._instance, name, value)
-            self._changed[name] = None
+        for name in _attributes(self._instance).keys() & deleted:
+            object.__delattr__(self._instance, name)
+        self._changed |= dict.fromkeys([*kept, *deleted])
 
     def _edited(self, digests: dict[str, bytes], now: dict[str, Any]) -> list[str]:
         return [

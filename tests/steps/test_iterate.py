@@ -161,3 +161,30 @@ def test_an_edit_to_the_class_does_not_resume_from_the_old_checkpoint(project):
     project.edit("fit.py", "math.sin", "math.cos")
     project.run("-j1")
     assert len(fit.calls("initialize")) == 2
+
+
+def test_an_attribute_that_update_deletes_stays_deleted_after_a_resume(project):
+    project.write(
+        "once.py",
+        """
+        from steps import Done
+
+        class Once:
+            def __init__(self, total): self.total, self.bonus = total, 1000
+            def load(self, partition): return 1
+            def initialize(self): return 0
+            def map(self, data, state): return data
+            def reduce(self, left, right): return left + right
+            def update(self, state, total):
+                state += total + vars(self).pop("bonus", 0)
+                return Done(state) if state % 10 == 4 else state
+            def finish(self, state): self.total.write_text(str(state))
+    """,
+    )
+    project.pipeline(
+        "steps:\n  s: {iterate: 'once.py:Once', partitions: [a], max_rounds: 2, out: {total: t}}"
+    )
+    project.run(status=1)
+    project.edit("pipeline.yaml", "max_rounds: 2", "max_rounds: 9")
+    project.run()
+    assert project.result("s/t") == "1004"

@@ -191,6 +191,7 @@ PRELUDE = "import os, site, sys\nfrom pathlib import Path\nHERE = Path(__file__)
         "sys.path = [str(HERE / 'lib')] + sys.path",
         "sys.path[:] = [*sys.path, str(HERE / 'lib')]",
         "sys.path[0] = str(Path(__file__).with_name('lib'))",
+        "HERE /= 'lib'; sys.path.append(str(HERE))",
         "site.addsitedir(str(HERE / 'lib'))",
         "from sys import path; path.append(os.path.dirname(__file__) + os.sep + 'lib')",
         "os.sys.path.append(os.path.join(os.path.split(__file__)[0], 'x', os.pardir, 'lib'))",
@@ -205,7 +206,12 @@ def test_each_way_of_adding_to_the_path_is_followed(project, line):
 
 @pytest.mark.parametrize(
     "line",
-    ["sys.path.append(os.environ['LAB'])", "HERE = input(); sys.path.append(HERE)", "sys.path += more()"],
+    [
+        "sys.path.append(os.environ['LAB'])",
+        "HERE = input(); sys.path.append(HERE)",
+        "sys.path += more()",
+        "if not HERE.exists(): HERE = '/opt'; sys.path.append(HERE)",
+    ],
 )
 def test_a_folder_on_the_path_that_cannot_be_followed_gets_a_warning(project, line):
     project.write("qc.py", f"{PRELUDE}{line}\ndef run(): pass\n")

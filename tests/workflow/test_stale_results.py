@@ -143,3 +143,134 @@ def test_a_copy_reads_its_own_input_even_if_a_table_has_it_with_links_resolved(p
     assert copy.run().submitted == {}
     copy.run("--force", "use")
     assert copy.result("use/1/t") == "one"
+
+
+def test_an_input_that_is_a_link_to_a_result_is_refused(project):
+    project.pipeline("steps:\n  a: {out: {text: t}, run: touch t}\n")
+    project.run()
+    (project.root / "latest").symlink_to("results/a/t")
+    project.edit("pipeline.yaml", "steps:\n", "steps:\n  b: {in: {text: latest}, run: 'true'}\n")
+    assert "among this run's results" in project.run(status=2).err
+
+
+FANNED = """
+    tables:
+      t: {file: "${{ list.sheet }}", columns: [id]}
+    steps:
+      list: {out: {sheet: s.csv}, run: "printf 'id\\\\na\\\\nb\\\\n' > s.csv"}
+      first: {each: [id], out: {text: t}, run: "test ! -e $SCRATCH/fail${{ id }}; touch t"}
+      call: {each: [id], out: {text: t}, run: "cat ${{ first.text }} $SCRATCH/version > t"}
+      all: {out: {text: t}, run: "cat ${{ call.text[*] }} > t"}
+"""
+
+
+def test_a_force_with_targets_lasts_for_the_tasks_of_a_written_table(project):
+    project.pipeline(FANNED)
+    (project.scratch / "version").write_text("1")
+    project.run()
+    assert project.run("call/a", "--force", "first").submitted == {"first": 1}
+    assert project.run().submitted == {}
+    (project.scratch / "version").write_text("2")
+    (project.scratch / "failb").touch()
+    project.run("all", "--force", "first", "--force", "call", status=1)
+    (project.scratch / "failb").unlink()
+    project.run("all")
+    assert project.result("all/t") == "22"
+
+
+SAVING = """
+    steps:
+      first: {out: {text: t}, run: test ! -e $SCRATCH/fail; touch t}
+      a:
+        in: {text: in.txt}
+        out: {text: t}
+        run: |
+          cat ${{ first.text }}; . $SCRATCH/before
+          [ -e $WF_CHECKPOINT/saved ] || cat ${{ in.text }} $SCRATCH/version > $WF_CHECKPOINT/saved
+          . $SCRATCH/after; cp $WF_CHECKPOINT/saved t
+"""
+
+
+def prepare(project, **files):
+    for name, text in files.items():
+        (project.scratch / name).write_text(text)
+
+
+def test_a_force_discards_the_checkpoint_of_a_task_that_it_did_not_reach(project):
+    project.write("in.txt", "v")
+    project.pipeline(SAVING)
+    prepare(project, version="1", before="", after="exit 1")
+    project.run(status=1)
+    prepare(project, version="2", after="", fail="")
+    project.run("--force", "first", "--force", "a", status=1)
+    (project.scratch / "fail").unlink()
+    project.run()
+    assert project.result("a/t") == "v2"
+
+
+@pytest.mark.parametrize(("is_written", "expected"), [(True, "v2"), (False, "v1")])
+def test_after_a_kill_a_checkpoint_stands_only_if_no_input_was_written(project, is_written, expected):
+    path = project.write("in.txt", "v")
+    project.pipeline(SAVING)
+    prepare(project, version="1", before=f"echo x > {path}" * is_written, after="kill -KILL $PPID; sleep 600")
+    project.run(status=-signal.SIGKILL)
+    if is_written:
+        project.write("in.txt", "v")
+    prepare(project, version="2", before="", after="")
+    project.run()
+    assert project.result("a/t") == expected
+
+
+@pytest.mark.parametrize(
+    ("named", "reruns"), [("loose", True), ("${{ in.text }}", True), ("kept", False), ("kept/x", False)]
+)
+def test_a_table_of_paths_that_is_added_later_reruns_its_writer_only_for_untracked_files(
+    project, named, reruns
+):
+    project.write("in.txt", "1")
+    project.pipeline(
+        """
+        steps:
+          list:
+            in: {text: in.txt}
+            out: {sheet: s.csv, folder: kept/}
+            run: mkdir loose kept; touch loose/x kept/x; printf 'id,file\\n1,%s\\n' NAMED > s.csv
+    """.replace("NAMED", named)
+    )
+    project.run()
+    table = 'tables:\n  t: {file: "${{ list.sheet }}", columns: [id], paths: [file]}\n'
+    project.edit("pipeline.yaml", "steps:\n", table + "steps:\n  use: {each: [id], run: 'ls ${{ file }}'}\n")
+    assert ("were not tracked when it ran" in project.plan()) == reruns
+    assert project.run().submitted == {"use": 1} | ({"list": 1} if reruns else {})
+    assert project.run().submitted == {}
+
+
+def test_the_store_never_stands_in_for_a_side_effect_and_tells_of_a_force_that_differs(project):
+    project.write("site.yaml", "store: store")
+    project.pipeline("""
+        params: {x: 1}
+        steps:
+          load: {kind: generator, run: "echo ${{ params.x }} > $SCRATCH/database"}
+          index: {kind: generator, out: {text: t}, run: cat $SCRATCH/version > t}
+          query: {after: [load], out: {text: t}, run: "cat $SCRATCH/database ${{ index.text }} > t"}
+    """)
+    prepare(project, version="old")
+    for value in "121":
+        project.run("--profile", "site.yaml", "--set", f"x={value}")
+    assert project.result("query/t") == "1\nold"
+    assert "warning" not in project.run("--profile", "site.yaml", "--force", "index").err
+    prepare(project, version="new")
+    assert "the store keeps another result" in project.run("--profile", "site.yaml", "--force", "index").err
+
+
+def test_a_result_can_be_traced_after_an_output_that_it_read_was_renamed(project):
+    project.pipeline("""
+        steps:
+          a: {out: {old: f}, run: touch f}
+          b: {out: {text: t}, run: "cp ${{ a.old }} t"}
+    """)
+    project.run()
+    project.edit("pipeline.yaml", "old", "new")
+    assert "since then" in project.wf("logs", "results/b/t").out
+    project.wf("report")
+    assert ',"outdated",' in (project.root / "report.html").read_text()

@@ -25,7 +25,7 @@ from workflow.planning.plan import Plan
 from workflow.planning.targets import Targets
 from workflow.problems import PipelineError, some
 from workflow.state.inspection import inspect
-from workflow.state.records import Begun, Dropped, Failed, Forced, Grant, Result, Tools
+from workflow.state.records import Begun, Dropped, Failed, Grant, Result, Tools
 
 if TYPE_CHECKING:
     from workflow.engine.session import Session
@@ -166,9 +166,7 @@ class Driver:
         else:
             verdict = self._verdicts.pop(task)
             self._results.shelve(task.name)
-        if verdict.is_forced:
-            if task.name in self._journal.stale and task.name not in self._journal.forced:
-                self._journal.record(Forced([task.name]))
+        if verdict.is_forced or self._may_have_read_other_input(task):
             remove_tree(self._layout.checkpoint(task.name, verdict.fingerprint))
         reasons = [] if verdict.reasons == [FIRST_TIME] else verdict.reasons
         begun = Begun(
@@ -179,6 +177,13 @@ class Driver:
             resolved = [os.path.realpath(path) for path in paths]
             begun.reads = paths if resolved == paths else paths + resolved
         self._session.provisioner.prepare(task, partial(self._hand_over, task, begun, verdict.is_forced))
+
+    def _may_have_read_other_input(self, task: Task) -> bool:
+        """Nobody saw its last attempt end, and an input has been written to since that began."""
+        digests = self._session.digests
+        return task.name in self._journal.begun and any(
+            map(digests.was_rewritten, self._maker.input_paths(task))
+        )
 
     def _hand_over(self, task: Task, begun: Begun, is_forced: bool, failure: str | None) -> None:
         if self._session.is_stopping:
@@ -258,5 +263,6 @@ class Driver:
             return
         self._results.drop_superseded(result)
         self._session.sharing.offer(task, result)
+        self._session.sharing.compare(task, result)
         self._reporter.success(task, outcome)
         self.machine.succeeded(task, result)

@@ -1,18 +1,48 @@
 """A --force lasts until its tasks have succeeded, or a run that was cut short would leave old and new mixed."""
 
+import os
+from contextlib import suppress
+
+from steps.folders import remove_tree
 from workflow.engine.options import Options
 from workflow.planning.checks import reachable
 from workflow.planning.plan import Plan
 from workflow.planning.targets import Targets
 from workflow.state.journal import Journal
+from workflow.state.layout import Layout
 from workflow.state.records import Forced
 
 
-def note_forcing(plan: Plan, journal: Journal, options: Options) -> None:
-    if options.unforce and journal.forced:
-        journal.record(Forced(sorted(journal.forced), is_due=False))
-    if forced := Targets(options.force):
-        known = journal.results.keys() | journal.stale.keys()
+class Forcing:
+    """Notes in the journal which earlier results may not be reused."""
+
+    def __init__(self, plan: Plan, journal: Journal, options: Options) -> None:
+        self._journal = journal
+        self._certain: set[str] = set()
+        # Which tasks of a written table the targets need shows only during the run.
+        self._possible: set[str] = set()
+        if options.unforce and journal.forced:
+            journal.record(Forced(sorted(journal.forced), is_due=False))
+        if not (forced := Targets(options.force)):
+            return
+        known = {*journal.results, *journal.stale, *journal.failed, *journal.begun}
+        self._certain = set(filter(forced.covers_name, known))
         if options.targets:
-            known &= {task.name for task in reachable(plan, Targets(options.targets))[0]}
-        journal.record(Forced(sorted(filter(forced.covers_name, known))))
+            tasks, open_steps = reachable(plan, Targets(options.targets))
+            steps = {step.name for step in open_steps}
+            others = self._certain - {task.name for task in tasks}
+            self._certain -= others
+            self._possible = {task for task in others if task.partition("/")[0] in steps} - journal.forced
+        journal.record(Forced(sorted(self._certain | self._possible)))
+
+    def discard_checkpoints(self, layout: Layout) -> None:
+        starts = {layout.checkpoint(task, "") for task in self._certain}
+        with suppress(FileNotFoundError):
+            for name in os.listdir(layout.checkpoints) if starts else ():
+                if f"{layout.checkpoints}/{name.partition('-')[0]}-" in starts:
+                    remove_tree(f"{layout.checkpoints}/{name}")
+
+    def release_unneeded(self) -> None:
+        """Once the targets have succeeded."""
+        if unneeded := self._possible & self._journal.forced:
+            self._journal.record(Forced(sorted(unneeded), is_due=False))

@@ -9,7 +9,7 @@ from workflow.planning.plan import Plan
 from workflow.planning.reasons import differences
 from workflow.planning.table import Part
 from workflow.planning.targets import Targets
-from workflow.planning.written import WrittenTable
+from workflow.planning.written import Untracked, WrittenTable
 from workflow.problems import PipelineError, Problems, mistake, some
 from workflow.state.digests import Digests
 from workflow.state.inspection import Condition, inspect
@@ -57,7 +57,6 @@ class TaskJudge:
     ) -> None:
         self._plan, self._layout, self._journal, self._digests = plan, layout, journal, digests
         self._forced, self._problems = forced, problems
-        self._followed = {name for step in plan.steps.values() for name in step.declared.after}
         self.describer = Describer(plan.folder, lambda path: digests.of_input(path) or UNKNOWN)
 
     def is_new(self, task: Task) -> bool:
@@ -97,8 +96,11 @@ class TaskJudge:
             verdict.reasons = ["an earlier --force has yet to be carried out (--unforce drops it)"]
             return
         if found and found.condition.is_intact and found.result.fingerprint == verdict.fingerprint:
-            verdict.reusable = found
-            read_tables(self._plan, self._layout, task, found.result, found.folder, self._problems)
+            try:
+                read_tables(self._plan, self._layout, task, found.result, found.folder, self._problems)
+                verdict.reusable = found
+            except Untracked as error:
+                verdict.reasons = [error.problems[0].message]
             return
         verdict.reasons = self._reasons(task, verdict.manifest, found, stale)
         stale = self._restorable(task, stale)
@@ -122,8 +124,8 @@ class TaskJudge:
             ]
 
     def _restorable(self, task: Task, stale: list[Result]) -> list[Result]:
-        """A task that is there for what it does outside its folder may have been undone by a later attempt."""
-        if task.step.declared.outputs and task.step.name not in self._followed:
+        """What a task did outside its folder may have been undone by a later attempt."""
+        if not task.step.acts_elsewhere:
             return stale
         name, journal = task.name, self._journal
         return (

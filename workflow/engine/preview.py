@@ -8,7 +8,7 @@ from queue import SimpleQueue
 from msgspec import Struct
 
 from schedulers.combined import route
-from workflow.engine.forcing import note_forcing
+from workflow.engine.forcing import Forcing
 from workflow.engine.judge import FIRST_TIME, TaskJudge, revival_reason
 from workflow.engine.machine import Complain, Judge, Machine, Run
 from workflow.engine.options import Options
@@ -63,9 +63,9 @@ class Previewer:
         for result, _ in finished_meanwhile(layout, journal):
             journal.record(Shelved(result.task))
             journal.record(result)
-        note_forcing(self.plan, journal, options)
+        Forcing(self.plan, journal, options)
         self._events: SimpleQueue[Callable[[], None]] = SimpleQueue()
-        self._digests = Digests(journal, self._events.put)
+        self._digests = Digests(journal, layout, self._events.put)
         self._digests.on_read = self._resume
         self._judge = TaskJudge(self.plan, layout, journal, self._digests, Targets(options.force), Problems())
         self.machine = Machine(self.plan, targets, Tally(), deletes_early=False)

@@ -43,6 +43,10 @@ class Reporter:
         self.warnings = Problems()
         self._mistakes = TaskProblems()
 
+    @property
+    def has_faults(self) -> bool:
+        return bool(self.report.failures or any(self._mistakes.grouped()))
+
     def success(self, task: Task, outcome: Outcome) -> None:
         step, usage = self.report.steps[task.step.name], outcome.usage
         step.wall_seconds = round(step.wall_seconds + usage.wall_seconds, 3)

@@ -13,7 +13,7 @@ from schedulers.combined import Lane
 from schedulers.protocol import Ended, Event, Notice, SchedulerError, Started
 from workflow.engine.driver import Driver
 from workflow.engine.flights import Flights
-from workflow.engine.forcing import note_forcing
+from workflow.engine.forcing import Forcing
 from workflow.engine.lanes import Lanes
 from workflow.engine.options import Observer, Options
 from workflow.engine.provisioning import Provisioner
@@ -65,6 +65,8 @@ class Session:
             try:
                 self._run_passes()
                 late += self._late_problems()
+                if not (self.is_stopping or self.reporter.has_faults):
+                    self._forcing.release_unneeded()
                 self._mention_leftovers()
                 self.lanes.stop(detach=self._detaches)
                 self.journal.close()
@@ -95,10 +97,11 @@ class Session:
         self.journal.open(self._pipeline.name)
         self.results = Results(layout, self.journal, self.lock.confirm, notify)
         self._recover()
-        note_forcing(self._plan, self.journal, self.options)
+        self._forcing = Forcing(self._plan, self.journal, self.options)
+        self._forcing.discard_checkpoints(layout)
         os.makedirs(layout.attempt(self.lock.run))
         undo.callback(_remove_if_empty, layout.attempt(self.lock.run))
-        self.digests = Digests(self.journal, post)
+        self.digests = Digests(self.journal, layout, post)
         undo.callback(self.digests.close)
         self.sharing = Sharing(self.site.store, layout, self.lock.run, post, notify)
         self.provisioner = Provisioner(Places(layout.own, self.site.store), post, notify)

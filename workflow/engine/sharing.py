@@ -3,12 +3,14 @@
 import itertools
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 from msgspec.structs import replace
 
 from steps.attempt import WORK
 from steps.folders import remove_tree
+from workflow.engine.machine import same_content
 from workflow.planning.nodes import Task
 from workflow.planning.values import File, leaves
 from workflow.state.digests import Post
@@ -28,7 +30,7 @@ class Sharing:
 
     def _store_for(self, task: Task, fingerprint: str) -> Store | None:
         declared = task.step.declared
-        if not self._store or not declared.is_generator:
+        if not self._store or not declared.is_generator or task.step.acts_elsewhere:
             return None
         # The fingerprint does not say what an untracked input holds, so another project's may differ.
         is_untracked = any(isinstance(leaf, File) and not leaf.tracked for leaf in leaves(task.values or ()))
@@ -76,6 +78,16 @@ class Sharing:
             return lambda: None
 
         self._begin(work)
+
+    def compare(self, task: Task, result: Result) -> None:
+        """After a task has run although the store has an entry, as with --force."""
+        store = self._store_for(task, result.fingerprint)
+        with suppress(OSError):
+            if store and not same_content(store.record(result.fingerprint), result):
+                self._notify(
+                    f"warning: the store keeps another result of {task.name}, which projects will go on taking. "
+                    f"Remove {store.entry(result.fingerprint)} to have it replaced"
+                )
 
     def _begin(self, work: Callable[[], Callable[[], None]]) -> None:
         def finish(sequel: Callable[[], None]) -> None:

@@ -2,6 +2,7 @@
 
 import ast
 import os
+from collections import Counter
 from collections.abc import Iterator
 
 from workflow.language.python_imports import called
@@ -14,12 +15,14 @@ def added_folders(tree: ast.Module, file: str) -> Iterator[tuple[str | None, ast
     """Each with the code that names it. None unless that spells it out, from `__file__` or in full."""
     known: dict[str, str | None] = {"__file__": file}
     kinds = ast.Assign | ast.AnnAssign | ast.AugAssign | ast.Call
-    lists = {"sys.path", *_aliases(tree)}
+    lists, unsure = {"sys.path", *_aliases(tree)}, _set_in_several_ways(tree)
     for node in sorted((node for node in ast.walk(tree) if isinstance(node, kinds)), key=lambda n: n.lineno):
         added: list[ast.expr] = []
         match node:
             case ast.Assign([ast.Name(name)], value) | ast.AnnAssign(ast.Name(name), _, ast.expr() as value):
-                known[name] = _path(value, known)
+                known[name] = None if name in unsure else _path(value, known)
+            case ast.AugAssign(ast.Name(name) as target, operator, value) if name not in lists:
+                known[name] = None if name in unsure else _path(ast.BinOp(target, operator, value), known)
             case ast.Assign([ast.Subscript(target, ast.Constant())], value) if _dotted(target) in lists:
                 added = [value]
             case (
@@ -37,6 +40,18 @@ def added_folders(tree: ast.Module, file: str) -> Iterator[tuple[str | None, ast
         for value in added:
             path = _path(value, known) or ""
             yield os.path.normpath(path) if os.path.isabs(path) else None, value
+
+
+def _set_in_several_ways(tree: ast.Module) -> set[str]:
+    """Names that are set more than once, and not only by the module's own plain statements."""
+    names = (node for node in ast.walk(tree) if isinstance(node, ast.Name))
+    stores = Counter(node.id for node in names if isinstance(node.ctx, ast.Store))
+    plain: Counter[str] = Counter()
+    for statement in tree.body:
+        match statement:
+            case ast.Assign([ast.Name(name)]) | ast.AnnAssign(ast.Name(name)) | ast.AugAssign(ast.Name(name)):
+                plain[name] += 1
+    return {name for name, count in stores.items() if count > max(1, plain[name])}
 
 
 def _aliases(tree: ast.Module) -> Iterator[str]:

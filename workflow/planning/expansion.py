@@ -27,6 +27,8 @@ class Budget:
 
 class StepTasks:
     binder: "Binder"
+    # It is there for what it does outside its folder, so a copy of its result cannot stand in for running it.
+    acts_elsewhere = False
 
     def __init__(self, step: Step, catalog: Catalog, budget: Budget) -> None:
         self.declared, self.name, self.each = step, step.name, tuple(step.each)

@@ -100,7 +100,7 @@ class Describer:
                 f"the run of {value.task.name} #{digest_of((result.stands_for or result.attempt).encode())}"
             )
         if isinstance(value, Made):
-            path, files = result.paths[value.output], result.outputs.get(value.output, [])
+            path, files = result.paths.get(value.output, ""), result.outputs.get(value.output, [])
         else:
             path, files = value.path, [file for file in value.files if file in result.files]
         return f"{_quoted(f'{value.task.name}/{path}')} #{digest_of_files(result, files)}"

@@ -11,7 +11,7 @@ from itertools import takewhile
 from msgspec.structs import replace
 
 from steps.attempt import WORK
-from steps.outputs import stem_of
+from steps.outputs import folder_prefix, stem_of
 from workflow.language.params import is_url
 from workflow.planning.nodes import Task
 from workflow.planning.values import File, Made, Member, file_leaves
@@ -63,6 +63,14 @@ class Writer:
             return path[private.end() :]
         return path.removeprefix(f"{self._folder}/") if path.startswith(f"{self._folder}/") else None
 
+    def vouches_for(self, path: str) -> bool:
+        """If it ran before it had a table of paths, only its outputs were tracked, and not what it passes on."""
+        result, inside = self._result, self.inside(path)
+        if result.reads is not None or inside in result.files:
+            return True
+        folders = (folder_prefix(one) for one in result.paths.values() if one.endswith("/"))
+        return inside is not None and f"{inside}/".startswith(tuple(folders))
+
     def resolve(self, path: str) -> File | Made | Member | None:
         """None for a path that has nothing to do with the task."""
         if (inside := self.inside(path)) is not None:
@@ -86,7 +94,7 @@ class Writer:
     def _inputs(self) -> dict[str, File | Made | Member | Task]:
         """Its inputs and their producers, by the paths that they had when it ran. The project may have moved."""
         found: dict[str, File | Made | Member | Task] = {}
-        given, reads = file_leaves(self._task), self._result.reads
+        given, reads = file_leaves(self._task), self._result.reads or []
         for path, leaf in zip(reads[len(given) :], given, strict=False):
             if isinstance(leaf, File) and not is_url(leaf.path):
                 found[path] = replace(leaf, path=os.path.realpath(leaf.path))

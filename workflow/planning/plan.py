@@ -40,6 +40,9 @@ class Plan:
                     sound.discard(name)
         problems.extend(suspicions(self.steps))
         needed = {name for needs in self.graph.edges.values() for name in needs}
+        followed = {name for step in self.steps.values() for name in step.declared.after}
+        for name, step in self.steps.items():
+            step.acts_elsewhere = name in followed or not step.declared.outputs
         # These run only when a task that is wanted needs them.
         self.on_demand = {name for name in needed if self.steps[name].declared.is_generator}
 

@@ -17,13 +17,17 @@ from workflow.planning.nodes import Pending, Row, Task
 from workflow.planning.shaping import Spellings, declared_columns, shape
 from workflow.planning.table import Part, Table, picker, show_cells
 from workflow.planning.values import File, Made, Member, Value
-from workflow.problems import Position, Problems, mistake, some
+from workflow.problems import PipelineError, Position, Problem, Problems, mistake, some
 from workflow.state.records import Result
 
 if TYPE_CHECKING:
     from workflow.planning.expansion import StepTasks
 
 NO_ROWS = Part([], "", (), "")
+
+
+class Untracked(PipelineError):
+    """Running the writer again mends it."""
 
 
 @dataclass(frozen=True)
@@ -152,14 +156,13 @@ class WrittenTable(Table):
         )
         writer.own.set_named(filter(None, map(writer.inside, named)))
         for column, cell, number in cells:
+            named_files = (locate(path, part.base) for path in split_list(cell) or [cell])
+            if column not in self._patterns and not all(map(writer.vouches_for, named_files)):
+                raise Untracked(Problem(f'the files of table "{self.name}" were not tracked when it ran'))
             if column not in self._patterns and not exists(locate(cell, part.base)):
                 paths = split_list(cell)
                 if paths is None or not all(exists(locate(path, part.base)) for path in paths):
                     hint = "a path in a table is relative to the folder of its sheet"
-                    if os.path.exists(locate(cell, part.base)):
-                        hint = (
-                            f"it was not tracked when it was written: run once with --force {self.step.name}"
-                        )
                     raise mistake(f'{column} is "{cell}", which does not exist', part.position(number), hint)
 
     def _file(self, path: str, position: Position, gained: Row) -> Value:

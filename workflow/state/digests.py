@@ -9,6 +9,7 @@ from queue import SimpleQueue
 
 from steps.files import FileState, digest_of, files_below, read_state
 from workflow.state.journal import Journal
+from workflow.state.layout import Layout
 from workflow.state.records import Hashed
 
 _BACKGROUND_BYTES = 1 << 20
@@ -21,7 +22,8 @@ Post = Callable[[Callable[[], None]], None]
 class Digests:
     """For one thread, on which `on_read` is told the path of each file that was read in the background."""
 
-    def __init__(self, journal: Journal, post: Post) -> None:
+    def __init__(self, journal: Journal, layout: Layout, post: Post) -> None:
+        self._results = f"{layout.results}/"
         self._journal, self._post = journal, post
         self.on_read: Callable[[str], None] = lambda _: None
         # The last path that could not be answered for, because it is being read.
@@ -34,6 +36,7 @@ class Digests:
         self.inputs: dict[str, FileState] = {}
         self.folders: dict[str, list[str]] = {}
         self._folder_digests: dict[str, str] = {}
+        self._rewritten: set[str] = set()
 
     def state(self, path: str, found: os.stat_result) -> FileState | None:
         """Read a file, or return None and have it read."""
@@ -60,7 +63,11 @@ class Digests:
             return self.inputs[path].digest
         if path in self._folder_digests:
             return self._folder_digests[path]
-        found = os.stat(path)
+        found, real = os.lstat(path), path
+        if stat.S_ISLNK(found.st_mode):
+            found, real = os.stat(path), os.path.realpath(path)
+        if real.startswith(self._results):
+            raise OSError(0, "it is among this run's results, so refer to the step's output instead", path)
         if stat.S_ISDIR(found.st_mode):
             return self._of_folder(path)
         if not stat.S_ISREG(found.st_mode) and path != os.devnull:
@@ -69,10 +76,18 @@ class Digests:
         state = known.state if known and known.state.matches(found) else self.state(path, found)
         if not state:
             return None
+        if known and known.state.mtime_ns != state.mtime_ns:
+            self._rewritten.add(path)
         if (not known or known.state != state) and path.isprintable():
             self._journal.record(Hashed(path, state))
         self.inputs[path] = state
         return state.digest
+
+    def was_rewritten(self, path: str) -> bool:
+        """Whether an input has been written to since an earlier run read it, whatever it now holds."""
+        return not self._rewritten.isdisjoint(
+            [path, *(f"{path}/{name}" for name in self.folders.get(path, ()))]
+        )
 
     def _of_folder(self, path: str) -> str | None:
         if path not in self.folders:

@@ -42,7 +42,7 @@ class Begun(Line, tag="begun"):
     reasons: list[str] = []
     # If it writes a table of paths: those of its inputs, by which any that it passes on are known again.
     # If any holds a link, all follow once more with their links resolved.
-    reads: list[str] = []
+    reads: list[str] | None = None
 
 
 class Failed(Line, tag="failed"):
@@ -71,7 +71,7 @@ class Result(Line, tag="result"):
     host: str = ""
     reasons: list[str] = []
     live: LiveValues | None = None
-    reads: list[str] = []
+    reads: list[str] | None = None
     # The attempt that an `after` step is deemed to have followed, if this one only remade a temp output.
     stands_for: str = ""
     # None for a job that ended with nobody watching.

@@ -40,15 +40,17 @@ class Store:
         finally:
             remove_tree(partial)
 
-    def get(self, fingerprint: str, destination: str) -> Result:
-        """Raises OSError if the entry cannot be read, or is not as it was put."""
+    def record(self, fingerprint: str) -> Result:
         entry = self.entry(fingerprint)
         try:
             with open(f"{entry}/{RECORD}", "rb") as file:
-                result = msgspec.json.decode(file.read(), type=Result)
+                return msgspec.json.decode(file.read(), type=Result)
         except msgspec.DecodeError:
             raise OSError(0, "its record is damaged", entry) from None
-        return _copy_checked(result, f"{entry}/{WORK}", destination)
+
+    def get(self, fingerprint: str, destination: str) -> Result:
+        """Raises OSError if the entry cannot be read, or is not as it was put."""
+        return _copy_checked(self.record(fingerprint), f"{self.entry(fingerprint)}/{WORK}", destination)
 
 
 def _copy_checked(result: Result, source: str, destination: str) -> Result:

@@ -92,7 +92,7 @@ class Provenance:
         if not self.plan:
             return
         posted: SimpleQueue[Callable[[], None]] = SimpleQueue()
-        digests = Digests(self.journal, posted.put)
+        digests = Digests(self.journal, self.layout, posted.put)
 
         def digest(path: str) -> str:
             with contextlib.suppress(OSError):
