@@ -139,11 +139,12 @@ class Execution:
                     self._warnings += file.read().splitlines()
             if attempt.secrets:
                 hide_secrets(attempt.folder, list(self._runner.launcher.secrets_of(attempt).values()))
-            outcome = self._judge(code, usage, inputs)
+            changed = inputs.changed_after()
+            outcome = self._judge(code, usage, changed)
         finally:
             self._runner.folders.clear_scratch(scratch)
         # What it saved from an input that has changed does not belong to this fingerprint.
-        if attempt.checkpoint and (not outcome.failure or inputs.changed_after()):
+        if attempt.checkpoint and (changed or not outcome.failure):
             self._runner.folders.clear_checkpoint(attempt.checkpoint, attempt.folder)
         return outcome
 
@@ -190,14 +191,14 @@ class Execution:
                 self._runner.notify(f"{self._attempt.task}: waiting for {processes.names(others)}")
         processes.terminate(self._family)
 
-    def _judge(self, code: int, usage: Usage, inputs: InputGuard) -> Outcome:
+    def _judge(self, code: int, usage: Usage, changed: list[str]) -> Outcome:
         attempt = self._attempt
         if self._stopped_for is Failure.TIME:
             limit = attempt.resources.seconds
             return Outcome(Failure.TIME, f"it ran out of time (the limit was {limit} s)", usage=usage)
         if self._stopped_for:
             return replace(CANCELLED, usage=usage)
-        if changed := inputs.changed_after():
+        if changed:
             return _inputs_changed(changed, "while the task ran", usage)
         if code:
             return Outcome(Failure.COMMAND, explain_exit(code, attempt.folder), code, usage=usage)

@@ -108,7 +108,7 @@ def cancel(results: str) -> None:
 
     layout = Layout(results)
     last = last_invocation(layout)
-    profile = last.profile and os.path.join(layout.results, last.folder, last.profile)
+    profile = last.profile and os.path.join(last.typed_in(layout), last.profile)
     say(cancelling.cancel(layout, read_site(profile, last.scheduler, Problems()).profile, say))
 
 
@@ -134,7 +134,7 @@ def clean(pipeline: str | None, results: str, dry_run: bool, **typed: Any) -> No
     last = last_invocation(layout)
     if not pipeline and any(typed.values()):
         raise click.UsageError("these options need a PIPELINE")
-    typed_in = "." if pipeline else os.path.normpath(os.path.join(layout.results, last.folder))
+    typed_in = "." if pipeline else last.typed_in(layout)
     if not os.path.isdir(typed_in):
         raise mistake(f"the last run was started in {typed_in}, which is gone", hint="name the PIPELINE")
     with contextlib.chdir(typed_in):

@@ -13,7 +13,7 @@ from workflow.engine.recovery import end_orphans
 from workflow.pipeline import Pipeline
 from workflow.planning.nodes import Prefix, State
 from workflow.state.journal import Journal
-from workflow.state.layout import Layout
+from workflow.state.layout import Layout, folders_in
 from workflow.state.lock import Lock
 from workflow.state.records import Dropped
 from workflow.state.results import Results, locate
@@ -85,7 +85,7 @@ def _waste(pipeline: Pipeline, layout: Layout, journal: Journal, results: Result
             os.rmdir(os.path.dirname(layout.attempt(attempt)))
 
     for attempt in [
-        f"{run}/{name}" for run in _folders(layout.attempts) for name in _folders(layout.attempt(run))
+        f"{run}/{name}" for run in folders_in(layout.attempts) for name in folders_in(layout.attempt(run))
     ]:
         if attempt not in kept:
             reason = f"an attempt at {tasks.get(attempt, 'a task')} that did not succeed"
@@ -93,16 +93,9 @@ def _waste(pipeline: Pipeline, layout: Layout, journal: Journal, results: Result
     wanted = {layout.checkpoint(task, fingerprint) for task, fingerprint in previewer.fingerprints.items()}
     wanted.update(layout.checkpoint(task, "") for task in tasks.values() if is_open(task))
     wanted.update(layout.checkpoint(begun.task, begun.fingerprint) for begun in jobs)
-    for name in _folders(layout.checkpoints):
-        folder = f"{layout.checkpoints}/{name}"
-        if wanted.isdisjoint([folder, f"{folder.rpartition('-')[0]}-"]):
+    for folder, start in layout.saved_checkpoints():
+        if wanted.isdisjoint([folder, start]):
             yield _at(folder, "a checkpoint that no task would use", partial(remove_tree, folder))
-
-
-def _folders(parent: str) -> list[str]:
-    return (
-        sorted(entry.name for entry in os.scandir(parent) if entry.is_dir()) if os.path.isdir(parent) else []
-    )
 
 
 def _at(path: str, reason: str, remove: Callable[[], None]) -> Waste:

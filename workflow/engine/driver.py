@@ -173,9 +173,9 @@ class Driver:
             task.name, "", verdict.fingerprint, verdict.manifest, task.step.binder.output_paths(task), reasons
         )
         if any(table.spec.paths for table in task.step.writes):
-            paths = self._maker.input_paths(task)
-            resolved = [os.path.realpath(path) for path in paths]
-            begun.reads = paths if resolved == paths else paths + resolved
+            begun.reads = self._maker.input_paths(task)
+            if (resolved := [os.path.realpath(path) for path in begun.reads]) != begun.reads:
+                begun.resolved_reads = resolved
         self._session.provisioner.prepare(task, partial(self._hand_over, task, begun, verdict.is_forced))
 
     def _may_have_read_other_input(self, task: Task) -> bool:

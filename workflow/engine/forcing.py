@@ -1,8 +1,5 @@
 """A --force lasts until its tasks have succeeded, or a run that was cut short would leave old and new mixed."""
 
-import os
-from contextlib import suppress
-
 from steps.folders import remove_tree
 from workflow.engine.options import Options
 from workflow.planning.checks import reachable
@@ -37,10 +34,9 @@ class Forcing:
 
     def discard_checkpoints(self, layout: Layout) -> None:
         starts = {layout.checkpoint(task, "") for task in self._certain}
-        with suppress(FileNotFoundError):
-            for name in os.listdir(layout.checkpoints) if starts else ():
-                if f"{layout.checkpoints}/{name.partition('-')[0]}-" in starts:
-                    remove_tree(f"{layout.checkpoints}/{name}")
+        for folder, start in layout.saved_checkpoints() if starts else ():
+            if start in starts:
+                remove_tree(folder)
 
     def release_unneeded(self) -> None:
         """Once the targets have succeeded."""

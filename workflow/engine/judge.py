@@ -61,13 +61,11 @@ class TaskJudge:
 
     def is_new(self, task: Task) -> bool:
         """Nothing is known of it, so it must run, whatever its inputs hold."""
+        return not (task.name in self._journal.stale or self._has_current_attempt(task))
+
+    def _has_current_attempt(self, task: Task) -> bool:
         name, journal = task.name, self._journal
-        return not (
-            name in journal.results
-            or name in journal.stale
-            or name in journal.failed
-            or name in journal.begun
-        )
+        return name in journal.results or name in journal.failed or name in journal.begun
 
     def verdict(self, task: Task, has_run: bool = False) -> Verdict | str:
         """Or the path of a file that must be read first. `has_run`: earlier in this same run."""
@@ -127,10 +125,7 @@ class TaskJudge:
         """What a task did outside its folder may have been undone by a later attempt."""
         if not task.step.acts_elsewhere:
             return stale
-        name, journal = task.name, self._journal
-        return (
-            [] if name in journal.results or name in journal.failed or name in journal.begun else stale[-1:]
-        )
+        return [] if self._has_current_attempt(task) else stale[-1:]
 
     def _look(self, task: Task, result: Result) -> Found:
         found = self._inspect(task, result, self._layout.current(task.name))

@@ -36,6 +36,7 @@ def result_of(begun: Begun, outcome: Outcome, work: str) -> Result:
         begun.reasons,
         outcome.live,
         begun.reads,
+        begun.resolved_reads,
     )
 
 

@@ -73,9 +73,9 @@ class Library:
 
     def add_folders_of(self, module: Module, tree: ast.Module) -> None:
         """Follow what it puts on sys.path. A folder spelt in full stays put when the project moves."""
-        if self.root:
+        if self.root and (added := list(added_folders(tree, module.path))):
             in_full = {folder for folder, _ in added_folders(tree, "")}
-            for folder, code in added_folders(tree, module.path):
+            for folder, code in added:
                 if folder:
                     label = folder if folder in in_full else os.path.relpath(folder, self.root)
                     self.folders.setdefault(folder, label)

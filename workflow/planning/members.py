@@ -63,10 +63,13 @@ class Writer:
             return path[private.end() :]
         return path.removeprefix(f"{self._folder}/") if path.startswith(f"{self._folder}/") else None
 
-    def vouches_for(self, path: str) -> bool:
+    def vouches_for(self, paths: Iterable[str]) -> bool:
         """If it ran before it had a table of paths, only its outputs were tracked, and not what it passes on."""
+        return self._result.reads is not None or all(map(self._is_in_output, paths))
+
+    def _is_in_output(self, path: str) -> bool:
         result, inside = self._result, self.inside(path)
-        if result.reads is not None or inside in result.files:
+        if inside in result.files:
             return True
         folders = (folder_prefix(one) for one in result.paths.values() if one.endswith("/"))
         return inside is not None and f"{inside}/".startswith(tuple(folders))
@@ -94,11 +97,11 @@ class Writer:
     def _inputs(self) -> dict[str, File | Made | Member | Task]:
         """Its inputs and their producers, by the paths that they had when it ran. The project may have moved."""
         found: dict[str, File | Made | Member | Task] = {}
-        given, reads = file_leaves(self._task), self._result.reads or []
-        for path, leaf in zip(reads[len(given) :], given, strict=False):
+        given = file_leaves(self._task)
+        for path, leaf in zip(self._result.resolved_reads, given, strict=False):
             if isinstance(leaf, File) and not is_url(leaf.path):
                 found[path] = replace(leaf, path=os.path.realpath(leaf.path))
-        for path, leaf in zip(reads, given, strict=False):
+        for path, leaf in zip(self._result.reads or [], given, strict=False):
             found[path] = leaf
             if not isinstance(leaf, File) and leaf.task.result:
                 inside = leaf.path if isinstance(leaf, Member) else leaf.task.result.paths[leaf.output]

@@ -155,11 +155,13 @@ class WrittenTable(Table):
             locate(path, part.base) for _, cell, _ in cells for path in (cell, *(split_list(cell) or ()))
         )
         writer.own.set_named(filter(None, map(writer.inside, named)))
-        for column, cell, number in cells:
-            named_files = (locate(path, part.base) for path in split_list(cell) or [cell])
-            if column not in self._patterns and not all(map(writer.vouches_for, named_files)):
-                raise Untracked(Problem(f'the files of table "{self.name}" were not tracked when it ran'))
-            if column not in self._patterns and not exists(locate(cell, part.base)):
+        typed = [(column, cell, number) for column, cell, number in cells if column not in self._patterns]
+        if not writer.vouches_for(
+            locate(path, part.base) for _, cell, _ in typed for path in split_list(cell) or [cell]
+        ):
+            raise Untracked(Problem(f'the files of table "{self.name}" were not tracked when it ran'))
+        for column, cell, number in typed:
+            if not exists(locate(cell, part.base)):
                 paths = split_list(cell)
                 if paths is None or not all(exists(locate(path, part.base)) for path in paths):
                     hint = "a path in a table is relative to the folder of its sheet"

@@ -1,6 +1,7 @@
 """Where things are in a results folder."""
 
 import os
+from collections.abc import Iterator
 
 from steps.files import digest_of
 from workflow.state.records import Result
@@ -29,8 +30,20 @@ class Layout:
     def checkpoint(self, task: str, fingerprint: str) -> str:
         return f"{self.checkpoints}/{digest_of(task.encode())[:16]}-{fingerprint}"
 
+    def saved_checkpoints(self) -> Iterator[tuple[str, str]]:
+        """Each folder, with what `checkpoint` gives for its task and no fingerprint."""
+        for name in folders_in(self.checkpoints):
+            folder = f"{self.checkpoints}/{name}"
+            yield folder, f"{folder.rpartition('-')[0]}-"
+
     def shelf(self, result: Result) -> str:
         return f"{self.stale}/{result.task}~{result.attempt.replace('/', '-')}"
+
+
+def folders_in(parent: str) -> list[str]:
+    return (
+        sorted(entry.name for entry in os.scandir(parent) if entry.is_dir()) if os.path.isdir(parent) else []
+    )
 
 
 def shown(path: str) -> str:

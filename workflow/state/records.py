@@ -41,8 +41,9 @@ class Begun(Line, tag="begun"):
     # Why it runs, unless it is for the first time.
     reasons: list[str] = []
     # If it writes a table of paths: those of its inputs, by which any that it passes on are known again.
-    # If any holds a link, all follow once more with their links resolved.
     reads: list[str] | None = None
+    # The same with their links resolved, if any has one.
+    resolved_reads: list[str] = []
 
 
 class Failed(Line, tag="failed"):
@@ -72,6 +73,7 @@ class Result(Line, tag="result"):
     reasons: list[str] = []
     live: LiveValues | None = None
     reads: list[str] | None = None
+    resolved_reads: list[str] = []
     # The attempt that an `after` step is deemed to have followed, if this one only remade a temp output.
     stands_for: str = ""
     # None for a job that ended with nobody watching.

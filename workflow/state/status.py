@@ -1,5 +1,6 @@
 """The report of a run, which is also the file that `wf status` reads. Add fields; never rename or remove one."""
 
+import os
 from collections.abc import Callable
 from typing import Literal
 
@@ -54,6 +55,9 @@ class Invocation(Struct):
     params_file: str | None
     profile: str | None
     scheduler: str | None
+
+    def typed_in(self, layout: Layout) -> str:
+        return os.path.normpath(os.path.join(layout.results, self.folder))
 
 
 class Report(Struct):

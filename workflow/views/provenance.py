@@ -58,7 +58,7 @@ class Provenance:
     def __init__(self, layout: Layout, journal: Journal) -> None:
         self.layout, self.journal = layout, journal
         self.invocation = last_invocation(layout)
-        self._typed_in = os.path.normpath(os.path.join(layout.results, self.invocation.folder))
+        self._typed_in = self.invocation.typed_in(layout)
         self.plan: Plan | None = None
         # Why there is no plan.
         self.obstacle = ""
