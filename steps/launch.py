@@ -1,10 +1,12 @@
 """Starting an attempt's first process: bash, or a fork of a warm Python."""
 
+import fcntl
 import os
 import select
 import shlex
 import shutil
 import signal
+import subprocess
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
@@ -100,15 +102,9 @@ class _Shell:
         log = os.open(f"{folder}/{LOG}", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
         # Descendants inherit the pipe, so it stays open while one lives, whatever its process group.
         self._lifeline, held = os.pipe()
-        actions = [
-            (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
-            (os.POSIX_SPAWN_DUP2, log, 1),
-            (os.POSIX_SPAWN_DUP2, log, 2),
-            (os.POSIX_SPAWN_DUP2, held, _LIFELINE),
-        ]
+        self._process: subprocess.Popen[bytes] | None = None
         try:
-            words = [bash, f"{folder}/{SCRIPT}"]
-            self.pid = os.posix_spawn(bash, words, env, file_actions=actions, setsid=True, setsigdef=_IGNORED)
+            self.pid = self._spawn([bash, f"{folder}/{SCRIPT}"], env, log, held)
         except BaseException:
             os.close(self._lifeline)
             raise
@@ -116,9 +112,37 @@ class _Shell:
             os.close(held)
             os.close(log)
 
+    def _spawn(self, words: list[str], env: Mapping[bytes, bytes], log: int, held: int) -> int:
+        actions = [
+            (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
+            (os.POSIX_SPAWN_DUP2, log, 1),
+            (os.POSIX_SPAWN_DUP2, log, 2),
+            (os.POSIX_SPAWN_DUP2, held, _LIFELINE),
+        ]
+        with suppress(NotImplementedError):
+            return os.posix_spawn(words[0], words, env, file_actions=actions, setsid=True, setsigdef=_IGNORED)
+        # A Python that was built for an old glibc, as conda-forge's is, has no `setsid` there.
+        high = fcntl.fcntl(held, fcntl.F_DUPFD_CLOEXEC, _LIFELINE)
+        try:
+            self._process = subprocess.Popen(
+                words,
+                env=env,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                pass_fds=[high],
+                start_new_session=True,
+            )
+        finally:
+            os.close(high)
+        return self._process.pid
+
     def wait(self) -> tuple[int, float, int]:
         _, status, usage = os.wait4(self.pid, 0)
-        return os.waitstatus_to_exitcode(status), usage.ru_utime + usage.ru_stime, usage.ru_maxrss
+        code = os.waitstatus_to_exitcode(status)
+        if self._process:
+            self._process.returncode = code
+        return code, usage.ru_utime + usage.ru_stime, usage.ru_maxrss
 
     def may_have_left_others(self) -> bool:
         try:
