@@ -1,0 +1,3 @@
+name: tools
+channels: [conda-forge, nodefaults]
+dependencies: [tree, libzlib>=1.2]
