@@ -83,20 +83,40 @@ def git_url(_):
     return f"git+{REPOSITORY.as_uri()}"
 
 
-@pytest.mark.parametrize("source", [wheel, git_url])
-def test_it_runs_when_installed_outside_the_checkout(tmp_path, source):
-    venv = tmp_path / "venv"
-    python = venv / "bin/python"
-    call(sys.executable, "-m", "venv", "--without-pip", venv)
+def call_outside(folder, *words):
+    return call(*words, cwd=folder, env={k: v for k, v in os.environ.items() if k != "PYTHONPATH"})
+
+
+def install_and_run(folder, prefix, source):
+    python = prefix / "bin/python"
     # The dependencies are borrowed, so no registry is needed. Python does not read the .pth files
     # of a folder that a .pth file adds, which keeps the editable checkout out of sight.
-    packages = next(venv.glob("lib/*/site-packages"))
+    packages = next(prefix.glob("lib/*/site-packages"))
     (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib") + "\n")
-    outside = {"cwd": tmp_path, "env": {k: v for k, v in os.environ.items() if k != "PYTHONPATH"}}
     offline = ["--no-deps", "--no-index", "--no-build-isolation", "--ignore-installed"]
-    call(python, "-m", "pip", "install", *offline, source(tmp_path), **outside)
-    assert call(python, "-c", "import workflow; print(workflow.__file__)", **outside).startswith(str(venv))
+    call_outside(folder, python, "-m", "pip", "install", *offline, source(folder))
+    imported = call_outside(folder, python, "-c", "import workflow; print(workflow.__file__)")
+    assert imported.startswith(str(prefix))
 
-    shutil.copytree(QUICKSTART.parent, tmp_path / "quickstart")
-    call(venv / "bin/wf", "run", "quickstart/pipeline.yaml", **outside)
-    assert ALL_FOUND in (tmp_path / "results/report/report.txt").read_text()
+    shutil.copytree(QUICKSTART.parent, folder / "quickstart")
+    call_outside(folder, prefix / "bin/wf", "run", "quickstart/pipeline.yaml")
+    assert ALL_FOUND in (folder / "results/report/report.txt").read_text()
+
+
+@pytest.mark.parametrize("source", [wheel, git_url])
+def test_it_runs_when_installed_outside_the_checkout(tmp_path, source):
+    call(sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv")
+    install_and_run(tmp_path, tmp_path / "venv", source)
+
+
+def test_it_runs_on_conda_forges_python_and_so_does_the_tutorial(tmp_path):
+    """That Python is built for an old glibc, and lacks what a newer one gives, such as posix_spawn's setsid."""
+    need_tools("micromamba")
+    prefix, python = tmp_path / "env", f"python={sysconfig.get_python_version()}"
+    channel = ["--override-channels", "--channel", "conda-forge"]
+    call("micromamba", "create", "--quiet", "--yes", "--no-pyc", "--prefix", prefix, *channel, python)
+    install_and_run(tmp_path, prefix, wheel)
+
+    # The quick start has no shell step.
+    call_outside(tmp_path, prefix / "bin/wf", "init", "tutorial")
+    call_outside(tmp_path / "tutorial", prefix / "bin/wf", "run", "pipeline.yaml")
