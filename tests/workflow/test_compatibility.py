@@ -75,7 +75,7 @@ def journal(project, request):
 def test_every_kind_of_line_can_be_looked_at(journal):
     seen = opened(journal, "broken")
     assert seen["status"]["pipeline"] == "journal"
-    assert "42" in seen["logs"].partition("script.sh")[0]
+    assert "42" in seen["logs"].splitlines()[0]
     assert "\nthe reference is missing\n" in seen["logs"]
     assert "/project/bin/lab-tool" in seen["report"]
     assert "stage=counted" in seen["report"]
