@@ -31,8 +31,8 @@ lint: $(VENV)/.test $(VENV)/.lint
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
-# One marker for each extra that has been installed.
-$(VENV)/.%: pyproject.toml | $(BIN)/pip
+# One marker for each extra that has been installed. Installing also compiles the observer.
+$(VENV)/.%: pyproject.toml hatch_build.py $(wildcard steps/observing/*.[ch]) | $(BIN)/pip
 	$(BIN)/pip install --quiet --use-pep517 --editable '.[$*]'
 	$(BIN)/python -m compileall -q workflow schedulers steps
 	@touch $@

@@ -1,0 +1,1 @@
+"""Observing which files and programs a task really uses."""
