@@ -23,6 +23,7 @@ SHARED = ["text", "path", "log", "scope", "events", "programs"]
 WRAPPERS = ["wrap_open", "wrap_probe", "wrap_change", "wrap_list", "wrap_exec", "wrap_shell"]
 PRODUCTS = {
     "observer.so": [*SHARED, *WRAPPERS, "loader", "process", "environment", "python_imports"],
+    "tracer": [*SHARED, "tracer", "filter", "supervisor", "traced_calls"],
 }
 
 COMPILE = [

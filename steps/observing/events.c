@@ -46,10 +46,14 @@ void note_open(int folder, const char *name, int flags, int descriptor) {
 
 void note_found(int folder, const char *name, const struct stat *status) {
     if (!name || !*name) return; /* That was an fstat. */
-    if (!status || S_ISLNK(status->st_mode))
-        note_existing('S', folder, name);
-    else if (is_about('S', status))
-        note('S', folder, name, status);
+    PATH(path);
+    struct stat followed;
+    if (!locate(&path, folder, name) || !is_worth_logging('S', &path)) return;
+    if (!status || S_ISLNK(status->st_mode)) {
+        if (stat_at(folder, name, &followed)) return;
+        status = &followed;
+    }
+    if (is_about('S', status)) log_record('S', &path, status);
 }
 
 void note_symlink(const char *target, int folder, const char *name) {

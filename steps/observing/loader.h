@@ -37,9 +37,9 @@ long lacking(void);
 /* The next definition after ours, remembered in `slot`. `old` asks for a superseded version, if any. */
 void *next_function(void **slot, const char *name, bool old);
 
-#define NEXT_VERSION(name, old) \
-    ({                          \
-        static void *slot;      \
+#define NEXT_VERSION(name, old)          \
+    ({                                   \
+        static void *slot;               \
         next_function(&slot, name, old); \
     })
 #define NEXT(function) ((__typeof__(&function))NEXT_VERSION(#function, false))

@@ -108,7 +108,8 @@ void log_record(char kind, const struct path *path, const struct stat *status) {
     char head[72] = {kind, ' '}, *end = head + 2;
     if (status) {
         end = append(append_number(end, S_ISDIR(status->st_mode) ? -1 : status->st_size), " ");
-        end = append(append_number(end, (uint64_t)status->st_mtime * 1000000000 + status->st_mtime_nsec), " ");
+        end =
+            append(append_number(end, (uint64_t)status->st_mtime * 1000000000 + status->st_mtime_nsec), " ");
         /* An inode number may use all 64 bits. */
         if (status->st_ino >= 10) end = append_number(end, status->st_ino / 10);
         end = append(append_number(end, status->st_ino % 10), " ");

@@ -16,6 +16,6 @@ bool path_of_link(struct path *path, const char *link);
 bool path_of_descriptor(struct path *path, int descriptor); /* Or of the working folder, for AT_FDCWD. */
 bool path_absolute(struct path *path, int folder, const char *name); /* An empty name means `folder`. */
 
-#define PATH(name)                                       \
+#define PATH(name)                                        \
     struct path name __attribute__((cleanup(path_free))); \
     path_init(&name)

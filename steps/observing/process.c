@@ -74,6 +74,8 @@ bool observing(void) {
 /* Only glibc passes these arguments, and only there might we come before the C library's own start. */
 __attribute__((constructor)) static void on_load(int count, char **arguments, char **environment) {
     start(environ ? environ : is_glibc() ? environment : NULL);
+    /* Now the symbol tables are mapped. A forked child would have to fault them in again. */
+    next_execve();
 }
 
 __attribute__((destructor)) static void on_exit(void) { note_later_libraries(); }

@@ -7,6 +7,8 @@ bool observing(void);
 /* L for what dlopen has loaded so far. */
 void note_later_libraries(void);
 
+void *next_execve(void);
+
 /* python_imports.c. These take the name of a folder, or NULL for any other event. */
 void watch_for_import(const char *folder_just_probed);
 bool is_listed_for_import(const char *folder, const void *caller);

@@ -10,7 +10,7 @@
 #define OUR_MACHINE EM_AARCH64
 #endif
 
-enum { MOST_INTERPRETERS = 5, SHEBANG = 256, GO_NOTE = 4, SMALLEST_GO_NOTE = 56 };
+enum { MOST_INTERPRETERS = 5, GO_NOTE = 4, SMALLEST_GO_NOTE = 56 };
 
 struct header {
     int descriptor;
@@ -56,7 +56,8 @@ static bool has_go_note(const struct header *header, const Elf64_Phdr *segment) 
     for (uint64_t at = 0; at + SMALLEST_GO_NOTE <= segment->p_filesz && at < 1024;) {
         if (!fetch(header, &note, segment->p_offset + at, sizeof note)) break;
         if (note.head.n_type == GO_NOTE && same_bytes(note.name, "Go", 3)) return true;
-        at += sizeof note.head + ((note.head.n_namesz + 3ull) & ~3ull) + ((note.head.n_descsz + 3ull) & ~3ull);
+        at +=
+            sizeof note.head + ((note.head.n_namesz + 3ull) & ~3ull) + ((note.head.n_descsz + 3ull) & ~3ull);
     }
     return false;
 }
@@ -71,7 +72,8 @@ static enum reach reach_of_elf(const struct header *header, const char *name) {
     const Elf64_Ehdr *elf = &header->elf;
     if (header->size < sizeof *elf || !after(header->bytes, ELFMAG)) return UNKNOWN;
     if (elf->e_ident[EI_CLASS] != ELFCLASS64 || elf->e_machine != OUR_MACHINE) return FOREIGN;
-    if ((elf->e_type != ET_EXEC && elf->e_type != ET_DYN) || elf->e_phentsize != sizeof(Elf64_Phdr)) return UNKNOWN;
+    if ((elf->e_type != ET_EXEC && elf->e_type != ET_DYN) || elf->e_phentsize != sizeof(Elf64_Phdr))
+        return UNKNOWN;
     if (!elf->e_phnum) return UNKNOWN;
 
     Elf64_Phdr segment, loader = {0};
@@ -114,7 +116,7 @@ enum reach reach_of(const char *program) {
     return reach == UNKNOWN || reach == PRELOADED || may(X_OK, program) ? reach : UNKNOWN;
 }
 
-__attribute__((noinline)) static bool interpreter_of(const char *program, char interpreter[SHEBANG]) {
+__attribute__((noinline)) bool interpreter_of(const char *program, char interpreter[SHEBANG]) {
     struct header header;
     if (!open_header(&header, program)) return false;
     SYS(close, header.descriptor);

@@ -10,7 +10,10 @@ enum reach {
     FOREIGN,   /* Beyond reach, and its loader would complain of the library. */
 };
 
+enum { SHEBANG = 256 };
+
 enum reach reach_of(const char *program);
+bool interpreter_of(const char *program, char interpreter[SHEBANG]); /* False unless it is a script. */
 /* X for the program and, if it is a script, its interpreters. */
 void note_program(const char *program);
 /* Those, P, and R for the arguments that name files. */

@@ -10,12 +10,14 @@ enum { STATS_OF_A_NEW_FOLDER = 3, SLOTS = 4096, PROBES = 16 };
 
 static uint64_t last_probed, *known_folders;
 static unsigned streak;
-static const void *listdir; /* Where os.listdir calls opendir. os.scandir, and so any glob, does it elsewhere. */
+static const void
+    *listdir; /* Where os.listdir calls opendir. os.scandir, and so any glob, does it elsewhere. */
 
 static uint64_t hash_name(const char *name) { return hash_bytes(0, name, length_of(name)) | 1ull << 63; }
 
 void watch_for_import(const char *folder) {
     uint64_t hash = folder ? hash_name(folder) : 0;
+    if (!hash && !LOAD(last_probed)) return; /* After a fork, the first write copies the page. */
     STORE(streak, hash == LOAD(last_probed) ? LOAD(streak) + 1 : 1);
     STORE(last_probed, hash);
 }

@@ -76,8 +76,9 @@ __attribute__((noinline)) static int call_traced(const struct launch *launch, co
     size_t count = count_of(arguments), size = (count + 3) * sizeof(char *);
     if (will_fail(program, arguments, environment)) return call(launch, launch->name, arguments, environment);
 
-    bool possible = (launch->form == EXEC || launch->form == SPAWN) && count &&
-                    path_add(&tracer, library, base_name(library) - library) &&
+    /* A descriptor, or a path such as /proc/self/exe, would mean something else to the tracer. */
+    bool possible = (launch->form == EXEC || launch->form == SPAWN) && count && !after(program, "/proc/") &&
+                    !after(program, "/dev/fd/") && path_add(&tracer, library, base_name(library) - library) &&
                     path_add(&tracer, "tracer", length_of("tracer")) && may(X_OK, tracer.text);
     const char **longer = possible ? BORROW(size) : NULL;
     if (longer) {
@@ -115,8 +116,10 @@ static int run(const struct launch *launch, list arguments, list environment) {
     return result;
 }
 
+void *next_execve(void) { return NEXT_VERSION("execve", false); }
+
 EXPORT int execve(const char *name, list arguments, list environment) {
-    return run(&(struct launch){EXEC, NEXT(execve), false, name}, arguments, environment);
+    return run(&(struct launch){EXEC, next_execve(), false, name}, arguments, environment);
 }
 
 EXPORT int execvpe(const char *name, list arguments, list environment) {
@@ -128,38 +131,44 @@ EXPORT int execv(const char *name, list arguments) { return execve(name, argumen
 EXPORT int execvp(const char *name, list arguments) { return execvpe(name, arguments, environ); }
 
 EXPORT int fexecve(int descriptor, list arguments, list environment) {
-    return run(&(struct launch){EXEC_DESCRIPTOR, NEXT(fexecve), false, "", descriptor}, arguments, environment);
+    return run(&(struct launch){EXEC_DESCRIPTOR, NEXT(fexecve), false, "", descriptor}, arguments,
+               environment);
 }
 
 EXPORT int execveat(int folder, const char *name, list arguments, list environment, int flags) {
     return run(&(struct launch){EXEC_AT, NULL, false, name, folder, flags}, arguments, environment);
 }
 
-#define EXEC_LISTED(function, with_array, environment)                               \
-    EXPORT int function(const char *name, const char *first, ...) {                  \
-        va_list rest;                                                                \
-        size_t count = 0;                                                            \
-        va_start(rest, first);                                                       \
-        for (const char *word = first; word; word = va_arg(rest, char *)) count++;   \
-        va_end(rest);                                                                \
-        const char *arguments[count + 1];                                            \
-        arguments[0] = first;                                                        \
-        va_start(rest, first);                                                       \
-        for (size_t i = 1; i <= count; i++) arguments[i] = va_arg(rest, char *);     \
-        int result = with_array(name, (list)arguments, environment);                 \
-        va_end(rest);                                                                \
-        return result;                                                               \
+#define EXEC_LISTED(function, with_array, environment)                             \
+    EXPORT int function(const char *name, const char *first, ...) {                \
+        va_list rest;                                                              \
+        size_t count = 0;                                                          \
+        va_start(rest, first);                                                     \
+        for (const char *word = first; word; word = va_arg(rest, char *)) count++; \
+        va_end(rest);                                                              \
+        const char *arguments[count + 1];                                          \
+        arguments[0] = first;                                                      \
+        va_start(rest, first);                                                     \
+        for (size_t i = 1; i <= count; i++) arguments[i] = va_arg(rest, char *);   \
+        int result = with_array(name, (list)arguments, environment);               \
+        va_end(rest);                                                              \
+        return result;                                                             \
     }
 EXEC_LISTED(execl, execve, environ)
 EXEC_LISTED(execlp, execvpe, environ)
 EXEC_LISTED(execle, execve, va_arg(rest, list))
 
-#define SPAWNER(function, symbol, searches, old)                                                     \
-    EXPORT int function(int *pid, const char *name, const void *actions, const void *attributes,     \
-                        list arguments, list environment) {                                          \
-        struct launch launch = {SPAWN, NEXT_VERSION(symbol, old), searches, name,                    \
-                                .pid = pid, .actions = actions, .attributes = attributes};           \
-        return run(&launch, arguments, environment);                                                 \
+#define SPAWNER(function, symbol, searches, old)                                                 \
+    EXPORT int function(int *pid, const char *name, const void *actions, const void *attributes, \
+                        list arguments, list environment) {                                      \
+        struct launch launch = {SPAWN,                                                           \
+                                NEXT_VERSION(symbol, old),                                       \
+                                searches,                                                        \
+                                name,                                                            \
+                                .pid = pid,                                                      \
+                                .actions = actions,                                              \
+                                .attributes = attributes};                                       \
+        return run(&launch, arguments, environment);                                             \
     }
 #if defined(__x86_64__)
 SPAWNER(new_spawn, "posix_spawn", false, false)

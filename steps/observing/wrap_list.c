@@ -29,10 +29,10 @@ EXPORT void *fdopendir(int descriptor) {
         listed(count >= 0, folder, name);             \
         return count;                                 \
     }
-#define SCANDIR(function, function_at)                                                                   \
+#define SCANDIR(function, function_at)                                                                       \
     SCAN(function, (const char *name, void *found, void *filter, void *order), (name, found, filter, order), \
-         AT_FDCWD)                                                                                       \
-    SCAN(function_at, (int folder, const char *name, void *found, void *filter, void *order),            \
+         AT_FDCWD)                                                                                           \
+    SCAN(function_at, (int folder, const char *name, void *found, void *filter, void *order),                \
          (folder, name, found, filter, order), folder)
 SCANDIR(scandir, scandirat)
 SCANDIR(scandir64, scandirat64)
@@ -65,14 +65,15 @@ static void note_start_of(const char *pattern) {
 }
 
 static int globbed(glob_function *next, const char *pattern, int flags, void *on_error, struct glob *found) {
-    if (!observing() || !pattern || !found || flags & GLOB_ALTDIRFUNC) return next(pattern, flags, on_error, found);
+    if (!observing() || !pattern || !found || flags & GLOB_ALTDIRFUNC)
+        return next(pattern, flags, on_error, found);
     if (!is_glibc()) {
         note_start_of(pattern);
         return next(pattern, flags, on_error, found);
     }
     struct glob_functions held = found->functions;
-    found->functions = (struct glob_functions){NEXT_VERSION("closedir", false), NEXT_VERSION("readdir", false),
-                                               opendir, lstat, stat};
+    found->functions = (struct glob_functions){NEXT_VERSION("closedir", false),
+                                               NEXT_VERSION("readdir", false), opendir, lstat, stat};
     int result = next(pattern, flags | GLOB_ALTDIRFUNC, on_error, found);
     found->functions = held;
     found->flags &= ~GLOB_ALTDIRFUNC;

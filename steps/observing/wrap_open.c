@@ -15,39 +15,39 @@ static int opened(int descriptor, int folder, const char *name, int flags) {
     return descriptor;
 }
 
-#define MODE_AFTER(flags)                                                          \
-    ({                                                                             \
-        va_list rest;                                                              \
-        va_start(rest, flags);                                                     \
-        int mode = (flags) & (O_CREAT | __O_TMPFILE) ? va_arg(rest, int) : 0;      \
-        va_end(rest);                                                              \
-        mode;                                                                      \
+#define MODE_AFTER(flags)                                                     \
+    ({                                                                        \
+        va_list rest;                                                         \
+        va_start(rest, flags);                                                \
+        int mode = (flags) & (O_CREAT | __O_TMPFILE) ? va_arg(rest, int) : 0; \
+        va_end(rest);                                                         \
+        mode;                                                                 \
     })
 
 /* Programs built with _FORTIFY_SOURCE call the forms that end in _2. */
-#define OPEN(function)                                                                   \
-    EXPORT int function(const char *name, int flags, ...) {                              \
+#define OPEN(function)                                                                        \
+    EXPORT int function(const char *name, int flags, ...) {                                   \
         return opened(NEXT(function)(name, flags, MODE_AFTER(flags)), AT_FDCWD, name, flags); \
-    }                                                                                    \
-    EXPORT int __##function##_2(const char *name, int flags) {                           \
-        return opened(NEXT(__##function##_2)(name, flags), AT_FDCWD, name, flags);       \
+    }                                                                                         \
+    EXPORT int __##function##_2(const char *name, int flags) {                                \
+        return opened(NEXT(__##function##_2)(name, flags), AT_FDCWD, name, flags);            \
     }
 OPEN(open)
 OPEN(open64)
 
-#define OPEN_AT(function)                                                                \
-    EXPORT int function(int folder, const char *name, int flags, ...) {                  \
+#define OPEN_AT(function)                                                                           \
+    EXPORT int function(int folder, const char *name, int flags, ...) {                             \
         return opened(NEXT(function)(folder, name, flags, MODE_AFTER(flags)), folder, name, flags); \
-    }                                                                                    \
-    EXPORT int __##function##_2(int folder, const char *name, int flags) {               \
-        return opened(NEXT(__##function##_2)(folder, name, flags), folder, name, flags); \
+    }                                                                                               \
+    EXPORT int __##function##_2(int folder, const char *name, int flags) {                          \
+        return opened(NEXT(__##function##_2)(folder, name, flags), folder, name, flags);            \
     }
 OPEN_AT(openat)
 OPEN_AT(openat64)
 
-#define CREAT(function)                                                         \
-    EXPORT int function(const char *name, unsigned mode) {                      \
-        return opened(NEXT(function)(name, mode), AT_FDCWD, name, O_WRONLY);    \
+#define CREAT(function)                                                      \
+    EXPORT int function(const char *name, unsigned mode) {                   \
+        return opened(NEXT(function)(name, mode), AT_FDCWD, name, O_WRONLY); \
     }
 CREAT(creat)
 CREAT(creat64)

@@ -14,19 +14,20 @@ static int probed(int result, int folder, const char *name, const struct stat *s
 
 /* glibc has stat itself only from 2.33, and __xstat before. A program that looks for either at run time
  * will find ours, so each must work without the real one. */
-#define STAT(function, parameters, arguments, folder, flags)                              \
-    EXPORT int function parameters {                                                      \
-        __auto_type next = NEXT(function);                                                \
-        int result = (void *)next != lacking ? next arguments                             \
+#define STAT(function, parameters, arguments, folder, flags)                                             \
+    EXPORT int function parameters {                                                                     \
+        __auto_type next = NEXT(function);                                                               \
+        int result = (void *)next != lacking ? next arguments                                            \
                                              : with_errno(SYS(newfstatat, folder, name, status, flags)); \
-        return probed(result, folder, name, status);                                      \
+        return probed(result, folder, name, status);                                                     \
     }
-#define STAT_BY_NAME(function, versioned, flags)                                              \
-    STAT(function, (const char *name, struct stat *status), (name, status), AT_FDCWD, flags)  \
-    STAT(versioned, (int version, const char *name, struct stat *status), (version, name, status), AT_FDCWD, flags)
-#define STAT_AT(function, versioned)                                                          \
-    STAT(function, (int folder, const char *name, struct stat *status, int flags),            \
-         (folder, name, status, flags), folder, flags)                                        \
+#define STAT_BY_NAME(function, versioned, flags)                                                             \
+    STAT(function, (const char *name, struct stat *status), (name, status), AT_FDCWD, flags)                 \
+    STAT(versioned, (int version, const char *name, struct stat *status), (version, name, status), AT_FDCWD, \
+         flags)
+#define STAT_AT(function, versioned)                                                             \
+    STAT(function, (int folder, const char *name, struct stat *status, int flags),               \
+         (folder, name, status, flags), folder, flags)                                           \
     STAT(versioned, (int version, int folder, const char *name, struct stat *status, int flags), \
          (version, folder, name, status, flags), folder, flags)
 STAT_BY_NAME(stat, __xstat, 0)

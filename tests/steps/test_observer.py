@@ -10,10 +10,11 @@ import textwrap
 from pathlib import Path
 from typing import NamedTuple
 
+import psutil
 import pytest
 
-from harness import lacking, need_tools
-from steps.observing.library import LIBRARY
+from harness import eventually, lacking, need_tools
+from steps.observing.library import LIBRARY, TRACER
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the observer is for Linux")
 
@@ -107,6 +108,11 @@ def task(tmp_path):
     return Task(tmp_path.resolve())
 
 
+def need_tracing():
+    if tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) < (5, 9):
+        lacking("Linux 5.9")
+
+
 CAT = """
 int main(int count, char **words) {
     char line[99];
@@ -192,8 +198,12 @@ def test_samtools_finds_an_index_that_nobody_named(task):
     assert task.seen >= {"R g.fa", "R g.fa.fai"}
 
 
-@pytest.mark.parametrize("flags", [[], ["-O2", "-D_FORTIFY_SOURCE=2", "-D_FILE_OFFSET_BITS=64"], ["musl"]])
-def test_the_c_library(task, flags):
+@pytest.mark.parametrize(
+    "built", ["gcc", "gcc -O2 -D_FORTIFY_SOURCE=2 -D_FILE_OFFSET_BITS=64", "musl-gcc", "musl-gcc -static"]
+)
+def test_the_c_library(task, built):
+    if "-static" in built:
+        need_tracing()
     source = """
     int main(int count, char **words) {
         struct dirent **entries;
@@ -215,14 +225,14 @@ def test_the_c_library(task, flags):
         unlink("failed"), mkdir("failed/too", 0700);
     }
     """
-    options = {"compiler": "musl-gcc"} if "musl" in flags else {}
-    task.run(task.compile("calls", source, *([] if options else flags), **options))
+    compiler, *flags = built.split()
+    task.run("env", task.compile("calls", source, *flags, compiler=compiler))
     temporary = {record for record in task.seen if record.startswith("W tmp")}
     assert len(temporary) == 2
     assert task.seen - temporary == {
         *("R sub/c.txt", "S b.txt", "U a.txt", "D .", "D sub", "M no", "W made", "W sub/moved")
     }
-    assert task.names("X") == {"calls"}
+    assert task.names("X") == {"env", "calls"}
 
 
 def test_own_folders_are_silent_except_for_links_that_lead_out(task):
@@ -477,3 +487,138 @@ def test_the_library_is_cheap_to_load_and_needs_no_particular_c_library(task):
     _, writable = re.findall(r"LOAD +(?:\S+ +){4}(\S+)", described)
     assert int(writable, 16) <= 4096
     assert not re.search(r"NEED|GLOBAL .* UND ", described)
+
+
+@pytest.fixture
+def traced(task):
+    need_tracing()
+    need_tools("busybox")
+    return task
+
+
+def supervisors(task):
+    running = (process.info for process in psutil.process_iter(["exe", "environ"]))
+    return [
+        process
+        for process in running
+        if process["exe"] == TRACER and task.variables["WF_SEEN"] in (process["environ"] or {}).values()
+    ]
+
+
+def test_static_programs(traced):
+    traced.bash("""
+        cd $D
+        busybox cat a.txt no || busybox ls sub
+        busybox ln -s b.txt link; busybox mv link moved; busybox rm moved
+        busybox mkdir sub || busybox mkdir made/; rmdir made
+        busybox env busybox env -i /bin/cat sub/c.txt
+    """)
+    assert {record for record in traced.seen if record[0] not in "SM"} == {
+        *("R a.txt", "D sub", "K link", "T b.txt", "W link", "W moved", "W made", "R sub/c.txt")
+    }
+    assert traced.seen >= {"M no", "S sub"}
+    assert traced.names("X") == {"bash", "busybox", "rmdir", "cat"}
+    assert not traced.paths("P")
+    eventually(lambda: not supervisors(traced))
+
+
+def test_a_go_program(traced):
+    need_tools("seqkit")
+    (traced.data / "g.fa").write_text(">a\nACGT\n")
+    (traced.data / "list").write_text(f"{traced.data}/g.fa\n")
+    assert traced.bash("seqkit seq --seq --infile-list $D/list") == "ACGT\n"
+    assert traced.seen >= {"R list", "R g.fa"}
+    assert not traced.paths("P")
+    assert not {LIBRARY, TRACER, str(traced.log)} & {record.path for record in traced.records}
+
+
+def test_a_traced_program_starts_as_it_would_have(traced):
+    source = """
+    int main(int count, char **words) {
+        sigset_t blocked, pending;
+        sigprocmask(SIG_BLOCK, NULL, &blocked);
+        sigpending(&pending);
+        printf("%s %d %d %s ", words[0], count, atoi(words[1]) == getpid(), getenv("D"));
+        printf("%lx %lx %d ", *(long *)&blocked, *(long *)&pending, signal(SIGINT, SIG_DFL) == SIG_IGN);
+        printf("%d %d\\n", open("/", O_RDONLY), wait(NULL));
+        return access(words[2], R_OK) + 7;
+    }
+    """
+    script = f"""
+        import os, signal
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD, signal.SIGPIPE])
+        words = ["name", str(os.getpid()), "{traced.data}/a.txt", *["x"] * 1000]
+        os.execv("{traced.compile("static", source, "-static")}", words)
+    """
+    assert traced.python(script, status=7).startswith("name 1003 1 ")
+    assert traced.seen == {"S a.txt"}
+
+
+def test_the_supervisor_holds_no_pipe_and_outlives_signals_to_the_group(traced):
+    source = """
+    int main(int count, char **words) {
+        signal(SIGTERM, SIG_IGN);
+        kill(0, SIGTERM);
+        if (fork()) return 0;
+        close(1), close(2), alarm(100);
+        while (access(words[1], F_OK)) usleep(10000);
+    }
+    """
+    traced.bash(f"setsid {traced.compile('stays', source, '-static')} $D/go | cat", compare=False)
+    assert supervisors(traced)
+    (traced.data / "go").touch()
+    eventually(lambda: not supervisors(traced))
+    assert "S go" in traced.seen
+
+
+def test_a_failed_exec_returns_its_error(traced):
+    source = """
+        import os, subprocess
+        for name, words in [("unexecutable", []), ("cut", []), ("static", ["x" * 200_000]), ("no", [])]:
+            path = os.environ["T"] + "/" + name
+            for start in (subprocess.run, lambda command: os.posix_spawn(path, command, {})):
+                try:
+                    start([path, *words])
+                except OSError as error:
+                    print(error.strerror)
+    """
+    program = Path(traced.compile("static", CAT, "-static"))
+    (traced.tools / "unexecutable").write_bytes(program.read_bytes())
+    Path(traced.script("cut", "")).write_bytes(program.read_bytes()[:100])
+    assert len(traced.python(source).splitlines()) == 8
+
+
+def test_under_another_tasks_supervisor_a_static_program_is_marked(traced):
+    (traced.root / "outer").touch()
+    traced.bash(f"WF_SEEN={traced.root}/outer busybox env WF_SEEN=$WF_SEEN /bin/env busybox cat $D/a.txt")
+    assert traced.names("P") == {"busybox"}
+    assert "R a.txt" in traced.seen
+
+
+def test_under_its_own_tasks_supervisor_it_is_not(traced):
+    traced.bash("busybox env /usr/bin/env busybox cat $D/a.txt")
+    assert not traced.paths("P")
+    assert "R a.txt" in traced.seen
+
+
+@pytest.mark.parametrize("shell", ["busybox sh", "busybox env sh"])
+def test_a_static_shell_is_not_traced_because_its_signals_would_fail_its_opens(traced, shell):
+    traced.bash(f"{shell} -ec 'for n in $(seq 100); do : & : < $D/a.txt; done; /bin/cat $D/b.txt'")
+    assert traced.names("P") == {"busybox"}
+    assert "R b.txt" in traced.seen
+
+
+def test_a_program_that_hides_its_memory_is_marked(traced):
+    source = """
+    int main(int count, char **words) {
+        if (!fork()) return prctl(4 /* PR_SET_DUMPABLE */, 0) || open(words[1], O_RDONLY) < 0;
+        wait(&count);
+        return count != 0;
+    }
+    """
+    need_tools("setpriv")
+    unprivileged = "" if os.getuid() else "setpriv --bounding-set=-all"
+    program = traced.compile("hidden", source, "-static")
+    traced.bash(f"{unprivileged} {program} $D/a.txt")
+    assert traced.paths("P") == {program}
