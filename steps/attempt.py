@@ -106,6 +106,20 @@ class PythonCall(Struct, frozen=True, omit_defaults=True):
     iteration: Iteration | None = None
 
 
+class Observing(Struct, frozen=True, omit_defaults=True):
+    """What it takes to tell the undeclared reads of a task from the rest."""
+
+    # Paths that start with one of these do not count.
+    ignored: tuple[str, ...] = ()
+    # In a container, these are the host's.
+    is_contained: bool = False
+    mounted: tuple[str, ...] = ()
+    # Its code names its checkpoint, so its log must survive a kill too.
+    uses_checkpoint: bool = False
+    # A digest of the inherited variables that it names. A checkpoint is only for the same.
+    variables: str = ""
+
+
 class Attempt(Struct, frozen=True, omit_defaults=True):
     task: str
     step: str
@@ -134,6 +148,7 @@ class Attempt(Struct, frozen=True, omit_defaults=True):
     priority: float = 0.0
     expected_seconds: float | None = None
     pack: int | None = None
+    observing: Observing | None = None
 
 
 class Failure(StrEnum):
@@ -155,6 +170,33 @@ class Usage(Struct, frozen=True, array_like=True):
     peak_mb: float | None = None
 
 
+class How(StrEnum):
+    RAN = "ran"
+    # A part of some installed software, and a file of an installed Python package.
+    LOADED = "loaded"
+    IMPORTED = "imported"
+    READ = "read"
+    LISTED = "listed"
+    # It was looked at and not opened; it was looked for and not found.
+    PROBED = "probed"
+    MISSED = "missed"
+    # A program whose reads could not be seen.
+    UNOBSERVED = "unobserved"
+
+
+class Access(Struct, frozen=True, array_like=True, gc=False):
+    """A task's use of a path that it did not declare, with the size and time that it found there."""
+
+    how: How
+    # As `steps.files.storable` gives it.
+    path: str
+    # Negative for a folder.
+    size: int = 0
+    mtime_ns: int = 0
+    # What a listed folder held.
+    names: tuple[str, ...] = ()
+
+
 class Outcome(Struct, frozen=True, omit_defaults=True):
     failure: Failure | None = None
     message: str = ""
@@ -170,6 +212,9 @@ class Outcome(Struct, frozen=True, omit_defaults=True):
     host: str = ""
     # What the task had reported when it ended.
     live: LiveValues | None = None
+    # None if it could not be observed.
+    accesses: list[Access] | None = None
+    wrote_elsewhere: bool = False
 
 
 CANCELLED = Outcome(Failure.CANCELLED, "it was cancelled")

@@ -15,11 +15,12 @@ from msgspec.structs import replace
 
 from steps import processes
 from steps.attempt import CANCELLED, STATUS, WARNINGS, WORK, Attempt, Failure, Outcome, Usage
-from steps.folders import Folders
+from steps.folders import Folders, remove_tree
 from steps.inputs import InputGuard
 from steps.launch import Launcher, Refused
 from steps.live import StatusReader
 from steps.logs import explain_exit, hide_secrets
+from steps.observing.watch import Logs, Watch
 from steps.outputs import OutputError, take_stock
 
 _IDLE_SECONDS = 10.0
@@ -37,7 +38,9 @@ class Runner:
         *,
         in_job: bool = False,
     ) -> None:
-        self.launcher = Launcher(environment, environment if secrets is None else secrets, in_job)
+        self.logs = Logs(environment)
+        secrets = environment if secrets is None else secrets
+        self.launcher = Launcher(environment, secrets, in_job, self.logs.preload)
         self.notify = notify or (lambda _: None)
         self.folders = Folders(environment.get("TMPDIR"))
         self.host = socket.gethostname()
@@ -53,6 +56,7 @@ class Runner:
         self._closed.set()
         self.launcher.close()
         self.folders.close()
+        self.logs.close()
 
     def _watch(self) -> None:
         """One thread measures every task, so that each lane's thread can block on its process."""
@@ -126,11 +130,20 @@ class Execution:
         for promised in attempt.outputs.values():
             if parent := os.path.dirname(promised.path.rstrip("/")):
                 os.makedirs(f"{attempt.folder}/{WORK}/{parent}", exist_ok=True)
-        if attempt.checkpoint:
-            self._runner.folders.open_checkpoint(attempt.checkpoint)
+        resumes = bool(attempt.checkpoint and self._runner.folders.open_checkpoint(attempt.checkpoint))
         scratch = self._runner.folders.take_scratch()
+        watch = Watch(self._runner.logs, attempt, scratch)
         try:
-            code, usage = self._supervise(scratch)
+            if resumes and attempt.checkpoint and watch.outdates_checkpoint():
+                self._warnings.append(
+                    "it started afresh: something that it uses has changed since its checkpoint"
+                )
+                remove_tree(attempt.checkpoint)
+                resumes = self._runner.folders.open_checkpoint(attempt.checkpoint)
+            try:
+                code, usage = self._supervise(scratch, watch.begin(resumes))
+            finally:
+                observed = watch.end(inputs.states)
             if not isinstance(attempt.command, str) and attempt.command.iteration:
                 with (
                     suppress(FileNotFoundError),
@@ -139,18 +152,21 @@ class Execution:
                     self._warnings += file.read().splitlines()
             if attempt.secrets:
                 hide_secrets(attempt.folder, list(self._runner.launcher.secrets_of(attempt).values()))
-            changed = inputs.changed_after()
+            changed = inputs.changed_after() or observed.swapped_inputs
             outcome = self._judge(code, usage, changed)
         finally:
             self._runner.folders.clear_scratch(scratch)
         # What it saved from an input that has changed does not belong to this fingerprint.
-        if attempt.checkpoint and (changed or not outcome.failure):
+        is_spent = bool(changed or not outcome.failure)
+        if attempt.checkpoint and is_spent:
             self._runner.folders.clear_checkpoint(attempt.checkpoint, attempt.folder)
-        return outcome
+        watch.keep_with_checkpoint(not is_spent)
+        accesses = None if outcome.failure else observed.accesses
+        return replace(outcome, accesses=accesses, wrote_elsewhere=observed.wrote_elsewhere)
 
-    def _supervise(self, scratch: str) -> tuple[int, Usage]:
+    def _supervise(self, scratch: str, observing: Mapping[str, str]) -> tuple[int, Usage]:
         self._began = time.monotonic()
-        child = self._runner.launcher.launch(self._attempt, scratch)
+        child = self._runner.launcher.launch(self._attempt, scratch, observing)
         self._session = child.pid
         self._runner.watched[child.pid] = self
         try:

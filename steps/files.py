@@ -4,6 +4,7 @@ import errno
 import os
 import stat
 from collections.abc import Iterator
+from urllib.parse import quote, unquote_to_bytes
 
 from blake3 import blake3
 from msgspec import Struct
@@ -30,6 +31,15 @@ class FileState(Struct, frozen=True, array_like=True, gc=False):
 
 def digest_of(content: bytes) -> str:
     return blake3(content).hexdigest(_DIGEST_BYTES)
+
+
+def storable(path: str) -> str:
+    """A path as JSON can hold it, even if its bytes are not text."""
+    return path if path.isprintable() else f"\0{quote(os.fsencode(path))}"
+
+
+def restored(stored: str) -> str:
+    return os.fsdecode(unquote_to_bytes(stored[1:])) if stored.startswith("\0") else stored
 
 
 def read_state(path: str) -> FileState:

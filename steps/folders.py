@@ -20,20 +20,22 @@ class Folders:
         try:
             return self._scratch.pop()
         except IndexError:
-            return tempfile.mkdtemp(prefix="wf-", dir=self._scratch_parent)
+            return os.path.realpath(tempfile.mkdtemp(prefix="wf-", dir=self._scratch_parent))
 
     def clear_scratch(self, folder: str) -> None:
         with suppress(OSError):
             remove_tree(folder) if os.listdir(folder) else self._scratch.append(folder)
 
-    def open_checkpoint(self, folder: str) -> None:
-        """A rename never replaces a folder that holds something."""
+    def open_checkpoint(self, folder: str) -> bool:
+        """Returns whether it holds something. A rename never replaces a folder that does."""
         spare = None
         try:
             os.rename(spare := self._checkpoints.pop(), folder)
         except (IndexError, OSError):
             os.makedirs(folder, exist_ok=True)
             _remove(spare)
+            return bool(os.listdir(folder))
+        return False
 
     def clear_checkpoint(self, folder: str, attempt_folder: str) -> None:
         with suppress(OSError):

@@ -11,7 +11,7 @@ _ALWAYS_READ_BYTES = 1 << 14
 
 class InputGuard:
     def __init__(self, attempt: Attempt) -> None:
-        self._states = dict(attempt.inputs)
+        self.states = dict(attempt.inputs)
         self._folders = attempt.input_folders
 
     def changed_before(self) -> list[str]:
@@ -23,7 +23,7 @@ class InputGuard:
         return self._changed(has_run=True)
 
     def _changed(self, has_run: bool) -> list[str]:
-        files = [path for path, state in self._states.items() if not self._holds(path, state, has_run)]
+        files = [path for path, state in self.states.items() if not self._holds(path, state, has_run)]
         return files + [path for path, size in self._folders.items() if _count_files(path) != size]
 
     def _holds(self, path: str, state: FileState, has_run: bool) -> bool:
@@ -38,7 +38,7 @@ class InputGuard:
             return False
         if now.digest != state.digest or (has_run and now.mtime_ns != state.mtime_ns):
             return False
-        self._states[path] = now
+        self.states[path] = now
         return True
 
 

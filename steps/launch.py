@@ -8,7 +8,7 @@ import shutil
 import signal
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Protocol
 
@@ -45,21 +45,29 @@ class Refused(Exception):
 
 
 class Launcher:
-    def __init__(self, environment: Mapping[str, str], secrets: Mapping[str, str], in_job: bool) -> None:
-        self._in_job = in_job
+    def __init__(
+        self,
+        environment: Mapping[str, str],
+        secrets: Mapping[str, str],
+        in_job: bool,
+        preload: Callable[[], Mapping[str, str]],
+    ) -> None:
+        """`preload` gives the variables with which a warm Python has the observer loaded."""
+        self._in_job, self._preload = in_job, preload
         self._environment = dict(environment)
         self._encoded = _encoded(environment)
         self._secrets = secrets
         self._bash = shutil.which("bash", path=environment.get("PATH")) or "bash"
         self._idle_servers: list[PythonServer] = []
 
-    def launch(self, attempt: Attempt, scratch: str) -> Child:
+    def launch(self, attempt: Attempt, scratch: str, observing: Mapping[str, str]) -> Child:
+        """`observing` has the variables that start the observer, which a script that is run by hand lacks."""
         if attempt.mpi:
             attempt = self._with_ranks(attempt)
         exported = {MARKER: attempt.folder, "WF_STATUS": f"{attempt.folder}/{STATUS}", **attempt.env}
         if attempt.checkpoint:
             exported["WF_CHECKPOINT"] = attempt.checkpoint
-        own = {"TMPDIR": scratch, MARKER: attempt.folder, **self.secrets_of(attempt)}
+        own = {"TMPDIR": scratch, MARKER: attempt.folder, **self.secrets_of(attempt), **observing}
         for name, items in attempt.lists.items():
             _write(f"{attempt.folder}/{name}", "".join(f"{item}\n" for item in items))
         if isinstance(attempt.command, str):
@@ -76,7 +84,7 @@ class Launcher:
         try:
             server = self._idle_servers.pop()
         except IndexError:
-            server = PythonServer(self._environment)
+            server = PythonServer({**self._environment, **self._preload()})
         env = {**self._environment, **own, **exported, "PWD": f"{attempt.folder}/{WORK}"}
         return _Fork(server, server.spawn(attempt, env), self._idle_servers)
 

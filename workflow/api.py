@@ -32,7 +32,8 @@ def plan(
     pipeline: Pipeline, targets: Iterable[str] = (), *, results: _Path = "results", force: Iterable[str] = ()
 ) -> Preview:
     """What `run` would do, and why. Writes nothing."""
-    return Previewer(pipeline, Options(os.fspath(results), _names(targets), _names(force))).preview()
+    options = Options(os.fspath(results), _names(targets), _names(force))
+    return Previewer(pipeline.as_now(), options).preview()
 
 
 def run(
@@ -45,9 +46,9 @@ def run(
     memory_mb: int | None = None,
     fail_fast: bool = False,
 ) -> Report:
-    """Run what is needed. A task that fails is in the report; PipelineError means that nothing ran."""
+    """Run what is needed, by the files as they are now. PipelineError means that nothing ran."""
     options = Options(os.fspath(results), _names(targets), _names(force), cpus, memory_mb, fail_fast)
-    return Session(pipeline, options, Observer()).run()
+    return Session(pipeline.as_now(), options, Observer()).run()
 
 
 def _optional(path: _Path | None) -> str | None:

@@ -1,5 +1,6 @@
 """A pipeline that has been loaded and checked."""
 
+import contextlib
 import os
 from collections.abc import Iterable, Mapping
 
@@ -37,6 +38,16 @@ class Pipeline:
         self.steps: tuple[str, ...] = tuple(self._declaration.steps)
         self.warnings: list[Problem] = problems.warnings
         self._invocation = Invocation(path, os.getcwd(), dict(params), params_file, profile, scheduler)
+
+    def as_now(self) -> "Pipeline":
+        """The same pipeline, from its files as they are now."""
+        typed = self._invocation
+        file, params_file, profile = (
+            path if not path or typed.folder == os.getcwd() else os.path.join(typed.folder, path)
+            for path in (typed.pipeline, typed.params_file, typed.profile)
+        )
+        with contextlib.chdir(typed.folder) if typed.folder != os.getcwd() else contextlib.nullcontext():
+            return Pipeline(file or "", typed.params, params_file, profile, typed.scheduler)
 
     def fresh_plan(self) -> Plan:
         plan, self._unused = self._unused, None

@@ -35,6 +35,10 @@ _wf_guard_pid=$!
 
 (
   export TMPDIR=$_wf_tmpdir WF_RANK=$_wf_rank WF_RANK_OF=$_wf_folder/$_wf_rank WF_STATUS=$_wf_statuses/$_wf_rank
+  if [[ -r ${WF_OBSERVER-} ]] && : >"$_wf_seen$_wf_rank"; then
+    export WF_SEEN=$_wf_seen$_wf_rank/${_wf_seen%/*}/$TMPDIR${WF_CHECKPOINT:+/$WF_CHECKPOINT}
+    [[ ${LD_PRELOAD-} == *"$WF_OBSERVER"* ]] || export LD_PRELOAD="${LD_PRELOAD:+$LD_PRELOAD }$WF_OBSERVER"
+  fi
   _wf_program
 )
 _wf_status=$?

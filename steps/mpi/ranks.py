@@ -9,6 +9,7 @@ from pathlib import Path
 from steps.attempt import STATUS, Program
 from steps.mpi.launchers import Family
 from steps.mpi.prepare import World
+from steps.observing.watch import RANK_LOG
 from steps.processes import OF_ONE_HOST
 from steps.python.status import RANKS_SUFFIX
 
@@ -45,6 +46,7 @@ def write_script(
     settings = {
         "folder": os.path.dirname(path),
         "statuses": f"{world.folder}/{STATUS}{RANKS_SUFFIX}",
+        "seen": f"{world.folder}/{RANK_LOG}",
         "tmpdir": os.environ.get("TMPDIR", ""),
     }
     lines = [f"_wf_{name}={shlex.quote(value)}" for name, value in settings.items()]

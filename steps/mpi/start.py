@@ -22,6 +22,7 @@ from steps.mpi.launchers import choose, launch_line, library_of
 from steps.mpi.placement import MpiError
 from steps.mpi.prepare import World
 from steps.mpi.ranks import passed_names, write_script
+from steps.observing.watch import SEEN
 
 # How long a launcher has to end by itself, then after SIGTERM, and how long ranks have after that.
 _TO_NOTICE, _TO_END, _TO_TIDY = 3.5, 4.0, 2.0
@@ -66,6 +67,8 @@ class Launch:
         line = launch_line(family, self._words, world, self._folder, ["/bin/bash", script], passed)
         write_script(script, world, programs, family, line.rank_variable)
         env = {**os.environ, "TMPDIR": world.tmpdir or os.environ.get("TMPDIR"), **line.env}
+        # What the launcher reads is the job's and the site's. Each rank starts to observe again.
+        env[SEEN] = ""
         return subprocess.Popen(line.words, env={name: v for name, v in env.items() if v is not None})
 
     def _watch(self, launcher: "subprocess.Popen[bytes]") -> str | None:

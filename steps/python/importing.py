@@ -139,12 +139,6 @@ class Project:
             return self._spec(name, origin)
         if name in self._places and not self._needs_alias(name):
             return self._spec(name, self._places[name])
-        if (
-            origin.endswith(".py")
-            and self._root
-            and module_name(os.path.relpath(origin, self._root)) == plain
-        ):
-            print(f"wf: warning: no import names {origin}, so editing it reruns nothing", file=sys.stderr)
         return spec
 
     def _is_first_found(self, name: str) -> bool:

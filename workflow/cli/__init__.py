@@ -27,6 +27,7 @@ EXAMPLES = {
         "results/call/liver/variants.vcf": "where a file came from",
     },
     "cancel": {"-o results": "finished tasks are kept"},
+    "accept": {"align -n": "which results would be kept, and despite what", "align merge/liver": "keep them"},
     "clean": {"--dry-run": "what would be freed"},
     "graph": {"pipeline.yaml > steps.svg": "a picture", "pipeline.yaml --format mermaid": "for a README"},
     "report": {"--html report.html": "one page, to open or send", "--crate study": "to archive or publish"},

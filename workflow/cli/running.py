@@ -3,11 +3,16 @@
 import contextlib
 import os
 import sys
-from typing import Any
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from workflow.cli.options import json_option, load_pipeline, pipeline_options, print_json, results_option
+
+if TYPE_CHECKING:
+    from workflow.pipeline import Pipeline
+    from workflow.state.layout import Layout
 
 _STATUSES = {"succeeded": 0, "failed": 1, "interrupted": 130}
 
@@ -124,28 +129,12 @@ def clean(pipeline: str | None, results: str, dry_run: bool, **typed: Any) -> No
     """
     from workflow.engine import cleaning
     from workflow.language.units import show_memory
-    from workflow.pipeline import Pipeline
-    from workflow.problems import counted, mistake
+    from workflow.problems import counted
     from workflow.state.layout import Layout, shown
-    from workflow.state.status import last_invocation
     from workflow.views.progress import say
 
     layout = Layout(results)
-    last = last_invocation(layout)
-    if not pipeline and any(typed.values()):
-        raise click.UsageError("these options need a PIPELINE")
-    typed_in = "." if pipeline else last.typed_in(layout)
-    if not os.path.isdir(typed_in):
-        raise mistake(f"the last run was started in {typed_in}, which is gone", hint="name the PIPELINE")
-    with contextlib.chdir(typed_in):
-        loaded = (
-            load_pipeline(pipeline, **typed)
-            if pipeline
-            else Pipeline(last.pipeline, last.params, last.params_file, None, None)
-        )
-        if left_out := loaded.options_left_out(last):
-            message = f"the last run had {' '.join(left_out)}, without which its results could pass for waste"
-            raise mistake(message, hint="type `wf clean` alone, or give those params again")
+    with _as_last_run(layout, pipeline, typed, "its results could pass for waste") as loaded:
         found = cleaning.clean(loaded, layout, dry_run, say)
     for waste in found:
         click.echo(f"{shown(waste.path)}: {waste.reason}")
@@ -153,4 +142,68 @@ def clean(pipeline: str | None, results: str, dry_run: bool, **typed: Any) -> No
     say(f"{'would free' if dry_run else 'freed'} {size} in {counted(len(found), 'folder')}")
 
 
-COMMANDS = (run, plan, cancel, clean)
+@click.command()
+@click.argument("targets", nargs=-1, required=True, metavar="[PIPELINE] TARGET...")
+@results_option
+@pipeline_options
+@click.option("-n", "--dry-run", is_flag=True, help="Only list them.")
+def accept(targets: tuple[str, ...], results: str, dry_run: bool, **typed: Any) -> int:
+    """Keep results that would be made again, because you know that the change is harmless.
+
+    With no PIPELINE, it is the last run's, with that run's params. Later changes count again.
+    """
+    from workflow.engine import accepting
+    from workflow.problems import counted
+    from workflow.state.layout import Layout
+    from workflow.views.progress import say
+    from workflow.views.text import printable
+
+    layout, pipeline = Layout(results), None
+    if os.path.isfile(targets[0]) and targets[0].endswith((".yaml", ".yml", ".json")):
+        pipeline, targets = targets[0], targets[1:]
+    if not targets:
+        raise click.UsageError("name the steps or tasks whose results are to be kept, as in: wf accept align")
+    with _as_last_run(layout, pipeline, typed, "results could be accepted for other params") as loaded:
+        found = accepting.accept(loaded, layout, targets, dry_run, say)
+    for one in found.accepted:
+        click.echo(printable(f"{one.result.task}: {'; '.join(one.result.accepted[-1].reasons)}"))
+    for task, why in found.refused.items():
+        say(f"{task} has no result that can be accepted: {why}")
+    say(f"{'would accept' if dry_run else 'accepted'} {counted(len(found.accepted), 'result')}")
+    return 1 if found.refused and not found.accepted else 0
+
+
+@contextlib.contextmanager
+def _as_last_run(
+    layout: "Layout", pipeline: str | None, typed: dict[str, Any], harm: str
+) -> Iterator["Pipeline"]:
+    """The pipeline that is named, or else the last run's, in the folder where that was typed.
+
+    `harm` is what leaving out the last run's params could do, which is then refused.
+    """
+    from workflow.pipeline import Pipeline
+    from workflow.problems import mistake
+    from workflow.state.status import last_invocation
+
+    last = last_invocation(layout)
+    if not pipeline and any(typed.values()):
+        raise click.UsageError("these options need a PIPELINE")
+    typed_in = "." if pipeline else last.typed_in(layout)
+    if not os.path.isdir(typed_in):
+        raise mistake(f"the last run was started in {typed_in}, which is gone", hint="name the PIPELINE")
+    with contextlib.chdir(typed_in):
+        # A site's profile may not have come along with a copy of the project.
+        profile = last.profile if last.profile and os.path.exists(last.profile) else None
+        loaded = (
+            load_pipeline(pipeline, **typed)
+            if pipeline
+            else Pipeline(last.pipeline, last.params, last.params_file, profile, None)
+        )
+        if left_out := loaded.options_left_out(last):
+            message = f"the last run had {' '.join(left_out)}, without which {harm}"
+            command = click.get_current_context().info_name
+            raise mistake(message, hint=f"type `wf {command}` with no pipeline, or give those params again")
+        yield loaded
+
+
+COMMANDS = (run, plan, cancel, clean, accept)

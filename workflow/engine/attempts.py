@@ -6,33 +6,30 @@ from collections import defaultdict
 import msgspec
 from msgspec.structs import replace
 
-from steps.attempt import HOSTFILE, LAUNCHER, Attempt, Promised, PythonCall, Resources
+from steps.attempt import HOSTFILE, LAUNCHER, Attempt, Observing, Promised, PythonCall, Resources
 from steps.files import FileState, digest_of, write_atomically
 from steps.outputs import folder_prefix
 from workflow.language.params import is_url
 from workflow.language.site import Site
 from workflow.planning.expansion import StepTasks
 from workflow.planning.nodes import Task
-from workflow.planning.plan import Plan
 from workflow.planning.render import Rendering
 from workflow.planning.spanning import iteration_of, mpi_of
 from workflow.planning.values import File, Made, Member, file_leaves, leaves
 from workflow.provisions.downloads import Download
-from workflow.provisions.protocol import Places
-from workflow.state.digests import Digests
-from workflow.state.journal import Journal
-from workflow.state.layout import Layout
+from workflow.reuse.recording import Recorder
+from workflow.state.records import Begun, Kind, Outset
 
 # Readers of temp outputs go before all else, which keeps few of those on disk at a time.
 _FREES_DISK = 1e9
 
 
 class AttemptMaker:
-    def __init__(
-        self, plan: Plan, site: Site, layout: Layout, journal: Journal, digests: Digests, run: str
-    ) -> None:
-        self._layout, self._digests, self._run = layout, digests, run
-        self._site = site
+    def __init__(self, recorder: Recorder, site: Site, run: str) -> None:
+        now = recorder.now
+        self._layout, self._digests, self._run, self._recorder = now.layout, now.digests, run, recorder
+        self._site, plan, journal = site, now.plan, now.journal
+        self._observing: dict[StepTasks, Observing] = {}
         self._sources: dict[StepTasks, str] = {}
         self._seconds = {name: result.usage.wall_seconds for name, result in journal.results.items()}
         by_step = defaultdict(list)
@@ -47,10 +44,13 @@ class AttemptMaker:
         rendering = Rendering(task, self._layout.results, "", {})
         return [rendering.words(leaf)[0] for leaf in file_leaves(task)]
 
-    def make(
-        self, task: Task, attempt: str, fingerprint: str, number: int, resources: Resources, reads_temp: bool
-    ) -> Attempt:
-        step, declared, folder = task.step, task.step.declared, self._layout.attempt(attempt)
+    def outset(self, task: Task) -> Outset:
+        rendering = Rendering(task, self._layout.results, "", {})
+        tracked = (leaf for leaf in file_leaves(task) if not isinstance(leaf, File) or leaf.tracked)
+        return self._recorder.outset(task, [rendering.words(leaf)[0] for leaf in tracked])
+
+    def make(self, task: Task, begun: Begun, number: int, resources: Resources, reads_temp: bool) -> Attempt:
+        step, declared, folder = task.step, task.step.declared, self._layout.attempt(begun.attempt)
         given = {
             "cpus": resources.cpus,
             "memory_mb": resources.memory_mb,
@@ -72,7 +72,7 @@ class AttemptMaker:
         mpi = None
         if declared.mpi is not None:
             mpi = replace(mpi_of(task, rendering), launcher=self._site.launcher, hostfile=self._site.hostfile)
-        inputs, folders = self._inputs(task)
+        inputs, folders, untracked = self._inputs(task)
         paths, expected = step.binder.output_paths(task), self._seconds.get(task.name)
         priority = self._remaining[step.name] + (
             0.0 if expected is None else expected - self._typical[step.name]
@@ -93,17 +93,29 @@ class AttemptMaker:
             input_folders=folders,
             outputs={name: Promised(path, declared.outputs[name].optional) for name, path in paths.items()},
             track_all=any(table.spec.paths for table in step.writes),
-            checkpoint=self._layout.checkpoint(task.name, fingerprint),
+            checkpoint=self._layout.checkpoint(task.name, begun.fingerprint),
             priority=_FREES_DISK - priority if reads_temp else priority,
             expected_seconds=expected,
             mpi=mpi,
             pack=1 if mpi else declared.pack,
+            observing=self._observing_for(step, begun, untracked),
         )
-
         if not declared.software:
             return made
-        places = Places(self._layout.own, self._site.store)
-        return declared.software.wrap(made, places, list(dict.fromkeys(self.input_paths(task))))
+        reads = list(dict.fromkeys(self.input_paths(task)))
+        return declared.software.wrap(made, self._recorder.now.places, reads)
+
+    def _observing_for(self, step: StepTasks, begun: Begun, untracked: list[str]) -> Observing:
+        if step not in self._observing:
+            self._observing[step] = Observing(uses_checkpoint=self._recorder.mentions(step).uses_checkpoint)
+        observing = self._observing[step]
+        if untracked:
+            # With no slash after them, since a database has its journal beside it.
+            observing = replace(observing, ignored=(*untracked, *map(os.path.realpath, untracked)))
+        if begun.outset and begun.outset.used:
+            variables = [used.detail for used in begun.outset.used if used.kind is Kind.VARIABLE]
+            observing = replace(observing, variables=digest_of(" ".join(variables).encode()))
+        return observing
 
     def _frozen(self, step: StepTasks) -> str | None:
         """The step's Python files as they were fingerprinted, which is what its tasks import."""
@@ -115,7 +127,9 @@ class AttemptMaker:
                 write_atomically(path, content)
         return self._sources.get(step)
 
-    def _inputs(self, task: Task) -> tuple[dict[str, FileState], dict[str, int]]:
+    def _inputs(self, task: Task) -> tuple[dict[str, FileState], dict[str, int], list[str]]:
+        """Its tracked files, how many files each of its folders has, and its untracked paths."""
+        untracked: list[str] = []
         files: dict[str, FileState] = {}
         folders: dict[str, int] = {}
         for leaf in leaves(task.values or ()):
@@ -128,6 +142,8 @@ class AttemptMaker:
                 files.update((path, self._digests.inputs[path]) for path in paths)
                 if names is not None:
                     folders[leaf.path] = len(names)
+            elif isinstance(leaf, File):
+                untracked.append(leaf.path)
             elif isinstance(leaf, Made | Member):
                 result, folder = leaf.task.result, self._layout.current(leaf.task.name)
                 assert result
@@ -138,4 +154,4 @@ class AttemptMaker:
                     folders[f"{folder}/{path}"] = sum(
                         member.startswith(folder_prefix(path)) for member in members
                     )
-        return files, folders
+        return files, folders, untracked

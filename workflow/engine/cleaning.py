@@ -7,16 +7,18 @@ from dataclasses import dataclass
 from functools import partial
 
 from steps.folders import remove_tree
+from steps.observing.watch import CHECKPOINT_LOG
 from workflow.engine.options import Options
 from workflow.engine.preview import Previewer
 from workflow.engine.recovery import end_orphans
 from workflow.pipeline import Pipeline
-from workflow.planning.nodes import Prefix, State
+from workflow.planning.nodes import State
+from workflow.reuse.sweep import Makers, sweep
 from workflow.state.journal import Journal
 from workflow.state.layout import Layout, folders_in
 from workflow.state.lock import Lock
 from workflow.state.records import Dropped
-from workflow.state.results import Results, locate
+from workflow.state.results import Results, is_behind_link, locate
 
 
 @dataclass(frozen=True)
@@ -48,20 +50,19 @@ def clean(pipeline: Pipeline, layout: Layout, dry_run: bool, notify: Callable[[s
 def _waste(pipeline: Pipeline, layout: Layout, journal: Journal, results: Results) -> Iterator[Waste]:
     previewer = Previewer(pipeline, Options(layout.results), checks_surroundings=False)
     previewer.preview()
-    steps = previewer.plan.steps
-    known = {task.name: task for step in steps.values() for task in step.tasks.values()}
-    # Where a table has yet to be written, nobody can say which tasks the pipeline makes.
-    unsure = {node.step.name for node in previewer.machine.undecided if isinstance(node, Prefix)}
-    unsure |= {name for name, step in steps.items() if step.awaits and step.root.state is State.UNWANTED}
-    undecided = set(previewer.machine.undecided)
+    makers, undecided = Makers(previewer.plan), set(previewer.machine.undecided)
 
     def is_open(name: str) -> bool:
-        task = known.get(name)
-        return task in undecided or task.state is State.UNWANTED if task else name.partition("/")[0] in unsure
+        """Nobody can say yet what the pipeline wants of it."""
+        task = makers.task(name)
+        return task in undecided or task.state is State.UNWANTED if task else makers.may_have(name)
 
-    for result in list(journal.results.values()):
-        if result.task not in known and result.task.partition("/")[0] not in unsure:
-            folder = locate(layout, result)
+    for name in sweep(previewer.plan, journal, ()).dropped:
+        folder = locate(layout, result := journal.results[name])
+        if is_behind_link(folder) or os.path.islink(folder):
+            reason = "the pipeline no longer makes it. It lies behind a link, so its files stay"
+            yield Waste(folder, reason, 0, partial(results.drop, result, folder))
+        else:
             yield _at(folder, "the pipeline no longer makes it", partial(results.drop, result, folder))
     for result in [result for stale in journal.stale.values() for result in stale]:
         if result.attempt not in previewer.useful and (
@@ -87,15 +88,21 @@ def _waste(pipeline: Pipeline, layout: Layout, journal: Journal, results: Result
     for attempt in [
         f"{run}/{name}" for run in folders_in(layout.attempts) for name in folders_in(layout.attempt(run))
     ]:
-        if attempt not in kept:
+        if attempt not in kept and not is_behind_link(f"{layout.attempt(attempt)}/"):
             reason = f"an attempt at {tasks.get(attempt, 'a task')} that did not succeed"
             yield _at(layout.attempt(attempt), reason, partial(remove, attempt))
     wanted = {layout.checkpoint(task, fingerprint) for task, fingerprint in previewer.fingerprints.items()}
     wanted.update(layout.checkpoint(task, "") for task in tasks.values() if is_open(task))
     wanted.update(layout.checkpoint(begun.task, begun.fingerprint) for begun in jobs)
     for folder, start in layout.saved_checkpoints():
-        if wanted.isdisjoint([folder, start]):
-            yield _at(folder, "a checkpoint that no task would use", partial(remove_tree, folder))
+        if wanted.isdisjoint([folder, start]) and not is_behind_link(f"{folder}/"):
+            yield _at(folder, "a checkpoint that no task would use", partial(_remove_checkpoint, folder))
+
+
+def _remove_checkpoint(folder: str) -> None:
+    remove_tree(folder)
+    with suppress(FileNotFoundError):
+        os.unlink(f"{folder}{CHECKPOINT_LOG}")
 
 
 def _at(path: str, reason: str, remove: Callable[[], None]) -> Waste:

@@ -29,6 +29,9 @@ class Flight:
     lane: Lane
     reads_temp: bool
     tries: Tries
+    # How it would begin today. An adopted job's `begun` is of an earlier run.
+    fresh: Begun
+    is_adopted: bool = False
 
 
 class Flights:
@@ -49,17 +52,11 @@ class Flights:
         self, task: Task, begun: Begun, maker: AttemptMaker, reads_temp: bool, may_adopt: bool
     ) -> Flight:
         """`begun` has no attempt yet."""
-        flight = Flight(
-            task, begun, self._lanes.scheduler.lane_of(task.step.declared.kind), reads_temp, Tries()
-        )
+        lane = self._lanes.scheduler.lane_of(task.step.declared.kind)
+        flight = Flight(task, begun, lane, reads_temp, Tries(), begun)
         survivor, earlier = self._lanes.survivors.get(task.name), self._journal.begun.get(task.name)
-        if (
-            may_adopt
-            and survivor
-            and earlier
-            and earlier.fingerprint == begun.fingerprint
-            and survivor.folder == self._layout.attempt(earlier.attempt)
-        ):
+        if may_adopt and survivor and earlier and survivor.folder == self._layout.attempt(earlier.attempt):
+            flight.is_adopted = True
             flight.begun, flight.lane, flight.tries.number = earlier, Lane.CLUSTER, survivor.number
             self._unsent.append(self._lanes.survivors.pop(task.name))
             self._observer.submitted(task.name, flight.lane, ["adopting its job from an earlier run"])
@@ -73,11 +70,10 @@ class Flights:
     def _attempt(self, flight: Flight, maker: AttemptMaker) -> None:
         task, name = flight.task, next(self._attempts)
         resources = self._resources(task, flight.tries.number)
-        flight.begun = begun = replace(flight.begun, attempt=name)
+        flight.begun = begun = replace(flight.fresh, attempt=name)
+        flight.is_adopted = False
         flight.lane = self._lanes.scheduler.lane_of(task.step.declared.kind)
-        self._unsent.append(
-            maker.make(task, name, begun.fingerprint, flight.tries.number, resources, flight.reads_temp)
-        )
+        self._unsent.append(maker.make(task, begun, flight.tries.number, resources, flight.reads_temp))
         self._must_sync |= flight.lane is Lane.CLUSTER
         # Only a job can outlive the controller and still give a result.
         self._journal.record(

@@ -1,4 +1,4 @@
-"""A --force lasts until its tasks have succeeded, or a run that was cut short would leave old and new mixed."""
+"""A --force means that nothing begun before it may be reused, in this run or a later one."""
 
 from steps.folders import remove_tree
 from workflow.engine.options import Options
@@ -29,8 +29,9 @@ class Forcing:
             steps = {step.name for step in open_steps}
             others = self._certain - {task.name for task in tasks}
             self._certain -= others
-            self._possible = {task for task in others if task.partition("/")[0] in steps} - journal.forced
-        journal.record(Forced(sorted(self._certain | self._possible)))
+            self._possible = {task for task in others if task.partition("/")[0] in steps}
+            self._possible -= journal.forced.keys()
+        journal.record(Forced(sorted(self._certain | self._possible), number=journal.forces + 1))
 
     def discard_checkpoints(self, layout: Layout) -> None:
         starts = {layout.checkpoint(task, "") for task in self._certain}
@@ -40,5 +41,5 @@ class Forcing:
 
     def release_unneeded(self) -> None:
         """Once the targets have succeeded."""
-        if unneeded := self._possible & self._journal.forced:
+        if unneeded := self._possible & self._journal.forced.keys():
             self._journal.record(Forced(sorted(unneeded), is_due=False))

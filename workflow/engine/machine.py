@@ -21,7 +21,7 @@ from workflow.state.records import Result
 
 
 class Judge(Struct, frozen=True):
-    """Answer with `reusable`, `outdated` or `refuse`."""
+    """Answer with `reusable`, `outdated`, `defer` or `refuse`."""
 
     task: Task
 
@@ -90,6 +90,11 @@ class Machine:
         if gone:
             self.temp.gone[task] = gone
         self._finish(task)
+
+    def defer(self, task: Task, others: Sequence[Task]) -> None:
+        """It is to be judged again once these are done too."""
+        task.needs, task.state = (*task.needs, *others), State.WAITING
+        self._ready.append(task)
 
     def outdated(self, task: Task) -> None:
         producers = set()

@@ -5,18 +5,25 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
 
-import msgspec
-
 from steps import processes
-from steps.attempt import RECORD, WORK, Outcome
+from steps.attempt import WORK, Outcome
 from steps.files import FileState, digest_of
 from steps.folders import remove_tree
+from workflow.reuse.recording import Recorder
 from workflow.state.journal import Journal
 from workflow.state.layout import Layout
 from workflow.state.records import Begun, Result
+from workflow.state.results import recorded_outcome
 
 
-def result_of(begun: Begun, outcome: Outcome, work: str) -> Result:
+def result_of(begun: Begun, outcome: Outcome, work: str, recorder: Recorder) -> Result:
+    """The journal is told of what it used, and has yet to be told of the result."""
+    step, seen = recorder.now.plan.steps.get(begun.task.partition("/")[0]), None
+    if begun.outset and step:
+        lines = recorder.seen(step, begun.outset, outcome)
+        seen = [line.id for line in lines]
+        for line in lines:
+            recorder.now.journal.record_seen(line)
     untracked = {}
     for path in outcome.untracked:
         with suppress(FileNotFoundError):
@@ -37,20 +44,18 @@ def result_of(begun: Begun, outcome: Outcome, work: str) -> Result:
         outcome.live,
         begun.reads,
         begun.resolved_reads,
+        forces=begun.forces,
+        seen=seen,
     )
 
 
-def finished_meanwhile(layout: Layout, journal: Journal) -> Iterator[tuple[Result, str]]:
+def finished_meanwhile(recorder: Recorder) -> Iterator[tuple[Result, str]]:
     """The jobs that succeeded with nobody watching, each with the folder that it wrote."""
-    for begun in [begun for begun in journal.begun.values() if begun.fingerprint]:
-        folder = layout.attempt(begun.attempt)
-        try:
-            with open(f"{folder}/{RECORD}", "rb") as file:
-                outcome = msgspec.json.decode(file.read(), type=Outcome)
-        except (OSError, msgspec.DecodeError):
-            continue
-        if not outcome.failure and os.path.isdir(f"{folder}/{WORK}"):
-            yield result_of(begun, outcome, f"{folder}/{WORK}"), f"{folder}/{WORK}"
+    layout = recorder.now.layout
+    for begun in [begun for begun in recorder.now.journal.begun.values() if begun.fingerprint]:
+        outcome, work = recorded_outcome(layout, begun), f"{layout.attempt(begun.attempt)}/{WORK}"
+        if outcome and not outcome.failure and os.path.isdir(work):
+            yield result_of(begun, outcome, work, recorder), work
 
 
 def scratch_folder(layout: Layout, run: str) -> str:

@@ -15,6 +15,7 @@ from workflow.engine.driver import Driver
 from workflow.engine.flights import Flights
 from workflow.engine.forcing import Forcing
 from workflow.engine.lanes import Lanes
+from workflow.engine.notices import Undeclared
 from workflow.engine.options import Observer, Options
 from workflow.engine.provisioning import Provisioner
 from workflow.engine.recovery import end_orphans, finished_meanwhile
@@ -26,16 +27,22 @@ from workflow.planning.nodes import State
 from workflow.planning.targets import Targets
 from workflow.problems import Problem, counted, mistake, some
 from workflow.provisions.protocol import Places
+from workflow.reuse.recording import Recorder
+from workflow.reuse.surroundings import Surroundings
+from workflow.reuse.sweep import sweep
+from workflow.reuse.versions import Versions
 from workflow.state.digests import Digests
 from workflow.state.journal import Journal
 from workflow.state.layout import Layout, shown
 from workflow.state.lock import Lock, LockLost
 from workflow.state.results import Results, check_ownership
-from workflow.state.status import Report
+from workflow.state.status import Report, ResultCounts
 
 _TICK_SECONDS = 0.5
 # Between two looks at the events, so that tasks start while a large resume is still being judged.
 _ACTIONS_AT_A_TIME = 64
+# Tasks that read each other's files without declaring them might never come to rest.
+_MOST_CATCH_UPS = 3
 _BACKLOG, _GATHERING_SECONDS = 100, 0.03
 
 
@@ -49,6 +56,8 @@ class Session:
         self._events: SimpleQueue[Event | Callable[[], None]] = SimpleQueue()
         self.is_stopping = self._is_interrupted = self._detaches = self._is_impatient = False
         self._next_tick = self._next_live = 0.0
+        self.undeclared, self._versions = Undeclared(observer.notice), Versions()
+        self._outdated: dict[str, list[str]] = {}
 
     def run(self) -> Report:
         with ExitStack() as undo:
@@ -67,7 +76,7 @@ class Session:
                 late += self._late_problems()
                 if not (self.is_stopping or self.reporter.has_faults):
                     self._forcing.release_unneeded()
-                self._mention_leftovers()
+                self._sweep()
                 self.lanes.stop(detach=self._detaches)
                 self.journal.close()
             except (OSError, LockLost) as error:
@@ -95,15 +104,20 @@ class Session:
         check_ownership(layout, self.journal, self._pipeline.name)
         undo.callback(self.journal.abandon)
         self.journal.open(self._pipeline.name)
+        if self.journal.damaged:
+            notify(
+                f"warning: passed over {counted(self.journal.damaged, 'damaged line')} of {shown(layout.journal)}"
+            )
         self.results = Results(layout, self.journal, self.lock.confirm, notify)
+        self.digests = Digests(self.journal, layout, post)
+        undo.callback(self.digests.close)
+        self._recorder = self._new_recorder()
         self._recover()
         self._forcing = Forcing(self._plan, self.journal, self.options)
         self._forcing.discard_checkpoints(layout)
         os.makedirs(layout.attempt(self.lock.run))
         undo.callback(_remove_if_empty, layout.attempt(self.lock.run))
-        self.digests = Digests(self.journal, layout, post)
-        undo.callback(self.digests.close)
-        self.sharing = Sharing(self.site.store, layout, self.lock.run, post, notify)
+        self.sharing = Sharing(layout, self.journal, self.lock.run, post, notify)
         self.provisioner = Provisioner(Places(layout.own, self.site.store), post, notify)
         undo.callback(self.provisioner.close)
         self.lanes = Lanes(self._plan, self.site, self.options, layout, self.lock.run, post)
@@ -112,10 +126,15 @@ class Session:
         undo.callback(self.lanes.stop, detach=True)
         self.lanes.start()
 
+    def _new_recorder(self) -> Recorder:
+        return Recorder(
+            Surroundings(self._plan, self.layout, self.journal, self.digests, self.site.store), self._versions
+        )
+
     def _recover(self) -> None:
         if ended := end_orphans(self.layout, self.journal):
             self.observer.notice(f"ended the processes of {counted(ended, 'task')} that a dead run had left")
-        finished = list(finished_meanwhile(self.layout, self.journal))
+        finished = list(finished_meanwhile(self._recorder))
         for result, folder in finished:
             self.results.publish(result, folder)
             self.results.drop_superseded(result)
@@ -133,17 +152,26 @@ class Session:
             )
 
     def _run_passes(self) -> None:
-        self._driver = Driver(self, self._plan, is_first=True)
+        self._driver = Driver(self, self._recorder, is_first=True)
+        catch_ups = 0
         while True:
             self._drive()
-            if self.is_stopping or not self._driver.machine.needs_another_pass:
+            self._outdated = self._driver.outdated_meanwhile()
+            behind = [task for task in self._outdated if self._driver.reads_results(task)]
+            if self.is_stopping:
+                break
+            if self._driver.machine.needs_another_pass:
+                why = "a temp output came out differently when it was remade, so its other users run again"
+            elif behind and (catch_ups := catch_ups + 1) <= _MOST_CATCH_UPS:
+                why = (
+                    f"{some(behind, 3)} read results that have been made again since, without declaring them"
+                )
+            else:
                 break
             self._driver.finish()
-            self.observer.notice(
-                "a temp output came out differently when it was remade, so its other users run again"
-            )
+            self.observer.notice(why)
             self._plan = self._pipeline.fresh_plan()
-            self._driver = Driver(self, self._plan, is_first=False)
+            self._driver = Driver(self, self._new_recorder(), is_first=False)
         if not self.is_stopping:
             self._driver.machine.conclude()
             self._drive()
@@ -245,13 +273,28 @@ class Session:
             for number, handler in earlier.items():
                 signal.signal(number, handler)
 
-    def _mention_leftovers(self) -> None:
-        if not (self.targets or self.is_stopping or self.reporter.report.failures):
-            known = {task.name for step in self._plan.steps.values() for task in step.tasks.values()}
-            if left := [task for task in self.journal.results if task not in known]:
-                self.observer.notice(
-                    f"the pipeline no longer makes {some(left, 3)}: `wf clean` frees such results"
-                )
+    def _sweep(self) -> None:
+        """Say which of the results in place are not known to be current."""
+        waiting = {task.name for task in self._driver.verdicts}
+        found = sweep(self._plan, self.journal, waiting | self._outdated.keys())
+        counts = (len(names) for names in (found.current, found.outdated, found.unchecked, found.dropped))
+        self.reporter.report.results = ResultCounts(*counts)
+        notify = self.observer.notice
+        if found.outdated:
+            why = [
+                f"{task} ({self._outdated[task][0]})" if task in self._outdated else task
+                for task in found.outdated
+            ]
+            notify(
+                f"warning: {counted(len(why), 'outdated result')} will be made again by the next run: {some(why, 3)}"
+            )
+        if found.unchecked:
+            notify(
+                f"this run did not check {counted(len(found.unchecked), 'result')}, which may be outdated: "
+                f"{some(found.unchecked, 3)}"
+            )
+        if found.dropped:
+            notify(f"the pipeline no longer makes {some(found.dropped, 3)}: `wf clean` frees such results")
 
     def _late_problems(self) -> list[Problem]:
         """Mistakes that show only once every table has been written."""

@@ -1,93 +1,86 @@
 """Taking generators' results from the store and giving them to it, in the background."""
 
 import itertools
+import os
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 
 from msgspec.structs import replace
 
 from steps.attempt import WORK
+from steps.files import digest_of
 from steps.folders import remove_tree
 from workflow.engine.machine import same_content
-from workflow.planning.nodes import Task
-from workflow.planning.values import File, leaves
 from workflow.state.digests import Post
+from workflow.state.journal import Journal
 from workflow.state.layout import Layout
-from workflow.state.records import Result
-from workflow.state.store import Store
+from workflow.state.records import Result, Seen
+from workflow.state.store import Store, copy_out, read_entry
 
 
 class Sharing:
     def __init__(
-        self, folder: str | None, layout: Layout, run: str, post: Post, notify: Callable[[str], None]
+        self, layout: Layout, journal: Journal, run: str, post: Post, notify: Callable[[str], None]
     ) -> None:
-        self._store, self._layout, self._post, self._notify = folder and Store(folder), layout, post, notify
+        self._layout, self._journal, self._post, self._notify = layout, journal, post, notify
         self._attempts = (f"{run}/store-{number}" for number in itertools.count(1))
-        self._unusable: set[str] = set()
         self.busy = 0
 
-    def _store_for(self, task: Task, fingerprint: str) -> Store | None:
-        declared = task.step.declared
-        if not self._store or not declared.is_generator or task.step.acts_elsewhere:
-            return None
-        # The fingerprint does not say what an untracked input holds, so another project's may differ.
-        is_untracked = any(isinstance(leaf, File) and not leaf.tracked for leaf in leaves(task.values or ()))
-        is_private = (
-            declared.always or task.step.temp_outputs or is_untracked or fingerprint in self._unusable
-        )
-        return None if is_private else self._store
-
-    def fetch(self, task: Task, fingerprint: str, then: Callable[[Result | None], None]) -> bool:
-        """False if the store does not have it. The result is left in its attempt's folder."""
-        store = self._store_for(task, fingerprint)
-        if not store or not store.has(fingerprint):
-            return False
-        self._unusable.add(fingerprint)
+    def fetch(self, task: str, entry: str, stored: Result, then: Callable[[Result | None], None]) -> None:
+        """The result is left in its attempt's folder."""
         attempt = next(self._attempts)
 
         def work() -> Callable[[], None]:
             try:
-                result = store.get(fingerprint, f"{self._layout.attempt(attempt)}/{WORK}")
+                result = copy_out(entry, stored, f"{self._layout.attempt(attempt)}/{WORK}")
             except OSError as error:
                 remove_tree(self._layout.attempt(attempt))
-                text = f"warning: the store's copy of {task.name} cannot be used ({_cause(error)}), so it will be built"
-                self._post(
-                    partial(self._notify, f"{text}. Remove {store.entry(fingerprint)} to have it replaced")
-                )
+                self._post(partial(self._warn_of_damage, task, entry, error))
                 return partial(then, None)
-            reasons = [f"it was copied from {store.entry(fingerprint)}"]
-            return partial(then, replace(result, task=task.name, attempt=attempt, reasons=reasons))
+            return partial(
+                then, replace(result, task=task, attempt=attempt, reasons=[f"it was copied from {entry}"])
+            )
 
         self._begin(work)
-        return True
 
-    def offer(self, task: Task, result: Result) -> None:
-        store = self._store_for(task, result.fingerprint)
-        if not store or store.has(result.fingerprint):
-            return
+    def _warn_of_damage(self, task: str, entry: str, error: OSError) -> None:
+        self._notify(
+            f"warning: the store's copy of {task} cannot be used ({_cause(error)}), so it is built here. "
+            f"Remove {entry} to have it replaced"
+        )
+
+    def offer(self, store: Store, result: Result, uses_name: bool, is_new: bool) -> None:
+        """Unless the store has one that was made from the same. `is_new`: its task has just run."""
+        entries = store.entries(result.fingerprint)
+        for entry in entries:
+            try:
+                stored, _ = read_entry(entry)
+            except OSError as error:
+                self._warn_of_damage(result.task, entry, error) if is_new else None
+                return
+            is_alike = stored.seen is None or result.seen is None or stored.seen == result.seen
+            if is_alike and (stored.task == result.task or not uses_name):
+                if is_new and not same_content(stored, result):
+                    self._notify(
+                        f"warning: the store keeps another result of {result.task}, which projects will go on taking. "
+                        f"Remove {entry} to have it replaced"
+                    )
+                return
+        seen = [Seen(one, self._journal.seen[one]) for one in result.seen or ()]
+        made_of = " ".join([result.task if uses_name else "", *(result.seen or ())])
+        variant = digest_of(os.fsencode(made_of))[:8] if entries else ""
 
         def work() -> Callable[[], None]:
             try:
-                store.put(result, self._layout.current(task.name))
+                store.put(result, seen, self._layout.current(result.task), variant)
             except OSError as error:
                 return partial(
-                    self._notify, f"warning: {task.name} could not be put in the store: {_cause(error)}"
+                    self._notify, f"warning: {result.task} could not be put in the store: {_cause(error)}"
                 )
             return lambda: None
 
         self._begin(work)
-
-    def compare(self, task: Task, result: Result) -> None:
-        """After a task has run although the store has an entry, as with --force."""
-        store = self._store_for(task, result.fingerprint)
-        with suppress(OSError):
-            if store and not same_content(store.record(result.fingerprint), result):
-                self._notify(
-                    f"warning: the store keeps another result of {task.name}, which projects will go on taking. "
-                    f"Remove {store.entry(result.fingerprint)} to have it replaced"
-                )
 
     def _begin(self, work: Callable[[], Callable[[], None]]) -> None:
         def finish(sequel: Callable[[], None]) -> None:

@@ -66,8 +66,6 @@ class Library:
         self.root = root
         # Each folder, with what the labels of its modules start with.
         self.folders = {root: ""} if root else {}
-        # Where code adds a folder to sys.path that only running it could name.
-        self.unknown_folders: list[Position] = []
         # The file of an installed top-level module, or the folders of a package, less any suffix.
         self._installed = {installed: _installed_stems(installed)} if installed else {}
 
@@ -75,12 +73,10 @@ class Library:
         """Follow what it puts on sys.path. A folder spelt in full stays put when the project moves."""
         if self.root and (added := list(added_folders(tree, module.path))):
             in_full = {folder for folder, _ in added_folders(tree, "")}
-            for folder, code in added:
+            for folder, _ in added:
                 if folder:
                     label = folder if folder in in_full else os.path.relpath(folder, self.root)
                     self.folders.setdefault(folder, label)
-                else:
-                    self.unknown_folders.append(Position(module.path, code.lineno, code.col_offset + 1))
 
     def find(self, name: str) -> Module | None:
         return next(self.find_all(name), None)

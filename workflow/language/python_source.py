@@ -32,7 +32,6 @@ class Function:
     decorated: bool = field(repr=False, compare=False)
     # Every statement or clause that binds each name at the top level of the module that defines it.
     bindings: Bindings = field(repr=False, compare=False)
-    unknown_folders: tuple[Position, ...] = field(default=(), compare=False)
 
 
 def inspect_function(target: str, base: Path, position: Position) -> Function:
@@ -62,12 +61,7 @@ def locate(target: str, base: Path, position: Position, kind: str) -> tuple[Func
         sources, digests = {}, {module.label: _version(module)}
     else:
         sources, digests = fingerprinted(module, name, library)
-    unknown = tuple(library.unknown_folders)
-    return (
-        Function(module.name, name, library.root, sources, digests, None, False, {}, unknown),
-        module,
-        library,
-    )
+    return Function(module.name, name, library.root, sources, digests, None, False, {}), module, library
 
 
 def _find_file(place: str, base: str, position: Position) -> tuple[Module, Library]:

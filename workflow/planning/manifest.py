@@ -18,6 +18,8 @@ from workflow.state.records import Manifest, Result
 FINGERPRINT_VERSION = 1
 # In a dry run: what a task that would run first will write.
 UNKNOWN = "\0"
+# In a dry run: the digest of an attempt that has yet to be made, and so differs from any that was.
+NEW_ATTEMPT = f"#{'0' * 32}"
 _LONGEST = 240
 _encode = msgspec.json.Encoder(order="sorted").encode
 
@@ -45,6 +47,8 @@ class Describer:
         self._project, self._digest = project, digest
         self._lists: dict[Many, str] = {}
         self._constants: dict[StepTasks, Manifest] = {}
+        # In a dry run: the tasks that are sure to run.
+        self.will_run: set[Task] = set()
 
     def manifest(self, task: Task) -> Manifest:
         step = task.step
@@ -94,7 +98,8 @@ class Describer:
 
     def _describe_result(self, value: Made | Member | Ran) -> str:
         if not (result := value.task.result):
-            return UNKNOWN
+            is_sure = isinstance(value, Ran) and value.task in self.will_run
+            return f"the run of {value.task.name} {NEW_ATTEMPT}" if is_sure else UNKNOWN
         if isinstance(value, Ran):
             return (
                 f"the run of {value.task.name} #{digest_of((result.stands_for or result.attempt).encode())}"
@@ -107,6 +112,8 @@ class Describer:
 
     def _describe_list(self, value: Many) -> str:
         text = f"[{', '.join(map(self._describe, value.items))}]"
+        if NEW_ATTEMPT in text:
+            return f"{len(value.items)} items {NEW_ATTEMPT}"
         if UNKNOWN in text:
             return UNKNOWN
         if len(text) > _LONGEST:

@@ -27,7 +27,6 @@ def suspicions(steps: Mapping[str, StepTasks]) -> Iterator[Problem]:
         _unjoined_when,
         _bare_braces,
         _misread_script,
-        _unknown_folders,
     )
     for step in steps.values():
         found = [warning for check in checks for warning in check(step.declared, step.catalog)]
@@ -121,12 +120,6 @@ def _misread_script(step: Step, catalog: Catalog) -> Iterator[_Warning]:
             script.position,
             "use `python`, or call the program",
         )
-
-
-def _unknown_folders(step: Step, catalog: Catalog) -> Iterator[_Warning]:
-    message = "wf cannot tell which folder this adds to sys.path, so editing a module there reruns nothing"
-    for at in step.function.unknown_folders if step.function else ():
-        yield message, at, 'spell it out in full, or as in str(Path(__file__).parent / "lib")'
 
 
 def _wrong_labels(step: Step, steps: Mapping[str, StepTasks], catalog: Catalog) -> Iterator[_Warning]:

@@ -35,8 +35,7 @@ class Build:
     prepare: Callable[[str], Sequence[str]]
 
     def finished(self) -> str | None:
-        ready = f"{self.folder}/ready"
-        return os.path.realpath(ready) if os.path.isdir(ready) else None
+        return finished_in(self.folder)
 
     def make(self, progress: Callable[[str], None], stop: Event) -> None:
         while not self.finished():
@@ -74,6 +73,11 @@ class Build:
             raise ProvisionError(f"{error}\nAll that it printed is in {log}") from None
         with suppress(FileNotFoundError):
             os.replace(pending, f"{self.folder}/ready")
+
+
+def finished_in(folder: str) -> str | None:
+    ready = f"{folder}/ready"
+    return os.path.realpath(ready) if os.path.isdir(ready) else None
 
 
 def build_folder(places: Places, kind: str, recipe: str) -> str:

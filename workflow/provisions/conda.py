@@ -10,7 +10,7 @@ from pathlib import Path
 
 from steps.files import digest_of
 from workflow.problems import Position
-from workflow.provisions.building import Build, build_folder
+from workflow.provisions.building import Build, build_folder, finished_in
 from workflow.provisions.modules import Modules, leniently
 from workflow.provisions.protocol import Places
 
@@ -37,6 +37,11 @@ class Recipe:
             return f"a lock file #{digest_of(' '.join(self.explicit).encode())}"
         pip = f" and pip's [{', '.join(self.pip)}]" if self.pip else ""
         return f"[{', '.join(sorted(self.packages))}] from [{', '.join(self.channels)}]{pip}"
+
+    def prefix(self, places: Places) -> str | None:
+        """None until it has been built."""
+        built = finished_in(build_folder(places, "conda", self.describe()))
+        return built and f"{built}/env"
 
     def build(self, places: Places, builder: str, modules: Modules) -> Build:
         def prepare(folder: str) -> list[str]:
@@ -70,11 +75,20 @@ class Prefix:
     position: Position
     path: str
 
+    def prefix(self, places: Places) -> str | None:
+        return self.path
+
     def describe(self) -> str:
         """Each package leaves a record that is named for its version and build."""
         records = ("conda-meta/*.json", "lib/python*/site-packages/*.dist-info")
         names = sorted({path.name for pattern in records for path in Path(self.path).glob(pattern)})
         return f'"{os.path.basename(self.path)}" #{digest_of(os.fsencode(" ".join(names)))}'
+
+
+def installed_packages(prefix: str) -> dict[str, str]:
+    """Each package's version and build, which its record is named for."""
+    records = sorted(path.stem.rsplit("-", 2) for path in Path(prefix).glob("conda-meta/*.json"))
+    return {name: " ".join(rest) for name, *rest in records}
 
 
 def activation(prefix: str) -> str:

@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from threading import Event
 
-from steps.files import digest_of
+from steps.files import digest_of, read_state
+from steps.observing.watch import DEFERRED, OBSERVER
 from steps.outputs import entries_below
 from workflow.planning.manifest import UNKNOWN
 from workflow.problems import Position
@@ -20,6 +21,8 @@ from workflow.provisions.protocol import Places, Provision
 # These run an image from a file, and need no daemon.
 FILE_RUNTIMES = ("apptainer", "singularity")
 IMAGE_FILE = "image.sif"
+# Where a container has the folder of the observer.
+OBSERVER_INSIDE = "/.wf-observer"
 
 
 @dataclass(eq=False)
@@ -37,6 +40,11 @@ class Image:
     @property
     def needs_file_runtime(self) -> bool:
         return not self.source.startswith("docker://")
+
+    @property
+    def content(self) -> str:
+        """The digest of a local one, once it has been described."""
+        return self._described[1].rpartition("#")[2]
 
     def describe(self, digest: Callable[[str], str]) -> str:
         if not self.is_local:
@@ -88,6 +96,16 @@ class Runtime:
             return image.source.removeprefix("docker://")
         return f"{self._file_of(image, places).finished()}/{IMAGE_FILE}"
 
+    def digest(self, image: Image, places: Places) -> str:
+        """Of the image that tasks run in: the runtime's own id for it, or the hash of its file or folder."""
+        if image.is_local:
+            return f"blake3:{image.content}"
+        if self.runs_files:
+            return f"blake3:{read_state(self.locate(image, places)).digest}"
+        name = shlex.quote(self.locate(image, places))
+        inspect = f"exec {self.name} image inspect --format '{{{{.Id}}}} {{{{.RepoDigests}}}}' {name}"
+        return ask(self.command(inspect), os.environ).stdout.strip()
+
     def script(
         self,
         image: str,
@@ -101,10 +119,16 @@ class Runtime:
         mounts += [_mount(folder, folder) for folder in writable]
         # The scratch folder is made by whoever runs the task.
         mounts.append('--mount "type=bind,\\"source=$TMPDIR\\",\\"destination=$TMPDIR\\""')
-        passed, options, target = [*passed, "TMPDIR"], shlex.join(self.options), shlex.quote(image)
+        # So are the observer and its log, which a script that is run by hand has not.
+        for source, place in ((f"${{{OBSERVER}%/*}}", OBSERVER_INSIDE), (f"${{{DEFERRED}%%//*}}", None)):
+            fields = (
+                f'\\"source={source}\\",\\"destination={place or source}\\"{",readonly" if place else ""}'
+            )
+            mounts.append(f'${{{DEFERRED}:+--mount "type=bind,{fields}"}}')
+        passed, options, target = [*passed, "TMPDIR", DEFERRED], shlex.join(self.options), shlex.quote(image)
         if self.runs_files:
             # In the environment, because anyone can read a command line.
-            exports = " ".join(f'{self.name.upper()}ENV_{name}="${name}"' for name in passed)
+            exports = " ".join(f'{self.name.upper()}ENV_{name}="${{{name}-}}"' for name in passed)
             start = f"export {exports}\nexec {self.name} --silent exec --cleanenv --contain --no-eval"
             # Root would otherwise ask for every capability, which not every host can give.
             user = "--no-privs" if os.getuid() == 0 else ""

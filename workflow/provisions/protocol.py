@@ -7,6 +7,7 @@ from typing import Protocol
 
 from steps.attempt import Attempt
 from workflow.problems import Problem
+from workflow.state.records import Used
 
 
 class ProvisionError(Exception):
@@ -37,6 +38,16 @@ class Software(Protocol):
 
     def problems(self, environment: Mapping[str, str]) -> Iterable[Problem]:
         """What is missing on this host. It answers for the step's `tools` too."""
+
+    @property
+    def is_contained(self) -> bool:
+        """Whether it runs in an image, and inherits no variable."""
+
+    def search_path(self, environment: Mapping[str, str]) -> str:
+        """The PATH on which its tasks find the host's programs. Empty if there is none, or it is not known."""
+
+    def record(self, places: Places, with_image: bool = False) -> list[Used]:
+        """What it holds, as far as it has been got: its conda packages and, if asked, its image's digest."""
 
     def provisions(self, places: Places) -> Sequence[Provision]: ...
 

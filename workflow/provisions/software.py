@@ -6,6 +6,7 @@ import shlex
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -14,17 +15,19 @@ from msgspec.structs import asdict, replace
 import steps
 from steps.attempt import Attempt, PythonCall
 from steps.files import digest_of
+from steps.observing.watch import DEFERRED, SEEN
 from steps.processes import MARKER
 from workflow.language.keys import RUNTIMES
 from workflow.language.model import Step
 from workflow.language.site import Site
 from workflow.problems import Position, Problem
 from workflow.provisions.building import Build
-from workflow.provisions.conda import BUILDERS, SHADOWING, Prefix, Recipe, activation
-from workflow.provisions.containers import FILE_RUNTIMES, Image, Runtime
+from workflow.provisions.conda import BUILDERS, SHADOWING, Prefix, Recipe, activation, installed_packages
+from workflow.provisions.containers import FILE_RUNTIMES, OBSERVER_INSIDE, Image, Runtime
 from workflow.provisions.modules import Modules, ask, first_of
 from workflow.provisions.mounts import mounts_for
 from workflow.provisions.protocol import Places, Provision
+from workflow.state.records import Kind, Used
 
 _STEPS = os.path.dirname(os.path.realpath(steps.__file__))
 _CALL = "call.json"
@@ -33,6 +36,13 @@ _STRICT = (
     'shopt -s inherit_errexit || { echo "wf: the image needs bash 4.4 or later" >&2; exit 1; }\n'
     "set -euo pipefail\n"
 )
+# The script starts itself again under the observer, if the image's loader takes that without a word.
+_OBSERVE = f"""\
+if [[ ${{{DEFERRED}-}} && ! ${{{SEEN}-}} && -z $(LD_PRELOAD={OBSERVER_INSIDE}/observer.so "$BASH" -c : 2>&1) ]]; then
+  export {SEEN}=${DEFERRED} LD_PRELOAD="${{LD_PRELOAD:+$LD_PRELOAD }}{OBSERVER_INSIDE}/observer.so"
+  exec "$BASH" "$0"
+fi
+"""
 # Run again by hand, a script has no scratch folder, and mounting /tmp would hide the mounts below it.
 _OWN_SCRATCH = "[[ $TMPDIR != /tmp ]] || TMPDIR=$(mktemp -d)\n"
 
@@ -55,6 +65,7 @@ class StepSoftware:
     answers: dict[str, list[str]]
     _activations: dict[Places, str] = field(default_factory=dict)
     _provisions: dict[Places, list[Provision]] = field(default_factory=dict)
+    _image_digests: dict[Places, str] = field(default_factory=dict)
 
     def manifest(self, digest: Callable[[str], str]) -> Mapping[str, str]:
         return self._fixed | {"container": self.image.describe(digest)} if self.image else self._fixed
@@ -126,6 +137,33 @@ class StepSoftware:
     def _runtime(self) -> Runtime:
         return Runtime(self._program(), self.site.runtime_options, self.modules.command)
 
+    @property
+    def is_contained(self) -> bool:
+        return self.image is not None
+
+    def search_path(self, environment: Mapping[str, str]) -> str:
+        if self.image or not self.modules.names:
+            return "" if self.image else environment.get("PATH", "")
+        with suppress(_Unusable):
+            return "".join(self._ask('printf "%s\\n" "$PATH"', environment))
+        return ""
+
+    def record(self, places: Places, with_image: bool = False) -> list[Used]:
+        found = [Used(Kind.NOTED, f"module {name}") for name in self.modules.names]
+        if self.conda and (prefix := self.conda.prefix(places)):
+            packages = installed_packages(prefix)
+            found += [
+                Used(Kind.NOTED, f"conda package {name}", version=text) for name, text in packages.items()
+            ]
+            # An existing environment's packages are in the fingerprint. A recipe may be built again, otherwise.
+            if isinstance(self.conda, Recipe):
+                found.append(Used(Kind.ENVIRONMENT, self.conda.title, digest_of(repr(packages).encode())))
+        if self.image and with_image:
+            if places not in self._image_digests:
+                self._image_digests[places] = self._runtime.digest(self.image, places)
+            found.append(Used(Kind.NOTED, f"image {self.image.source}", version=self._image_digests[places]))
+        return found
+
     def provisions(self, places: Places) -> Sequence[Provision]:
         if places not in self._provisions:
             found = self._provisions[places] = list[Provision]()
@@ -151,15 +189,14 @@ class StepSoftware:
         if self.conda:
             inherited = [name for name in SHADOWING if name not in attempt.env]
             setup = f"unset {' '.join(inherited)}\n{setup}{self._activation(self.conda, places)}"
+            if attempt.observing:
+                ignored = (*attempt.observing.ignored, f"{self.conda.prefix(places)}/")
+                attempt = replace(attempt, observing=replace(attempt.observing, ignored=ignored))
         return replace(attempt, command=setup + body)
 
     def _activation(self, conda: Recipe | Prefix, places: Places) -> str:
         if places not in self._activations:
-            self._activations[places] = activation(
-                conda.path
-                if isinstance(conda, Prefix)
-                else f"{self._environment(conda, places).finished()}/env"
-            )
+            self._activations[places] = activation(conda.prefix(places) or "")
         return self._activations[places]
 
     def _python(self, call: PythonCall) -> str:
@@ -174,19 +211,22 @@ class StepSoftware:
     ) -> Attempt:
         # `env` is for the tool. PATH or LD_LIBRARY_PATH out here would upset the runtime.
         exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in attempt.env.items())
-        inside = f"{_STRICT}{exports}{body}\n"
+        inside = f"{_OBSERVE}{_STRICT}{exports}{body}\n"
         end = f"END_{digest_of(os.fsencode(inside))}"
         results = os.path.dirname(places.own)
         others = (path for path in [*reads, *attempt.inputs] if not path.startswith(f"{results}/"))
+        mounts = mounts_for([results, *others])
         script = self._runtime.script(
             self._runtime.locate(image, places),
             [f"{attempt.folder}/{_INSIDE}"],
-            mounts_for([results, *others]),
+            mounts,
             [attempt.folder, *filter(None, [attempt.checkpoint])],
             [MARKER, "WF_STATUS", *(["WF_CHECKPOINT"] if attempt.checkpoint else []), *attempt.secrets],
         )
         written = f"cat >\"${MARKER}/{_INSIDE}\" <<'{end}'\n{inside}{end}\n"
-        return replace(attempt, command=written + self.modules.script() + _OWN_SCRATCH + script, env={})
+        observing = attempt.observing and replace(attempt.observing, is_contained=True, mounted=tuple(mounts))
+        command = written + self.modules.script() + _OWN_SCRATCH + script
+        return replace(attempt, command=command, env={}, observing=observing)
 
 
 def _requirement(tool: str) -> str:

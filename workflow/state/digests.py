@@ -7,6 +7,8 @@ from collections.abc import Callable
 from functools import partial
 from queue import SimpleQueue
 
+from msgspec.structs import replace
+
 from steps.files import FileState, digest_of, files_below, read_state
 from workflow.state.journal import Journal
 from workflow.state.layout import Layout
@@ -22,7 +24,9 @@ Post = Callable[[Callable[[], None]], None]
 class Digests:
     """For one thread, on which `on_read` is told the path of each file that was read in the background."""
 
-    def __init__(self, journal: Journal, layout: Layout, post: Post) -> None:
+    def __init__(self, journal: Journal, layout: Layout, post: Post, reads_large: bool = True) -> None:
+        """Unless it `reads_large` files, it has no answer for one that the journal does not know."""
+        self._reads_large = reads_large
         self._results = f"{layout.results}/"
         self._journal, self._post = journal, post
         self.on_read: Callable[[str], None] = lambda _: None
@@ -31,17 +35,21 @@ class Digests:
         self._reading: set[str] = set()
         self._read: dict[str, FileState | OSError] = {}
         self._requests: SimpleQueue[str | None] = SimpleQueue()
+        self._reread: set[str] = set()
         self._threads = 0
         # Inputs as they were first seen in this run, and the files in those that are folders.
         self.inputs: dict[str, FileState] = {}
         self.folders: dict[str, list[str]] = {}
         self._folder_digests: dict[str, str] = {}
         self._rewritten: set[str] = set()
+        self.executables: set[str] = set()
 
     def state(self, path: str, found: os.stat_result) -> FileState | None:
         """Read a file, or return None and have it read."""
         if found.st_size <= _BACKGROUND_BYTES:
             return read_state(path)
+        if not self._reads_large:
+            return None
         known = self._read.get(path)
         if isinstance(known, OSError):
             raise known
@@ -80,8 +88,32 @@ class Digests:
             self._rewritten.add(path)
         if (not known or known.state != state) and path.isprintable():
             self._journal.record(Hashed(path, state))
+        if found.st_mode & stat.S_IXUSR:
+            self.executables.add(path)
         self.inputs[path] = state
         return state.digest
+
+    def of_file(self, path: str, found: os.stat_result) -> str | None:
+        """The digest of what a file holds now, which unlike an input's may change during the run."""
+        known = self._journal.hashed.get(path)
+        if known and known.state.matches(found):
+            return known.state.digest
+        if isinstance(read := self._read.get(path), FileState) and not read.matches(found):
+            # One that is being written has no content to speak of.
+            if path in self._reread:
+                return ""
+            self._reread.add(path)
+            del self._read[path]
+        if not (state := self.state(path, found)):
+            return None
+        if path.isprintable():
+            self._journal.record(Hashed(path, state))
+        return state.digest
+
+    def read_again(self, path: str) -> None:
+        """A task found that an input is not as its digest says, so the next run must not trust that."""
+        if known := self._journal.hashed.get(path):
+            self._journal.record(Hashed(path, replace(known.state, inode=0)))
 
     def was_rewritten(self, path: str) -> bool:
         """Whether an input has been written to since an earlier run read it, whatever it now holds."""

@@ -1,13 +1,13 @@
 """The append-only journal, and the state that its lines add up to."""
 
 import os
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-
-import msgspec
 
 from steps.files import write_atomically
 from workflow.problems import mistake
+from workflow.state import lines
 from workflow.state.layout import Layout, shown
 from workflow.state.records import (
     AnyLine,
@@ -19,13 +19,13 @@ from workflow.state.records import (
     Header,
     Needs,
     Result,
+    Seen,
     Shelved,
     Tools,
+    Used,
 )
 
 FORMAT = 1
-_DECODER: msgspec.json.Decoder[AnyLine] = msgspec.json.Decoder(AnyLine)
-_ENCODER = msgspec.json.Encoder()
 
 
 class Journal:
@@ -42,7 +42,13 @@ class Journal:
         self.hashed: dict[str, Hashed] = {}
         self.needs: dict[str, Needs] = {}
         self.tools: dict[str, Tools] = {}
-        self.forced: set[str] = set()
+        self.seen: dict[str, list[Used]] = {}
+        # The number of the latest force; and by task, that of one that is still due, and of one carried out.
+        self.forces = 0
+        self.forced: dict[str, int] = {}
+        self._carried_out: dict[str, int] = {}
+        self._copies: dict[str, int] = {}
+        self.damaged = 0
         self._count = 0
         self._descriptor: int | None = None
         self._unwritten: list[AnyLine] = []
@@ -51,31 +57,48 @@ class Journal:
             for text in file:
                 self._count += 1
                 self._ends_whole = text.endswith(b"\n")
-                try:
-                    line = _DECODER.decode(text)
-                except (msgspec.DecodeError, UnicodeDecodeError):
-                    continue  # A torn line costs only itself.
-                self._apply(line)
+                if line := lines.decode(text):
+                    self._apply(line)
+                else:
+                    self.damaged += self._ends_whole
+                    for line in lines.salvage(text):
+                        self._apply(line)
+
+    def last_force(self, task: str) -> int:
+        """No attempt at the task that began before this force may be reused."""
+        return max(self.forced.get(task, 0), self._carried_out.get(task, 0))
+
+    def used_by(self, ids: Iterable[str] | None) -> list[Used]:
+        return [used for one in ids or () for used in self.seen.get(one, ())]
+
+    def record_seen(self, line: Seen) -> None:
+        """A set that serves a second time is written again, so that no one line can cost many results."""
+        if self._copies.get(line.id, 0) < 2:
+            self.record(line)
 
     def _apply(self, line: AnyLine) -> None:
         if isinstance(line, Result):
-            self._forget(line.task, line.attempt)
-            self.begun.pop(line.task, None)
-            self.failed.pop(line.task, None)
-            self.forced.discard(line.task)
-            self.results[line.task] = line
+            self._take_result(line)
+        elif isinstance(line, Seen):
+            self.seen[line.id] = line.used
+            self._copies[line.id] = self._copies.get(line.id, 0) + 1
         elif isinstance(line, Begun):
+            if unfinished := self.begun.get(line.task):
+                self._overtake(line.task, unfinished.attempt)
             self.begun[line.task] = line
         elif isinstance(line, Hashed):
             self.hashed[line.path] = line
         elif isinstance(line, Failed):
             self.begun.pop(line.task, None)
             self.failed[line.task] = line
+            self._overtake(line.task, line.attempt)
         elif isinstance(line, Shelved):
             if result := self.results.pop(line.task, None):
                 self.stale.setdefault(line.task, []).append(result)
         elif isinstance(line, Dropped):
             self._forget(line.task, line.attempt)
+            if not line.never_started and (begun := self.begun.get(line.task)):
+                self._overtake(line.task, begun.attempt)
             for latest in (self.results, self.begun, self.failed):
                 if line.task in latest and latest[line.task].attempt == line.attempt:
                     del latest[line.task]
@@ -84,13 +107,42 @@ class Journal:
         elif isinstance(line, Tools):
             self.tools[line.step] = line
         elif isinstance(line, Forced):
-            (self.forced.update if line.is_due else self.forced.difference_update)(line.tasks)
+            self._take_force(line)
         elif line.format > FORMAT:
             raise mistake(
                 f"{shown(self._path)} was written by a later version of wf", hint="upgrade wf to use it"
             )
         else:
             self.header = line
+
+    def _take_result(self, result: Result) -> None:
+        task = result.task
+        if stale := self.stale.get(task):
+            earlier = next((old for old in stale if old.attempt == result.attempt), None)
+            if not earlier and not result.is_overtaken:
+                self._overtake(task, result.attempt)
+            elif earlier and (earlier.is_overtaken or task in self.begun):
+                result.is_overtaken = True
+            self._forget(task, result.attempt)
+        self.begun.pop(task, None)
+        self.failed.pop(task, None)
+        if task in self.forced and result.forces >= self.forced[task]:
+            self._carried_out[task] = max(self.forced.pop(task), self._carried_out.get(task, 0))
+        self.results[task] = result
+
+    def _overtake(self, task: str, attempt: str) -> None:
+        for old in self.stale.get(task, ()):
+            old.is_overtaken |= old.attempt != attempt
+
+    def _take_force(self, line: Forced) -> None:
+        self.forces = max(self.forces, line.number)
+        if line.is_due:
+            (self._carried_out if line.is_done else self.forced).update(
+                dict.fromkeys(line.tasks, line.number)
+            )
+        else:
+            for task in line.tasks:
+                self.forced.pop(task, None)
 
     def _forget(self, task: str, attempt: str) -> None:
         if task in self.stale and (kept := [old for old in self.stale.pop(task) if old.attempt != attempt]):
@@ -110,9 +162,9 @@ class Journal:
     def flush(self) -> None:
         """After this, the lines outlive the process."""
         if self._unwritten and self._descriptor is not None:
-            lines, self._unwritten, self._is_synced = self._unwritten, [], False
-            self._count += len(lines)
-            data = (b"" if self._ends_whole else b"\n") + _ENCODER.encode_lines(lines)
+            unwritten, self._unwritten, self._is_synced = self._unwritten, [], False
+            self._count += len(unwritten)
+            data = (b"" if self._ends_whole else b"\n") + lines.encode(unwritten)
             self._ends_whole = False
             try:
                 while data:
@@ -129,11 +181,12 @@ class Journal:
             self._is_synced = True
 
     def close(self, *, compact: bool = False) -> None:
-        """Compacts if asked to, or if a third of the lines have been overtaken by later ones."""
+        """Compacts if asked to, if a line is damaged, or if a third of the lines have been overtaken by later ones."""
         self.sync()
         live = len(self.results) + 2 * len(self.stale) + len(self.hashed) + len(self.failed) + len(self.needs)
-        if self._descriptor is not None and (compact or self._count > 1.5 * live + 1000):
-            write_atomically(self._path, _ENCODER.encode_lines(list(self._live_lines())), durable=True)
+        live += 2 * len(self.seen)
+        if self._descriptor is not None and (compact or self.damaged or self._count > 1.5 * live + 1000):
+            write_atomically(self._path, lines.encode(self._live_lines()), durable=True)
         self.abandon()
 
     def abandon(self) -> None:
@@ -144,10 +197,26 @@ class Journal:
     def _live_lines(self) -> Iterator[AnyLine]:
         assert self.header
         yield self.header
+        yield from self._live_seen()
         for task, results in self.stale.items():
             for result in results:
                 yield from (result, Shelved(task))
-        for lines in (self.results, self.failed, self.begun, self.needs, self.tools):
-            yield from lines.values()
-        yield Forced(sorted(self.forced & (self.results.keys() | self.stale.keys())))
+        for latest in (self.results, self.failed, self.begun, self.needs, self.tools):
+            yield from latest.values()
+        yield Forced([], number=self.forces)
+        for is_done, numbers in ((True, self._carried_out), (False, self.forced)):
+            tasks = defaultdict(list)
+            for task, number in numbers.items():
+                if task in self.results or task in self.stale or task in self.begun:
+                    tasks[number].append(task)
+            yield from (Forced(sorted(names), True, number, is_done) for number, names in tasks.items())
         yield from (line for line in self.hashed.values() if os.path.exists(line.path))
+
+    def _live_seen(self) -> Iterator[Seen]:
+        copies: dict[str, int] = {}
+        for result in (*self.results.values(), *(old for olds in self.stale.values() for old in olds)):
+            for ids in (result.seen, *(acceptance.seen for acceptance in result.accepted)):
+                for one in ids or ():
+                    copies[one] = copies.get(one, 0) + 1
+                    if copies[one] <= 2 and one in self.seen:
+                        yield Seen(one, self.seen[one])

@@ -1,5 +1,7 @@
 """The lines of the journal. They are stored: add fields with defaults, and never rename or remove one."""
 
+from enum import StrEnum
+
 from msgspec import Struct
 
 from steps.attempt import Usage
@@ -28,6 +30,72 @@ class Header(Line, tag="header"):
     pipeline: str
 
 
+class Kind(StrEnum):
+    """What a task can use without declaring it. Each says what `name` and `value` then hold."""
+
+    # A path, and its content's digest. `detail` is its size.
+    FILE = "file"
+    # The same for a part of some installed software, which may be absent from another machine.
+    SOFTWARE = "software"
+    # A path that was looked for, and what was there.
+    PRESENCE = "presence"
+    # A folder, and a digest of the names in it that match the patterns in `detail`.
+    LISTING = "listing"
+    # An input folder, and a digest of which files may be executed, or of where its links lead.
+    MODES = "modes"
+    LINKS = "links"
+    # An inherited variable, and its value's digest. `detail` is the same for a project that has moved.
+    VARIABLE = "variable"
+    # A name on the PATH, or a path, and the digest of its file. `detail` is that file.
+    PROGRAM = "program"
+    # A Python distribution, and the digest of its list of files. `detail` is where it was installed.
+    PACKAGE = "package"
+    # The step's conda environment, and the digest of its packages' names.
+    ENVIRONMENT = "environment"
+    # These have no value, and never rerun a task: what is only recorded, with its version; and a program
+    # whose reads could not be seen, or with no name, the whole task.
+    NOTED = "noted"
+    UNOBSERVED = "unobserved"
+
+
+class Used(Struct, frozen=True, array_like=True, gc=False):
+    """One thing that a task used and did not declare. Paths are as `workflow.reuse.anchors` writes them."""
+
+    kind: Kind
+    name: str
+    value: str = ""
+    detail: str = ""
+    version: str = ""
+
+
+class Seen(Line, tag="seen"):
+    """A set of things that were used, which many results may share. Its id is a digest of the set."""
+
+    id: str
+    used: list[Used]
+
+
+class Outset(Struct, omit_defaults=True, gc=False):
+    """What was known as an attempt was handed over, and is needed to record what it used."""
+
+    at: float
+    # The paths of its inputs, and the absolute paths in its other values.
+    inputs: list[str] = []
+    typed: list[str] = []
+    used: list[Used] = []
+
+
+class Acceptance(Struct, gc=False):
+    """A user's word that a result still stands, with what it is held against from then on."""
+
+    user: str
+    at: float
+    reasons: list[str]
+    fingerprint: str
+    manifest: Manifest
+    seen: list[str] | None
+
+
 class Begun(Line, tag="begun"):
     """Written before an attempt is handed to a lane, so that a later controller can finish or adopt it."""
 
@@ -44,6 +112,9 @@ class Begun(Line, tag="begun"):
     reads: list[str] | None = None
     # The same with their links resolved, if any has one.
     resolved_reads: list[str] = []
+    # The number of the latest --force when it began.
+    forces: int = 0
+    outset: Outset | None = None
 
 
 class Failed(Line, tag="failed"):
@@ -78,6 +149,17 @@ class Result(Line, tag="result"):
     stands_for: str = ""
     # None for a job that ended with nobody watching.
     grant: Grant | None = None
+    forces: int = 0
+    # The ids of `Seen` lines. None for a result of a version that did not record them.
+    seen: list[str] | None = None
+    # A later attempt has run, and may have undone what this one did outside its folder.
+    is_overtaken: bool = False
+    accepted: list[Acceptance] = []
+
+    @property
+    def terms(self) -> "tuple[Acceptance | Result, ...]":
+        """Each state of the pipeline and its surroundings that it stands for, latest first."""
+        return (*reversed(self.accepted), self) if self.accepted else (self,)
 
 
 class Shelved(Line, tag="shelved"):
@@ -91,6 +173,7 @@ class Dropped(Line, tag="dropped"):
 
     task: str
     attempt: str
+    never_started: bool = False
 
 
 class Hashed(Line, tag="hashed"):
@@ -108,17 +191,21 @@ class Needs(Line, tag="needs"):
 
 
 class Tools(Line, tag="tools"):
-    """The path and modification time of each of a step's `tools`, when it last ran."""
+    """For results with no `seen`: the path and modification time of each of a step's `tools`."""
 
     step: str
     files: dict[str, tuple[str, int]]
 
 
 class Forced(Line, tag="forced"):
-    """No earlier result of these may be reused; or, if they are not due, it may again."""
+    """No attempt at these that began before this force may be reused; or, if they are not due, it may again."""
 
     tasks: list[str]
     is_due: bool = True
+    # Forces are numbered from 1. One with no number lasts only until its task has a result.
+    number: int = 0
+    # Each task has had a result since, so --unforce no longer applies.
+    is_done: bool = False
 
 
-AnyLine = Forced | Tools | Header | Begun | Failed | Result | Shelved | Dropped | Hashed | Needs
+AnyLine = Forced | Tools | Header | Begun | Failed | Result | Shelved | Dropped | Hashed | Needs | Seen

@@ -7,14 +7,16 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from pathlib import PurePath
 
-from steps.attempt import WORK
+import msgspec
+
+from steps.attempt import RECORD, WORK, Outcome
 from steps.folders import make_writable, remove_tree
 from steps.outputs import folder_prefix
 from workflow.problems import mistake, some
 from workflow.state.inspection import disposable_files, foreign_files, inspect
 from workflow.state.journal import Journal
 from workflow.state.layout import Layout, shown
-from workflow.state.records import Dropped, Result, Shelved
+from workflow.state.records import Begun, Dropped, Result, Shelved
 
 _IN_THE_WAY = (errno.ENOTEMPTY, errno.EEXIST, errno.ENOTDIR)
 
@@ -53,9 +55,20 @@ class Results:
         """Make the folder `source` the task's results."""
         self.shelve(result.task)
         self._intend(result)
-        self.move_in(result, source)
+        self._move_in(result, source)
 
-    def move_in(self, result: Result, source: str) -> None:
+    def make_current(self, result: Result, found_in: str) -> None:
+        """Put a result that is reused in place, from wherever it was found, with its record as given."""
+        current = self._journal.results.get(result.task)
+        if not current or current.attempt != result.attempt:
+            self.publish(result, found_in)
+            return
+        if result is not current or result.task in self._journal.failed or result.task in self._journal.begun:
+            self._journal.record(result)
+        if found_in != self._layout.current(result.task):
+            self._move_in(result, found_in)
+
+    def _move_in(self, result: Result, source: str) -> None:
         destination = self._layout.current(result.task)
         try:
             _move(source, destination)
@@ -103,13 +116,18 @@ class Results:
         self._notify(f"{reason}, so it was set aside as {shown(kept)}")
 
     def drop(self, result: Result, folder: str) -> None:
-        """Delete a result, unless some of it is not wf's."""
+        """Delete a result, unless some of it is not wf's. One that lies behind a link is only forgotten."""
+        if is_behind_link(folder):
+            self._intend(Dropped(result.task, result.attempt))
+            self._notify(f"{shown(folder)} lies behind a link, so its files were left there")
+            return
         if changed := foreign_files(result, folder) + inspect(result, folder, ()).edited:
             self.set_aside(result, folder, sorted(set(changed)))
         else:
             self._intend(Dropped(result.task, result.attempt))
             remove_tree(folder)
-        remove_tree(self._layout.attempt(result.attempt))
+        if not is_behind_link(attempt := self._layout.attempt(result.attempt)):
+            remove_tree(attempt)
         _prune(
             os.path.dirname(folder),
             self._layout.own if folder.startswith(self._layout.own) else self._layout.results,
@@ -118,7 +136,9 @@ class Results:
     def drop_superseded(self, result: Result) -> None:
         """Keep one earlier result, so that undoing an edit costs nothing."""
         stale = self._journal.stale.get(result.task, ())
-        kept = next((old for old in reversed(stale) if old.fingerprint != result.fingerprint), None)
+        force, made_of = self._journal.last_force(result.task), (result.fingerprint, result.seen)
+        others = (old for old in reversed(stale) if (old.fingerprint, old.seen) != made_of)
+        kept = next((old for old in others if old.forces >= force), None)
         for old in [old for old in stale if old is not kept]:
             self.drop(old, self._layout.shelf(old))
 
@@ -145,6 +165,20 @@ class Results:
             for below, _, _ in os.walk(f"{folder}/{result.paths[output]}", topdown=False):
                 with suppress(OSError):
                     os.rmdir(below)
+
+
+def recorded_outcome(layout: Layout, begun: Begun) -> Outcome | None:
+    """How a job's attempt ended, if its worker has written that down."""
+    try:
+        with open(f"{layout.attempt(begun.attempt)}/{RECORD}", "rb") as file:
+            return msgspec.json.decode(file.read(), type=Outcome)
+    except (OSError, msgspec.DecodeError):
+        return None
+
+
+def is_behind_link(path: str) -> bool:
+    """Whether a folder above it, within the results, is a link: what lies there is not wf's to delete."""
+    return os.path.realpath(parent := os.path.dirname(path)) != parent
 
 
 def locate(layout: Layout, result: Result) -> str:

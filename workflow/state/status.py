@@ -46,6 +46,15 @@ class TaskFailure(Struct):
     folder: str
 
 
+class ResultCounts(Struct):
+    """The results in place as the run ended. `workflow.reuse.sweep` explains each."""
+
+    current: int = 0
+    outdated: int = 0
+    unchecked: int = 0
+    dropped: int = 0
+
+
 class Invocation(Struct):
     """How the pipeline was loaded. `folder`, where that was typed, is relative to the results, so both can move."""
 
@@ -77,6 +86,7 @@ class Report(Struct):
     pid: int = 0
     # False once the run has ended; "died" if it did not get to say so.
     controller: Literal["alive", "ended", "died"] = "alive"
+    results: ResultCounts | None = None
 
 
 class _Stored(Struct):

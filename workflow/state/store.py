@@ -1,9 +1,11 @@
 """The profile's `store`: generators' results, shared between projects by fingerprint.
 
 An entry appears by one rename, so it is whole or absent. Results are copied in and out, and checked
-on the way out, so that no project can alter another's.
+on the way out, so that no project can alter another's. A fingerprint has several entries if its
+results were made with different programs or undeclared files.
 """
 
+import glob
 import os
 import shutil
 
@@ -13,44 +15,53 @@ from msgspec.structs import replace
 from steps.attempt import RECORD, WORK
 from steps.files import read_state
 from steps.folders import remove_tree
-from workflow.state.records import Result
+from workflow.state.records import Result, Seen
+
+_SEEN = "seen.json"
 
 
 class Store:
     def __init__(self, folder: str) -> None:
         self._folder = folder
 
-    def entry(self, fingerprint: str) -> str:
-        return f"{self._folder}/{fingerprint}"
+    def entries(self, fingerprint: str) -> list[str]:
+        records = glob.glob(f"{glob.escape(self._folder)}/{fingerprint}*/{RECORD}")
+        return sorted(map(os.path.dirname, records))
 
-    def has(self, fingerprint: str) -> bool:
-        return os.path.exists(f"{self.entry(fingerprint)}/{RECORD}")
-
-    def put(self, result: Result, source: str) -> None:
+    def put(self, result: Result, seen: list[Seen], source: str, variant: str) -> None:
+        """`variant` tells it from the other entries of its fingerprint."""
         partial = f"{self._folder}/.{result.fingerprint}.{os.urandom(6).hex()}.partial"
+        entry = f"{self._folder}/{result.fingerprint}{variant and f'-{variant}'}"
         try:
             _copy_checked(result, source, f"{partial}/{WORK}")
-            with open(f"{partial}/{RECORD}", "wb") as file:
-                file.write(msgspec.json.encode(result))
+            for name, content in ((RECORD, result), (_SEEN, seen)):
+                with open(f"{partial}/{name}", "wb") as file:
+                    file.write(msgspec.json.encode(content))
             try:
-                os.rename(partial, self.entry(result.fingerprint))
+                os.rename(partial, entry)
             except OSError:
-                if not self.has(result.fingerprint):
+                if not os.path.exists(f"{entry}/{RECORD}"):
                     raise
         finally:
             remove_tree(partial)
 
-    def record(self, fingerprint: str) -> Result:
-        entry = self.entry(fingerprint)
-        try:
-            with open(f"{entry}/{RECORD}", "rb") as file:
-                return msgspec.json.decode(file.read(), type=Result)
-        except msgspec.DecodeError:
-            raise OSError(0, "its record is damaged", entry) from None
 
-    def get(self, fingerprint: str, destination: str) -> Result:
-        """Raises OSError if the entry cannot be read, or is not as it was put."""
-        return _copy_checked(self.record(fingerprint), f"{self.entry(fingerprint)}/{WORK}", destination)
+def read_entry(entry: str) -> tuple[Result, list[Seen]]:
+    """Raises OSError if it cannot be read."""
+    try:
+        with open(f"{entry}/{RECORD}", "rb") as file:
+            result = msgspec.json.decode(file.read(), type=Result)
+        if result.seen is None:
+            return result, []
+        with open(f"{entry}/{_SEEN}", "rb") as file:
+            return result, msgspec.json.decode(file.read(), type=list[Seen])
+    except msgspec.DecodeError:
+        raise OSError(0, "its record is damaged", entry) from None
+
+
+def copy_out(entry: str, result: Result, destination: str) -> Result:
+    """Raises OSError if the entry is not as it was put."""
+    return _copy_checked(result, f"{entry}/{WORK}", destination)
 
 
 def _copy_checked(result: Result, source: str, destination: str) -> Result:

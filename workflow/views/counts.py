@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import asdict
+
 from steps.live import LiveValues
 from workflow.language.units import show_seconds
 from workflow.state.status import Report, StepReport
@@ -63,7 +65,16 @@ def headline(report: Report) -> str:
         if report.state == "running"
         else f"after {show_seconds(report.seconds)}"
     )
-    return f"{report.pipeline}: {report.state} {when}: {totals_line(report)}"
+    return f"{report.pipeline}: {report.state} {when}: {totals_line(report)}{_doubtful_results(report)}"
+
+
+def _doubtful_results(report: Report) -> str:
+    counts = report.results
+    if not counts or not (counts.outdated or counts.unchecked or counts.dropped):
+        return ""
+    return "; results: " + ", ".join(
+        f"{number:,} {label}" for label, number in asdict(counts).items() if number
+    )
 
 
 def live_lines(report: Report) -> Iterator[str]:

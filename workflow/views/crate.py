@@ -17,13 +17,13 @@ from workflow.planning.nodes import Task
 from workflow.planning.plan import Plan
 from workflow.planning.values import File, Made, Member, Ran, leaves
 from workflow.problems import counted, mistake, some
-from workflow.state.inspection import inspect
 from workflow.state.layout import shown
-from workflow.state.records import Result
+from workflow.state.records import Kind, Result
 from workflow.state.status import Report
 from workflow.views.provenance import Provenance, Traced, files_in, given, without_credentials
 from workflow.views.provenance_params import settings_of
-from workflow.views.provenance_tools import tools_of
+from workflow.views.text import printable
+from workflow.views.usage import describe_acceptance, tools_of
 
 # These versions of the profiles are built on this version of RO-Crate.
 _RO_CRATE = "1.1"
@@ -48,8 +48,8 @@ def write_crate(provenance: Provenance, status: Report, folder: str, notify: Cal
         message = f"a crate holds the pipeline, which no longer loads: {provenance.obstacle}"
         raise mistake(message, hint="put it back as it was; --html works without it")
     builder, kept, left_out = _Builder(provenance, provenance.plan), set[Task](), []
-    for traced in provenance.trace(reads_inputs=True):
-        if reason := _objection(traced, provenance, kept):
+    for traced in provenance.trace(reads_large=True):
+        if reason := _objection(traced, kept):
             left_out.append(f"{traced.task.name} ({reason})")
         else:
             kept.add(traced.task)
@@ -71,7 +71,7 @@ def write_crate(provenance: Provenance, status: Report, folder: str, notify: Cal
         shutil.rmtree(partial, ignore_errors=True)
 
 
-def _objection(traced: Traced, provenance: Provenance, kept: set[Task]) -> str | None:
+def _objection(traced: Traced, kept: set[Task]) -> str | None:
     """Why the crate cannot say that this pipeline made this result."""
     task = traced.task
     if changes := traced.changes:
@@ -79,9 +79,6 @@ def _objection(traced: Traced, provenance: Provenance, kept: set[Task]) -> str |
     for leaf in leaves(task.values or ()):
         if isinstance(leaf, Made | Member | Ran) and leaf.task not in kept:
             return f"it follows {leaf.task.name}"
-    condition = inspect(traced.result, provenance.layout.current(task.name), task.step.temp_outputs)
-    if not condition.is_intact:
-        return f"{some(condition.edited + condition.missing)} {'was changed' if condition.edited else 'is missing'}"
     return None
 
 
@@ -94,6 +91,7 @@ class _Builder:
         self._copied: list[Entity] = []
         self._steps: dict[str, Entity] = {}
         self._actions: list[Entity] = []
+        self._results: list[Result] = []
         language = {"name": "wf", "version": version("wf-engine")}
         self._workflow = self.crate.add_workflow(
             plan.declaration.file,
@@ -132,12 +130,14 @@ class _Builder:
     def add_task(self, traced: Traced) -> None:
         task, result = traced.task, traced.result
         began = result.grant.began if result.grant else None
+        self._results.append(result)
+        accepted = (without_credentials(describe_acceptance(one)) for one in result.accepted)
         self._actions.append(
             self._add(
                 f"task/{task.name}",
                 "CreateAction",
                 name=task.name,
-                description=f"{task}, on {result.host}",
+                description="; ".join([f"{task}, on {result.host}", *accepted]),
                 identifier=result.fingerprint,
                 instrument=self._step(task),
                 object=list({entity.id: entity for entity in self._objects(traced)}.values()),
@@ -189,6 +189,16 @@ class _Builder:
                     name=name,
                     value=without_credentials(str(value)),
                 )
+        for used in self._provenance.journal.used_by(traced.result.seen):
+            if used.kind is Kind.FILE and len(used.value) == 32:
+                path = printable(traced.anchors.shown(used.name))
+                yield self._add(
+                    f"undeclared/{used.value}/{path}",
+                    "CreativeWork",
+                    name=os.path.basename(path),
+                    description=f"A file that was read without being declared: {path}",
+                    identifier=f"blake3:{used.value}",
+                )
 
     def _input(self, file: File) -> Entity:
         """Inputs are described and not copied: they are large, and often not the lab's to give away."""
@@ -208,16 +218,21 @@ class _Builder:
 
     def add_run(self, status: Report, left_out: int) -> None:
         name, root = self._plan.declaration.name, self.crate.root_dataset
-        for tool in tools_of(self._provenance.journal):
+        actions = {result.task: action for result, action in zip(self._results, self._actions, strict=True)}
+        tools = tools_of(self._provenance.journal, self._results, self._provenance.anchors)
+        for number, tool in enumerate(tools, 1):
             entity = self._add(
-                f"tool/{tool.steps[0]}/{tool.name}",
+                f"tool/{number}",
                 "SoftwareApplication",
                 name=tool.name,
                 softwareVersion=tool.version or None,
-                description=f"{tool.path}, as found on the controller's PATH when the step last ran",
+                description="; ".join(filter(None, [tool.path, tool.doubt])) or None,
             )
-            for step in self._steps.keys() & tool.steps:
+            for step, tasks in tool.tasks.items():
                 self._steps[step].append_to("softwareRequirements", entity)
+                if len(tasks) < sum(result.task.partition("/")[0] == step for result in self._results):
+                    # The step's results were not all made with it.
+                    entity.append_to("subjectOf", [actions[task] for task in tasks])
         omitted = f" {counted(left_out, 'outdated result')} left out." if left_out else ""
         failures = some([failure.task for failure in status.failures]) or status.state
         run = self._add(

@@ -11,18 +11,23 @@ from steps.attempt import LOG, SCRIPT
 from workflow.language.units import show_memory, show_seconds
 from workflow.planning.names import is_within, spellings
 from workflow.problems import mistake, some, suggest
+from workflow.reuse.anchors import Anchors
 from workflow.state.journal import Journal
 from workflow.state.layout import Layout, shown
 from workflow.state.lock import live_holder
 from workflow.state.records import Begun, Failed, Result
+from workflow.state.status import last_invocation
 from workflow.views.progress import say
 from workflow.views.text import printable
+from workflow.views.usage import describe_use
 
 
 def show_logs(layout: Layout, target: str, follow: bool, out: BinaryIO) -> None:
     layout, line, about = _find(layout, target)
     folder = layout.attempt(line.attempt)
-    out.write(printable("".join(f"# {text}\n" for text in (*about, *_heading(line)))).encode())
+    out.write(
+        printable("".join(f"# {text}\n" for text in (*about, *_heading(line), *_use(layout, line)))).encode()
+    )
     done = dict.fromkeys((SCRIPT, LOG), -1)
     pause, is_last = 0.1, not follow or not isinstance(line, Begun)
     while True:
@@ -70,6 +75,13 @@ def _find(layout: Layout, target: str) -> tuple[Layout, Begun | Failed | Result,
     if len(found) > 1:
         raise mistake(f'"{target}" has {len(found):,} tasks', hint=f"name one: {some(sorted(found), 20)}")
     return layout, latest[found[0]], []
+
+
+def _use(layout: Layout, line: Begun | Failed | Result) -> Iterator[str]:
+    if isinstance(line, Result):
+        last = last_invocation(layout)
+        project = os.path.dirname(os.path.abspath(os.path.join(last.typed_in(layout), last.pipeline)))
+        yield from describe_use(Journal(layout), line, Anchors(project, layout.results))
 
 
 def _heading(line: Begun | Failed | Result) -> Iterator[str]:

@@ -11,17 +11,20 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from queue import SimpleQueue
 
-from workflow.engine.judge import read_tables
 from workflow.engine.machine import Judge, Machine, Run
 from workflow.engine.tally import Tally
 from workflow.pipeline import Pipeline
-from workflow.planning.manifest import UNKNOWN, Describer, name_of
+from workflow.planning.manifest import UNKNOWN, name_of
 from workflow.planning.nodes import Task
 from workflow.planning.plan import Plan
-from workflow.planning.reasons import differences
 from workflow.planning.targets import Targets
 from workflow.planning.values import File, Made, Member, Value, leaves
 from workflow.problems import PipelineError, Problems, mistake
+from workflow.reuse import judge
+from workflow.reuse.anchors import Anchors
+from workflow.reuse.decision import Maybe, NeedDigest, Origin, Use, objections
+from workflow.reuse.judge import NeedTasks, Verdict, read_tables
+from workflow.reuse.surroundings import Surroundings
 from workflow.state.digests import Digests
 from workflow.state.journal import Journal
 from workflow.state.layout import Layout
@@ -39,10 +42,9 @@ class Traced:
     task: Task
     result: Result
     today: Manifest
-
-    @property
-    def changes(self) -> list[str]:
-        return [] if self.today == self.result.manifest else differences(self.result.manifest, self.today)
+    # Why a run would not reuse it.
+    changes: list[str]
+    anchors: Anchors
 
     def confirmed(self) -> dict[str, Value]:
         """The values that the task is known to have had, by their labels in the manifest."""
@@ -60,6 +62,10 @@ class Provenance:
         self.invocation = last_invocation(layout)
         self._typed_in = self.invocation.typed_in(layout)
         self.plan: Plan | None = None
+        self._store: str | None = None
+        self.anchors = Anchors(
+            os.path.dirname(os.path.abspath(self.typed(self.invocation.pipeline) or "")), layout.results
+        )
         # Why there is no plan.
         self.obstacle = ""
         try:
@@ -82,27 +88,30 @@ class Provenance:
             pipeline = Pipeline(file, last.params, self.typed(last.params_file), profile, None)
         if self.journal.header and pipeline.name != self.journal.header.pipeline:
             raise mistake(f'{last.pipeline} is now the pipeline "{pipeline.name}"')
+        self._store = pipeline.site.store
         return pipeline.fresh_plan()
 
-    def trace(self, *targets: str, reads_inputs: bool) -> Iterator[Traced]:
+    def trace(self, *targets: str, reads_large: bool) -> Iterator[Traced]:
         """The results that the targets need, upstream first. Call it once: the plan is then spent.
 
-        Unless it `reads_inputs`, no input file is opened, and none is confirmed or found to have changed.
+        Each is judged as a run would judge it, but against the results upstream as they are. An input that
+        cannot be read, or is large and has been touched unless it `reads_large`, is taken to be unchanged.
         """
         if not self.plan:
             return
         posted: SimpleQueue[Callable[[], None]] = SimpleQueue()
-        digests = Digests(self.journal, self.layout, posted.put)
+        digests = Digests(self.journal, self.layout, posted.put, reads_large)
 
         def digest(path: str) -> str:
             with contextlib.suppress(OSError):
-                while reads_inputs:
-                    if found := digests.of_input(path):
-                        return found
-                    posted.get()()
+                return digests.of_input(path) or UNKNOWN
             return UNKNOWN
 
-        describer, wanted = Describer(self.plan.folder, digest), Targets(targets)
+        now, wanted = (
+            Surroundings(self.plan, self.layout, self.journal, digests, self._store),
+            Targets(targets),
+        )
+        judging = judge.Judge(now, Targets(()), Problems(), digest)
         machine = Machine(self.plan, wanted, Tally(), deletes_early=False)
         with contextlib.closing(digests):
             while action := machine.next_action():
@@ -110,12 +119,27 @@ class Provenance:
                     machine.assume(action.task)
                 elif isinstance(action, Judge):
                     task = action.task
-                    if result := self._result_of(self.plan, task):
+                    verdict = self._verdict(judging, task, posted)
+                    if verdict and isinstance(verdict.decision, NeedTasks):
+                        machine.defer(task, verdict.decision.tasks)
+                    elif verdict and (result := self._result_of(self.plan, task)):
                         machine.reusable(task, result, set())
                         if not wanted or wanted.covers(task):
-                            yield Traced(task, result, describer.manifest(task))
+                            anchors = judging.comparer.anchors_of(task)
+                            yield Traced(task, result, verdict.wanted.manifest, _changes(verdict), anchors)
                     else:
                         machine.outdated(task)
+
+    def _verdict(
+        self, judging: judge.Judge, task: Task, posted: SimpleQueue[Callable[[], None]]
+    ) -> Verdict | None:
+        with contextlib.suppress(PipelineError):
+            while task.name in self.journal.results:
+                verdict = judging.verdict(task, has_run=True)
+                if not isinstance(verdict.decision, NeedDigest):
+                    return verdict
+                posted.get()()
+        return None
 
     def _result_of(self, plan: Plan, task: Task) -> Result | None:
         result = self.journal.results.get(task.name)
@@ -132,6 +156,20 @@ class Provenance:
         assert file.task.result
         path = file.task.result.paths[file.output] if isinstance(file, Made) else file.path
         return os.path.normpath(f"{self.layout.current(file.task.name)}/{path}")
+
+
+def _changes(verdict: Verdict) -> list[str]:
+    decided = verdict.decision
+    standing = (
+        [decided.candidate]
+        if isinstance(decided, Use)
+        else decided.candidates
+        if isinstance(decided, Maybe)
+        else []
+    )
+    if not verdict.latest or any(candidate.origin is Origin.CURRENT for candidate in standing):
+        return []
+    return objections(verdict.wanted, verdict.latest)
 
 
 def files_in(value: Value) -> list[File | Made | Member]:

@@ -45,7 +45,7 @@ def describe_origin(origin: Origin) -> Iterator[str]:
     yield f"{shown(origin.path)} {_standing(origin)}"
     provenance = Provenance(origin.layout, origin.journal)
     is_current = origin.journal.results.get(result.task) is result
-    found = [one for one in provenance.trace(result.task, reads_inputs=True) if one.result is result]
+    found = [one for one in provenance.trace(result.task, reads_large=True) if one.result is result]
     confirmed = found[0].confirmed() if found else {}
     for label, name, text in given(result.manifest):
         if files := files_in(confirmed.get(label)):

@@ -16,15 +16,16 @@ from markupsafe import Markup
 from steps.files import write_atomically
 from steps.logs import log_tail
 from workflow.problems import counted, mistake
+from workflow.reuse.sweep import sweep
 from workflow.state.layout import Layout
 from workflow.state.status import Report, StepReport
 from workflow.views import report_timeline
 from workflow.views.graph import Box, as_svg
 from workflow.views.provenance import Provenance, given, without_credentials
 from workflow.views.provenance_params import settings_of
-from workflow.views.provenance_tools import tools_of
 from workflow.views.report_tasks import Cost, TaskRow, cost_of, counters_of, task_rows
 from workflow.views.templates import render
+from workflow.views.usage import describe_acceptance, tools_of
 
 # The table of tasks has all the others.
 _MOST_FAILURES, _MOST_FILES = 20, 6
@@ -52,6 +53,8 @@ class StepSummary:
     files: list[tuple[str, int | None]]
     results: int
     outdated: list[TaskRow] = field(default_factory=list)
+    # The tasks whose results a user accepted, by what is said of that.
+    accepted: dict[str, list[str]] = field(default_factory=dict)
     description: str = ""
 
 
@@ -102,8 +105,9 @@ def write_report(provenance: Provenance, status: Report, file: str, notify: Call
         more_failures=sum(len(group.tasks) for group in failures[_MOST_FAILURES:]),
         timeline=report_timeline.timeline_of(rows),
         chart=report_timeline,
+        made_by={step.name: step.results for step in steps},
         settings=settings_of(provenance),
-        tools=tools_of(provenance.journal),
+        tools=tools_of(provenance.journal, provenance.journal.results.values(), provenance.anchors),
         tasks=_as_script([_cells(row) for tasks in by_step.values() for row in tasks]),
     )
     try:
@@ -114,14 +118,11 @@ def write_report(provenance: Provenance, status: Report, file: str, notify: Call
 
 def _outdated(provenance: Provenance) -> dict[str, str]:
     """The results that the pipeline would not make so today, each with why."""
-    traced = provenance.trace(reads_inputs=False)
-    outdated = {one.task.name: "; ".join(changes) for one in traced if (changes := one.changes)}
-    if plan := provenance.plan:
-        known = {task.name for step in plan.steps.values() for task in step.tasks.values()}
-        for name in provenance.journal.results.keys() - known:
-            step = plan.steps.get(name.partition("/")[0])
-            if not step or not step.awaits:
-                outdated[name] = "the pipeline no longer has this task"
+    traced = provenance.trace(reads_large=False)
+    outdated = {one.task.name: "; ".join(one.changes) for one in traced if one.changes}
+    if provenance.plan:
+        dropped = sweep(provenance.plan, provenance.journal, outdated).dropped
+        outdated |= dict.fromkeys(dropped, "the pipeline no longer has this task")
     return outdated
 
 
@@ -143,6 +144,11 @@ def _summary(name: str, rows: Sequence[TaskRow], provenance: Provenance, status:
         len(results),
         [row for row in rows if row.state == "outdated"],
     )
+    for result in results:
+        for acceptance in result.accepted:
+            summary.accepted.setdefault(without_credentials(describe_acceptance(acceptance)), []).append(
+                result.task
+            )
     if step := provenance.plan and provenance.plan.steps.get(name):
         summary.description = step.declared.description.strip()
         if summary.cost and step.declared.mpi is not None:

@@ -1,0 +1,171 @@
+"""Having an attempt observed: the log, the variables that load the observer, and what came of it."""
+
+import glob
+import os
+import tempfile
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import NamedTuple
+
+from steps.attempt import Access, Attempt, How, Observing
+from steps.files import FileState, restored
+from steps.folders import remove_tree
+from steps.observing import library
+from steps.observing.accesses import Sifter, has_changed, parse
+from steps.observing.places import is_shell_tool
+
+# The log's path, then the task's own folders. The observer reads it.
+SEEN = "WF_SEEN"
+# For a script that starts observing by itself, in a container or a rank: that value, and the observer's path.
+DEFERRED, OBSERVER = "WF_SEEN_LATER", "WF_OBSERVER"
+# Each rank has a log of its own in the attempt's folder, since appends from two hosts can overwrite each other.
+RANK_LOG = "seen."
+# Beside a checkpoint: the log of the attempts that wrote it.
+CHECKPOINT_LOG = ".seen"
+_SEPARATORS = frozenset(" :")
+
+
+class Observed(NamedTuple):
+    # None if it could not be observed.
+    accesses: list[Access] | None
+    swapped_inputs: list[str]
+    wrote_elsewhere: bool
+
+
+class Logs:
+    """The logs of one process's attempts. They lie on the node's own disk, and each serves many attempts."""
+
+    def __init__(self, environment: Mapping[str, str]) -> None:
+        self._parent, self._preloaded = environment.get("TMPDIR"), environment.get("LD_PRELOAD", "")
+        self._idle: list[tuple[str, int]] = []
+        self._made: list[str] = []
+        self._observer = library.LIBRARY
+
+    def observer(self) -> str | None:
+        """The library, by a path that LD_PRELOAD can hold."""
+        if self._observer and not _SEPARATORS.isdisjoint(self._observer):
+            self._made.append(folder := tempfile.mkdtemp(prefix="wf-observer-", dir=self._parent))
+            os.symlink(os.path.dirname(self._observer), f"{folder}/lib")
+            linked = f"{folder}/lib/{os.path.basename(self._observer)}"
+            self._observer = linked if _SEPARATORS.isdisjoint(linked) else None
+        return self._observer
+
+    def preload(self) -> dict[str, str]:
+        observer = self.observer()
+        return {"LD_PRELOAD": f"{self._preloaded} {observer}".lstrip()} if observer else {}
+
+    def take(self) -> tuple[str, int]:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            descriptor, path = tempfile.mkstemp(prefix="wf-seen-", dir=self._parent)
+            return os.path.realpath(path), descriptor
+
+    def give_back(self, log: tuple[str, int]) -> None:
+        """The next attempt appends to it, which costs less than emptying it."""
+        self._idle.append(log)
+
+    def close(self) -> None:
+        while self._idle:
+            path, descriptor = self._idle.pop()
+            os.close(descriptor)
+            with suppress(OSError):
+                os.unlink(path)
+        for folder in self._made:
+            remove_tree(folder)
+
+
+class Watch:
+    """The observing of one attempt."""
+
+    # A log that has grown past this is not used again.
+    _MOST_BYTES = 1 << 22
+
+    def __init__(self, logs: Logs, attempt: Attempt, scratch: str) -> None:
+        self._logs, self._attempt, self._observing = logs, attempt, attempt.observing or Observing()
+        self._log: tuple[str, int] | None = None
+        self._own = [attempt.folder, scratch, *filter(None, [attempt.checkpoint])]
+        self._began_ns = time.time_ns()
+        self._kept = f"{attempt.checkpoint}{CHECKPOINT_LOG}"
+        self._is_lasting = False
+        self._text, self._start = b"", 0
+
+    def begin(self, resumes: bool) -> dict[str, str]:
+        """The variables to start it with. `resumes`: its checkpoint holds something."""
+        if not (self._attempt.observing and (observer := self._logs.observer())):
+            return {}
+        self._is_lasting = resumes or self._observing.uses_checkpoint
+        if self._is_lasting:
+            flags = os.O_RDWR | os.O_CREAT | (0 if resumes else os.O_TRUNC)
+            self._log = self._kept, os.open(self._kept, flags, 0o666)
+            if not os.fstat(self._log[1]).st_size:
+                os.write(self._log[1], self._heading())
+        else:
+            self._log = self._logs.take()
+        self._start = os.lseek(self._log[1], 0, os.SEEK_END)
+        value = "/".join([self._log[0], *self._own])
+        if self._observing.is_contained:
+            return {DEFERRED: value, OBSERVER: observer}
+        return {SEEN: value, **self._logs.preload(), **({OBSERVER: observer} if self._attempt.mpi else {})}
+
+    def _heading(self) -> bytes:
+        return f"V {self._observing.variables}\0".encode()
+
+    def outdates_checkpoint(self) -> bool:
+        """Whether something has changed that the attempts which wrote the checkpoint had used."""
+        try:
+            with open(self._kept, "rb") as file:
+                text = file.read()
+        except OSError:
+            return False
+        if not text.startswith(self._heading()):
+            return True
+        # Their folders were others, and anything that is gone may have been in their scratch.
+        accesses = Sifter(self._attempt, self._observing, self._own, 0).sift(parse(text), {})
+        return any(
+            has_changed(access, path)
+            for access in accesses
+            if access.how in (How.READ, How.LOADED, How.IMPORTED, How.RAN)
+            and (path := restored(access.path)) not in self._attempt.inputs
+            and not (access.how is How.RAN and is_shell_tool(path))
+        )
+
+    def end(self, inputs: Mapping[str, FileState]) -> Observed:
+        """`inputs` are as they were when it started."""
+        if not self._log:
+            return Observed(None, [], False)
+        path, descriptor = self._log
+        end = os.lseek(descriptor, 0, os.SEEK_END)
+        self._text = text = os.pread(descriptor, end - self._start, self._start)
+        earlier = parse(os.pread(descriptor, self._start, 0)) if self._is_lasting else []
+        if self._is_lasting or end > self._MOST_BYTES:
+            os.close(descriptor)
+            if not self._is_lasting:
+                os.unlink(path)
+        else:
+            self._logs.give_back(self._log)
+        for rank_log in (
+            glob.glob(f"{glob.escape(self._attempt.folder)}/{RANK_LOG}*") if self._attempt.mpi else ()
+        ):
+            with open(rank_log, "rb") as file:
+                text += file.read()
+            os.unlink(rank_log)
+        events = parse(text)
+        if not any(event.kind == "X" for event in events):
+            return Observed(None, [], False)
+        events += (event for event in earlier if event.path not in inputs)
+        sifter = Sifter(self._attempt, self._observing, self._own, self._began_ns)
+        accesses = sifter.sift(events, {name: (one.size, one.mtime_ns) for name, one in inputs.items()})
+        return Observed(accesses, sorted(set(sifter.swapped)), bool(sifter.written))
+
+    def keep_with_checkpoint(self, is_kept: bool) -> None:
+        """After `end`: the log lasts for as long as the checkpoint is kept and holds something."""
+        if not (self._log and self._attempt.checkpoint and (self._is_lasting or is_kept)):
+            return
+        with suppress(OSError):
+            if not (is_kept and os.listdir(self._attempt.checkpoint)):
+                os.unlink(self._kept)
+            elif not self._is_lasting:
+                with open(self._kept, "wb") as file:
+                    file.write(self._heading() + self._text)

@@ -1,0 +1,189 @@
+"""Whether what a result's task used without declaring is still the same and, if not, what changed."""
+
+from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from steps.files import digest_of
+from workflow.planning.manifest import UNKNOWN
+from workflow.planning.nodes import Task
+from workflow.planning.values import File, file_leaves
+from workflow.problems import some
+from workflow.reuse.anchors import BESIDE, RESULTS, Anchors
+from workflow.reuse.surroundings import (
+    ABSENT,
+    NO_ANSWER,
+    UNSTEADY,
+    Surroundings,
+    is_command,
+    stamp_of,
+    status_of,
+)
+from workflow.state.records import Kind, Seen, Used
+
+_ONLY_RECORDED = (Kind.NOTED, Kind.UNOBSERVED)
+
+
+class Changes(NamedTuple):
+    reasons: Sequence[str] = ()
+    # Paths that a dry run's tasks would write first.
+    doubts: Sequence[str] = ()
+
+
+class _Set(NamedTuple):
+    compared: list[Used]
+    # The tasks in whose folders it has files, and the inputs beside which it has some.
+    producers: list[str]
+    anchors: list[str]
+    is_settled: bool
+
+
+_NONE = Changes()
+
+
+def seen_line(used: Iterable[Used]) -> Seen:
+    ordered = sorted(set(used), key=lambda one: (one.kind, one.name, one.detail))
+    return Seen(digest_of(msgspec.json.encode(ordered))[:20], ordered)
+
+
+class Comparer:
+    """A set that many results share is compared once."""
+
+    def __init__(self, surroundings: Surroundings) -> None:
+        self._now = surroundings
+        # The sets of the store's entries, which the journal lacks.
+        self.borrowed: dict[str, list[Used]] = {}
+        self._sets: dict[str, _Set] = {}
+        self._answers: dict[tuple[object, ...], Changes] = {}
+
+    def forget(self) -> None:
+        """A task has written outside its folder."""
+        self._answers.clear()
+
+    def anchors_of(self, task: Task) -> Anchors:
+        return Anchors(self._now.plan.folder, self._now.layout.results, partial(_tracked_files, task))
+
+    def _used(self, one: str) -> list[Used] | None:
+        return self._now.journal.seen.get(one, self.borrowed.get(one))
+
+    def _set(self, one: str) -> _Set | None:
+        if one not in self._sets and (used := self._used(one)) is not None:
+            compared = [each for each in used if each.kind not in _ONLY_RECORDED and each.value != NO_ANSWER]
+            found = (self._now.producer(each.name) for each in compared if each.name.startswith(RESULTS))
+            beside = (
+                each.name.partition("/")[0] for each in compared if each.name.lstrip("\0").startswith(BESIDE)
+            )
+            self._sets[one] = _Set(
+                compared,
+                list(dict.fromkeys(place[0] for place in found if place)),
+                list(dict.fromkeys(beside)),
+                not any(each.value.startswith("@") for each in compared),
+            )
+        return self._sets.get(one)
+
+    def producers(self, ids: Sequence[str] | None) -> list[str]:
+        """The tasks in whose folders it used files."""
+        return [name for one in ids or () if (found := self._set(one)) for name in found.producers]
+
+    def changes(self, task: Task, ids: Sequence[str] | None) -> Changes:
+        """Not to be trusted if `Digests.awaited` is set afterwards."""
+        total = _NONE
+        for one in ids or ():
+            if not (found := self._set(one)):
+                return Changes(["the record of what it used is damaged"])
+            key: tuple[object, ...] = one, task.step
+            if found.anchors:
+                key += tuple(map(self.anchors_of(task).path_of, found.anchors))
+            if (answer := self._answers.get(key)) is None:
+                answer = self.compare(task, found.compared)
+                if not (found.producers or answer.doubts):
+                    self._answers[key] = answer
+            if answer is not _NONE:
+                total = Changes([*total.reasons, *answer.reasons], [*total.doubts, *answer.doubts])
+        return total
+
+    def compare(self, task: Task, used: Sequence[Used]) -> Changes:
+        anchors = self.anchors_of(task)
+        moves = self._now.moved_installations(used, task.step, anchors)
+        changed: dict[str, list[str]] = {}
+        doubts = []
+        for one in used:
+            value = self._now.value(one, task.step, anchors, moves)
+            if value not in (one.value, NO_ANSWER):
+                name = one.name if _is_plain_name(one) else anchors.shown(one.name)
+                if value == UNKNOWN and one.value != UNSTEADY:
+                    doubts.append(name)
+                else:
+                    changed.setdefault(_wording(one, value), []).append(name)
+        reasons = [text.format(some(list(dict.fromkeys(names)), 3)) for text, names in changed.items()]
+        return Changes(reasons, doubts) if reasons or doubts else _NONE
+
+    def as_now(self, task: Task, ids: Sequence[str]) -> list[Seen]:
+        """The same sets with today's values, for a result that is accepted."""
+        anchors, lines = self.anchors_of(task), []
+        for one in ids:
+            used = self._used(one) or []
+            moves = self._now.moved_installations(used, task.step, anchors)
+            lines.append(seen_line(self._updated(each, task, anchors, moves) for each in used))
+        return lines
+
+    def _updated(self, used: Used, task: Task, anchors: Anchors, moves: dict[str, str]) -> Used:
+        if used.kind in _ONLY_RECORDED:
+            return used
+        if used.kind is Kind.VARIABLE:
+            return Used(used.kind, used.name, *self._now.variable(used.name))
+        blank = replace(used, value="?", detail="" if used.kind is Kind.FILE else used.detail)
+        value = self._now.value(blank, task.step, anchors, moves)
+        return used if value in (used.value, UNKNOWN, NO_ANSWER) else replace(blank, value=value, version="")
+
+    def is_settled(self, ids: Sequence[str] | None) -> bool:
+        """False while a large file is known only by its size and time."""
+        return all(found.is_settled for one in ids or () if (found := self._set(one)))
+
+    def settled(self, task: Task, ids: Sequence[str]) -> list[Seen]:
+        """The same sets, with the digests of those large files that have been read. Asks for the others."""
+        anchors = self.anchors_of(task)
+        return [seen_line(self._with_digest(each, anchors) for each in self._used(one) or ()) for one in ids]
+
+    def _with_digest(self, used: Used, anchors: Anchors) -> Used:
+        if used.value.startswith("@"):
+            path = anchors.path_of(used.detail if used.kind is Kind.PROGRAM else used.name)
+            if (found := status_of(path)) and used.value == stamp_of(found.st_size, found.st_mtime_ns):
+                value = self._now.content(path)
+                return used if value == UNKNOWN else replace(used, value=value)
+        return used
+
+
+def _tracked_files(task: Task) -> list[str]:
+    files = (leaf for leaf in file_leaves(task) if isinstance(leaf, File))
+    return [file.path for file in files if file.tracked and file.path.startswith("/")]
+
+
+def _is_plain_name(used: Used) -> bool:
+    is_named = used.kind in (Kind.VARIABLE, Kind.PACKAGE, Kind.ENVIRONMENT)
+    return is_named or (used.kind is Kind.PROGRAM and is_command(used.name))
+
+
+def _wording(used: Used, value: str) -> str:
+    if used.value == UNSTEADY:
+        return "{} changed while it ran"
+    if used.kind in (Kind.FILE, Kind.PRESENCE, Kind.LISTING) and ABSENT in (used.value, value):
+        return "{}, which it used, is gone" if value == ABSENT else "{}, which it looked for, is there now"
+    return _CHANGED[used.kind]
+
+
+_CHANGED = {
+    Kind.FILE: "{}, which it read, changed",
+    Kind.SOFTWARE: "{}, which it loaded, changed",
+    Kind.PRESENCE: "the size of {}, which it looked at, changed",
+    Kind.LISTING: "{}, which it listed, has other files",
+    Kind.MODES: "other files in {} are executable",
+    Kind.LINKS: "the links in {} lead elsewhere",
+    Kind.VARIABLE: "the variable {} changed",
+    Kind.PROGRAM: "the program {} changed",
+    Kind.PACKAGE: "the Python package {} changed",
+    Kind.ENVIRONMENT: "the conda environment {} has other packages",
+}

@@ -1,0 +1,269 @@
+"""Gathering the facts on a task's earlier results, for `decide`. It changes nothing on disk."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cache
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from steps.attempt import WORK
+from workflow.planning.manifest import UNKNOWN, Describer, fingerprint
+from workflow.planning.nodes import State, Task
+from workflow.planning.plan import Plan
+from workflow.planning.reasons import differences
+from workflow.planning.table import Part
+from workflow.planning.targets import Targets
+from workflow.planning.values import File, Flagged, Joined, Lines, Made, Many, leaves
+from workflow.planning.written import Untracked, WrittenTable
+from workflow.problems import PipelineError, Problems, mistake
+from workflow.reuse.changes import Comparer
+from workflow.reuse.decision import Candidate, Decision, NeedDigest, Origin, Wanted, decide, objections
+from workflow.reuse.mentions import Mentions
+from workflow.reuse.surroundings import Surroundings
+from workflow.state.inspection import Condition, inspect
+from workflow.state.layout import Layout
+from workflow.state.records import Acceptance, Begun, Result
+from workflow.state.results import locate, recorded_outcome
+from workflow.state.store import Store, read_entry
+
+_STILL_DUE = "an earlier --force has yet to be carried out (--unforce drops it)"
+
+
+class Unpartnered(PipelineError):
+    pass
+
+
+class NeedTasks(Struct):
+    """Its result came from files in these tasks' folders, which must first be in their final state."""
+
+    tasks: list[Task]
+
+
+class Verdict(Struct, gc=False):
+    wanted: Wanted
+    decision: Decision | NeedTasks
+    # The result that is in place, or else the latest earlier one, whatever was decided.
+    latest: Candidate | None = None
+
+
+class Judge:
+    def __init__(
+        self,
+        surroundings: Surroundings,
+        forced: Targets,
+        problems: Problems,
+        digest: Callable[[str], str] | None = None,
+    ) -> None:
+        """`digest` gives an input's, in place of the usual way, which fails if that cannot be read."""
+        self.now, self._forced, self._problems = surroundings, forced, problems
+        self._plan, self._layout = surroundings.plan, surroundings.layout
+        self._journal, self._digests = surroundings.journal, surroundings.digests
+        self.describer = Describer(
+            self._plan.folder, digest or (lambda path: self._digests.of_input(path) or UNKNOWN)
+        )
+        self.comparer = Comparer(surroundings)
+        self.store = Store(store) if (store := surroundings.places.store) else None
+        # Tasks, each with an entry of the store that has been tried for it.
+        self.unusable: set[tuple[str, str]] = set()
+        self.uses_name = cache(lambda step: Mentions(step.declared).uses_name)
+        # The steps that each needs, with those whose files its tasks were seen to read.
+        self._needs = {name: set(needs) for name, needs in self._plan.graph.edges.items()}
+
+    def is_new(self, task: Task) -> bool:
+        """Nothing is known of it, so it must run, whatever its inputs hold."""
+        name, journal = task.name, self._journal
+        known = (
+            name in journal.results
+            or name in journal.stale
+            or name in journal.failed
+            or name in journal.begun
+        )
+        return not (known or self.is_shared(task))
+
+    def is_shared(self, task: Task) -> bool:
+        step = task.step
+        if not self.store or not step.declared.is_generator or step.acts_elsewhere:
+            return False
+        # The fingerprint does not say what an untracked input holds, so another project's may differ.
+        is_untracked = any(isinstance(leaf, File) and not leaf.tracked for leaf in leaves(task.values or ()))
+        return not (step.declared.always or step.temp_outputs or is_untracked)
+
+    def verdict(self, task: Task, has_run: bool = False, is_revival: bool = False) -> Verdict:
+        """`has_run`: earlier in this same run. `is_revival`: its temp output is needed, so no result will do."""
+        self._digests.awaited = None
+        try:
+            wanted = self._wanted(task, has_run)
+            if self._digests.awaited:
+                return Verdict(wanted, NeedDigest(self._digests.awaited))
+            if not is_revival and (unsettled := self._unsettled_producers(task, wanted)):
+                return Verdict(wanted, NeedTasks(unsettled))
+            looked_at: list[Candidate] = []
+            decision = decide(wanted, self._candidates(task, wanted, is_revival, looked_at))
+        except OSError as error:
+            raise mistake(
+                f"{task.name} cannot read {error.filename}: {error.strerror}", task.step.declared.position
+            ) from None
+        return Verdict(wanted, decision, looked_at[0] if looked_at else None)
+
+    def _wanted(self, task: Task, has_run: bool) -> Wanted:
+        name, step, journal = task.name, task.step, self._journal
+        manifest = self.describer.manifest(task)
+        wanted = Wanted(name, manifest, fingerprint(manifest), step.declared.always and not has_run)
+        wanted.acts_elsewhere, wanted.uses_name = step.acts_elsewhere, self.uses_name(step)
+        if journal.forces:
+            wanted.last_force = journal.last_force(name)
+        if self._forced and not has_run and self._forced.covers(task):
+            wanted.forced = "--force"
+        elif name in journal.forced and (name in journal.results or name in journal.stale):
+            wanted.forced = _STILL_DUE
+        if failed := journal.failed.get(name):
+            wanted.last_attempt = f"its last attempt did not succeed ({failed.message.partition(':')[0]})"
+        elif name in journal.begun:
+            wanted.last_attempt = "its last attempt did not finish"
+        if UNKNOWN in manifest.values():
+            wanted.sizes = dict(_list_sizes(task, manifest))
+        return wanted
+
+    def _unsettled_producers(self, task: Task, wanted: Wanted) -> list[Task]:
+        found: list[Task] = []
+        current = self._journal.results.get(task.name)
+        for result in (current, *self._journal.stale.get(task.name, ())):
+            for terms in result.terms if result else ():
+                if (names := self.comparer.producers(terms.seen)) and _may_match(terms, wanted):
+                    found += filter(None, map(self.now.task_named, names))
+        return [
+            one for one in dict.fromkeys(found) if one.state is not State.DONE and self._may_wait(task, one)
+        ]
+
+    def _may_wait(self, task: Task, producer: Task) -> bool:
+        """Never so that tasks could wait for each other."""
+        reader, writer = task.step.name, producer.step.name
+        if reader == writer:
+            return producer.name < task.name
+        if writer not in self._needs[reader]:
+            above = [writer]
+            for name in above:
+                above += self._needs[name].difference(above)
+            if reader in above:
+                return False
+            self._needs[reader].add(writer)
+        return True
+
+    def _candidates(
+        self, task: Task, wanted: Wanted, is_revival: bool, looked_at: list[Candidate]
+    ) -> Iterator[Candidate]:
+        """In order of preference. Each is looked into only when it is asked for."""
+        name, journal = task.name, self._journal
+        if not is_revival:
+            if current := journal.results.get(name):
+                folder, condition = self._look(task, current)
+                for terms in current.terms:
+                    candidate = Candidate(Origin.CURRENT, current, terms, folder, condition)
+                    looked_at.append(candidate)
+                    yield self._weighed(task, wanted, candidate)
+            for result in reversed(journal.stale.get(name, ())):
+                for terms in result.terms:
+                    looked_at.append(Candidate(Origin.EARLIER, result, terms, self._layout.shelf(result)))
+                    yield self._weighed(task, wanted, looked_at[-1])
+            if self.store and self.is_shared(task):
+                yield from self._shared(task, wanted, self.store)
+        if (begun := journal.begun.get(name)) and begun.fingerprint and not self._has_failed(begun):
+            changes = self.comparer.compare(task, begun.outset.used).reasons if begun.outset else ()
+            yield Candidate(Origin.LIVE, begun, begun, changes=changes)
+
+    def _has_failed(self, begun: Begun) -> bool:
+        """With nobody watching. The cause may have been mended since."""
+        outcome = recorded_outcome(self._layout, begun)
+        return bool(outcome and outcome.failure)
+
+    def _shared(self, task: Task, wanted: Wanted, store: Store) -> Iterator[Candidate]:
+        for entry in store.entries(wanted.fingerprint):
+            with suppress(OSError):
+                if (task.name, entry) not in self.unusable:
+                    result, seen = read_entry(entry)
+                    self.comparer.borrowed.update((line.id, line.used) for line in seen)
+                    # Forces are counted by each results folder for itself.
+                    result = replace(result, forces=0, is_overtaken=False)
+                    yield self._weighed(
+                        task, wanted, Candidate(Origin.SHARED, result, result, f"{entry}/{WORK}")
+                    )
+
+    def _weighed(self, task: Task, wanted: Wanted, candidate: Candidate) -> Candidate:
+        result, terms = candidate.record, candidate.terms
+        assert isinstance(result, Result) and not isinstance(terms, Begun)
+        candidate.is_overtaken = result.is_overtaken or (
+            candidate.origin is Origin.EARLIER and task.name in self._journal.begun
+        )
+        if len(result.outputs) < len(result.paths):
+            outputs, unwritten = task.step.declared.outputs, result.paths.keys() - result.outputs.keys()
+            required = (name for name, output in outputs.items() if not output.optional)
+            candidate.unwritten = [result.paths[name] for name in required if name in unwritten]
+        if _may_match(terms, wanted) and not (wanted.forced or wanted.must_run):
+            if candidate.origin is Origin.EARLIER:
+                candidate.condition = self.inspect(task, result, candidate.folder)
+            candidate.changes, candidate.doubts = self.comparer.changes(task, terms.seen)
+            is_certain = terms.fingerprint == wanted.fingerprint and not candidate.doubts
+            if (
+                task.step.writes
+                and is_certain
+                and not (self._digests.awaited or objections(wanted, candidate))
+            ):
+                candidate.table_fault = self._table_fault(task, result, candidate)
+        candidate.awaited = self._digests.awaited
+        return candidate
+
+    def _table_fault(self, task: Task, result: Result, candidate: Candidate) -> str:
+        try:
+            read_tables(self._plan, self._layout, task, result, candidate.folder, self._problems)
+        except Untracked as error:
+            return error.problems[0].message
+        except PipelineError as error:
+            # Running it again would only write the same, and another table is as likely at fault.
+            if candidate.origin is Origin.CURRENT or isinstance(error, Unpartnered):
+                raise
+            return "the table that it wrote cannot be used"
+        return ""
+
+    def _look(self, task: Task, result: Result) -> tuple[str, Condition]:
+        folder = self._layout.current(task.name)
+        condition = self.inspect(task, result, folder)
+        is_doubtful = not condition.is_intact or condition.gone or condition.restamped
+        if is_doubtful and (found_in := locate(self._layout, result)) != folder:
+            return found_in, self.inspect(task, result, found_in)
+        return folder, condition
+
+    def inspect(self, task: Task, result: Result, folder: str) -> Condition:
+        return inspect(result, folder, task.step.temp_outputs, self._digests.state)
+
+
+def _may_match(terms: Result | Acceptance, wanted: Wanted) -> bool:
+    if terms.fingerprint == wanted.fingerprint:
+        return True
+    return wanted.sizes is not None and not differences(terms.manifest, wanted.manifest)
+
+
+def _list_sizes(task: Task, manifest: dict[str, str]) -> Iterator[tuple[str, int]]:
+    for field, value in zip(task.step.binder.fields, task.values or (), strict=True):
+        while isinstance(value, Joined | Flagged | Lines):
+            value = value.parts
+        is_unknown_list = isinstance(value, Many) and manifest.get(field.label) == UNKNOWN
+        if is_unknown_list and isinstance(value, Many) and all(isinstance(one, Made) for one in value.items):
+            yield field.label, len(value.items)
+
+
+def read_tables(
+    plan: Plan, layout: Layout, task: Task, result: Result, found_in: str, problems: Problems
+) -> None:
+    """Give the tables that it writes their rows: all of them or, with an error, none."""
+    parts: dict[WrittenTable, Part] = {}
+    for table in task.step.writes:
+        parts[table] = table.read(task, result, layout.current(task.name), found_in, problems)
+        if lone := list(plan.catalog.check_part(table, task.key, parts[table])):
+            raise Unpartnered(*lone)
+    for table, part in parts.items():
+        table.parts[task.key] = part
+
+
+def revival_reason(consumer: Task) -> str:
+    return f"its temp output is gone, and {consumer.name} needs it"

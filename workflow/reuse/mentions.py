@@ -1,0 +1,112 @@
+"""What code names: inherited variables, absolute paths and commands."""
+
+import os
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
+
+from steps.processes import OF_ONE_HOST
+from workflow.language.model import Step
+
+# These differ between hosts, logins and jobs, say nothing of the analysis, or must not be stored at all.
+_PASSED_OVER = re.compile(
+    rf"{OF_ONE_HOST}|HOME|USER|USERNAME|LOGNAME|SHELL|MAIL|TERM\w*|TMUX\w*|STY|LANG|LANGUAGE|LC_\w+|PS\d"
+    r"|PATH|MANPATH|LD_\w+|XDG_\w+|WF_\w+|_wf\w*|BASH\w*|RANDOM|SECONDS|LINENO|PPID|E?UID|IFS|OSTYPE|COLUMNS"
+    r"|LINES|PIPESTATUS|FUNCNAME|REPLY|OPT(ARG|IND)|CONDA_\w+|VIRTUAL_ENV|MODULE\w+|LOADEDMODULES|LMOD_\w+"
+    r"|(SLURM|SLURMD|SGE|PBS|LSB|LSF|OMPI|PMIX?|MPI|JOB)_\w+|NSLOTS|NHOSTS|QUEUE|PE_HOSTFILE|\w+_NUM_THREADS"
+    r"|(?i:\w*_proxy|(\w*_)?(token|secret|password|passwd|passphrase|credentials?|(api|access|private)_?key)(_\w*)?)"
+)
+_NAME = r"([A-Za-z_]\w*)"
+_EXPANDED = re.compile(rf"\$\{{?[#!]?{_NAME}")
+_LOOKED_UP = re.compile(
+    rf"""(?:(?:environb?(?:\.\w+)?|getenv|ENVIRON|ENV(?:\.fetch)?)\s*[\[({{]\s*b?["']?|printenv\s+){_NAME}"""
+)
+# Code with one of these may name a variable anywhere.
+_INDIRECT = re.compile(r"environ|getenv|\(\(|\$\{!|\[\[ -v ")
+_WORD = re.compile(r"[\w.+-]+")
+_COMMENT = re.compile(r"^\s*#.*", re.MULTILINE)
+_PATH = re.compile(r"""(?<![\w./}):-])(?:~|\$HOME|\$\{HOME\})?/[^\s"'`;|&<>(){}$*?,:]+""")
+_QUOTED_PATH = re.compile(r"""(["'])(/[^"'\n$]+)\1""")
+_SCRIPT_SUFFIXES = (".sh", ".bash", ".py", ".R", ".r", ".Rmd", ".pl", ".pm", ".awk", ".rb", ".jl")
+_LONGEST_SCRIPT = 1 << 20
+
+
+def variables_in(code: str, is_shell: bool, inherited: Collection[str]) -> set[str]:
+    """Those that it reads from its environment. One in lower case counts only if it is set."""
+    code = _COMMENT.sub("", code)
+    names = set(_LOOKED_UP.findall(code))
+    if is_shell:
+        names.update(_EXPANDED.findall(code))
+    if _INDIRECT.search(code):
+        names.update(word for word in re.findall(_NAME, code) if word in inherited and word.isupper())
+    return {
+        name
+        for name in names
+        if (name.isupper() or name in inherited)
+        and not _PASSED_OVER.fullmatch(name)
+        and not (is_shell and _is_set_first(name, code))
+    }
+
+
+def _is_set_first(name: str, script: str) -> bool:
+    """Whether its first mention gives it a value of the script's own, whatever else happens."""
+    first = re.search(rf"^.*\b{name}\b.*", script, re.MULTILINE)
+    assert first
+    start = r"(?:^|;\s*)(?:(?:export|local|readonly|declare)\s+)?"
+    sets = re.search(rf"{start}{name}=([^;]*)|\b(?:for|read(?:\s+-\w+)*(?:\s+\w+)*)\s+{name}\b()", first[0])
+    if not sets or re.search(rf"\$\{{?{name}\b", first[0][: sets.start()] + (sets[1] or "")):
+        return False
+    return sets[1] is None or not re.search(r"\b(then|else)\b", first[0][: sets.start()])
+
+
+def variables_in_file(path: str, inherited: Collection[str], is_program: bool) -> set[str]:
+    """None unless it is a script."""
+    if not (is_program or path.endswith(_SCRIPT_SUFFIXES)):
+        return set()
+    try:
+        with open(path, "rb") as file:
+            content = file.read(_LONGEST_SCRIPT)
+    except OSError:
+        return set()
+    if not (content.startswith(b"#!") or path.endswith(_SCRIPT_SUFFIXES)):
+        return set()
+    is_shell = path.endswith("sh") or bool(re.match(rb"#!.*sh\b", content))
+    return variables_in(os.fsdecode(content), is_shell, inherited)
+
+
+def paths_in(text: str) -> list[str]:
+    found = [*_PATH.findall(text), *(path for _, path in _QUOTED_PATH.findall(text))]
+    return [os.path.normpath(os.path.expanduser(re.sub(r"^\$\{?HOME\}?", "~", path))) for path in found]
+
+
+@dataclass(eq=False)
+class Mentions:
+    """Of a step's script, or of its Python code."""
+
+    step: Step
+
+    @cached_property
+    def code(self) -> str:
+        if self.step.script:
+            return "_".join(self.step.script.texts)
+        return "\n".join(self.step.function.sources.values()) if self.step.function else ""
+
+    @cached_property
+    def paths(self) -> list[str]:
+        return paths_in(_COMMENT.sub("", self.code))
+
+    @cached_property
+    def words(self) -> set[str]:
+        return {*_WORD.findall(_COMMENT.sub("", self.code)), *self.step.tools}
+
+    @cached_property
+    def uses_checkpoint(self) -> bool:
+        return self.step.iteration is not None or "checkpoint" in self.code.lower()
+
+    @cached_property
+    def uses_name(self) -> bool:
+        terms = (term for placeholder in self.step.placeholders() for term in placeholder.terms)
+        if any((term.scope, term.name) == ("task", "name") for term in terms):
+            return True
+        return bool(self.step.function and "task" in self.words | set(re.findall(_NAME, self.code)))

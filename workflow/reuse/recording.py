@@ -1,0 +1,371 @@
+"""From what an attempt was seen to use, to the record that its result is later held against."""
+
+import glob
+import os
+import platform
+import re
+import socket
+import sys
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache, cached_property
+
+from steps.attempt import Access, How, Outcome
+from steps.files import restored, storable
+from steps.observing.places import Place, is_shell_tool, is_system_interpreter, place_of, python_package
+from workflow.planning.expansion import StepTasks
+from workflow.planning.manifest import UNKNOWN
+from workflow.planning.nodes import Task
+from workflow.planning.values import leaves
+from workflow.reuse import guesses
+from workflow.reuse.anchors import RESULTS, Anchors, stem
+from workflow.reuse.changes import seen_line
+from workflow.reuse.mentions import Mentions, paths_in, variables_in, variables_in_file
+from workflow.reuse.packages import OURS
+from workflow.reuse.surroundings import (
+    ABSENT,
+    NO_ANSWER,
+    SYSTEM,
+    UNSTEADY,
+    Surroundings,
+    home_of,
+    installed_file,
+    names_in,
+    presence_of,
+    stamp_of,
+    status_of,
+)
+from workflow.reuse.versions import Versions, r_package_version, system_version
+from workflow.state.records import Kind, Outset, Seen, Used
+
+_OF_SOFTWARE = (How.RAN, How.LOADED, How.IMPORTED, How.UNOBSERVED)
+_PART_OF_A_PROGRAM = re.compile(r"/(bin|lib|lib64|libexec|share|etc|conf|jre|release)(/|$)")
+_CACHE = re.compile(r"/\.(cache|git|nfs\w+)(/|$)")
+_LONGEST_LIST_BYTES = 1 << 24
+
+
+class Recorder:
+    def __init__(self, surroundings: Surroundings, versions: Versions) -> None:
+        self.now, self.versions = surroundings, versions
+        self.mentions = cache(lambda step: Mentions(step.declared))
+        self.host = socket.gethostname()
+        self._secrets = {name for step in surroundings.plan.steps.values() for name in step.declared.secrets}
+        self._step_variables = cache(self._named_by_step)
+        self.file_variables = cache(self._named_in_file)
+        self.names_project = cache(self._names_project)
+        self._attributes = cache(surroundings.attributes)
+        self._known: dict[tuple[object, ...], Seen] = {}
+
+    def outset(self, task: Task, inputs: list[str]) -> Outset:
+        """`inputs` are the paths of its tracked inputs."""
+        step, texts = task.step, (leaf for leaf in leaves(task.values or ()) if isinstance(leaf, str))
+        typed = [path for text in texts if "/" in text for path in _paths_in_value(text)]
+        used = self._step_variables(step)
+        for path in inputs:
+            if path in self.now.digests.folders:
+                kinds = [Kind.MODES, *([Kind.LINKS] if any(one.spec.paths for one in step.writes) else [])]
+                name = self.anchors(inputs).name_of(os.path.normpath(path))
+                used = [*used, *(Used(kind, name, self._attributes(kind, path)) for kind in kinds)]
+            elif names := self.file_variables(path, False):
+                used = [*used, *self.variables(step, names)]
+        return Outset(time.time(), inputs, typed, used)
+
+    def anchors(self, inputs: list[str]) -> Anchors:
+        return Anchors(self.now.plan.folder, self.now.layout.results, lambda: inputs)
+
+    def _named_by_step(self, step: StepTasks) -> list[Used]:
+        return self.variables(step, variables_in(self.mentions(step).code, True, self.now.environment))
+
+    def _named_in_file(self, path: str, is_program: bool) -> set[str]:
+        return variables_in_file(path, self.now.environment, is_program)
+
+    def variables(self, step: StepTasks, names: set[str]) -> list[Used]:
+        declared = step.declared
+        if declared.software and declared.software.is_contained:
+            return []
+        inherited = sorted(names - self._secrets - declared.env.keys())
+        return [Used(Kind.VARIABLE, name, *self.now.variable(name)) for name in inherited]
+
+    def _names_project(self, path: str) -> bool:
+        """Whether a file spells out the project's folder, as a list of absolute paths would."""
+        try:
+            with open(path, "rb") as file:
+                start = file.read(4096)
+                content = b"" if b"\0" in start else start + file.read(_LONGEST_LIST_BYTES)
+        except OSError:
+            return False
+        return os.fsencode(f"{self.now.plan.folder}/") in content
+
+    def seen(self, step: StepTasks, outset: Outset, outcome: Outcome) -> list[Seen]:
+        """Its software, which most of a step's tasks share, and its data, if it has any."""
+        accesses = outcome.accesses
+        is_plain = accesses is not None and all(one.how in _OF_SOFTWARE[:3] for one in accesses)
+        key = step, outcome.host, *(accesses or ()), *outset.used
+        if is_plain and key in self._known:
+            return [self._known[key]]
+        record = _Record(self, step, outset, outcome)
+        lines = [seen_line(used) for used in record.sets() if used]
+        if is_plain and len(lines) == 1:
+            self._known[key] = lines[0]
+        return lines
+
+
+def _paths_in_value(text: str) -> list[str]:
+    return [os.path.normpath(text), *paths_in(text)] if text.startswith("/") else paths_in(text)
+
+
+class _Record:
+    """The making of one result's record."""
+
+    def __init__(self, recorder: Recorder, step: StepTasks, outset: Outset, outcome: Outcome) -> None:
+        self._recorder, self._now, self._step, self._outset = recorder, recorder.now, step, outset
+        self._declared, self._mentions = step.declared, recorder.mentions(step)
+        self._anchors, self._plain = recorder.anchors(outset.inputs), recorder.anchors([])
+        self._typed = {*self._mentions.paths, *outset.typed}
+        self._is_remote = outcome.host != recorder.host or step.declared.mpi is not None
+        self._is_observed = outcome.accesses is not None
+        accesses = outcome.accesses or []
+        self._is_guessed = not self._is_observed or any(one.how is How.UNOBSERVED for one in accesses)
+        known = {one.path for one in accesses}
+        guessed = [one for one in self._guesses() if one.path not in known] if self._is_guessed else []
+        self._accesses = [(restored(one.path), one) for one in (*accesses, *guessed)]
+        self._variables: set[str] = set()
+
+    def _guesses(self) -> Iterator[Access]:
+        folders = set()
+        if not self._is_observed:
+            places = (self._now.producer(self._anchors.name_of(path)) for path in self._in_results)
+            folders = {self._now.layout.current(place[0]) for place in places if place}
+        typed = (path for path in self._typed if place_of(path) is not Place.SYSTEM)
+        yield from guesses.guessed_reads(self._outset, typed, folders)
+        if not (self._declared.software and not self._search_path):
+            words = self._declared.tools if self._is_observed else self._mentions.words
+            yield from guesses.guessed_programs(words, lambda word: self._now.which(word, self._search_path))
+
+    @property
+    def _in_results(self) -> list[str]:
+        return [path for path in self._outset.inputs if path.startswith(f"{self._now.layout.results}/")]
+
+    @cached_property
+    def _search_path(self) -> str:
+        return self._now.search_path(self._step)
+
+    def sets(self) -> tuple[list[Used], list[Used]]:
+        software: list[Used] = []
+        data = []
+        for path, access in self._accesses:
+            if path.startswith(f"{self._now.layout.own}/"):
+                continue
+            if path.startswith(f"{self._now.layout.results}/") and access.how is not How.UNOBSERVED:
+                data.append((path, access))
+            elif access.how in _OF_SOFTWARE or self._is_part_of_program(path):
+                software += self._of_software(path, access)
+            elif not self._is_of_login(path):
+                data.append((path, access))
+        files = list(self._of_data(data))
+        software += [Used(Kind.NOTED, "system", version=system_version()), *self._of_step()]
+        for used in self._outset.used:
+            (software if used.kind is Kind.VARIABLE else files).append(used)
+        named = self._variables - {used.name for used in self._outset.used}
+        return [*software, *self._recorder.variables(self._step, named)], files
+
+    def _of_step(self) -> Iterator[Used]:
+        if not self._is_observed:
+            yield Used(Kind.UNOBSERVED, "")
+        if software := self._declared.software:
+            yield from software.record(self._now.places, with_image=True)
+        elif self._declared.function:
+            yield Used(Kind.NOTED, "Python", detail=sys.executable, version=platform.python_version())
+
+    def _content(self, path: str, access: Access) -> str:
+        """The digest of the file as the task saw it, or as this host had it then."""
+        found, stamp = status_of(path), stamp_of(access.size, access.mtime_ns)
+        if not found:
+            is_of_node = self._is_remote and not os.path.isdir(os.path.dirname(path))
+            return ABSENT if is_of_node else UNSTEADY
+        if stamp != stamp_of(found.st_size, found.st_mtime_ns):
+            if not (self._is_remote and found.st_ctime < self._outset.at):
+                return UNSTEADY
+            stamp = stamp_of(found.st_size, found.st_mtime_ns)
+        return stamp if (value := self._now.content(path)) == UNKNOWN else value
+
+    # Software.
+
+    @cached_property
+    def _homes(self) -> list[tuple[str, bool]]:
+        """Of the programs that it ran: each one's folder, with whether all there is part of the program."""
+        taken = {self._now.plan.folder, os.path.expanduser("~"), *self._anchors.by_folder}
+        programs = (path for path, access in self._accesses if access.how is How.RAN)
+        files = {installed_file(path) for path in programs if not is_shell_tool(path)}
+        homes = ((home_of(file), home_of(file) == os.path.dirname(file)) for file in files)
+        return [
+            (home, is_whole)
+            for home, is_whole in homes
+            if not any(f"{folder}/".startswith(f"{home}/") for folder in taken)
+            and not (is_whole and home.startswith(f"{self._now.plan.folder}/"))
+        ]
+
+    def _is_part_of_program(self, path: str) -> bool:
+        return path not in self._typed and any(
+            path.startswith(f"{home}/") and (is_whole or _PART_OF_A_PROGRAM.match(path, len(home)))
+            for home, is_whole in self._homes
+        )
+
+    def _of_software(self, path: str, access: Access) -> Iterator[Used]:
+        if access.how is How.UNOBSERVED:
+            yield Used(Kind.UNOBSERVED, storable(os.path.basename(path)))
+        elif access.how is How.RAN:
+            yield self._program(path, access)
+        elif access.how is How.IMPORTED and (package := self._now.packages.owner(path)):
+            if package.name not in OURS:
+                folder, function = python_package(path)[0], self._declared.function
+                is_wfs = function and not self._declared.software and folder in sys.path
+                # A built-in step has a version of its own, which says when its results differ.
+                is_built_in = function and function.module.startswith("steps.builtin.")
+                detail = "" if is_wfs else self._plain.name_of(folder)
+                kind, value = (Kind.NOTED, "") if is_built_in else (Kind.PACKAGE, package.digest)
+                yield Used(kind, package.name, value, detail, package.version)
+        elif access.how in (How.LOADED, How.IMPORTED, How.READ) and not self._is_frozen(path):
+            value = self._software_content(path, access)
+            yield Used(Kind.SOFTWARE, self._plain.name_of(path), value, version=r_package_version(path))
+
+    def _software_content(self, path: str, access: Access) -> str:
+        return self._content(path, access) if os.path.exists(path) else NO_ANSWER
+
+    def _program(self, path: str, access: Access) -> Used:
+        declared, (folder, name) = self._declared, os.path.split(path)
+        is_wfs = (declared.function or declared.mpi is not None) and path == sys.executable
+        is_unnamed_interpreter = is_system_interpreter(path) and name not in self._mentions.words
+        if is_wfs or is_unnamed_interpreter or is_shell_tool(path):
+            version = self._recorder.versions.of(path, True) if name in declared.tools else ""
+            return Used(Kind.NOTED, storable(name), detail=storable(path), version=version)
+        here = self._now.which(name, self._search_path) if path not in self._typed else None
+        by_name = here and (
+            os.path.normpath(here) == path or (self._is_remote and folder in self._search_path.split(":"))
+        )
+        file = here if here and by_name else path
+        value = SYSTEM if is_system_interpreter(file) else self._software_content(file, access)
+        if place_of(installed := installed_file(file)) is Place.DATA:
+            self._variables |= self._recorder.file_variables(file, True)
+        return Used(
+            Kind.PROGRAM,
+            storable(name) if by_name else self._plain.name_of(path),
+            NO_ANSWER if value == SYSTEM and not by_name else value,
+            self._plain.name_of(installed),
+            self._recorder.versions.of(file, name in declared.tools and not declared.software),
+        )
+
+    # Data.
+
+    def _is_frozen(self, path: str) -> bool:
+        """The step's own modules are in its fingerprint."""
+        return bool(self._declared.function and path in self._declared.function.sources)
+
+    @cached_property
+    def _roots(self) -> list[str]:
+        """The folders that data comes from, deepest first."""
+        folders = {self._now.plan.folder, *self._anchors.by_folder, *self._typed, *self._variable_paths}
+        return sorted(folders, key=len, reverse=True)
+
+    @cached_property
+    def _variable_paths(self) -> list[str]:
+        names = (used.name for used in self._outset.used if used.kind is Kind.VARIABLE)
+        values = (self._now.environment.get(name, "") for name in names)
+        return [path for value in values if "/" in value for path in _paths_in_value(value)]
+
+    def _root_of(self, path: str) -> str:
+        return next((root for root in self._roots if f"{path}/".startswith(f"{root}/")), "")
+
+    def _is_of_login(self, path: str) -> bool:
+        """Caches, and the hidden settings in a home folder, unless the task was pointed there."""
+        below = len(self._root_of(path))
+        home = os.path.expanduser("~")
+        return bool(_CACHE.search(path, below)) or (path.startswith(f"{home}/.") and below <= len(home))
+
+    def _of_data(self, data: Sequence[tuple[str, Access]]) -> Iterator[Used]:
+        touched: dict[str, set[str]] = {}
+        for path, access in data:
+            if access.how not in (How.MISSED, How.LISTED) and access.size >= 0:
+                touched.setdefault(os.path.dirname(path), set()).add(os.path.basename(path))
+        read = [path for path, access in data if access.how is How.READ]
+        folders = {os.path.dirname(path) for path in read}
+        above = _folders_above([*read, *self._outset.inputs, self._now.layout.own])
+        for path, access in data:
+            if self._is_frozen(path):
+                continue
+            name = self._anchors.name_of(path, follows_inputs=not self._declared.function)
+            if access.how is How.LISTED:
+                yield self._listing(path, name, access, touched.get(path, set()))
+            elif access.how not in (How.PROBED, How.MISSED):
+                yield from self._file(path, name, access, read)
+            elif path not in above and (
+                name.startswith(RESULTS) or self._root_of(path) or os.path.dirname(path) in folders
+            ):
+                yield Used(
+                    Kind.PRESENCE, name, ABSENT if access.how is How.MISSED else presence_of(access.size)
+                )
+        for folder, stems in self._anchors.by_folder.items() if self._is_guessed else ():
+            patterns = storable("/".join(sorted(f"{glob.escape(one)}.*" for one in stems)))
+            used = Used(Kind.LISTING, self._anchors.name_of(folder), "", patterns)
+            value = self._now.value(used, self._step, self._anchors, {})
+            yield Used(Kind.LISTING, used.name, value, patterns)
+
+    def _file(self, path: str, name: str, access: Access, read: Sequence[str]) -> Iterator[Used]:
+        value = self._recorded(name, access) or self._content(path, access)
+        is_as_seen = value not in (ABSENT, UNSTEADY) and not self._is_remote
+        yield Used(Kind.FILE, name, value, str(access.size) if is_as_seen else "")
+        self._variables |= self._recorder.file_variables(path, access.how is How.RAN)
+        if name != storable(path) and not name.startswith(RESULTS) and self._was_spelt_out(path, read):
+            # In a copy of the project, the task would still read this one.
+            yield Used(Kind.SOFTWARE, storable(path), value)
+
+    def _recorded(self, name: str, access: Access) -> str | None:
+        """The digest of another task's output, from its record."""
+        place = self._now.producer(name) if name.startswith(RESULTS) else None
+        result = self._now.journal.results.get(place[0]) if place else None
+        if place and result and (state := result.files.get(place[1])):
+            return (
+                state.digest if (state.size, state.mtime_ns) == (access.size, access.mtime_ns) else UNSTEADY
+            )
+        return None
+
+    def _was_spelt_out(self, path: str, read: Sequence[str]) -> bool:
+        if path in self._typed:
+            return True
+        if self._anchors.is_companion(path):
+            return False
+        if any(
+            path.startswith(f"{typed}/") or path == typed for typed in (*self._typed, *self._variable_paths)
+        ):
+            return True
+        if self._has_list is None:
+            self._has_list = any(map(self._recorder.names_project, [*self._outset.inputs, *read][:20]))
+        return self._has_list
+
+    _has_list: bool | None = None
+
+    def _listing(self, path: str, name: str, access: Access, touched: set[str]) -> Used:
+        """A pattern such as `ref.*` or `*.fa` lists a whole folder, of which only its matches matter."""
+        beside = {stem(one) for one in self._outset.inputs if os.path.dirname(one) == path}
+        suffixes = {os.path.splitext(one)[1] for one in touched}
+        patterns = ["*"]
+        if touched and {stem(one) for one in touched} <= beside:
+            patterns = [f"{glob.escape(one)}*" for one in sorted(beside)]
+        elif touched and all(one and self._has_pattern(one) for one in suffixes):
+            patterns = [f"*{glob.escape(one)}" for one in sorted(suffixes)]
+        joined, names = storable("/".join(patterns)), set(access.names)
+        place = self._now.producer(name) if name.startswith(RESULTS) else None
+        if place and (result := self._now.journal.results.get(place[0])):
+            names = names_in(result, place[1])
+        return Used(Kind.LISTING, name, self._now.listing(path, names, joined), joined)
+
+    def _has_pattern(self, suffix: str) -> bool:
+        return bool(re.search(rf"\*[\w.]*{re.escape(suffix)}\b", self._mentions.code))
+
+
+def _folders_above(paths: Iterable[str]) -> set[str]:
+    found: set[str] = set()
+    for path in paths:
+        while (path := path.rpartition("/")[0]) and path not in found:
+            found.add(path)
+    return found

@@ -1,0 +1,235 @@
+"""What the things that tasks use without declaring are now, where wf runs."""
+
+import glob
+import os
+import shutil
+import stat
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from fnmatch import fnmatchcase
+from functools import cache
+
+from steps.files import digest_of, restored, storable
+from steps.observing.places import is_system_interpreter
+from workflow.planning.expansion import StepTasks
+from workflow.planning.manifest import UNKNOWN
+from workflow.planning.nodes import State, Task
+from workflow.planning.plan import Plan
+from workflow.provisions.protocol import Places
+from workflow.reuse.anchors import RESULTS, Anchors
+from workflow.reuse.packages import Packages
+from workflow.state.digests import Digests
+from workflow.state.journal import Journal
+from workflow.state.layout import Layout
+from workflow.state.records import Kind, Result, Used
+
+# Values other than digests. One that starts with "@" is a large file's size and time, until it has been read.
+ABSENT, FOLDER, SYSTEM, UNREADABLE, UNSTEADY = "absent", "folder", "system", "unreadable", "unsteady"
+# Nothing can be said here, as of software that this machine lacks. The result stands.
+NO_ANSWER = ""
+_CLUTTER = ("__pycache__", ".DS_Store", ".git", ".wf", ".nfs*")
+
+
+def stamp_of(size: int, mtime_ns: int) -> str:
+    return f"@{size}:{mtime_ns}"
+
+
+def status_of(path: str) -> os.stat_result | None:
+    try:
+        return os.stat(path)
+    except OSError:
+        return None
+
+
+def presence_of(size: int) -> str:
+    return FOLDER if size < 0 else f"{size} bytes"
+
+
+def installed_file(program: str) -> str:
+    """The file that a program's links lead to. A virtual environment's Python is its own."""
+    return (
+        program if os.path.exists(f"{os.path.dirname(program)}/../pyvenv.cfg") else os.path.realpath(program)
+    )
+
+
+def home_of(installed: str) -> str:
+    """The folder of the installation that a program is part of."""
+    folder = os.path.dirname(installed)
+    return os.path.dirname(folder) if folder.endswith("/bin") else folder
+
+
+class Surroundings:
+    def __init__(
+        self, plan: Plan, layout: Layout, journal: Journal, digests: Digests, store: str | None
+    ) -> None:
+        self.plan, self.layout, self.journal, self.digests = plan, layout, journal, digests
+        self.places = Places(layout.own, store)
+        self.environment: Mapping[str, str] = dict(os.environ)
+        self.packages = Packages()
+        # In a dry run: where the results are that would be brought back.
+        self.found_in: dict[str, str] = {}
+        self.search_path: Callable[[StepTasks], str] = cache(self._search_path)
+        self.which: Callable[[str, str], str | None] = cache(lambda name, path: shutil.which(name, path=path))
+        self._by_name: dict[StepTasks, dict[str, Task]] = {}
+
+    def _search_path(self, step: StepTasks) -> str:
+        declared = step.declared
+        if own := declared.env.get("PATH"):
+            return "" if own.placeholders else own.source
+        software = declared.software
+        return software.search_path(self.environment) if software else self.environment.get("PATH", "")
+
+    def value(self, used: Used, step: StepTasks, anchors: Anchors, moves: Mapping[str, str]) -> str:
+        """UNKNOWN while a file is being read, or a dry run's task would write it first.
+
+        `moves` are from `moved_installations`.
+        """
+        if used.kind is Kind.VARIABLE:
+            value, if_moved = self.variable(used.name)
+            return used.value if if_moved == used.detail else value
+        if used.kind is Kind.ENVIRONMENT:
+            software = step.declared.software
+            found = software.record(self.places) if software else []
+            return next((one.value for one in found if one.kind is Kind.ENVIRONMENT), NO_ANSWER)
+        if used.kind is Kind.PACKAGE:
+            return self._package(used, anchors, moves)
+        if used.kind is Kind.PROGRAM and is_command(used.name):
+            file = self.which(used.name, self.search_path(step)) or anchors.path_of(used.detail)
+            return SYSTEM if is_system_interpreter(file) else self._software(file, used)
+        path = anchors.path_of(used.name)
+        if used.kind in (Kind.PROGRAM, Kind.SOFTWARE):
+            moved = _moved(path, moves)
+            return self._software(path, used) if moved == path else self.content(moved, used)
+        if used.kind in (Kind.MODES, Kind.LINKS):
+            return self.attributes(used.kind, path)
+        if used.name.startswith(RESULTS) and (recorded := self._in_results(used)):
+            return recorded
+        return self._on_disk(used, path)
+
+    def _on_disk(self, used: Used, path: str) -> str:
+        if used.kind is Kind.FILE:
+            return self.content(path, used)
+        if used.kind is Kind.PRESENCE:
+            found = status_of(path)
+            return presence_of(-1 if stat.S_ISDIR(found.st_mode) else found.st_size) if found else ABSENT
+        try:
+            return self.listing(path, map(storable, os.listdir(path)), used.detail)
+        except OSError:
+            return ABSENT
+
+    def content(self, path: str, known: Used | None = None) -> str:
+        """With what it was `known` to be, a file is not read if its size and time can tell."""
+        if not (found := status_of(path)) or not stat.S_ISREG(found.st_mode):
+            return ABSENT
+        if known and known.value == (stamp := stamp_of(found.st_size, found.st_mtime_ns)):
+            return stamp
+        if known and known.kind is Kind.FILE and known.detail not in ("", str(found.st_size)):
+            return stamp_of(found.st_size, found.st_mtime_ns)
+        try:
+            digest = self.digests.of_file(path, found)
+        except OSError:
+            return UNREADABLE
+        return UNKNOWN if digest is None else digest or stamp_of(found.st_size, found.st_mtime_ns)
+
+    def _software(self, path: str, used: Used) -> str:
+        return NO_ANSWER if (value := self.content(path, used)) in (ABSENT, UNREADABLE) else value
+
+    def variable(self, name: str) -> tuple[str, str]:
+        """Digests of its value, and of that with the project's folder left out."""
+        if (text := self.environment.get(name)) is None:
+            return ABSENT, ABSENT
+        whole, relative = (
+            os.fsencode(f"{name}={one}") for one in (text, text.replace(self.plan.folder, "\0"))
+        )
+        return digest_of(whole), digest_of(relative)
+
+    def listing(self, folder: str, names: Iterable[str], patterns: str) -> str:
+        """The digest of the names that match one of the patterns, which are joined by "/"."""
+        wanted = restored(patterns).split("/")
+        kept = (
+            name
+            for name in map(restored, names)
+            if any(fnmatchcase(name, pattern) for pattern in wanted)
+            and not any(fnmatchcase(name, pattern) for pattern in _CLUTTER)
+            and f"{folder}/{name}" != self.layout.results
+        )
+        return digest_of(os.fsencode("/".join(sorted(kept))))
+
+    def attributes(self, kind: Kind, folder: str) -> str:
+        """Of an input folder, which has been read by now."""
+        names = self.digests.folders.get(folder, ())
+        if kind is Kind.MODES:
+            lines = [name for name in names if f"{folder}/{name}" in self.digests.executables]
+        else:
+            real = os.path.realpath(folder)
+            targets = {name: os.path.realpath(f"{folder}/{name}") for name in names}
+            lines = [
+                f"{name} {target.removeprefix(self.plan.folder)}"
+                for name, target in targets.items()
+                if target != f"{real}/{name}"
+            ]
+        return digest_of(os.fsencode("\0".join(lines)))
+
+    def _package(self, used: Used, anchors: Anchors, moves: Mapping[str, str]) -> str:
+        folder = anchors.path_of(used.detail)
+        if (moved := _moved(folder, moves)) != folder:
+            pattern = f"{glob.escape(moved.rpartition('/lib')[0])}/lib*/python*/*-packages"
+            found = self.packages.named(used.name, glob.glob(pattern))
+            return found.digest if found else ABSENT
+        found = self.packages.named(used.name, [folder] if folder else sys.path)
+        return found.digest if found else NO_ANSWER
+
+    def moved_installations(self, used: Iterable[Used], step: StepTasks, anchors: Anchors) -> dict[str, str]:
+        """The old and new homes of commands that now lead elsewhere. A launcher may be the same in both."""
+        moves = {}
+        for one in used:
+            if one.kind is Kind.PROGRAM and is_command(one.name):
+                now = self.which(one.name, self.search_path(step))
+                old = home_of(anchors.path_of(one.detail))
+                if now and old not in ("/", "/usr", "/usr/local") and old != home_of(installed_file(now)):
+                    moves[old] = home_of(installed_file(now))
+        return moves
+
+    def producer(self, name: str) -> tuple[str, str] | None:
+        """For a name in the results: the task in whose folder it is, and its path there."""
+        parts = restored(name).removeprefix(RESULTS).split("/")
+        if not (step := self.plan.steps.get(parts[0])) or len(parts) <= len(step.each):
+            return None
+        return "/".join(parts[: len(step.each) + 1]), "/".join(parts[len(step.each) + 1 :])
+
+    def task_named(self, name: str) -> Task | None:
+        step = self.plan.steps[name.partition("/")[0]]
+        if len(known := self._by_name.get(step, {})) != len(step.tasks):
+            self._by_name[step] = known = {task.name: task for task in step.tasks.values()}
+        return known.get(name)
+
+    def _in_results(self, used: Used) -> str | None:
+        """From the producer's record where that can tell, since a temp file may be gone."""
+        if not (found := self.producer(used.name)):
+            return None
+        name, inside = found
+        task = self.task_named(name)
+        result = task.result if task and task.state is State.DONE else self.journal.results.get(name)
+        if not result:
+            return UNKNOWN if task and task.state is State.DONE else None
+        if used.kind is Kind.LISTING:
+            return self.listing("", names_in(result, inside), used.detail)
+        if state := result.files.get(inside):
+            return state.digest if used.kind is Kind.FILE else presence_of(state.size)
+        if used.kind is Kind.PRESENCE and names_in(result, inside):
+            return FOLDER
+        return self._on_disk(used, f"{self.found_in.get(name) or self.layout.current(name)}/{inside}")
+
+
+def is_command(name: str) -> bool:
+    return "/" not in name and ":" not in name
+
+
+def names_in(result: Result, folder: str) -> set[str]:
+    start = f"{folder}/" if folder else ""
+    paths = (*result.files, *result.untracked)
+    return {path[len(start) :].partition("/")[0] for path in paths if path.startswith(start)}
+
+
+def _moved(path: str, moves: Mapping[str, str]) -> str:
+    return next((new + path[len(old) :] for old, new in moves.items() if path.startswith(f"{old}/")), path)
