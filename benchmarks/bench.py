@@ -45,11 +45,18 @@ def timed(command: list[str], folder: Path) -> Cost:
 
 
 class Bench:
-    def __init__(self, root: Path, peers: Path, repeats: int) -> None:
-        self.root, self.repeats = root, repeats
+    def __init__(self, root: Path, peers: Path, repeats: int, dna: Path | None) -> None:
+        self.root, self.repeats, self.dna = root, repeats, dna and dna.resolve()
         snakemake = [str(peers / "snakemake"), "-c2", "--quiet", "all"]
         self.commands = {
             "wf": [WF, "run", "p.yaml", "-j2"],
+            "unobserved": [
+                sys.executable,
+                str(Path(__file__).with_name("unobserved.py")),
+                "run",
+                "p.yaml",
+                "-j2",
+            ],
             "make": [*workloads.STRICT_MAKE, "-j2"],
             "Snakemake": snakemake,
             "Snakemake greedy": [*snakemake, "--scheduler", "greedy"],
@@ -130,6 +137,31 @@ def resumes(bench: Bench) -> Iterator[Row]:
     costs = bench.medians({"wf": lambda: changed("wf"), "doit": lambda: changed("doit")})
     (folder / "in/s0").write_text("s0\n")
     yield beside("One input changed, 10,000 tasks", costs, "doit", 0.6)
+
+
+def observing(bench: Bench) -> Iterator[Row]:
+    """Each figure is the median of the ratios within pairs, which take turns to go first."""
+
+    def pairs(work: str, folder: Path, words: list[str], is_fresh: bool, count: int, most: float) -> Row:
+        def run(engine: str) -> float:
+            if is_fresh:
+                bench.reset(folder, f"results-{engine}")
+            command = bench.commands[engine][: bench.commands[engine].index("run")]
+            return timed([*command, "run", *words, "-j2", "-o", f"results-{engine}"], folder).seconds
+
+        engines = ["wf", "unobserved"]
+        for engine in () if is_fresh else engines:
+            run(engine)
+        rounds = [{one: run(one) for one in engines[:: 1 if turn % 2 else -1]} for turn in range(count)]
+        ours, theirs = (Cost(statistics.median(one[engine] for one in rounds), 0) for engine in engines)
+        ratio = statistics.median(one["wf"] / one["unobserved"] for one in rounds)
+        return work, str(ours), f"unobserved {theirs}", f"{ratio:.3f}; target {most}", ratio <= most
+
+    count = 4 * bench.repeats
+    yield pairs("Observing: fan, 3,000 tasks", bench.fan(3000)[0], ["p.yaml"], True, count, 1.08)
+    yield pairs("Observing: nothing to do, 10,000 tasks", bench.fan(10_000)[0], ["p.yaml"], False, count, 1.1)
+    if bench.dna:
+        yield pairs("Observing: variant calling", bench.root, [str(bench.dna)], True, count, 1.02)
 
 
 def plans(bench: Bench) -> Iterator[Row]:
@@ -252,7 +284,8 @@ def calls(bench: Bench) -> Iterator[Row]:
 
 
 PARTS = {
-    part.__name__: part for part in (fans, snakemake, resumes, plans, scale, small, hashing, ordering, calls)
+    part.__name__: part
+    for part in (fans, snakemake, resumes, observing, plans, scale, small, hashing, ordering, calls)
 }
 
 if __name__ == "__main__":
@@ -260,10 +293,11 @@ if __name__ == "__main__":
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(PARTS)}; default all")
     parser.add_argument("--peers", type=Path, required=True, help="the folder that has snakemake and doit")
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--dna", type=Path, help="a variant calling pipeline whose params all have defaults")
     arguments = parser.parse_args()
     root = Path(tempfile.mkdtemp(prefix="wf-bench-")).resolve()
     try:
-        bench = Bench(root, arguments.peers.resolve(), arguments.repeats)
+        bench = Bench(root, arguments.peers.resolve(), arguments.repeats, arguments.dna)
         print("| Work | wf | Beside | Ratio | Met |\n|---|---|---|---|---|")
         for name in arguments.parts or PARTS:
             for *cells, is_met in PARTS[name](bench):

@@ -2,9 +2,9 @@
 
 import errno
 import os
+import re
 import stat
 from collections.abc import Iterator
-from urllib.parse import quote, unquote_to_bytes
 
 from blake3 import blake3
 from msgspec import Struct
@@ -34,12 +34,16 @@ def digest_of(content: bytes) -> str:
 
 
 def storable(path: str) -> str:
-    """A path as JSON can hold it, even if its bytes are not text."""
-    return path if path.isprintable() else f"\0{quote(os.fsencode(path))}"
+    """A path as JSON can hold it: a byte that is not text becomes a NUL and two hex digits."""
+    return (
+        path
+        if path.isascii()
+        else re.sub("[\udc80-\udcff]", lambda byte: f"\0{ord(byte[0]) & 0xFF:02x}", path)
+    )
 
 
 def restored(stored: str) -> str:
-    return os.fsdecode(unquote_to_bytes(stored[1:])) if stored.startswith("\0") else stored
+    return re.sub("\0(..)", lambda byte: chr(0xDC00 + int(byte[1], 16)), stored) if "\0" in stored else stored
 
 
 def read_state(path: str) -> FileState:

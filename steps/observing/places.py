@@ -30,6 +30,7 @@ _RUNTIME_LIBRARY = re.compile(
     r"|ssl|crypto?|curl|ssh2|nghttp2|g?ssapi_krb5|krb5\w*|k5crypto|com_err|keyutils|tinfow?|ncursesw?|readline"
     r"|iconv|uuid|expat|nsl)[.-]).*"
 )
+_CACHE = re.compile(r"/\.(cache|git|nfs\w+)(/|$)")
 _IN_R_PACKAGE = re.compile(r"(.*)/(R|libs|Meta|help|html|data|extdata)/[^/]+$")
 
 _SHELL_TOOLS = re.compile(
@@ -43,6 +44,12 @@ _SHELL_TOOLS = re.compile(
     r"|iconv|curl|wget|rsync|ssh|scp|tclsh[\d.]*|lua[\d.]*|modulecmd(\.tcl)?|lmod|srun|squeue|scontrol|qrsh"
 )
 _INTERPRETERS = re.compile(r"(perl|python)[\d.]*")
+
+
+def is_of_login(path: str, root: str = "") -> bool:
+    """Whether a path is in a cache, or among the hidden settings of a home folder, other than by its `root`."""
+    home = os.path.expanduser("~")
+    return bool(_CACHE.search(path, len(root))) or (path.startswith(f"{home}/.") and len(root) <= len(home))
 
 
 def is_shell_tool(program: str) -> bool:

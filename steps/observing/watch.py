@@ -2,6 +2,7 @@
 
 import glob
 import os
+import stat
 import tempfile
 import time
 from collections.abc import Mapping
@@ -13,7 +14,7 @@ from steps.files import FileState, restored
 from steps.folders import remove_tree
 from steps.observing import library
 from steps.observing.accesses import Sifter, has_changed, parse
-from steps.observing.places import is_shell_tool
+from steps.observing.places import is_of_login, is_shell_tool
 
 # The log's path, then the task's own folders. The observer reads it.
 SEEN = "WF_SEEN"
@@ -128,7 +129,9 @@ class Watch:
             for access in accesses
             if access.how in (How.READ, How.LOADED, How.IMPORTED, How.RAN)
             and (path := restored(access.path)) not in self._attempt.inputs
-            and not (access.how is How.RAN and is_shell_tool(path))
+            and not (
+                is_shell_tool(path) if access.how is How.RAN else access.how is How.READ and is_of_login(path)
+            )
         )
 
     def end(self, inputs: Mapping[str, FileState]) -> Observed:
@@ -136,10 +139,12 @@ class Watch:
         if not self._log:
             return Observed(None, [], False)
         path, descriptor = self._log
-        end = os.lseek(descriptor, 0, os.SEEK_END)
+        found = os.fstat(descriptor)
+        # The observer sets this bit if it could not write a record.
+        end, is_short = found.st_size, bool(found.st_mode & stat.S_IXUSR)
         self._text = text = os.pread(descriptor, end - self._start, self._start)
         earlier = parse(os.pread(descriptor, self._start, 0)) if self._is_lasting else []
-        if self._is_lasting or end > self._MOST_BYTES:
+        if self._is_lasting or is_short or end > self._MOST_BYTES:
             os.close(descriptor)
             if not self._is_lasting:
                 os.unlink(path)
@@ -157,6 +162,7 @@ class Watch:
         events += (event for event in earlier if event.path not in inputs)
         sifter = Sifter(self._attempt, self._observing, self._own, self._began_ns)
         accesses = sifter.sift(events, {name: (one.size, one.mtime_ns) for name, one in inputs.items()})
+        accesses += [Access(How.UNOBSERVED, "")] if is_short else []
         return Observed(accesses, sorted(set(sifter.swapped)), bool(sifter.written))
 
     def keep_with_checkpoint(self, is_kept: bool) -> None:

@@ -1,5 +1,9 @@
 """Real reads give, byte for byte, the tables that plain bash scripts gave."""
 
+import os
+import shutil
+from pathlib import Path
+
 import pytest
 
 from harness import DATA, REPOSITORY, need_data, need_tools
@@ -33,6 +37,8 @@ TABLES = {
     ],
 }
 
+USE_SAMTOOLS = {"dna": {"index": 1, "align": 5, "merge": 3}, "rna": {"align": 4}}
+
 
 def check_tables(project, origin, name, *options):
     data = need_data(name)
@@ -42,11 +48,23 @@ def check_tables(project, origin, name, *options):
         command = ["run", REPOSITORY / "pipelines" / name / "pipeline.yaml", *params]
     else:
         command = ["run", DATA.parent / "pipelines" / f"{name}.yaml"]
+    samtools = project.write("../bin/samtools", Path(shutil.which("samtools")).read_bytes())
+    samtools.chmod(0o755)
+    project.env["PATH"] = f"{samtools.parent}:{project.env.get('PATH', os.defpath)}"
     first = project.wf(*command, "--json", *options)
     for table in TABLES[origin, name]:
         expected = data / "expected" / table.split("/")[1]
         assert (project.root / "results" / table).read_bytes() == expected.read_bytes(), table
     assert project.wf(*command, "--json", *options).submitted == {}
+    if origin == "reference":
+        samtools.write_bytes(samtools.read_bytes() + b"another build")
+        planned = project.wf("plan", *command[1:], "--json", *options).json["steps"]
+        assert {step: len(one["run"]) for step, one in planned.items() if one["run"]} == USE_SAMTOOLS[name]
+        again = project.wf(*command, "--json", *options).submitted
+        # A BAM's header may then differ, and what reads it follows.
+        assert {step: count for step, count in again.items() if not planned[step]["maybe"]} == USE_SAMTOOLS[
+            name
+        ]
     return first.json["steps"]["align"]["lane"]
 
 

@@ -39,3 +39,16 @@ def test_a_terminal_gets_a_live_table_and_a_log_gets_plain_lines(project):
     assert b"progress" in screen and b"\x1b[" in screen
     logged = project.run("--force", "say").err
     assert "submit say (pool): --force" in logged and "\x1b" not in logged
+
+
+def test_a_pipeline_that_was_loaded_earlier_runs_its_files_as_they_are_now(project, monkeypatch):
+    monkeypatch.chdir(project.root)
+    project.write("m.py", "def f(t): t.write_text('v1')")
+    project.pipeline("steps: {f: {python: 'm.py:f', out: {t: t}}}")
+    pipeline = workflow.load("pipeline.yaml")
+    workflow.run(pipeline)
+    project.edit("m.py", "v1", "v2")
+    monkeypatch.chdir(project.scratch)
+    assert list(workflow.plan(pipeline, results=project.root / "results").steps["f"].run) == ["f"]
+    workflow.run(pipeline, results=project.root / "results")
+    assert project.result("f/t") == "v2"

@@ -218,3 +218,61 @@ def test_clean_keeps_a_checkpoint_until_its_fingerprint_goes(project):
     project.edit("pipeline.yaml", "exit 1", "exit 2")
     project.wf("clean")
     assert not list(project.root.rglob("state"))
+
+
+@pytest.mark.parametrize("moved", ["align", "align/old", "align/old/a"])
+def test_clean_deletes_nothing_behind_a_link(project, moved):
+    project.write("s.csv", "project,sample\nold,a\n")
+    project.pipeline("""
+        tables: {s: {file: s.csv}}
+        steps:
+          align: {each: [project, sample], out: {bam: s.bam}, run: echo reads > s.bam}
+          other: {run: "true"}
+    """)
+    project.run()
+    (place := project.root / "results" / moved).rename(archive := project.root / "archive")
+    place.symlink_to(archive)
+    project.pipeline("steps: {other: {run: 'true'}}")
+    assert "behind a link" in project.wf("clean").out
+    assert [path.read_text() for path in archive.rglob("s.bam")] == ["reads\n"]
+    assert project.run().json["results"] == {"current": 1, "outdated": 0, "unchecked": 0, "dropped": 0}
+
+
+def test_a_generators_results_that_nothing_needs_are_told_of_and_its_leftovers_freed(project):
+    project.pipeline("""
+        params: {names: "a b c", pick: "b"}
+        tables:
+          parts: {glob: "${{ split.d }}/{part}.txt"}
+        steps:
+          split: {out: {d: d/}, run: "mkdir d; for n in $(echo ${{ params.names }}); do echo > d/$n.txt; done"}
+          index: {kind: generator, each: [part], out: {o: o}, run: "cat ${{ path }} > o"}
+          use: {each: [part], when: "part != params.pick", run: "cat ${{ index.o }}"}
+    """)
+    project.run("--set", "pick=none")
+    done = project.run("--set", "names=a b")
+    assert done.json["results"] == {"current": 3, "outdated": 0, "unchecked": 1, "dropped": 3}
+    assert "did not check 1 result, which may be outdated: index/b" in done.err
+    project.wf("clean")
+    assert [project.has(f"index/{part}") for part in "abc"] == [True, True, False]
+
+
+def test_the_store_keeps_apart_what_differs_by_name_or_by_program(project, tmp_path):
+    project.write("../bin/tool", "#!/bin/sh\necho v1 $1\n").chmod(0o755)
+    project.env["PATH"] = f"{tmp_path}/bin:{project.env['PATH']}"
+    project.write("site.yaml", "store: store")
+    project.pipeline("""
+        steps:
+          tumour: &same {kind: generator, out: {t: t}, run: "tool ${{ task.name }} > t"}
+          normal: *same
+    """)
+
+    def run(results, *targets):
+        ran = project.run(*targets, "--profile", "site.yaml", "-o", results).submitted
+        return ran, (project.root / results / (targets or ["normal"])[0] / "t").read_text()
+
+    assert run("one", "tumour") == ({"tumour": 1}, "v1 tumour\n")
+    assert run("one") == ({"normal": 1}, "v1 normal\n")
+    assert run("two") == ({}, "v1 normal\n")
+    project.edit("../bin/tool", "v1", "v2")
+    assert run("three") == ({"tumour": 1, "normal": 1}, "v2 normal\n")
+    assert run("two") == ({}, "v2 normal\n")

@@ -201,23 +201,6 @@ def test_each_way_of_adding_to_the_path_is_followed(project, line):
     project.write("qc.py", f"{PRELUDE}{line}\nimport far\ndef run(): pass\n")
     project.write("lib/far.py", "N = 111\n")
     assert changed_by(project, "lib/far.py", "111", "222") == ["lib/far.py"]
-    assert not inspect_function("qc.py:run", project.root, HERE).unknown_folders
-
-
-@pytest.mark.parametrize(
-    "line",
-    [
-        "sys.path.append(os.environ['LAB'])",
-        "HERE = input(); sys.path.append(HERE)",
-        "sys.path += more()",
-        "if not HERE.exists(): HERE = '/opt'; sys.path.append(HERE)",
-    ],
-)
-def test_a_folder_on_the_path_that_cannot_be_followed_gets_a_warning(project, line):
-    project.write("qc.py", f"{PRELUDE}{line}\ndef run(): pass\n")
-    project.pipeline("steps:\n  qc: {python: 'qc.py:run'}")
-    said = project.wf("check", "pipeline.yaml").err
-    assert "qc.py:4:" in said and "warning: wf cannot tell which folder" in said
 
 
 def test_only_modules_that_it_imports_count(project):

@@ -5,7 +5,6 @@ To time a large one: PYTHONPATH=tests python tests/workflow/test_report.py FOLDE
 
 import csv
 import heapq
-import os
 import random
 import shutil
 import sys
@@ -16,7 +15,7 @@ import pytest
 
 from harness import eventually, lacking, need_tools
 from steps.attempt import Usage
-from steps.files import FileState
+from steps.files import read_state
 from steps.live import LiveValues
 from workflow.engine.machine import Judge, Machine
 from workflow.engine.tally import Tally
@@ -214,30 +213,45 @@ def test_names_stay_text_in_the_report_the_graph_the_terminal_and_the_exported_t
     assert not [cell for row in rows for cell in row.values() if cell.startswith(("=", "+", "-", "@"))]
 
 
-def test_a_tool_is_asked_its_version_only_for_a_report_and_only_if_unchanged(project, browse):
+def test_each_result_keeps_the_versions_that_its_tools_stated_when_it_was_made(project, browse):
     scripts = {
         "plain": "cat; echo plain 1.2.3; touch litter",
         "grumpy": "test $1 && echo 'unrecognized command' || echo 'Version: 0.7.17' >&2; exit 1",
         "silent": "echo 'cannot load libz.so.1.2'; exit 127",
         "stuck": "sleep 600",
-        "upgraded": "echo upgraded 9.9",
+        "unlisted": "touch $SCRATCH/asked; echo unlisted 9.9",
     }
     for name, script in scripts.items():
-        project.write(f"bin/{name}", f"#!/bin/sh\ntouch $SCRATCH/{name}\n{script}\n").chmod(0o755)
+        project.write(f"bin/{name}", f'#!/bin/sh\n[ "$1" != work ] || exit 0\n{script}\n').chmod(0o755)
     project.env["PATH"] = f"{project.root}/bin:{project.env['PATH']}"
-    project.pipeline(f"steps: {{one: {{tools: [{', '.join(scripts)}], run: 'true'}}}}")
+    project.pipeline(f"""
+        tables: {{t: {{values: {{n: [a, b]}}}}}}
+        steps:
+          one:
+            each: [n]
+            tools: [plain, grumpy, silent, stuck]
+            run: for tool in {" ".join(scripts)}; do $tool work; done
+    """)
     project.run()
-    assert not list(project.scratch.iterdir())
-    os.utime(project.root / "bin/upgraded", (1, 1))
+    project.edit("bin/plain", "1.2.3", "2.0")
+    project.run("one/b")
     project.wf("report")
-    assert browse(project.root / "report.html").locator("#tools td:nth-child(2)").all_inner_texts() == [
-        "Version: 0.7.17",
-        "plain 1.2.3",
-        "not known: --version gave none",
-        "not known: --version did not answer in time",
-        "not known: the file has changed since it ran",
+    rows = [
+        row.split("\t") for row in browse(project.root / "report.html").locator("#tools tr").all_inner_texts()
     ]
-    assert not (project.scratch / "upgraded").exists() and not (project.root / "litter").exists()
+    assert [
+        (name, version.partition(": its")[0], steps)
+        for name, version, _, steps in rows[1:]
+        if name in scripts
+    ] == [
+        ("grumpy", "Version: 0.7.17", "one"),
+        ("plain", "plain 1.2.3", "one (one/a)"),
+        ("plain", "plain 2.0", "one (one/b)"),
+        ("silent", "not known", "one"),
+        ("stuck", "not known", "one"),
+        ("unlisted", "not known", "one"),
+    ]
+    assert not (project.scratch / "asked").exists() and not (project.root / "litter").exists()
 
 
 def test_it_overwrites_nothing_but_a_report(project):
@@ -279,13 +293,16 @@ def invent_run(folder, tasks):
         task, wall = action.task, chance.uniform(20, 200)
         began = heapq.heapreplace(slots, slots[0] + wall)
         manifest, paths = describer.manifest(task), task.step.binder.output_paths(task)
+        place = Path(layout.current(task.name))
+        place.mkdir(parents=True)
+        (place / paths["o"]).write_text(task.name)
         result = Result(
             task.name,
             f"1-abcdef/{len(journal.results)}",
             fingerprint(manifest),
             manifest,
             paths,
-            {paths["o"]: FileState(fingerprint(manifest), 10, 1, 1, 1)},
+            {paths["o"]: read_state(str(place / paths["o"]))},
             {"o": [paths["o"]]},
             usage=Usage(wall, wall * chance.uniform(1.5, 2), chance.uniform(900, 3000)),
             host=f"node{chance.randrange(50)}",

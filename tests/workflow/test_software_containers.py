@@ -134,7 +134,7 @@ def test_the_command_line_for_a_runtime_that_is_not_run_here(project, runtime):
         "steps: {a: {container: 'lab/tool:1', in: {r: reads}, secrets: TOKEN, run: 'echo $TOKEN > t'}}"
     )
     project.run("--profile", "site.yaml")
-    inspect, pull, run = map(shlex.split, (project.scratch / "calls").read_text().splitlines())
+    inspect, pull, run, _ = map(shlex.split, (project.scratch / "calls").read_text().splitlines())
     assert (inspect, pull) == (["image", "inspect", "lab/tool:1"], ["pull", "lab/tool:1"])
     assert run[:3] == ["run", "--rm", "--init"]
     assert run[-6:-1] == ["--gpus", "all", "--entrypoint", "bash", "lab/tool:1"]

@@ -7,6 +7,13 @@ import pytest
 
 from harness import Project, eventually
 
+
+def prepare(project, **files):
+    """In a cache, where wf takes no notice of them: they stand for what only --force can answer."""
+    for name, text in files.items():
+        project.write(project.scratch / ".cache" / name, text)
+
+
 FORCED = """
     tables:
       t: {values: {s: [a, b, c]}}
@@ -16,7 +23,7 @@ FORCED = """
         out: {text: t}
         run: |
           if [ -e $SCRATCH/hold ] && ! mkdir $SCRATCH/first; then touch $SCRATCH/held; sleep 600; fi
-          cat $SCRATCH/version > t
+          cat $SCRATCH/.cache/version > t
       all: {out: {text: t}, run: "cat ${{ call.text[*] }} > t"}
 """
 
@@ -25,9 +32,9 @@ FORCED = """
 @pytest.mark.parametrize("options", [(), ("--unforce",)])
 def test_a_force_that_was_cut_short_is_finished_unless_it_is_dropped(project, how, options):
     project.pipeline(FORCED)
-    (project.scratch / "version").write_text("1")
+    prepare(project, version="1")
     project.run("-j", "1")
-    (project.scratch / "version").write_text("2")
+    prepare(project, version="2")
     (project.scratch / "hold").touch()
     forced = project.start("run", "pipeline.yaml", "-j", "1", "--force", "call")
     eventually((project.scratch / "held").exists)
@@ -46,7 +53,7 @@ def test_a_force_that_was_cut_short_is_finished_unless_it_is_dropped(project, ho
 
 def test_a_force_reaches_only_the_tasks_that_the_targets_need(project):
     project.pipeline(FORCED)
-    (project.scratch / "version").write_text("1")
+    prepare(project, version="1")
     project.run()
     assert project.run("call/a", "--force", "call").submitted == {"call": 1}
     assert project.run().submitted == {}
@@ -159,18 +166,18 @@ FANNED = """
     steps:
       list: {out: {sheet: s.csv}, run: "printf 'id\\\\na\\\\nb\\\\n' > s.csv"}
       first: {each: [id], out: {text: t}, run: "test ! -e $SCRATCH/fail${{ id }}; touch t"}
-      call: {each: [id], out: {text: t}, run: "cat ${{ first.text }} $SCRATCH/version > t"}
+      call: {each: [id], out: {text: t}, run: "cat ${{ first.text }} $SCRATCH/.cache/version > t"}
       all: {out: {text: t}, run: "cat ${{ call.text[*] }} > t"}
 """
 
 
 def test_a_force_with_targets_lasts_for_the_tasks_of_a_written_table(project):
     project.pipeline(FANNED)
-    (project.scratch / "version").write_text("1")
+    prepare(project, version="1")
     project.run()
     assert project.run("call/a", "--force", "first").submitted == {"first": 1}
     assert project.run().submitted == {}
-    (project.scratch / "version").write_text("2")
+    prepare(project, version="2")
     (project.scratch / "failb").touch()
     project.run("all", "--force", "first", "--force", "call", status=1)
     (project.scratch / "failb").unlink()
@@ -185,15 +192,10 @@ SAVING = """
         in: {text: in.txt}
         out: {text: t}
         run: |
-          cat ${{ first.text }}; . $SCRATCH/before
-          [ -e $WF_CHECKPOINT/saved ] || cat ${{ in.text }} $SCRATCH/version > $WF_CHECKPOINT/saved
-          . $SCRATCH/after; cp $WF_CHECKPOINT/saved t
+          cat ${{ first.text }}; . $SCRATCH/.cache/before
+          [ -e $WF_CHECKPOINT/saved ] || cat ${{ in.text }} $SCRATCH/.cache/version > $WF_CHECKPOINT/saved
+          . $SCRATCH/.cache/after; cp $WF_CHECKPOINT/saved t
 """
-
-
-def prepare(project, **files):
-    for name, text in files.items():
-        (project.scratch / name).write_text(text)
 
 
 def test_a_force_discards_the_checkpoint_of_a_task_that_it_did_not_reach(project):
@@ -201,7 +203,8 @@ def test_a_force_discards_the_checkpoint_of_a_task_that_it_did_not_reach(project
     project.pipeline(SAVING)
     prepare(project, version="1", before="", after="exit 1")
     project.run(status=1)
-    prepare(project, version="2", after="", fail="")
+    prepare(project, version="2", after="")
+    (project.scratch / "fail").touch()
     project.run("--force", "first", "--force", "a", status=1)
     (project.scratch / "fail").unlink()
     project.run()
@@ -251,7 +254,7 @@ def test_the_store_never_stands_in_for_a_side_effect_and_tells_of_a_force_that_d
         params: {x: 1}
         steps:
           load: {kind: generator, run: "echo ${{ params.x }} > $SCRATCH/database"}
-          index: {kind: generator, out: {text: t}, run: cat $SCRATCH/version > t}
+          index: {kind: generator, out: {text: t}, run: cat $SCRATCH/.cache/version > t}
           query: {after: [load], out: {text: t}, run: "cat $SCRATCH/database ${{ index.text }} > t"}
     """)
     prepare(project, version="old")
@@ -274,3 +277,33 @@ def test_a_result_can_be_traced_after_an_output_that_it_read_was_renamed(project
     assert "since then" in project.wf("logs", "results/b/t").out
     project.wf("report")
     assert ',"outdated",' in (project.root / "report.html").read_text()
+
+
+def test_a_result_from_before_a_force_never_comes_back(project):
+    project.pipeline("""
+        params: {x: 1}
+        steps: {call: {out: {t: t}, run: 'echo ${{ params.x }} $(cat $SCRATCH/.cache/version) > t'}}
+    """)
+    prepare(project, version="buggy")
+    project.run()
+    project.run("--set", "x=2")
+    prepare(project, version="fixed")
+    project.run("--set", "x=2", "--force", "call")
+    assert project.run().submitted == {"call": 1} and project.result("call/t") == "1 fixed\n"
+
+
+def test_a_step_that_is_added_after_another_does_not_trust_a_result_that_came_back(project):
+    project.pipeline("""
+        params: {x: 1}
+        steps:
+          load: {out: {log: l}, run: 'echo ${{ params.x }} | tee l > $SCRATCH/db'}
+    """)
+    assert [project.run("--set", f"x={x}").submitted for x in "121"] == [{"load": 1}, {"load": 1}, {}]
+    project.wf("clean")
+    project.edit(
+        "pipeline.yaml",
+        "steps:\n",
+        "steps:\n  query: {after: [load], out: {t: t}, run: cat $SCRATCH/db > t}\n",
+    )
+    assert "a later attempt may have undone" in project.run().err
+    assert project.result("query/t") == "1\n" and project.run().submitted == {}

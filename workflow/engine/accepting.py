@@ -94,9 +94,7 @@ class _Acceptor(Previewer):
             return verdict
         for line in accepted.seen:
             self.journal.record(line)
-        # The judge holds this very record, wherever its files are.
-        assert verdict.latest and isinstance(verdict.latest.record, Result)
-        verdict.latest.record.accepted = accepted.result.accepted
+        self.journal.record(accepted.result)
         self._found.accepted.append(accepted)
         return super().verdict(task)
 
@@ -112,13 +110,17 @@ class _Acceptor(Previewer):
         seen = self.judge.comparer.as_now(task, latest.terms.seen or ())
         ids = None if latest.terms.seen is None else [line.id for line in seen]
         changes = self.judge.comparer.changes(task, latest.terms.seen).reasons
-        reasons = objections(wanted, Candidate(latest.origin, result, latest.terms, changes=changes))
+        reasons = objections(
+            wanted,
+            Candidate(latest.origin, result, latest.terms, changes=changes, is_overtaken=latest.is_overtaken),
+        )
         acceptance = Acceptance(
             getpass.getuser(), round(time.time()), reasons, fingerprint(manifest), manifest, ids
         )
         condition = latest.condition or self.judge.inspect(task, result, latest.folder)
         remaining = objections(
-            wanted, replace(latest, terms=acceptance, condition=condition, changes=(), doubts=())
+            wanted,
+            replace(latest, terms=acceptance, condition=condition, changes=(), doubts=(), is_overtaken=False),
         )
         if task.step.binder.output_paths(task) != result.paths:
             remaining = ["its step has other outputs now"]
@@ -128,4 +130,6 @@ class _Acceptor(Previewer):
             remaining = ["a step that it comes `after` has yet to run: accept that too"]
         if remaining:
             return "; ".join(remaining)
-        return Accepted(replace(result, accepted=[*result.accepted, acceptance]), latest.folder, seen)
+        return Accepted(
+            replace(result, accepted=[*result.accepted, acceptance], is_overtaken=False), latest.folder, seen
+        )

@@ -81,7 +81,7 @@ class Anchors:
 
     def shown(self, name: str) -> str:
         """The path as a message gives it: from the project's folder, if it lies in that."""
-        if not (path := self.path_of(name)):
-            anchor, _, below = restored(name).partition("/")
-            return f"{below or 'the folder'} beside {anchor.partition(':')[2]}"
-        return "the project's folder" if path == self.project else path.removeprefix(f"{self.project}/")
+        anchor, _, below = restored(name).partition("/")
+        path = self.path_of(name) or f"{below or 'the folder'} beside {anchor.partition(':')[2]}"
+        text = "the project's folder" if path == self.project else path.removeprefix(f"{self.project}/")
+        return os.fsencode(text).decode(errors="backslashreplace")

@@ -73,9 +73,7 @@ class Comparer:
         if one not in self._sets and (used := self._used(one)) is not None:
             compared = [each for each in used if each.kind not in _ONLY_RECORDED and each.value != NO_ANSWER]
             found = (self._now.producer(each.name) for each in compared if each.name.startswith(RESULTS))
-            beside = (
-                each.name.partition("/")[0] for each in compared if each.name.lstrip("\0").startswith(BESIDE)
-            )
+            beside = (each.name.partition("/")[0] for each in compared if each.name.startswith(BESIDE))
             self._sets[one] = _Set(
                 compared,
                 list(dict.fromkeys(place[0] for place in found if place)),
@@ -177,6 +175,7 @@ def _wording(used: Used, value: str) -> str:
 
 _CHANGED = {
     Kind.FILE: "{}, which it read, changed",
+    Kind.ORIGINAL: "{}, which it read, changed",
     Kind.SOFTWARE: "{}, which it loaded, changed",
     Kind.PRESENCE: "the size of {}, which it looked at, changed",
     Kind.LISTING: "{}, which it listed, has other files",

@@ -12,13 +12,20 @@ from functools import cache, cached_property
 
 from steps.attempt import Access, How, Outcome
 from steps.files import restored, storable
-from steps.observing.places import Place, is_shell_tool, is_system_interpreter, place_of, python_package
+from steps.observing.places import (
+    Place,
+    is_of_login,
+    is_shell_tool,
+    is_system_interpreter,
+    place_of,
+    python_package,
+)
 from workflow.planning.expansion import StepTasks
 from workflow.planning.manifest import UNKNOWN
 from workflow.planning.nodes import Task
 from workflow.planning.values import leaves
 from workflow.reuse import guesses
-from workflow.reuse.anchors import RESULTS, Anchors, stem
+from workflow.reuse.anchors import BESIDE, PROJECT, RESULTS, Anchors, stem
 from workflow.reuse.changes import seen_line
 from workflow.reuse.mentions import Mentions, paths_in, variables_in, variables_in_file
 from workflow.reuse.packages import OURS
@@ -40,7 +47,6 @@ from workflow.state.records import Kind, Outset, Seen, Used
 
 _OF_SOFTWARE = (How.RAN, How.LOADED, How.IMPORTED, How.UNOBSERVED)
 _PART_OF_A_PROGRAM = re.compile(r"/(bin|lib|lib64|libexec|share|etc|conf|jre|release)(/|$)")
-_CACHE = re.compile(r"/\.(cache|git|nfs\w+)(/|$)")
 _LONGEST_LIST_BYTES = 1 << 24
 
 
@@ -105,7 +111,7 @@ class Recorder:
             return [self._known[key]]
         record = _Record(self, step, outset, outcome)
         lines = [seen_line(used) for used in record.sets() if used]
-        if is_plain and len(lines) == 1:
+        if is_plain and len(lines) == 1 and not any(used.value.startswith("@") for used in lines[0].used):
             self._known[key] = lines[0]
         return lines
 
@@ -160,7 +166,7 @@ class _Record:
                 data.append((path, access))
             elif access.how in _OF_SOFTWARE or self._is_part_of_program(path):
                 software += self._of_software(path, access)
-            elif not self._is_of_login(path):
+            elif not is_of_login(path, self._root_of(path)):
                 data.append((path, access))
         files = list(self._of_data(data))
         software += [Used(Kind.NOTED, "system", version=system_version()), *self._of_step()]
@@ -276,11 +282,11 @@ class _Record:
     def _root_of(self, path: str) -> str:
         return next((root for root in self._roots if f"{path}/".startswith(f"{root}/")), "")
 
-    def _is_of_login(self, path: str) -> bool:
-        """Caches, and the hidden settings in a home folder, unless the task was pointed there."""
-        below = len(self._root_of(path))
-        home = os.path.expanduser("~")
-        return bool(_CACHE.search(path, below)) or (path.startswith(f"{home}/.") and below <= len(home))
+    def _is_worth_looking_for(self, path: str, name: str) -> bool:
+        """Programs look for a great many files. These are the ones that a user would put there."""
+        if name.startswith((RESULTS, BESIDE)) or any(f"{path}/".startswith(f"{one}/") for one in self._typed):
+            return True
+        return bool(self._declared.function) and name.startswith(PROJECT)
 
     def _of_data(self, data: Sequence[tuple[str, Access]]) -> Iterator[Used]:
         touched: dict[str, set[str]] = {}
@@ -299,7 +305,7 @@ class _Record:
             elif access.how not in (How.PROBED, How.MISSED):
                 yield from self._file(path, name, access, read)
             elif path not in above and (
-                name.startswith(RESULTS) or self._root_of(path) or os.path.dirname(path) in folders
+                os.path.dirname(path) in folders or self._is_worth_looking_for(path, name)
             ):
                 yield Used(
                     Kind.PRESENCE, name, ABSENT if access.how is How.MISSED else presence_of(access.size)
@@ -316,8 +322,7 @@ class _Record:
         yield Used(Kind.FILE, name, value, str(access.size) if is_as_seen else "")
         self._variables |= self._recorder.file_variables(path, access.how is How.RAN)
         if name != storable(path) and not name.startswith(RESULTS) and self._was_spelt_out(path, read):
-            # In a copy of the project, the task would still read this one.
-            yield Used(Kind.SOFTWARE, storable(path), value)
+            yield Used(Kind.ORIGINAL, storable(path), value)
 
     def _recorded(self, name: str, access: Access) -> str | None:
         """The digest of another task's output, from its record."""

@@ -97,7 +97,7 @@ class Surroundings:
             file = self.which(used.name, self.search_path(step)) or anchors.path_of(used.detail)
             return SYSTEM if is_system_interpreter(file) else self._software(file, used)
         path = anchors.path_of(used.name)
-        if used.kind in (Kind.PROGRAM, Kind.SOFTWARE):
+        if used.kind in (Kind.PROGRAM, Kind.SOFTWARE, Kind.ORIGINAL):
             moved = _moved(path, moves)
             return self._software(path, used) if moved == path else self.content(moved, used)
         if used.kind in (Kind.MODES, Kind.LINKS):

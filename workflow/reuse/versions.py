@@ -32,7 +32,7 @@ class Versions:
     def prepare(self, tools: Iterable[str]) -> None:
         """Ask these in the background, so that the answers are there when the first task ends."""
         paths = list(tools)
-        threading.Thread(target=lambda: [self.of(path, True) for path in paths], daemon=True).start()
+        threading.Thread(target=lambda: [self.of(path, True) for path in paths]).start()
 
     def of(self, program: str, may_ask: bool) -> str:
         """Empty if it is not known."""

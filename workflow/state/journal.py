@@ -121,8 +121,8 @@ class Journal:
             earlier = next((old for old in stale if old.attempt == result.attempt), None)
             if not earlier and not result.is_overtaken:
                 self._overtake(task, result.attempt)
-            elif earlier and (earlier.is_overtaken or task in self.begun):
-                result.is_overtaken = True
+            elif earlier and len(earlier.accepted) == len(result.accepted):
+                result.is_overtaken |= earlier.is_overtaken or task in self.begun
             self._forget(task, result.attempt)
         self.begun.pop(task, None)
         self.failed.pop(task, None)

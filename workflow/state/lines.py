@@ -13,6 +13,7 @@ _ENCODER = msgspec.json.Encoder()
 _SUM = b',"sum":"'
 _ENDING = _SUM + b'%08x"}\n'
 _ENDING_BYTES = len(_ENDING % 0)
+_LATER_HEADER = re.compile(rb'\{"is":"header","format":(?!1,)')
 _LINE_START = re.compile(rb'(?=\{"is":")')
 
 
@@ -25,7 +26,8 @@ def decode(text: bytes) -> AnyLine | None:
     """None if it is damaged. The first release wrote no checksum, so its lines need only make sense."""
     body, ending = text[:-_ENDING_BYTES], text[-_ENDING_BYTES:]
     has_sum = ending.startswith(_SUM)
-    if has_sum and ending != _ENDING % crc32(body):
+    # A later format may be summed otherwise, and its header must still be understood.
+    if has_sum and ending != _ENDING % crc32(body) and not _LATER_HEADER.match(text):
         return None
     try:
         line = _DECODER.decode(text)

@@ -37,6 +37,8 @@ class Kind(StrEnum):
     FILE = "file"
     # The same for a part of some installed software, which may be absent from another machine.
     SOFTWARE = "software"
+    # The same for a project's file whose path was spelt out in full, so that a copy would read it too.
+    ORIGINAL = "original"
     # A path that was looked for, and what was there.
     PRESENCE = "presence"
     # A folder, and a digest of the names in it that match the patterns in `detail`.

@@ -22,7 +22,6 @@ from workflow.state.records import Kind, Result
 from workflow.state.status import Report
 from workflow.views.provenance import Provenance, Traced, files_in, given, without_credentials
 from workflow.views.provenance_params import settings_of
-from workflow.views.text import printable
 from workflow.views.usage import describe_acceptance, tools_of
 
 # These versions of the profiles are built on this version of RO-Crate.
@@ -191,7 +190,7 @@ class _Builder:
                 )
         for used in self._provenance.journal.used_by(traced.result.seen):
             if used.kind is Kind.FILE and len(used.value) == 32:
-                path = printable(traced.anchors.shown(used.name))
+                path = traced.anchors.shown(used.name)
                 yield self._add(
                     f"undeclared/{used.value}/{path}",
                     "CreativeWork",

@@ -5,7 +5,6 @@ import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from steps.files import restored
 from workflow.reuse.anchors import Anchors
 from workflow.reuse.surroundings import ABSENT, UNSTEADY, is_command
 from workflow.reuse.versions import stated_version
@@ -20,7 +19,7 @@ _HEADINGS = {
     Kind.PROGRAM: "program",
     Kind.PACKAGE: "Python package",
     Kind.SOFTWARE: "loaded",
-    Kind.NOTED: "also",
+    Kind.NOTED: "ran with",
 }
 
 
@@ -44,13 +43,17 @@ def describe_use(journal: Journal, result: Result, anchors: Anchors) -> Iterator
         yield "an earlier version of wf made it, and did not record what it used"
     for one in used:
         if one.kind is Kind.UNOBSERVED:
-            what = f"{restored(one.name)} read" if one.name else "it read"
+            what = f"{one.name} read" if one.name else "it read"
             yield f"wf could not see which files {what}, and tracks those that it names or that lie beside an input"
     order = list(_HEADINGS)
     listed = sorted((one for one in used if one.kind in _HEADINGS), key=lambda one: order.index(one.kind))
     if listed:
         yield "it used, without declaring:"
-    yield from dict.fromkeys(f"  {_HEADINGS[one.kind]} {_described(one, anchors)}" for one in listed)
+    plain = [one.name for one in listed if one.kind is Kind.NOTED and not one.version]
+    others = (one for one in listed if one.kind is not Kind.NOTED or one.version)
+    yield from dict.fromkeys(f"  {_HEADINGS[one.kind]} {_described(one, anchors)}" for one in others)
+    if plain:
+        yield f"  {_HEADINGS[Kind.NOTED]} {', '.join(dict.fromkeys(plain))}"
 
 
 def describe_acceptance(acceptance: Acceptance) -> str:
@@ -70,7 +73,7 @@ def _described(used: Used, anchors: Anchors) -> str:
 
 
 def _name_of(used: Used, anchors: Anchors) -> str:
-    return restored(used.name) if used.kind in (Kind.NOTED, Kind.VARIABLE) else anchors.shown(used.name)
+    return used.name if used.kind in (Kind.NOTED, Kind.VARIABLE) else anchors.shown(used.name)
 
 
 def _file_of(used: Used, anchors: Anchors) -> str:
