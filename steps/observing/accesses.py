@@ -22,7 +22,7 @@ _SLACK_NS = 20_000_000
 
 
 class Event(NamedTuple):
-    """One record of the log. `observer.c` has the kinds."""
+    """One record of the log. `log.h` has the kinds."""
 
     kind: str
     size: int
@@ -96,7 +96,7 @@ class Sifter:
         return state[0] == event.size and state[1] // unit == event.mtime_ns // unit
 
     def _is_passed_over(self, path: str, event: Event) -> bool:
-        if f"{path}/".startswith(self._own) or path.startswith(self._ignored):
+        if f"{path}/".startswith(self._ignored):
             return True
         if event.kind != "X" and (event.inode, event.size, event.mtime_ns) in self._declared:
             return True
@@ -113,7 +113,7 @@ class Sifter:
 
     @cached_property
     def _ignored(self) -> tuple[str, ...]:
-        return (f"{_OUR_STEPS}/", *self._observing.ignored)
+        return (*self._own, f"{_OUR_STEPS}/", *self._observing.ignored)
 
     @cached_property
     def _declared(self) -> set[tuple[int, int, int]]:

@@ -9,6 +9,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from steps.attempt import Access, Attempt, How, Observing
 from steps.files import FileState, restored
 from steps.folders import remove_tree
@@ -42,6 +44,11 @@ class Logs:
         self._idle: list[tuple[str, int]] = []
         self._made: list[str] = []
         self._observer = library.LIBRARY
+        # Loading a module looks through all that the site has installed.
+        places = f"{environment.get('MODULEPATH', '')}:{environment.get('MODULESHOME', '')}".split(":")
+        self.module_folders = tuple(
+            f"{os.path.normpath(place)}/" for place in places if place.startswith("/")
+        )
 
     def observer(self) -> str | None:
         """The library, by a path that LD_PRELOAD can hold."""
@@ -85,6 +92,8 @@ class Watch:
 
     def __init__(self, logs: Logs, attempt: Attempt, scratch: str) -> None:
         self._logs, self._attempt, self._observing = logs, attempt, attempt.observing or Observing()
+        if logs.module_folders:
+            self._observing = replace(self._observing, ignored=self._observing.ignored + logs.module_folders)
         self._log: tuple[str, int] | None = None
         self._own = [attempt.folder, scratch, *filter(None, [attempt.checkpoint])]
         self._began_ns = time.time_ns()

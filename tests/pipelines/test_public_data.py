@@ -62,9 +62,8 @@ def check_tables(project, origin, name, *options):
         assert {step: len(one["run"]) for step, one in planned.items() if one["run"]} == USE_SAMTOOLS[name]
         again = project.wf(*command, "--json", *options).submitted
         # A BAM's header may then differ, and what reads it follows.
-        assert {step: count for step, count in again.items() if not planned[step]["maybe"]} == USE_SAMTOOLS[
-            name
-        ]
+        follow = {step for step, one in planned.items() if one["maybe"] or one["awaits"]}
+        assert {step: count for step, count in again.items() if step not in follow} == USE_SAMTOOLS[name]
     return first.json["steps"]["align"]["lane"]
 
 

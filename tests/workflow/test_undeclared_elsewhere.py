@@ -80,10 +80,11 @@ def test_in_a_pack_each_task_has_only_its_own_reads(project, cluster):
     project.pipeline("""
         tables: {t: {glob: "data/{s}.fa"}}
         steps:
-          shell: {each: [s], pack: 4, out: {t: t}, run: "cat ${{ path }}.fai > t"}
-          python: {each: [s], pack: 4, python: "code.py:f", in: {g: "${{ path }}"}, out: {t: t}}
+          shell: {each: [s], out: {t: t}, run: "cat ${{ path }}.fai > t"}
+          python: {each: [s], python: "code.py:f", in: {g: "${{ path }}"}, out: {t: t}}
     """)
-    options = ["--scheduler", cluster.scheduler]
+    project.write("site.yaml", "steps: {shell: {pack: 4}, python: {pack: 4}}")
+    options = ["--scheduler", cluster.scheduler, "--profile", "site.yaml"]
     project.run(*options)
     assert project.run(*options).submitted == {} == project.run().submitted
     project.write("data/c.fa.fai", "new")
