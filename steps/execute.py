@@ -161,8 +161,11 @@ class Execution:
         if attempt.checkpoint and is_spent:
             self._runner.folders.clear_checkpoint(attempt.checkpoint, attempt.folder)
         watch.keep_with_checkpoint(not is_spent)
-        accesses = None if outcome.failure else observed.accesses
-        return replace(outcome, accesses=accesses, wrote_elsewhere=observed.wrote_elsewhere)
+        return replace(
+            outcome,
+            accesses=None if outcome.failure else observed.accesses,
+            wrote_elsewhere=observed.wrote_elsewhere,
+        )
 
     def _supervise(self, scratch: str, observing: Mapping[str, str]) -> tuple[int, Usage]:
         self._began = time.monotonic()

@@ -55,7 +55,10 @@ class Launcher:
         """`preload` gives the variables with which a warm Python has the observer loaded."""
         self._in_job, self._preload = in_job, preload
         self._environment = dict(environment)
-        self._encoded = _encoded(environment)
+        # bash would look at these two folders as it starts, and sets both when the script changes folder.
+        self._encoded = _encoded(
+            {name: text for name, text in environment.items() if name not in ("PWD", "OLDPWD")}
+        )
         self._secrets = secrets
         self._bash = shutil.which("bash", path=environment.get("PATH")) or "bash"
         self._idle_servers: list[PythonServer] = []

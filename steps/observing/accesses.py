@@ -3,13 +3,13 @@
 import os
 import re
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from steps.attempt import Access, Attempt, How, Observing
-from steps.files import storable
+from steps.files import FileState, storable
 from steps.observing.places import Place, place_of
 
 _OUR_STEPS = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
@@ -45,6 +45,28 @@ def _event(record: bytes) -> Event | None:
             above, found, below = f"{spelt}/".rpartition("/../")
             path = f"{os.path.realpath(above + found)}/{below}" if found else spelt
             return Event(kind, int(size), int(mtime_ns), int(inode), os.path.normpath(f"/{path.lstrip('/')}"))
+    return None
+
+
+def plain_accesses(log: bytes, inputs: Mapping[str, FileState]) -> list[Access] | None:
+    """The quick way for most tasks, which only run installed programs on their inputs. None for any other."""
+    ran: dict[Access, None] = {}
+    for record in log.split(b"\0")[:-1]:
+        if record.startswith(b"X") and (access := _system_program(record)):
+            ran[access] = None
+            continue
+        fields = record.split(b" ", 4)
+        state = inputs.get(os.fsdecode(fields[-1])) if fields[0] in (b"R", b"S") else None
+        if not state or fields[1:3] != [b"%d" % state.size, b"%d" % state.mtime_ns]:
+            return None
+    return list(ran) or None
+
+
+@lru_cache(maxsize=1 << 8)
+def _system_program(record: bytes) -> Access | None:
+    event = _event(record)
+    if event and event.path.startswith(("/usr/bin/", "/bin/")):
+        return Access(How.RAN, storable(event.path), event.size, event.mtime_ns)
     return None
 
 

@@ -15,17 +15,18 @@ class Place(Enum):
 
 _SYSTEM_PREFIXES = ("", "/usr")
 _PACKAGES = re.compile(r"(.*/(?:site|dist)-packages)(?:/([^/]+)|$)")
-_ALWAYS_SYSTEM = re.compile(
+# The long patterns are compiled only if they are needed.
+_ALWAYS_SYSTEM = (
     r"^/(proc|sys|dev|run|etc|var/(cache|lib/(sss|dpkg|rpm)|lock|log|run|spool))(/|$)"
     r"|/lib(64)?/python\d[\d.]*t?(/|$|\.zip)|/pyvenv\.cfg$|/__pycache__(/|$)|/hsperfdata_|/modulefiles(/|$)"
 )
 _IN_PREFIX = re.compile(r"/(s?bin|lib(?:32|64|exec)?|share|include|etc|ssl|conda-meta|fonts|var)(?=/|$)")
-_SYSTEM_PARTS = re.compile(
+_SYSTEM_PARTS = (
     r"\w+-linux-\w+|locale|i18n|gconv|gcc|jvm|ssl|pki|ca-certificates|crypto-policies|perl[\w-]*|python[\d.]*"
     r"|terminfo|zoneinfo|font[\w-]*|X11|icons|mime|misc|file|systemd|udev|os-release|awk|tcl[\w.]*|lua|lmod"
     r"|[Mm]odules|openmpi\d*|pmix\d*|hwloc|libdrm|glib-[\d.]+|ossl-modules|javazi[\w.-]*|bash-completion"
 )
-_RUNTIME_LIBRARY = re.compile(
+_RUNTIME_LIBRARY = (
     r"(ld-|lib(c|m|dl|rt|util|pthread|z|bz2|lzma|zstd|gcc_s|stdc\+\+|gomp|gfortran|quadmath|ffi|python[\d.]*"
     r"|ssl|crypto?|curl|ssh2|nghttp2|g?ssapi_krb5|krb5\w*|k5crypto|com_err|keyutils|tinfow?|ncursesw?|readline"
     r"|iconv|uuid|expat|nsl)[.-]).*"
@@ -33,7 +34,7 @@ _RUNTIME_LIBRARY = re.compile(
 _CACHE = re.compile(r"/\.(cache|git|nfs\w+)(/|$)")
 _IN_R_PACKAGE = re.compile(r"(.*)/(R|libs|Meta|help|html|data|extdata)/[^/]+$")
 
-_SHELL_TOOLS = re.compile(
+_SHELL_TOOLS = (
     r"(ba|da|k|z|c|tc)?sh|busybox|env|\[|test|true|false|echo|printf|printenv|expr|seq|yes|sleep|timeout|time|date"
     r"|cat|tac|head|tail|tee|cut|paste|join|comm|sort|tsort|shuf|uniq|wc|nl|tr|rev|fold|fmt|pr|od|c?split"
     r"|(un)?expand|numfmt|column|base(32|64|nc|name)|dirname|realpath|readlink|pwd|(md5|sha\d+|b2|ck)?sum"
@@ -54,7 +55,7 @@ def is_of_login(path: str, root: str = "") -> bool:
 
 def is_shell_tool(program: str) -> bool:
     """Whether a program is the shell, one of the coreutils or their like, and not a script named as one."""
-    if not _SHELL_TOOLS.fullmatch(os.path.basename(program)):
+    if not re.fullmatch(_SHELL_TOOLS, os.path.basename(program)):
         return False
     if _is_in_system_bin(program) or "/modules/" in program.lower():
         return True
@@ -79,13 +80,13 @@ def place_of(path: str, is_library: bool = False) -> Place:
         top = found[2] or "_"
         is_index = top.startswith("_") or top.endswith((".pth", "-info", ".egg-link", ".libs"))
         return Place.SYSTEM if is_index else Place.PYTHON_PACKAGE
-    if _ALWAYS_SYSTEM.search(path):
+    if re.search(_ALWAYS_SYSTEM, path):
         return Place.SYSTEM
     if (found := _IN_R_PACKAGE.match(path)) and _is_r_package(found[1]):
         is_code = path.endswith((".rdb", ".so")) or found[2] in ("data", "extdata")
         return Place.SOFTWARE if is_code else Place.SYSTEM
     folder, name = os.path.split(path)
-    if _is_r_package(folder) or (is_library and _RUNTIME_LIBRARY.fullmatch(name)):
+    if _is_r_package(folder) or (is_library and re.fullmatch(_RUNTIME_LIBRARY, name)):
         return Place.SYSTEM
     for found in _IN_PREFIX.finditer(path):
         if _is_prefix(prefix := path[: found.start()]):
@@ -97,7 +98,7 @@ def _place_in_prefix(prefix: str, part: str, rest: str) -> Place:
     first, is_below, _ = rest.partition("/")
     if not part.startswith(("lib", "share", "bin")) or "/etc/" in rest:
         return Place.SYSTEM
-    if prefix != "/usr/local" and _SYSTEM_PARTS.fullmatch(first):
+    if prefix != "/usr/local" and re.fullmatch(_SYSTEM_PARTS, first):
         return Place.SYSTEM
     return Place.SYSTEM if prefix in _SYSTEM_PREFIXES and not is_below else Place.SOFTWARE
 

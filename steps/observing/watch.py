@@ -15,7 +15,7 @@ from steps.attempt import Access, Attempt, How, Observing
 from steps.files import FileState, restored
 from steps.folders import remove_tree
 from steps.observing import library
-from steps.observing.accesses import Sifter, has_changed, parse
+from steps.observing.accesses import Sifter, has_changed, parse, plain_accesses
 from steps.observing.places import is_of_login, is_shell_tool
 
 # The log's path, then the task's own folders. The observer reads it.
@@ -165,6 +165,9 @@ class Watch:
             with open(rank_log, "rb") as file:
                 text += file.read()
             os.unlink(rank_log)
+        is_simple = not (earlier or is_short or self._observing.is_contained)
+        if is_simple and (ran := plain_accesses(text, inputs)):
+            return Observed(ran, [], False)
         events = parse(text)
         if not any(event.kind == "X" for event in events):
             return Observed(None, [], False)

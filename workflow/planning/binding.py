@@ -85,6 +85,8 @@ class Binder:
         if declared.script:
             self._guarded(problems, self._add_script, declared.script, problems)
         self._outputs = [self.places[f"out.{name}"] for name in declared.outputs if not self.is_wrong]
+        # The places of the fields that are in the fingerprint, by label.
+        self.fingerprinted = [at for _, at in sorted(self.places.items()) if self.fields[at].is_fingerprinted]
 
     def _guarded(self, problems: Problems, action: Callable[..., object], *arguments: object) -> None:
         self._compiling.clear()

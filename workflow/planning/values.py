@@ -76,6 +76,7 @@ Value = Leaf | Many | Joined | Flagged | Lines | dict[str, "Value"] | None
 _WRAPPERS = (Joined, Flagged, Lines)
 _NESTED = (*_WRAPPERS, Many, dict)
 _OF_A_TASK = (Made, Member)
+_FILES = (File, Made, Member)
 
 
 def leaves(values: Iterable[Value], seen: set[Many] | None = None) -> Iterator[Leaf]:
@@ -131,6 +132,6 @@ def join(parts: Sequence[Value], separator: str = "") -> Value:
 
 def file_leaves(task: Task) -> list[File | Made | Member]:
     """In an order that only a change of fingerprint can alter."""
-    fields = zip(task.step.binder.fields, task.values or (), strict=False)
-    ordered = sorted((pair for pair in fields if pair[0].is_fingerprinted), key=lambda pair: pair[0].label)
-    return [leaf for leaf in leaves(value for _, value in ordered) if isinstance(leaf, File | Made | Member)]
+    values = task.values or ()
+    ordered = [values[place] for place in task.step.binder.fingerprinted] if values else ()
+    return [leaf for leaf in leaves(ordered) if isinstance(leaf, _FILES)]

@@ -10,7 +10,7 @@ from steps.processes import OF_ONE_HOST
 from workflow.language.model import Step
 
 # These differ between hosts, logins and jobs, say nothing of the analysis, or must not be stored at all.
-_PASSED_OVER = re.compile(
+_PASSED_OVER = (
     rf"{OF_ONE_HOST}|HOME|USER|USERNAME|LOGNAME|SHELL|MAIL|TERM\w*|TMUX\w*|STY|LANG|LANGUAGE|LC_\w+|PS\d"
     r"|PATH|MANPATH|LD_\w+|XDG_\w+|WF_\w+|_wf\w*|BASH\w*|RANDOM|SECONDS|LINENO|PPID|E?UID|IFS|OSTYPE|COLUMNS"
     r"|LINES|PIPESTATUS|FUNCNAME|REPLY|OPT(ARG|IND)|CONDA_\w+|VIRTUAL_ENV|MODULE\w+|LOADEDMODULES|LMOD_\w+"
@@ -44,7 +44,7 @@ def variables_in(code: str, is_shell: bool, inherited: Collection[str]) -> set[s
         name
         for name in names
         if (name.isupper() or name in inherited)
-        and not _PASSED_OVER.fullmatch(name)
+        and not re.fullmatch(_PASSED_OVER, name)
         and not (is_shell and _is_set_first(name, code))
     }
 
