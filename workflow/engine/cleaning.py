@@ -13,7 +13,7 @@ from workflow.engine.preview import Previewer
 from workflow.engine.recovery import end_orphans
 from workflow.pipeline import Pipeline
 from workflow.planning.nodes import State
-from workflow.reuse.sweep import Makers, sweep
+from workflow.reuse.sweep import Makers, sweep, warning_of_lost_records
 from workflow.state.journal import Journal
 from workflow.state.layout import Layout, folders_in
 from workflow.state.lock import Lock
@@ -41,6 +41,8 @@ def clean(pipeline: Pipeline, layout: Layout, dry_run: bool, notify: Callable[[s
         end_orphans(layout, journal)
         for waste in found:
             waste.remove()
+        if warning := warning_of_lost_records(layout, journal):
+            notify(warning)
         journal.close(compact=True)
     finally:
         lock.release()

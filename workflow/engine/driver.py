@@ -23,7 +23,7 @@ from workflow.planning.targets import Targets
 from workflow.problems import PipelineError, some
 from workflow.reuse import decision, judge
 from workflow.reuse.decision import FIRST_TIME, Candidate, NeedDigest, Origin, Use
-from workflow.reuse.judge import NeedTasks, Verdict, read_tables, revival_reason
+from workflow.reuse.judge import NeedTasks, Verdict, read_tables, revival_reason, unwritten
 from workflow.reuse.recording import Recorder
 from workflow.reuse.surroundings import UNSTEADY
 from workflow.state.inspection import inspect
@@ -149,6 +149,7 @@ class Driver:
         assert isinstance(result, Result) and condition
         if condition.restamped:
             result = replace(result, files=result.files | condition.restamped)
+        self.verdicts.pop(task, None)
         self._results.make_current(result, found.folder)
         for output in condition.gone if condition.has_remnants else ():
             self._results.delete_temp(result, output, task.step.temp_outputs, condition.gone)
@@ -220,6 +221,7 @@ class Driver:
             reasons = [revival_reason(consumer)]
         else:
             self._results.shelve(task.name)
+        self._session.forcing.launches(wanted, self._layout, self._judge.is_shared(task))
         if wanted.forced == "--force" or self._may_have_read_other_input(task):
             remove_tree(self._layout.checkpoint(task.name, wanted.fingerprint))
         paths = task.step.binder.output_paths(task)
@@ -321,8 +323,11 @@ class Driver:
             self._fail(task, replace(outcome, failure=Failure.OUTPUT, message=message), "table", folder)
             return
         self._results.drop_superseded(result)
-        if flight.is_adopted and self._judge.comparer.changes(task, result.seen).reasons:
-            # It read something that was changed before this run began.
+        if flight.is_adopted and (
+            unwritten(task, result) or self._judge.comparer.changes(task, result.seen).reasons
+        ):
+            # Before this run began, an output ceased to be optional or something that it read was changed.
+            self.machine.recall(task)
             self._decide(task)
             return
         self._reporter.success(task, outcome)

@@ -5,6 +5,7 @@ from workflow.engine.options import Options
 from workflow.planning.checks import reachable
 from workflow.planning.plan import Plan
 from workflow.planning.targets import Targets
+from workflow.reuse.decision import Wanted
 from workflow.state.journal import Journal
 from workflow.state.layout import Layout
 from workflow.state.records import Forced
@@ -23,6 +24,9 @@ class Forcing:
         if not (forced := Targets(options.force)):
             return
         known = {*journal.results, *journal.stale, *journal.failed, *journal.begun}
+        # The store may have a result of a task that has never run here.
+        generators = (step for step in plan.steps.values() if step.declared.is_generator)
+        known.update(task.name for step in generators for task in step.tasks.values())
         self._certain = set(filter(forced.covers_name, known))
         if options.targets:
             tasks, open_steps = reachable(plan, Targets(options.targets))
@@ -30,14 +34,27 @@ class Forcing:
             others = self._certain - {task.name for task in tasks}
             self._certain -= others
             self._possible = {task for task in others if task.partition("/")[0] in steps}
-            self._possible -= journal.forced.keys()
-        journal.record(Forced(sorted(self._certain | self._possible), number=journal.forces + 1))
+        tasks_reached = sorted(self._certain | self._possible)
+        # Those that an earlier force left stay due, whatever this run's targets need.
+        self._possible -= journal.forced.keys()
+        journal.record(Forced(tasks_reached, number=journal.forces + 1))
 
     def discard_checkpoints(self, layout: Layout) -> None:
         starts = {layout.checkpoint(task, "") for task in self._certain}
         for folder, start in layout.saved_checkpoints() if starts else ():
             if start in starts:
                 remove_tree(folder)
+
+    def launches(self, task: Wanted, layout: Layout, is_shared: bool) -> None:
+        """Before a task's attempt is recorded."""
+        journal = self._journal
+        if is_shared and task.forced == "--force" and task.last_force < journal.forces:
+            # Its table had not been written when the force began.
+            journal.record(Forced([task.name], number=journal.forces))
+        job = journal.begun.get(task.name)
+        if job and job.fingerprint and job.forces < task.last_force:
+            # It went on after the force, and may have written its checkpoint again.
+            remove_tree(layout.checkpoint(task.name, job.fingerprint))
 
     def release_unneeded(self) -> None:
         """Once the targets have succeeded."""

@@ -15,7 +15,7 @@ from workflow.planning.checks import wanted_steps
 from workflow.planning.nodes import Group, Node, Pending, Prefix, State, Task
 from workflow.planning.plan import Plan, bind
 from workflow.planning.targets import Targets
-from workflow.planning.values import outputs_used
+from workflow.planning.values import Ran, leaves, outputs_used
 from workflow.problems import PipelineError
 from workflow.state.records import Result
 
@@ -27,7 +27,7 @@ class Judge(Struct, frozen=True):
 
 
 class Run(Struct, frozen=True):
-    """Answer with `succeeded` or `failed`; in a dry run, with `assume`."""
+    """Answer with `succeeded`, `failed` or `recall`; in a dry run, with `assume`."""
 
     task: Task
 
@@ -61,6 +61,8 @@ class Machine:
         self.undecided: list[Task | Prefix] = []
         # A revived task wrote something else, so tasks that were reused must be judged again.
         self.needs_another_pass = False
+        # Revived tasks that wrote something else, or failed.
+        self._not_remade: set[Task] = set()
         self.is_halted = False
         self._actions: deque[Action] = deque()
         self._ready: deque[Node] = deque()
@@ -104,6 +106,10 @@ class Machine:
                     producers.add(producer)
                     if producer.state is State.DONE and output in self.temp.gone.get(producer, ()):
                         self._revive(producer, task)
+            if task.step.declared.after:
+                # Remaking a temp output also does again what this one comes after.
+                followed = (leaf.task for leaf in leaves(task.values or ()) if isinstance(leaf, Ran))
+                producers.update(one for one in followed if one.step.temp_outputs)
         task.state = State.WAITING
         if self._must_wait(task, list(producers)):
             return
@@ -122,10 +128,20 @@ class Machine:
         if task in self.revived and task.result and not same_content(task.result, result):
             # Whatever was reused came from what it wrote before, and must not be mixed with this.
             self.needs_another_pass = True
+            self._not_remade.add(task)
             self.halt()
         task.result = result
         self._end_run(task)
         self._finish(task)
+
+    def recall(self, task: Task) -> None:
+        """Its job has ended with a result that will not do, so it is being judged again."""
+        task.state = State.JUDGING
+        self._stop_reading(task)
+
+    def shaken(self) -> set[Task]:
+        """Tasks that others took as done, and that were then revived and have not ended as they were."""
+        return self._not_remade | self.revived.keys()
 
     def assume(self, task: Task) -> None:
         """In a dry run: it would run, or might."""
@@ -134,6 +150,8 @@ class Machine:
 
     def failed(self, task: Task) -> None:
         self._tally.set(task, Standing.FAILED)
+        if task in self.revived:
+            self._not_remade.add(task)
         self._end_run(task)
         self._settle(task, State.FAILED)
 
@@ -237,6 +255,9 @@ class Machine:
         if task in self.revived:
             del self.revived[task]
             self.temp.gone.pop(task, None)
+        self._stop_reading(task)
+
+    def _stop_reading(self, task: Task) -> None:
         for producer in self._producers_of.pop(task, ()):
             self._running_readers[producer] -= 1
             if not self._running_readers[producer] and producer in self._held_back:

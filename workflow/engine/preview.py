@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from itertools import chain
 from operator import attrgetter
 from queue import SimpleQueue
 
@@ -81,9 +82,9 @@ class Previewer:
         self._parked: defaultdict[str, list[Task]] = defaultdict(list)
         self._reasons: dict[Task, list[str]] = {}
         self._reused: dict[Task, None] = {}
-        # Tasks that might run, and those that would only to remake a temp output.
+        # Tasks that might run, and those that would only to remake a temp output, each for which task.
         self._doubtful: list[Task] = []
-        self._remade: list[Task] = []
+        self._remade: dict[Task, Task] = {}
         # The attempts whose results would be reused, or might.
         self.useful: set[str] = set()
         # Of each task that would run or might: its fingerprint, or "" if that is not known yet.
@@ -118,7 +119,7 @@ class Previewer:
                 step.run[node.name] = _NEW
             else:
                 step.maybe[node.name] = ["its inputs are known only once the tasks before it have run"]
-        self._follow_temp_outputs(self._add_possibly_needed())
+        self._doubt_rows(self._follow_temp_outputs(self._add_possibly_needed()))
         for task in sorted(self._reused, key=lambda task: task.rank):
             self._steps[task.step.name].reused.append(task.name)
         if not self.machine.undecided and (problems := list(self._targets.unknown(self.plan, has_run=True))):
@@ -140,48 +141,87 @@ class Previewer:
                         self._steps[name].maybe[task.name] = [_MAY_BE_NEEDED]
         return above
 
-    def _follow_temp_outputs(self, above_unknown: set[str]) -> None:
-        """A task that might run may need a deleted temp output, and one that is remade may then differ."""
-        gone = self.machine.temp.gone
-        if not (self._remade or (gone and (self._doubtful or above_unknown))):
-            return
-        readers = self._readers()
-        changing = list(self._remade)
+    def _follow_temp_outputs(self, above_unknown: set[str]) -> list[Task]:
+        """A task that might run may need a deleted temp output, and one that is remade may then differ.
+
+        Returns the tasks that may run after others have taken them as done.
+        """
+        gone, steps = self.machine.temp.gone, self.plan.steps.values()
+        if not any(step.temp_outputs for step in steps):
+            return []
+        changing = [*self._remade, *(task for task in self._doubtful if task.step.temp_outputs)]
+        known = set(changing)
 
         def doubt(task: Task, reason: str) -> None:
             if task in self._reused:
                 del self._reused[task]
                 self._steps[task.step.name].maybe[task.name] = [reason]
+            if task not in known:
+                known.add(task)
                 changing.append(task)
 
-        def doubt_producers(task: Task) -> None:
+        def doubt_producers(task: Task, was_done: bool = False) -> None:
+            """Nothing keeps a temp output for a task that `was_done`."""
             for producer, output in outputs_used(task):
                 if output in gone.get(producer, ()):
                     doubt(producer, f"its temp output is gone, and {task.name} may need it")
+                elif was_done and output in producer.step.temp_outputs:
+                    doubt(producer, f"its temp output may be gone by the time that {task.name} needs it")
 
         for task in self._doubtful:
             doubt_producers(task)
         for task in [task for task, outputs in gone.items() if outputs and task.step.name in above_unknown]:
             doubt(task, f"its temp output is gone, and {_MAY_BE_NEEDED}")
+        uncertain = [step for step in steps if step.temp_outputs and step.name in above_unknown]
+        for step in uncertain if changing or len(uncertain) > 1 else ():
+            for task in step.tasks.values():
+                doubt(task, f"its temp output may be deleted before {_MAY_BE_NEEDED}")
+        readers = self._readers() if changing else {}
         for task in changing:
-            doubt_producers(task)
+            doubt_producers(task, was_done=True)
             for reader in readers.get(task, ()):
                 doubt(reader, f"only if {task.name} comes out differently")
-            for step in self.plan.steps.values():
+            for step in steps if task.step.writes else ():
                 if tables := [table.name for table in step.awaits if table.writer is task.step]:
                     self._steps[step.name].awaits = self._steps[step.name].awaits or tables
                 if any(table.writer is task.step for table in step.binder.written):
                     for reader in step.tasks.values():
                         doubt(reader, f"only if {task.name} comes out differently")
+        return changing
+
+    def _doubt_rows(self, changing: list[Task]) -> None:
+        """A table that is written again may lose the rows for which tasks would run, or regain others."""
+        writers = {task.step.name for task in changing if task.step.writes and task.result}
+        # The steps below such a table, each with its writer.
+        below: dict[str, str] = {}
+        for name in self.plan.graph.order if writers else ():
+            own = (table.step.name for table in self.plan.steps[name].binder.written)
+            inherited = filter(None, map(below.get, self.plan.graph.edges[name]))
+            if writer := next(chain(filter(writers.__contains__, own), inherited), None):
+                below[name] = writer
+
+        doubted: dict[Task, str] = {}
+        for name, writer in below.items():
+            for task in self.plan.steps[name].tasks.values():
+                if task.name in self._steps[name].run and (task.step.awaits or not self.judge.is_new(task)):
+                    doubted[task] = writer
+        for task, consumer in reversed(self._remade.items()):
+            if consumer in doubted and task.step.name not in writers:
+                doubted[task] = doubted[consumer]
+        for task, writer in doubted.items():
+            step = self._steps[task.step.name]
+            step.maybe[task.name] = [*step.run.pop(task.name), f"unless {writer} writes other rows this time"]
 
     def _readers(self) -> dict[Task, list[Task]]:
         readers = defaultdict(list)
-        for task in self._reused:
-            assert task.result
+        for task in (task for step in self.plan.steps.values() for task in step.tasks.values()):
+            if task.state is not State.DONE:
+                continue
+            seen = task.result.seen if task.result else None
             declared = (
                 leaf.task for leaf in leaves(task.values or ()) if isinstance(leaf, Made | Member | Ran)
             )
-            others = map(self.judge.now.task_named, self.judge.comparer.producers(task.result.seen))
+            others = map(self.judge.now.task_named, self.judge.comparer.producers(seen))
             for producer in {*declared, *filter(None, others)}:
                 readers[producer].append(task)
         return readers
@@ -253,7 +293,10 @@ class Previewer:
     def _would_run(self, task: Task) -> None:
         consumer = self.machine.revived.get(task)
         self._reused.pop(task, None)
-        self._remade.append(task) if consumer else self.judge.describer.will_run.add(task)
+        if consumer:
+            self._remade[task] = consumer
+        else:
+            self.judge.describer.will_run.add(task)
         reasons = [revival_reason(consumer)] if consumer else self._reasons.pop(task)
         self._steps[task.step.name].run[task.name] = reasons
         if task.step.declared.mpi is not None:

@@ -29,7 +29,7 @@ from workflow.problems import Problem, counted, mistake, some
 from workflow.provisions.protocol import Places
 from workflow.reuse.recording import Recorder
 from workflow.reuse.surroundings import Surroundings
-from workflow.reuse.sweep import sweep
+from workflow.reuse.sweep import sweep, warning_of_lost_records
 from workflow.reuse.versions import Versions
 from workflow.state.digests import Digests
 from workflow.state.journal import Journal
@@ -75,7 +75,7 @@ class Session:
                 self._run_passes()
                 late += self._late_problems()
                 if not (self.is_stopping or self.reporter.has_faults):
-                    self._forcing.release_unneeded()
+                    self.forcing.release_unneeded()
                 self._sweep()
                 self.lanes.stop(detach=self._detaches)
                 self.journal.close()
@@ -113,8 +113,8 @@ class Session:
         undo.callback(self.digests.close)
         self._recorder = self._new_recorder()
         self._recover()
-        self._forcing = Forcing(self._plan, self.journal, self.options)
-        self._forcing.discard_checkpoints(layout)
+        self.forcing = Forcing(self._plan, self.journal, self.options)
+        self.forcing.discard_checkpoints(layout)
         os.makedirs(layout.attempt(self.lock.run))
         undo.callback(_remove_if_empty, layout.attempt(self.lock.run))
         self.sharing = Sharing(layout, self.journal, self.lock.run, post, notify)
@@ -276,7 +276,9 @@ class Session:
     def _sweep(self) -> None:
         """Say which of the results in place are not known to be current."""
         waiting = {task.name for task in self._driver.verdicts}
-        found = sweep(self._plan, self.journal, waiting | self._outdated.keys())
+        found = sweep(
+            self._plan, self.journal, waiting | self._outdated.keys(), self._driver.machine.shaken()
+        )
         counts = (len(names) for names in (found.current, found.outdated, found.unchecked, found.dropped))
         self.reporter.report.results = ResultCounts(*counts)
         notify = self.observer.notice
@@ -295,6 +297,8 @@ class Session:
             )
         if found.dropped:
             notify(f"the pipeline no longer makes {some(found.dropped, 3)}: `wf clean` frees such results")
+        if warning := warning_of_lost_records(self.layout, self.journal):
+            notify(warning)
 
     def _late_problems(self) -> list[Problem]:
         """Mistakes that show only once every table has been written."""

@@ -66,6 +66,7 @@ class Judge:
         self.store = Store(store) if (store := surroundings.places.store) else None
         # Tasks, each with an entry of the store that has been tried for it.
         self.unusable: set[tuple[str, str]] = set()
+        self._stored = cache(_entries_by_sort)
         self.uses_name = cache(lambda step: Mentions(step.declared).uses_name)
         # The steps that each needs, with those whose files its tasks were seen to read.
         self._needs = {name: set(needs) for name, needs in self._plan.graph.edges.items()}
@@ -178,13 +179,17 @@ class Judge:
         return bool(outcome and outcome.failure)
 
     def _shared(self, task: Task, wanted: Wanted, store: Store) -> Iterator[Candidate]:
-        for entry in store.entries(wanted.fingerprint):
+        is_known = wanted.sizes is None
+        for entry in (
+            store.entries(wanted.fingerprint) if is_known else self._stored(store).get(_sort_of(wanted), ())
+        ):
             with suppress(OSError):
                 if (task.name, entry) not in self.unusable:
                     result, seen = read_entry(entry)
                     self.comparer.borrowed.update((line.id, line.used) for line in seen)
-                    # Forces are counted by each results folder for itself.
-                    result = replace(result, forces=0, is_overtaken=False)
+                    # Forces are counted by each results folder for itself. And whatever it did outside its
+                    # folder was not done here, which matters once a step comes `after` it.
+                    result = replace(result, forces=0, is_overtaken=True)
                     yield self._weighed(
                         task, wanted, Candidate(Origin.SHARED, result, result, f"{entry}/{WORK}")
                     )
@@ -192,13 +197,9 @@ class Judge:
     def _weighed(self, task: Task, wanted: Wanted, candidate: Candidate) -> Candidate:
         result, terms = candidate.record, candidate.terms
         assert isinstance(result, Result) and not isinstance(terms, Begun)
-        candidate.is_overtaken = result.is_overtaken or (
-            candidate.origin is Origin.EARLIER and task.name in self._journal.begun
-        )
+        candidate.is_overtaken = result.is_overtaken or task.name in self._journal.begun
         if len(result.outputs) < len(result.paths):
-            outputs, unwritten = task.step.declared.outputs, result.paths.keys() - result.outputs.keys()
-            required = (name for name, output in outputs.items() if not output.optional)
-            candidate.unwritten = [result.paths[name] for name in required if name in unwritten]
+            candidate.unwritten = unwritten(task, result)
         if _may_match(terms, wanted) and not (wanted.forced or wanted.must_run):
             if candidate.origin is Origin.EARLIER:
                 candidate.condition = self.inspect(task, result, candidate.folder)
@@ -237,10 +238,29 @@ class Judge:
         return inspect(result, folder, task.step.temp_outputs, self._digests.state)
 
 
+def unwritten(task: Task, result: Result) -> list[str]:
+    """The paths of outputs that it left out, and that are no longer optional."""
+    required = (name for name, output in task.step.declared.outputs.items() if not output.optional)
+    return [result.paths[name] for name in required if name in result.paths and name not in result.outputs]
+
+
 def _may_match(terms: Result | Acceptance, wanted: Wanted) -> bool:
     if terms.fingerprint == wanted.fingerprint:
         return True
     return wanted.sizes is not None and not differences(terms.manifest, wanted.manifest)
+
+
+def _sort_of(task: Wanted | Result) -> tuple[str | None, ...]:
+    return tuple(map(task.manifest.get, ("script", "function", "key")))
+
+
+def _entries_by_sort(store: Store) -> dict[tuple[str | None, ...], list[str]]:
+    """For a dry run, in which a task's fingerprint may not be known yet."""
+    found: dict[tuple[str | None, ...], list[str]] = {}
+    for entry in store.entries(""):
+        with suppress(OSError):
+            found.setdefault(_sort_of(read_entry(entry)[0]), []).append(entry)
+    return found
 
 
 def _list_sizes(task: Task, manifest: dict[str, str]) -> Iterator[tuple[str, int]]:

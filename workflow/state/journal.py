@@ -124,6 +124,9 @@ class Journal:
             elif earlier and len(earlier.accepted) == len(result.accepted):
                 result.is_overtaken |= earlier.is_overtaken or task in self.begun
             self._forget(task, result.attempt)
+        current = self.results.get(task)
+        if current and current.attempt == result.attempt and len(current.accepted) == len(result.accepted):
+            result.is_overtaken |= current.is_overtaken or task in self.begun
         self.begun.pop(task, None)
         self.failed.pop(task, None)
         if task in self.forced and result.forces >= self.forced[task]:
@@ -133,6 +136,9 @@ class Journal:
     def _overtake(self, task: str, attempt: str) -> None:
         for old in self.stale.get(task, ()):
             old.is_overtaken |= old.attempt != attempt
+        # A result stays in place while its temp output is remade.
+        if current := self.results.get(task):
+            current.is_overtaken |= current.attempt != attempt
 
     def _take_force(self, line: Forced) -> None:
         self.forces = max(self.forces, line.number)
@@ -207,8 +213,8 @@ class Journal:
         for is_done, numbers in ((True, self._carried_out), (False, self.forced)):
             tasks = defaultdict(list)
             for task, number in numbers.items():
-                if task in self.results or task in self.stale or task in self.begun:
-                    tasks[number].append(task)
+                # Even with no result left here, since the store may have one.
+                tasks[number].append(task)
             yield from (Forced(sorted(names), True, number, is_done) for number, names in tasks.items())
         yield from (line for line in self.hashed.values() if os.path.exists(line.path))
 

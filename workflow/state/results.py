@@ -124,8 +124,13 @@ class Results:
         if changed := foreign_files(result, folder) + inspect(result, folder, ()).edited:
             self.set_aside(result, folder, sorted(set(changed)))
         else:
+            doomed = folder
+            if folder == self._layout.current(result.task) and os.path.isdir(folder):
+                # Or a deletion that is cut short would leave files among the results that no record tells of.
+                self._confirm()
+                _move(folder, doomed := f"{self._layout.attempt(result.attempt)}/{WORK}")
             self._intend(Dropped(result.task, result.attempt))
-            remove_tree(folder)
+            remove_tree(doomed)
         if not is_behind_link(attempt := self._layout.attempt(result.attempt)):
             remove_tree(attempt)
         _prune(
