@@ -77,6 +77,9 @@ class Journal:
             self.record(line)
 
     def _apply(self, line: AnyLine) -> None:
+        if isinstance(line, Result | Begun) and line.forces > self.forces:
+            # The force's own line is damaged, and its number must not be given out again.
+            self.forces = line.forces
         if isinstance(line, Result):
             self._take_result(line)
         elif isinstance(line, Seen):
