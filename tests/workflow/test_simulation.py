@@ -1,31 +1,52 @@
-"""Each seed ends with the results of a clean run, and no task that was committed runs twice."""
-
-import shutil
+"""Random histories, held to the two oracles of `simulation.project`."""
 
 import pytest
 
-from simulation import World
+from simulation import Violation, play
+from workflow.reuse import decision
 
-
-def play(seeds, tmp_path):
-    for seed in seeds:
-        folder = tmp_path / str(seed)
-        folder.mkdir()
-        with pytest.MonkeyPatch.context() as monkeypatch:
-            try:
-                World(seed, folder, monkeypatch).play()
-            except Exception as error:
-                error.add_note(f"seed {seed}")
-                raise
-        shutil.rmtree(folder)
+# For each objection, a seed whose history goes wrong without it.
+NOTICED_BY = {
+    "_always": 4,
+    "_forced": 1,
+    "_damaged": 7,
+    "_incomplete": 74,
+    "_declared_changes": 126,
+    "_undeclared_changes": 4,
+    "_overtaken": 178,
+    "_other_name": 8,
+    "_unusable_table": 5,
+}
 
 
 @pytest.mark.parametrize("first", range(0, 200, 50))
-def test_random_pipelines_failures_crashes_and_edits(first, tmp_path):
-    play(range(first, first + 50), tmp_path)
+def test_random_histories(first, tmp_path):
+    for seed in range(first, first + 50):
+        play(seed, tmp_path)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("first", range(200, 3000, 400))
+@pytest.mark.parametrize("first", range(200, 5200, 500))
 def test_thousands_more(first, tmp_path):
-    play(range(first, first + 400), tmp_path)
+    for seed in range(first, first + 500):
+        play(seed, tmp_path)
+
+
+@pytest.mark.parametrize("objection", decision.OBJECTIONS, ids=lambda objection: objection.__name__)
+def test_the_oracles_notice_an_objection_that_is_taken_out(objection, tmp_path, monkeypatch):
+    others = tuple(other for other in decision.OBJECTIONS if other is not objection)
+
+    def notices(seed):
+        with monkeypatch.context() as patch:
+            patch.setattr(decision, "OBJECTIONS", others)
+            try:
+                play(seed, tmp_path)
+            except Exception as error:
+                return isinstance(error, Violation)
+        return False
+
+    # A change to the engine can change where a seed leads. Another is then found, and should be pinned.
+    seed = next(filter(notices, [NOTICED_BY.get(objection.__name__, 0), *range(2000)]), None)
+    assert seed is not None
+    print(f"seed {seed} notices")
+    play(seed, tmp_path)
