@@ -6,9 +6,9 @@ from contextlib import ExitStack
 from enum import StrEnum
 
 from schedulers.base import BaseScheduler
-from schedulers.pool import ThreadPool
+from schedulers.local.pool import ThreadPool
+from schedulers.local.single import SingleThread
 from schedulers.protocol import Listener
-from schedulers.single import SingleThread
 from steps.attempt import Attempt, Kind, Resources
 
 

@@ -18,9 +18,9 @@ import workflow
 from schedulers.combined import Lane
 from schedulers.protocol import Ended, Started
 from steps.attempt import RECORD, WORK, Failure, Outcome
-from steps.inputs import InputGuard
 from steps.outputs import take_stock
-from workflow.engine import session
+from steps.run.inputs import InputGuard
+from workflow.engine import run as session
 from workflow.engine.options import Observer, Options
 from workflow.state.journal import Journal
 from workflow.state.layout import Layout

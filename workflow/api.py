@@ -4,11 +4,11 @@ import os
 from collections.abc import Iterable, Mapping
 
 from workflow.engine.options import Observer, Options
-from workflow.engine.preview import Preview, Previewer
-from workflow.engine.session import Session
-from workflow.pipeline import Pipeline
-from workflow.problems import PipelineError
+from workflow.engine.plan import Preview, Previewer
+from workflow.engine.run import Session
+from workflow.model.errors import PipelineError
 from workflow.state.status import Report
+from workflow.yaml.pipeline import Pipeline
 
 __all__ = ["Pipeline", "PipelineError", "Preview", "Report", "load", "plan", "run"]
 

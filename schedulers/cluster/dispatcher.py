@@ -4,9 +4,9 @@ import time
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 
-from schedulers.cluster.backend import Backend, BackendError, Full, Unavailable
+from schedulers.backends.base import Backend, BackendError, Full, Unavailable
+from schedulers.backends.launcher import job_script, portable
 from schedulers.cluster.job import Job, Reports, Slot, Wish
-from schedulers.cluster.launcher import job_script, portable
 from schedulers.cluster.packing import LONG, MOST_WORK, WIDTH, Backlog, Plan
 from schedulers.cluster.spool import create_batch, save_batch
 from schedulers.cluster.tracker import Tracker

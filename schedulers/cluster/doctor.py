@@ -12,7 +12,7 @@ from schedulers.cluster.lane import ClusterScheduler
 from schedulers.profile import Profile
 from schedulers.protocol import Ended, Event, Notice, SchedulerError
 from steps.attempt import Attempt, Failure, Outcome, Promised, Resources
-from steps.logs import tail
+from steps.run.logs import tail
 
 # The test job does not wait a whole grace for a folder that will never show.
 _LONGEST_GRACE = 20.0

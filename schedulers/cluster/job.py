@@ -9,13 +9,13 @@ from pathlib import Path
 
 import msgspec
 
-from schedulers.cluster.backend import Batch, Ending, limit_ending
+from schedulers.backends.base import Batch, Ending, limit_ending
 from schedulers.cluster.spool import close_attempt
 from schedulers.protocol import Ended, Listener, Started
 from steps.attempt import CANCELLED, RECORD, WORK, Attempt, Failure, Outcome
 from steps.job import JobFiles, Mark, touch
-from steps.logs import tail
-from steps.out_of_memory import FAILED_ALLOCATION
+from steps.run.logs import tail
+from steps.run.out_of_memory import FAILED_ALLOCATION
 
 
 class Wish(Enum):

@@ -6,11 +6,11 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
 from queue import Empty, SimpleQueue
 
+from schedulers.backends.base import open_backend
 from schedulers.base import BaseScheduler
-from schedulers.cluster.backend import open_backend
 from schedulers.cluster.dispatcher import Dispatcher
+from schedulers.cluster.earlier_jobs import end_batches
 from schedulers.cluster.spool import load_batches
-from schedulers.cluster.survivors import end_batches
 from schedulers.profile import Profile
 from schedulers.protocol import Ended, Listener
 from steps.attempt import CANCELLED, Attempt, Failure, Outcome

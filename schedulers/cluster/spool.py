@@ -9,8 +9,8 @@ from pathlib import Path
 
 import msgspec
 
-from schedulers.cluster.backend import Batch
-from schedulers.cluster.launcher import START, start_script
+from schedulers.backends.base import Batch
+from schedulers.backends.launcher import START, start_script
 from steps.attempt import Attempt, Kind
 from steps.files import write_atomically
 from steps.job import INBOX, JobFiles, Order

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
-from schedulers.cluster.backend import Backend, BackendError, Batch, JobKey, Listed, State
+from schedulers.backends.base import Backend, BackendError, Batch, JobKey, Listed, State
 from schedulers.cluster.job import Job, Reports, Slot, Wish
 from schedulers.cluster.spool import open_attempts, remove_batch
 from schedulers.protocol import Notice

@@ -9,12 +9,12 @@ import pytest
 import workflow
 from harness import REPOSITORY
 from steps.live import LiveValues
-from workflow import limits
 from workflow.cli import wf
-from workflow.engine.preview import Preview, StepPreview
-from workflow.language import keys
-from workflow.language.sheets import records
+from workflow.engine.plan import Preview, StepPreview
+from workflow.model import limits
 from workflow.state.status import Report, StepReport, TaskFailure
+from workflow.yaml.sheets import records
+from workflow.yaml.syntax import keys
 
 DOCS = REPOSITORY / "docs"
 LANGUAGE, COMMANDS = ((DOCS / name).read_text() for name in ("language.md", "commands.md"))

@@ -6,9 +6,9 @@ from clusters.bench import log_of
 from harness import eventually
 from schedulers.combined import CombinedScheduler
 from schedulers.counts import Counts, StepStatus
-from schedulers.pool import ThreadPool
+from schedulers.local.pool import ThreadPool
+from schedulers.local.single import SingleThread
 from schedulers.protocol import Ended, LifeCycleError, Started
-from schedulers.single import SingleThread
 from steps.attempt import Failure, Promised, Resources
 
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from schedulers.cluster.backend import Batch
-from schedulers.cluster.dialects import choose_dialect, native_specification
+from schedulers.backends.base import Batch
+from schedulers.backends.drmaa.dialects import choose_dialect, native_specification
 from schedulers.profile import DrmaaSettings, Profile
 from schedulers.protocol import SchedulerError
 from steps.attempt import Resources

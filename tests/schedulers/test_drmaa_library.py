@@ -4,9 +4,9 @@ import psutil
 import pytest
 
 from harness import eventually
-from schedulers.cluster.drmaa import find_library
-from schedulers.cluster.gridengine import GridEngine
-from schedulers.cluster.survivors import end_survivors
+from schedulers.backends.drmaa.backend import find_library
+from schedulers.backends.drmaa.gridengine import GridEngine
+from schedulers.cluster.earlier_jobs import end_survivors
 from schedulers.profile import DrmaaSettings, Profile
 from schedulers.protocol import SchedulerError
 from steps.attempt import Failure

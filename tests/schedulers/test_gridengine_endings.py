@@ -3,8 +3,8 @@
 import pytest
 from clusters.fixtures import wrap_programs
 
-from schedulers.cluster.backend import Batch
-from schedulers.cluster.gridengine import GridEngine
+from schedulers.backends.base import Batch
+from schedulers.backends.drmaa.gridengine import GridEngine
 from steps.attempt import Failure, Resources
 
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from workflow.language.python_class import inspect_class
-from workflow.language.python_signature import check_arguments
-from workflow.problems import Position, Problems
+from workflow.model.errors import Position, Problems
+from workflow.yaml.python.classes import inspect_class
+from workflow.yaml.python.signature import check_arguments
 
 HERE = Position("pipeline.yaml", 1, 1)
 BASE = """

@@ -11,8 +11,8 @@ from clusters.bench import Site
 from clusters.ranks import OPEN_MPI_SETTINGS, alive, seen, where  # noqa: F401
 
 from harness import eventually
-from schedulers.cluster.backend import BackendError, Batch
-from schedulers.cluster.dialects import native_specification
+from schedulers.backends.base import BackendError, Batch
+from schedulers.backends.drmaa.dialects import native_specification
 from schedulers.profile import DrmaaSettings, Profile
 from steps.attempt import Resources, Span
 

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from schedulers.pool import ThreadPool
+from schedulers.local.pool import ThreadPool
 from steps.attempt import LOG, SCRIPT, STATUS, WORK, Attempt, Failure, PythonCall
 from steps.live import LiveValues, StatusReader
-from workflow.language.python_source import inspect_function
-from workflow.problems import Position
+from workflow.model.errors import Position
+from workflow.yaml.python.function import inspect_function
 
 
 class Lane:

@@ -7,8 +7,8 @@ import pytest
 
 import workflow
 from steps.files import FileState
+from workflow.model.records import Hashed, Shelved
 from workflow.state import lines
-from workflow.state.records import Hashed, Shelved
 
 PIPELINE = """
     tables: {t: {values: {n: [1, 2, 3, 4]}}}

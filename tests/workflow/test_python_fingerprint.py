@@ -5,9 +5,9 @@ import shutil
 
 import pytest
 
-from workflow.language.python_source import inspect_function
-from workflow.language.python_tree import tree_digest
-from workflow.problems import PipelineError, Position
+from workflow.model.errors import PipelineError, Position
+from workflow.yaml.python.digest import tree_digest
+from workflow.yaml.python.function import inspect_function
 
 HERE = Position("pipeline.yaml", 1, 1)
 STEP = """

@@ -2,9 +2,9 @@
 
 import pytest
 
-from workflow.language.python_signature import check_arguments
-from workflow.language.python_source import inspect_function
-from workflow.problems import PipelineError, Position
+from workflow.model.errors import PipelineError, Position
+from workflow.yaml.python.function import inspect_function
+from workflow.yaml.python.signature import check_arguments
 
 HERE = Position("pipeline.yaml", 1, 1)
 WRAP = "import helper\n@helper.timed\n"

@@ -17,15 +17,15 @@ from harness import eventually, lacking, need_tools
 from steps.attempt import Usage
 from steps.files import read_state
 from steps.live import LiveValues
-from workflow.engine.machine import Judge, Machine
-from workflow.engine.tally import Tally
-from workflow.pipeline import Pipeline
-from workflow.planning.manifest import Describer, fingerprint
-from workflow.planning.targets import Targets
+from workflow.engine.counts import Tally
+from workflow.engine.graph import Judge, Machine
+from workflow.model.manifest import Describer, fingerprint
+from workflow.model.records import Grant, Result
+from workflow.model.targets import Targets
 from workflow.state.journal import Journal
 from workflow.state.layout import Layout
-from workflow.state.records import Grant, Result
 from workflow.state.status import Report, StepReport, write_status
+from workflow.yaml.pipeline import Pipeline
 
 
 @pytest.fixture(scope="module")

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from workflow.language.script import ScriptError, assignment, compile_script
+from workflow.yaml.bash import ScriptError, assignment, compile_script
 
 BASH = os.environ.get("WF_TEST_BASH", "bash")
 STRICT = "set -euo pipefail; shopt -s inherit_errexit"

@@ -10,8 +10,8 @@ import zipfile
 import openpyxl
 import pytest
 
-from workflow.language.sheets import fold, read_sheet, split_list
-from workflow.problems import PipelineError
+from workflow.model.errors import PipelineError
+from workflow.yaml.sheets import fold, read_sheet, split_list
 
 HEADER = ["sample", "lane", "reads"]
 ROWS = [("a", "1", "a.fq"), ("b", "2", None)]

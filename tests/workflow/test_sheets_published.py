@@ -5,7 +5,7 @@ import json
 import pytest
 
 from harness import need_data
-from workflow.language.sheets import read_sheet
+from workflow.yaml.sheets import read_sheet
 
 # Its header has a space in place of a tab.
 MALFORMED = "eoulsan_v1_design.txt"

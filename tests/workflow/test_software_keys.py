@@ -6,7 +6,7 @@ import pytest
 
 import workflow
 from steps.iterate import METHODS
-from workflow.problems import PipelineError
+from workflow.model.errors import PipelineError
 
 FILES = {
     "code.py": "def f(): pass\nclass Rounds:\n"

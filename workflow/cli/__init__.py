@@ -7,7 +7,7 @@ import sys
 import click
 
 from workflow.cli import authoring, completion, reporting, running, watching
-from workflow.problems import PipelineError
+from workflow.model.errors import PipelineError
 
 INPUT_IS_WRONG, INTERRUPTED = 2, 130
 

@@ -13,8 +13,8 @@ from workflow.cli.options import load_pipeline, pipeline_options, print_json
 @pipeline_options
 def check(pipeline: str, **typed: Any) -> None:
     """Report every error in the pipeline, its sheets, inputs and tools."""
-    from workflow.planning.targets import Targets
-    from workflow.problems import counted
+    from workflow.model.errors import counted
+    from workflow.model.targets import Targets
 
     steps = load_pipeline(pipeline, **typed).checked_plan(Targets(())).steps.values()
     for step in steps:
@@ -32,7 +32,7 @@ def init(folder: Path) -> None:
     import shlex
     import shutil
 
-    from workflow.problems import mistake, some
+    from workflow.model.errors import mistake, some
 
     starter = Path(__file__).with_name("starter")
     names = [
@@ -52,7 +52,7 @@ def init(folder: Path) -> None:
 @click.command()
 def steps() -> None:
     """List the steps that `use` can name, with their inputs and outputs."""
-    from workflow.views.library import describe_library
+    from workflow.yaml.help_steps import describe_library
 
     click.echo("\n".join(describe_library()))
 
@@ -61,7 +61,7 @@ def steps() -> None:
 @click.argument("kind", default="pipeline", type=click.Choice(["pipeline", "step", "profile"]))
 def schema(kind: str) -> None:
     """Print JSON Schema, for editors."""
-    from workflow.language import keys
+    from workflow.yaml.syntax import keys
 
     shape = {"pipeline": keys.PIPELINE, "step": keys.STEP, "profile": keys.PROFILE}[kind]
     print_json(

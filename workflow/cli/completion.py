@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 import click
 from click.shell_completion import CompletionItem, get_completion_class
 
-from workflow.problems import PipelineError, Problems
+from workflow.model.errors import PipelineError, Problems
 
 if TYPE_CHECKING:
-    from workflow.language.document import Entries
+    from workflow.yaml.syntax.document import Entries
 
 Completer = Callable[[click.Context, str], list[CompletionItem]]
 
@@ -31,7 +31,7 @@ def _starting(typed: str, words: Iterable[str]) -> list[CompletionItem]:
 
 def _section(context: click.Context, key: str) -> "Entries | None":
     """Only the YAML is read: it is quick, and works before the params are set."""
-    from workflow.language.loader import read_root
+    from workflow.yaml.loading.pipeline import read_root
 
     # Click leaves the arguments unparsed while the last option still lacks its value.
     path = context.params.get("pipeline") or next(iter(context.args), None)

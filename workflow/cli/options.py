@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 if TYPE_CHECKING:
-    from workflow.pipeline import Pipeline
+    from workflow.yaml.pipeline import Pipeline
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -34,8 +34,8 @@ def pipeline_options(command: Command) -> Command:
 def load_pipeline(
     path: str, settings: tuple[str, ...], params_file: str | None, profile: str | None, scheduler: str | None
 ) -> "Pipeline":
-    from workflow.pipeline import Pipeline
-    from workflow.views.errors import describe
+    from workflow.model.describe import describe
+    from workflow.yaml.pipeline import Pipeline
 
     params: dict[str, str] = {}
     for setting in settings:

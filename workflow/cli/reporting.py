@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from workflow.cli.options import load_pipeline, pipeline_options, results_option
-from workflow.problems import mistake
+from workflow.model.errors import mistake
 
 
 @click.command()
@@ -16,7 +16,7 @@ from workflow.problems import mistake
 @pipeline_options
 def graph(pipeline: str, form: str, **typed: Any) -> None:
     """Draw the steps, and which needs which, on standard output."""
-    from workflow.views.graph import FORMATS, boxes_of
+    from workflow.report.graph.drawing import FORMATS, boxes_of
 
     loaded = load_pipeline(pipeline, **typed)
     click.echo(FORMATS[form](loaded.name, boxes_of(loaded.fresh_plan())))
@@ -28,24 +28,24 @@ def graph(pipeline: str, form: str, **typed: Any) -> None:
 @click.option("--crate", metavar="DIR", help="Copy the results into a Workflow Run RO-Crate.")
 def report(results: str, html: str | None, crate: str | None) -> None:
     """Write up the results: what ran, on what, and at what cost."""
+    from workflow.report.provenance import Provenance
+    from workflow.report.terminal.progress import say
     from workflow.state.journal import Journal
     from workflow.state.layout import Layout
     from workflow.state.status import read_status
-    from workflow.views.progress import say
-    from workflow.views.provenance import Provenance
 
     if crate and not find_spec("rocrate"):
         raise mistake("--crate needs the rocrate package", hint="in wf's folder: pip install '.[crate]'")
     layout = Layout(results)
     status = read_status(layout, say)
     if html or not crate:
-        from workflow.views.report import check_destination, write_report
+        from workflow.report.html.page import check_destination, write_report
 
         check_destination(html := html or "report.html")
         write_report(Provenance(layout, Journal(layout)), status, html, say)
         say(f"wrote {html}")
     if crate:
-        from workflow.views.crate import write_crate
+        from workflow.report.crate import write_crate
 
         write_crate(Provenance(layout, Journal(layout)), status, os.path.abspath(crate), say)
         say(f"wrote {crate}")

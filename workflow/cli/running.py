@@ -11,14 +11,14 @@ import click
 from workflow.cli.options import json_option, load_pipeline, pipeline_options, print_json, results_option
 
 if TYPE_CHECKING:
-    from workflow.pipeline import Pipeline
     from workflow.state.layout import Layout
+    from workflow.yaml.pipeline import Pipeline
 
 _STATUSES = {"succeeded": 0, "failed": 1, "interrupted": 130}
 
 
 def _memory(context: click.Context, parameter: click.Parameter, text: str | None) -> int | None:
-    from workflow.language.units import parse_memory_mb
+    from workflow.model.units import parse_memory_mb
 
     try:
         return None if text is None else parse_memory_mb(text)
@@ -66,7 +66,7 @@ def _run(
     if wants_help:
         click.echo(click.get_current_context().get_help())
         if pipeline:
-            from workflow.views.params import describe_params
+            from workflow.yaml.help import describe_params
 
             click.echo(f"\n{describe_params(pipeline)}")
         return 0
@@ -76,19 +76,19 @@ def _run(
 
     loaded, options = load_pipeline(pipeline, settings, params_file, profile, scheduler), Options(**chosen)
     if dry_run:
-        from workflow.engine.preview import Previewer
-        from workflow.views.preview import describe_preview
-        from workflow.views.text import printable
+        from workflow.engine.plan import Previewer
+        from workflow.model.text import printable
+        from workflow.report.terminal.plan import describe_preview
 
         preview = Previewer(loaded, options).preview()
         print_json(preview) if as_json else click.echo(printable("\n".join(describe_preview(preview))))
         return 0
-    from workflow.engine.session import Session
-    from workflow.views.progress import PlainProgress
+    from workflow.engine.run import Session
+    from workflow.report.terminal.progress import PlainProgress
 
     progress = PlainProgress()
     if sys.stderr.isatty() and os.environ.get("TERM") != "dumb":
-        from workflow.views.live import LiveProgress
+        from workflow.report.terminal.live import LiveProgress
 
         progress = LiveProgress()
     with contextlib.closing(progress):
@@ -104,12 +104,12 @@ def _run(
 @results_option
 def cancel(results: str) -> None:
     """Cancel the run and its jobs, whether or not its controller lives."""
-    from workflow.engine import cancelling
-    from workflow.language.site import read_site
-    from workflow.problems import Problems
+    from workflow.engine import cancel as cancelling
+    from workflow.model.errors import Problems
+    from workflow.report.terminal.progress import say
     from workflow.state.layout import Layout
     from workflow.state.status import last_invocation
-    from workflow.views.progress import say
+    from workflow.yaml.loading.profile import read_site
 
     layout = Layout(results)
     last = last_invocation(layout)
@@ -127,11 +127,11 @@ def clean(pipeline: str | None, results: str, dry_run: bool, **typed: Any) -> No
 
     With no PIPELINE, it is the last run's, with that run's params.
     """
-    from workflow.engine import cleaning
-    from workflow.language.units import show_memory
-    from workflow.problems import counted
+    from workflow.engine import clean as cleaning
+    from workflow.model.errors import counted
+    from workflow.model.units import show_memory
+    from workflow.report.terminal.progress import say
     from workflow.state.layout import Layout, shown
-    from workflow.views.progress import say
 
     layout = Layout(results)
     with _as_last_run(layout, pipeline, typed, "its results could pass for waste") as loaded:
@@ -152,11 +152,11 @@ def accept(targets: tuple[str, ...], results: str, dry_run: bool, **typed: Any) 
 
     With no PIPELINE, it is the last run's, with that run's params. Later changes count again.
     """
-    from workflow.engine import accepting
-    from workflow.problems import counted
+    from workflow.engine import accept as accepting
+    from workflow.model.errors import counted
+    from workflow.model.text import printable
+    from workflow.report.terminal.progress import say
     from workflow.state.layout import Layout
-    from workflow.views.progress import say
-    from workflow.views.text import printable
 
     layout, pipeline = Layout(results), None
     if os.path.isfile(targets[0]) and targets[0].endswith((".yaml", ".yml", ".json")):
@@ -181,9 +181,9 @@ def _as_last_run(
 
     `harm` is what leaving out the last run's params could do, which is then refused.
     """
-    from workflow.pipeline import Pipeline
-    from workflow.problems import mistake
+    from workflow.model.errors import mistake
     from workflow.state.status import last_invocation
+    from workflow.yaml.pipeline import Pipeline
 
     last = last_invocation(layout)
     if not pipeline and any(typed.values()):

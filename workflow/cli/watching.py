@@ -15,16 +15,16 @@ from workflow.cli.options import json_option, print_json, results_option, site_o
 @json_option
 def status(results: str, watch: bool, as_json: bool) -> None:
     """Show the counts and live values of the current or last run."""
+    from workflow.model.text import printable
+    from workflow.report.terminal.counts import count_table, headline, live_lines
+    from workflow.report.terminal.failures import describe_failures
+    from workflow.report.terminal.progress import PlainProgress, say
     from workflow.state.layout import Layout
     from workflow.state.status import read_status
-    from workflow.views.counts import count_table, headline, live_lines
-    from workflow.views.failures import describe_failures
-    from workflow.views.progress import PlainProgress, say
-    from workflow.views.text import printable
 
     layout, progress = Layout(results), PlainProgress(counts_seconds=0)
     if watch and sys.stderr.isatty():
-        from workflow.views.live import LiveProgress
+        from workflow.report.terminal.live import LiveProgress
 
         progress = LiveProgress()
     with contextlib.closing(progress):
@@ -52,8 +52,8 @@ def logs(task: str, results: str, follow: bool) -> None:
 
     Given a result's PATH, say which task made it, and from what.
     """
+    from workflow.report.terminal.logs import show_logs
     from workflow.state.layout import Layout
-    from workflow.views.logs import show_logs
 
     show_logs(Layout(results), task, follow, sys.stdout.buffer)
 
@@ -66,10 +66,10 @@ def doctor(results: str, profile: str | None, scheduler: str | None) -> int:
     import os
 
     from schedulers.cluster.doctor import diagnose
-    from workflow.language.site import read_site
-    from workflow.problems import Problems
+    from workflow.model.errors import Problems
     from workflow.state.layout import Layout
     from workflow.state.results import check_ownership
+    from workflow.yaml.loading.profile import read_site
 
     problems, layout = Problems(), Layout(results)
     site = read_site(profile, scheduler, problems)

@@ -9,16 +9,16 @@ from msgspec.structs import replace
 from steps.attempt import HOSTFILE, LAUNCHER, Attempt, Observing, Promised, PythonCall, Resources
 from steps.files import FileState, digest_of, write_atomically
 from steps.outputs import folder_prefix
-from workflow.language.params import is_url
-from workflow.language.site import Site
-from workflow.planning.expansion import StepTasks
-from workflow.planning.nodes import Task
-from workflow.planning.render import Rendering
-from workflow.planning.spanning import iteration_of, mpi_of
-from workflow.planning.values import File, Made, Member, file_leaves, leaves
-from workflow.provisions.downloads import Download
+from workflow.model.records import Begun, Kind, Outset
+from workflow.model.render import Rendering
+from workflow.model.task import Task
+from workflow.model.values import File, Made, Member, file_leaves, leaves
 from workflow.reuse.recording import Recorder
-from workflow.state.records import Begun, Kind, Outset
+from workflow.software.downloads import Download
+from workflow.yaml.loading.profile import Site
+from workflow.yaml.syntax.params import is_url
+from workflow.yaml.tasks.expansion import StepTasks
+from workflow.yaml.tasks.mpi_request import iteration_of, mpi_of
 
 # Readers of temp outputs go before all else, which keeps few of those on disk at a time.
 _FREES_DISK = 1e9

@@ -2,12 +2,12 @@
 
 from steps.folders import remove_tree
 from workflow.engine.options import Options
-from workflow.planning.checks import reachable
-from workflow.planning.plan import Plan
-from workflow.planning.targets import Targets
+from workflow.model.records import Forced
+from workflow.model.targets import Targets
 from workflow.state.journal import Journal
 from workflow.state.layout import Layout
-from workflow.state.records import Forced
+from workflow.yaml.tasks.checks import reachable
+from workflow.yaml.tasks.plan import Plan
 
 
 class Forcing:

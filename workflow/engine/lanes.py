@@ -4,17 +4,17 @@ import os
 from typing import TYPE_CHECKING
 
 from schedulers.combined import CombinedScheduler
-from schedulers.pool import ThreadPool
+from schedulers.local.pool import ThreadPool
+from schedulers.local.single import SingleThread
 from schedulers.profile import Profile
 from schedulers.protocol import Listener
-from schedulers.single import SingleThread
 from steps.attempt import Attempt
 from steps.folders import remove_tree
 from workflow.engine.options import Options
 from workflow.engine.recovery import scratch_folder
-from workflow.language.site import Site
-from workflow.planning.plan import Plan
 from workflow.state.layout import Layout
+from workflow.yaml.loading.profile import Site
+from workflow.yaml.tasks.plan import Plan
 
 if TYPE_CHECKING:
     from schedulers.cluster.lane import ClusterScheduler
@@ -62,6 +62,6 @@ class Lanes:
 def end_jobs(profile: Profile, layout: Layout) -> int:
     if not os.path.isdir(layout.jobs):
         return 0
-    from schedulers.cluster.survivors import end_survivors
+    from schedulers.cluster.earlier_jobs import end_survivors
 
     return end_survivors(profile, layout.jobs)

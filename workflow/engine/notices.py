@@ -4,10 +4,10 @@ import os
 import re
 from collections.abc import Callable, Iterable
 
-from workflow.planning.nodes import Task
-from workflow.problems import some
+from workflow.model.errors import some
+from workflow.model.records import Kind, Used
+from workflow.model.task import Task
 from workflow.reuse.anchors import RESULTS, Anchors
-from workflow.state.records import Kind, Used
 
 
 class Undeclared:

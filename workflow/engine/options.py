@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from steps.attempt import Outcome
-from workflow.problems import Problem
+from workflow.model.errors import Problem
 from workflow.state.status import Report
 
 

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from functools import partial
 from queue import SimpleQueue
 
-from workflow.language.params import is_url
-from workflow.planning.nodes import Task
-from workflow.planning.values import File, leaves
-from workflow.provisions.downloads import Download
-from workflow.provisions.protocol import Places, Provision, ProvisionError
+from workflow.model.software import Places, Provision, ProvisionError
+from workflow.model.task import Task
+from workflow.model.values import File, leaves
+from workflow.software.downloads import Download
 from workflow.state.digests import Post
+from workflow.yaml.syntax.params import is_url
 
 _AT_ONCE = 4
 

@@ -9,10 +9,10 @@ from steps import processes
 from steps.attempt import WORK, Outcome
 from steps.files import FileState, digest_of
 from steps.folders import remove_tree
+from workflow.model.records import Begun, Result
 from workflow.reuse.recording import Recorder
 from workflow.state.journal import Journal
 from workflow.state.layout import Layout
-from workflow.state.records import Begun, Result
 from workflow.state.results import recorded_outcome
 
 

@@ -11,14 +11,14 @@ from msgspec.structs import asdict
 from schedulers.combined import route
 from steps.attempt import Outcome
 from steps.live import LiveValues
+from workflow.engine.counts import Standing, Tally
 from workflow.engine.options import Observer
-from workflow.engine.tally import Standing, Tally
-from workflow.pipeline import Pipeline
-from workflow.planning.nodes import Task
-from workflow.planning.plan import Plan, TaskProblems
-from workflow.problems import PipelineError, Problem, Problems
+from workflow.model.errors import PipelineError, Problem, Problems
+from workflow.model.task import Task
 from workflow.state.layout import Layout
 from workflow.state.status import Report, RunState, StepReport, TaskFailure, write_status
+from workflow.yaml.pipeline import Pipeline
+from workflow.yaml.tasks.plan import Plan, TaskProblems
 
 _TOTALLED = ("submitted", "running", "done", "failed", "reused", "blocked", "cancelled", "tasks")
 # So that `wf status` stays quick however many tasks fail or report.

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from steps.attempt import Failure, Outcome, Resources
-from workflow.state.records import Needs
+from workflow.model.records import Needs
 
 # A lost job is not the task's fault, nor is a site's default for memory, so these use none of its `retries`.
 RESUBMISSIONS = 3

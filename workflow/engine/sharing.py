@@ -11,11 +11,11 @@ from msgspec.structs import replace
 from steps.attempt import WORK
 from steps.files import digest_of
 from steps.folders import remove_tree
-from workflow.engine.machine import same_content
+from workflow.engine.graph import same_content
+from workflow.model.records import Result, Seen
 from workflow.state.digests import Post
 from workflow.state.journal import Journal
 from workflow.state.layout import Layout
-from workflow.state.records import Result, Seen
 from workflow.state.store import Store, copy_out, read_entry
 
 

@@ -3,12 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from workflow.planning.expansion import StepTasks
-from workflow.planning.manifest import each_entry
-from workflow.planning.names import encode
-from workflow.planning.nodes import Prefix, State
-from workflow.planning.plan import Plan
+from workflow.model.manifest import each_entry
+from workflow.model.names import encode
+from workflow.model.task import Prefix, State
 from workflow.state.journal import Journal
+from workflow.yaml.tasks.expansion import StepTasks
+from workflow.yaml.tasks.plan import Plan
 
 
 def of_another_each(plan: Plan, journal: Journal) -> list[str]:

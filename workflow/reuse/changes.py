@@ -8,10 +8,11 @@ import msgspec
 from msgspec.structs import replace
 
 from steps.files import digest_of
-from workflow.planning.manifest import UNKNOWN
-from workflow.planning.nodes import Task
-from workflow.planning.values import File, file_leaves
-from workflow.problems import some
+from workflow.model.errors import some
+from workflow.model.manifest import UNKNOWN
+from workflow.model.records import Kind, Seen, Used
+from workflow.model.task import Task
+from workflow.model.values import File, file_leaves
 from workflow.reuse.anchors import BESIDE, RESULTS, Anchors
 from workflow.reuse.surroundings import (
     ABSENT,
@@ -22,7 +23,6 @@ from workflow.reuse.surroundings import (
     stamp_of,
     status_of,
 )
-from workflow.state.records import Kind, Seen, Used
 
 _ONLY_RECORDED = (Kind.NOTED, Kind.UNOBSERVED)
 

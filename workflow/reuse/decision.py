@@ -6,11 +6,11 @@ from enum import Enum, auto
 
 from msgspec import Struct
 
-from workflow.planning.manifest import UNKNOWN, name_of
-from workflow.planning.reasons import differences
-from workflow.problems import some
+from workflow.model.errors import some
+from workflow.model.manifest import UNKNOWN, name_of
+from workflow.model.reasons import differences
+from workflow.model.records import Acceptance, Begun, Manifest, Result
 from workflow.state.inspection import Condition
-from workflow.state.records import Acceptance, Begun, Manifest, Result
 
 FIRST_TIME = "it has no result yet"
 _LONG_LIST = re.compile(r"(\d+) items #")

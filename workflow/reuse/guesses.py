@@ -7,9 +7,9 @@ from contextlib import suppress
 
 from steps.attempt import Access, How
 from steps.files import files_below, storable
+from workflow.model.records import Outset
 from workflow.reuse.anchors import stem
 from workflow.reuse.surroundings import status_of
-from workflow.state.records import Outset
 
 
 def companions(inputs: Iterable[str]) -> Iterator[str]:

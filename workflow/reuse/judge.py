@@ -8,24 +8,24 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from steps.attempt import WORK
-from workflow.planning.manifest import UNKNOWN, Describer, fingerprint
-from workflow.planning.nodes import State, Task
-from workflow.planning.plan import Plan
-from workflow.planning.reasons import differences
-from workflow.planning.table import Part
-from workflow.planning.targets import Targets
-from workflow.planning.values import File, Flagged, Joined, Lines, Made, Many, leaves
-from workflow.planning.written import Untracked, WrittenTable
-from workflow.problems import PipelineError, Problems, mistake
+from workflow.model.errors import PipelineError, Problems, mistake
+from workflow.model.manifest import UNKNOWN, Describer, fingerprint
+from workflow.model.reasons import differences
+from workflow.model.records import Acceptance, Begun, Result
+from workflow.model.targets import Targets
+from workflow.model.task import State, Task
+from workflow.model.values import File, Flagged, Joined, Lines, Made, Many, leaves
 from workflow.reuse.changes import Comparer
 from workflow.reuse.decision import Candidate, Decision, NeedDigest, Origin, Wanted, decide, objections
 from workflow.reuse.mentions import Mentions
 from workflow.reuse.surroundings import Surroundings
 from workflow.state.inspection import Condition, inspect
 from workflow.state.layout import Layout
-from workflow.state.records import Acceptance, Begun, Result
 from workflow.state.results import locate, recorded_outcome
 from workflow.state.store import Store, read_entry
+from workflow.yaml.tables.table import Part
+from workflow.yaml.tables.written import Untracked, WrittenTable
+from workflow.yaml.tasks.plan import Plan
 
 _STILL_DUE = "an earlier --force has yet to be carried out (--unforce drops it)"
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from steps.processes import OF_ONE_HOST
-from workflow.language.model import Step
+from workflow.yaml.syntax.declaration import Step
 
 # These differ between hosts, logins and jobs, say nothing of the analysis, or must not be stored at all.
 _PASSED_OVER = (

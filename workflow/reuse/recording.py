@@ -20,10 +20,10 @@ from steps.observing.places import (
     place_of,
     python_package,
 )
-from workflow.planning.expansion import StepTasks
-from workflow.planning.manifest import UNKNOWN
-from workflow.planning.nodes import Task
-from workflow.planning.values import leaves
+from workflow.model.manifest import UNKNOWN
+from workflow.model.records import Kind, Outset, Seen, Used
+from workflow.model.task import Task
+from workflow.model.values import leaves
 from workflow.reuse import guesses
 from workflow.reuse.anchors import BESIDE, PROJECT, RESULTS, Anchors, stem
 from workflow.reuse.changes import seen_line
@@ -43,7 +43,7 @@ from workflow.reuse.surroundings import (
     status_of,
 )
 from workflow.reuse.versions import Versions, r_package_version, system_version
-from workflow.state.records import Kind, Outset, Seen, Used
+from workflow.yaml.tasks.expansion import StepTasks
 
 _OF_SOFTWARE = (How.RAN, How.LOADED, How.IMPORTED, How.UNOBSERVED)
 _PART_OF_A_PROGRAM = re.compile(r"/(bin|lib|lib64|libexec|share|etc|conf|jre|release)(/|$)")

@@ -11,17 +11,17 @@ from functools import cache
 
 from steps.files import digest_of, restored, storable
 from steps.observing.places import is_system_interpreter
-from workflow.planning.expansion import StepTasks
-from workflow.planning.manifest import UNKNOWN
-from workflow.planning.nodes import State, Task
-from workflow.planning.plan import Plan
-from workflow.provisions.protocol import Places
+from workflow.model.manifest import UNKNOWN
+from workflow.model.records import Kind, Result, Used
+from workflow.model.software import Places
+from workflow.model.task import State, Task
 from workflow.reuse.anchors import RESULTS, Anchors
 from workflow.reuse.packages import Packages
 from workflow.state.digests import Digests
 from workflow.state.journal import Journal
 from workflow.state.layout import Layout
-from workflow.state.records import Kind, Result, Used
+from workflow.yaml.tasks.expansion import StepTasks
+from workflow.yaml.tasks.plan import Plan
 
 # Values other than digests. One that starts with "@" is a large file's size and time, until it has been read.
 ABSENT, FOLDER, SYSTEM, UNREADABLE, UNSTEADY = "absent", "folder", "system", "unreadable", "unsteady"

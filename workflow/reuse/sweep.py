@@ -3,11 +3,11 @@
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from workflow.planning.expansion import StepTasks
-from workflow.planning.nodes import Node, Pending, Prefix, State, Task
-from workflow.planning.plan import Plan
-from workflow.problems import PipelineError
+from workflow.model.errors import PipelineError
+from workflow.model.task import Node, Pending, Prefix, State, Task
 from workflow.state.journal import Journal
+from workflow.yaml.tasks.expansion import StepTasks
+from workflow.yaml.tasks.plan import Plan
 
 
 @dataclass

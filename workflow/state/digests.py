@@ -10,9 +10,9 @@ from queue import SimpleQueue
 from msgspec.structs import replace
 
 from steps.files import FileState, digest_of, files_below, read_state
+from workflow.model.records import Hashed
 from workflow.state.journal import Journal
 from workflow.state.layout import Layout
-from workflow.state.records import Hashed
 
 _BACKGROUND_BYTES = 1 << 20
 _READERS = 4

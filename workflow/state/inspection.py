@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from steps.files import FileState, files_below, read_state
 from steps.outputs import entries_below, folder_prefix
-from workflow.state.records import Result
+from workflow.model.records import Result
 
 # Gives a file's state, or None if it cannot yet.
 Reader = Callable[[str, os.stat_result], FileState | None]

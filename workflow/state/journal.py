@@ -6,10 +6,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from steps.files import write_atomically
-from workflow.problems import mistake
-from workflow.state import lines
-from workflow.state.layout import Layout, shown
-from workflow.state.records import (
+from workflow.model.errors import mistake
+from workflow.model.records import (
     AnyLine,
     Begun,
     Dropped,
@@ -24,6 +22,8 @@ from workflow.state.records import (
     Tools,
     Used,
 )
+from workflow.state import lines
+from workflow.state.layout import Layout, shown
 
 FORMAT = 1
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 
 from steps.files import digest_of
-from workflow.state.records import Result
+from workflow.model.records import Result
 
 
 class Layout:

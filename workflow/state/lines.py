@@ -6,7 +6,7 @@ from zlib import crc32
 
 import msgspec
 
-from workflow.state.records import AnyLine, Result
+from workflow.model.records import AnyLine, Result
 
 _DECODER: msgspec.json.Decoder[AnyLine] = msgspec.json.Decoder(AnyLine)
 _ENCODER = msgspec.json.Encoder()

@@ -14,7 +14,7 @@ import msgspec
 import psutil
 from msgspec import Struct
 
-from workflow.problems import mistake
+from workflow.model.errors import mistake
 from workflow.state.layout import Layout, shown
 
 BEAT_SECONDS = 1.0

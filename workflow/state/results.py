@@ -12,11 +12,11 @@ import msgspec
 from steps.attempt import RECORD, WORK, Outcome
 from steps.folders import make_writable, remove_tree
 from steps.outputs import folder_prefix
-from workflow.problems import mistake, some
+from workflow.model.errors import mistake, some
+from workflow.model.records import Begun, Dropped, Result, Shelved
 from workflow.state.inspection import disposable_files, foreign_files, inspect
 from workflow.state.journal import Journal
 from workflow.state.layout import Layout, shown
-from workflow.state.records import Begun, Dropped, Result, Shelved
 
 _IN_THE_WAY = (errno.ENOTEMPTY, errno.EEXIST, errno.ENOTDIR)
 

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from steps.files import write_atomically
 from steps.live import LiveValues
-from workflow.problems import mistake
+from workflow.model.errors import mistake
 from workflow.state.layout import Layout, shown
 from workflow.state.lock import live_holder
 

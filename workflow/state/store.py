@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from steps.attempt import RECORD, WORK
 from steps.files import read_state
 from steps.folders import remove_tree
-from workflow.state.records import Result, Seen
+from workflow.model.records import Result, Seen
 
 _SEEN = "seen.json"
 

@@ -1,0 +1,1 @@
+"""The back end for any batch system that has a DRMAA library."""

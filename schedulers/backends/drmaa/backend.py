@@ -1,0 +1,160 @@
+"""The DRMAA back end."""
+
+import json
+import os
+import re
+import select
+import subprocess
+import sys
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from glob import escape, glob
+from typing import Any
+
+from schedulers.backends.base import BackendError, Batch, Ending, Full, JobKey, Listed, State, Unavailable
+from schedulers.backends.drmaa.dialects import choose_dialect, native_specification
+from schedulers.backends.drmaa.gridengine import GridEngine
+from schedulers.profile import Profile
+from schedulers.protocol import SchedulerError
+
+_STATIC_TLS = "glibc.rtld.optional_static_tls=16384"
+_USUAL_FOLDERS = (
+    "/usr/lib/gridengine-drmaa/lib", "/usr/lib/*-drmaa/lib", "/usr/local/lib", "/usr/lib64", "/usr/lib",
+    "/usr/lib/*-linux-gnu",
+)  # fmt: skip
+_DOWN = re.compile(r"unable to (contact|send)|commlib|failed receiving gdi|can't send", re.IGNORECASE)
+_FULL = re.compile(
+    r"jobs are allowed per|job with more than \d+ tasks|submit limit|MaxSubmit|maximum number of jobs"
+    r"|would exceed .* limit|pending job threshold",
+    re.IGNORECASE,
+)
+_INSTALL = (
+    "Install your scheduler's DRMAA library (Debian: gridengine-drmaa1.0), or give its path in "
+    "DRMAA_LIBRARY_PATH or the profile's drmaa.library. On Slurm, --scheduler slurm needs no library"
+)
+
+
+def find_library(profile: Profile, environment: Mapping[str, str]) -> str | None:
+    if named := profile.drmaa.library or environment.get("DRMAA_LIBRARY_PATH"):
+        return named
+    folders = [f"{escape(root)}/lib/*" for root in [environment.get("SGE_ROOT")] if root]
+    for name in ("LSF_LIBDIR", "LD_LIBRARY_PATH"):
+        folders += [escape(folder) for folder in environment.get(name, "").split(":") if folder]
+    found = (
+        path for folder in (*folders, *_USUAL_FOLDERS) for path in sorted(glob(f"{folder}/libdrmaa.so*"))
+    )
+    return next(filter(os.path.exists, found), None)
+
+
+class SessionProcess:
+    """Calls the methods of drmaa_session.Session. The process is started again if it has died."""
+
+    def __init__(self, library: str | None, environment: Mapping[str, str]) -> None:
+        self._tunables = environment.get("GLIBC_TUNABLES", "")
+        self._environment = {**environment, "GLIBC_TUNABLES": f"{self._tunables}:{_STATIC_TLS}".lstrip(":")}
+        if library:
+            self._environment["DRMAA_LIBRARY_PATH"] = library
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def call(self, method: str, *arguments: object) -> Any:
+        process = self._process = self._process or subprocess.Popen(
+            [sys.executable, "-P", "-m", "schedulers.backends.drmaa.session", self._tunables],
+            env=self._environment,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+        assert process.stdin and process.stdout
+        line = b""
+        with suppress(BrokenPipeError):
+            process.stdin.write(json.dumps([method, *arguments]).encode() + b"\n")
+            process.stdin.flush()
+            if select.select([process.stdout], [], [], 120)[0]:
+                line = process.stdout.readline()
+        if not line:
+            self.close()
+            raise Unavailable("the DRMAA library crashed or gave no answer")
+        answer = json.loads(line)
+        if "error" not in answer:
+            return answer["value"]
+        message = re.sub(r"^code \d+: ", "", " ".join(answer["message"].split()))
+        if answer["error"] == "DrmCommunicationException" or _DOWN.search(message):
+            # A session that has lost its server is slow to find it again.
+            self.close()
+            raise Unavailable(message)
+        if answer["error"] == "TryLaterException" or _FULL.search(message):
+            raise Full(message)
+        raise BackendError(message)
+
+    def close(self) -> None:
+        if process := self._process:
+            self._process = None
+            try:
+                process.communicate(timeout=0.2)
+            except subprocess.TimeoutExpired:
+                # Leaving a session takes a second or two, and jobs outlive it either way.
+                process.kill()
+                process.communicate()
+
+
+class Drmaa:
+    index_variable = "SGE_TASK_ID"
+
+    def __init__(self, profile: Profile, environment: Mapping[str, str]) -> None:
+        self._profile = profile
+        self._session = SessionProcess(find_library(profile, environment), environment)
+        self._own_ids: set[str] = set()
+        try:
+            self._dialect = choose_dialect(profile.drmaa, self._connect())
+        except SchedulerError:
+            self.close()
+            raise
+        is_grid_engine = self._dialect == "gridengine"
+        self._grid_engine = GridEngine.find(environment) if is_grid_engine else None
+        # Other libraries may make a bulk job out of single ones, which cannot tell their index.
+        self.largest_array = 1000 if is_grid_engine else 1
+
+    def _connect(self) -> str:
+        try:
+            self._session.call("load")
+        except BackendError as error:
+            raise SchedulerError(f"cannot load libdrmaa ({error}). {_INSTALL}") from error
+        try:
+            system = str(self._session.call("system"))
+            # A server that is down is waited for.
+            with suppress(Unavailable, Full):
+                self._session.call("connect")
+        except BackendError as error:
+            raise SchedulerError(
+                f"cannot open a DRMAA session ({error}). Load your site's settings first: "
+                "Grid Engine needs SGE_ROOT and SGE_CELL, which its settings.sh sets"
+            ) from error
+        return system
+
+    def submit(self, batch: Batch, script: str) -> list[str]:
+        native = native_specification(self._dialect, batch, self._profile)
+        ids: list[str] = self._session.call("submit", batch.name, script, native, batch.size)
+        if not self._grid_engine:
+            self._own_ids.update(ids)
+        return ids
+
+    def list(self, batches: Mapping[str, Batch]) -> dict[JobKey, Listed]:
+        if self._grid_engine:
+            return self._grid_engine.list(batches)
+        keys = {job: (name, n) for name, batch in batches.items() for n, job in enumerate(batch.ids, 1)}
+        ended = {"done": Ending("the job ended", killed=False), "failed": Ending("DRMAA says that it failed")}
+        return {
+            keys[job]: Listed(job, State.ENDED if state in ended else State.LIVE, ended.get(state))
+            for job, state in self._session.call("states", [*keys]).items()
+        }
+
+    def cancel(self, ids: Collection[str]) -> None:
+        # DRMAA cannot tell a job's name, so an id from an earlier run may be someone else's by now.
+        self._session.call("cancel", [job for job in ids if self._grid_engine or job in self._own_ids])
+
+    def explain(self, batch: Batch, indices: Collection[int]) -> dict[int, Ending]:
+        return self._grid_engine.explain(batch, indices) if self._grid_engine else {}
+
+    def close(self) -> None:
+        self._session.close()

@@ -1,0 +1,1 @@
+"""Running tasks on this host: the thread pool and the single thread."""

@@ -1,0 +1,1 @@
+"""Running one attempt, in the same way on this host and on a node."""

@@ -1,0 +1,234 @@
+"""Running one attempt from start to outcome, the same way on this host and on a node."""
+
+import os
+import resource
+import signal
+import socket
+import sys
+import threading
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+
+import psutil
+from msgspec.structs import replace
+
+from steps import processes
+from steps.attempt import CANCELLED, STATUS, WARNINGS, WORK, Attempt, Failure, Outcome, Usage
+from steps.folders import Folders, remove_tree
+from steps.live import StatusReader
+from steps.observing.watch import Logs, Watch
+from steps.outputs import OutputError, take_stock
+from steps.run.inputs import InputGuard
+from steps.run.launch import Launcher, Refused
+from steps.run.logs import explain_exit, hide_secrets
+
+_IDLE_SECONDS = 10.0
+_MAXRSS_PER_MB = 2**20 if sys.platform == "darwin" else 2**10
+
+
+class Runner:
+    """What the attempts of one process share. `secrets` defaults to looking in `environment`."""
+
+    def __init__(
+        self,
+        environment: Mapping[str, str],
+        notify: Callable[[str], None] | None = None,
+        secrets: Mapping[str, str] | None = None,
+        *,
+        in_job: bool = False,
+    ) -> None:
+        self.logs = Logs(environment)
+        secrets = environment if secrets is None else secrets
+        self.launcher = Launcher(environment, secrets, in_job, self.logs.preload)
+        self.notify = notify or (lambda _: None)
+        self.folders = Folders(environment.get("TMPDIR"))
+        self.host = socket.gethostname()
+        self.watched: dict[int, Execution] = {}
+        self._closed = threading.Event()
+        threading.Thread(target=self._watch, name="wf-watch", daemon=True).start()
+
+    def execution(self, attempt: Attempt, refusal: str | None = None) -> "Execution":
+        """With a `refusal`, it fails for that reason and runs nothing."""
+        return Execution(self, attempt, refusal)
+
+    def close(self) -> None:
+        self._closed.set()
+        self.launcher.close()
+        self.folders.close()
+        self.logs.close()
+
+    def _watch(self) -> None:
+        """One thread measures every task, so that each lane's thread can block on its process."""
+        while not self._closed.wait(0.25):
+            if watched := self.watched.copy():
+                for session, resident_mb in processes.resident_mb(watched).items():
+                    watched[session].look(resident_mb)
+
+
+class Execution:
+    def __init__(self, runner: Runner, attempt: Attempt, refusal: str | None) -> None:
+        self._runner, self._attempt, self._refusal = runner, attempt, refusal
+        self._session: int | None = None
+        self._began = time.monotonic()
+        self._peak_mb = 0.0
+        self._stopped_for: Failure | None = None
+        self._kill_at = float("inf")
+        self._warnings: list[str] = []
+
+    def run(self) -> Outcome:
+        try:
+            outcome = self._run()
+        except OSError as error:
+            where = f": {error.filename}" if error.filename else ""
+            outcome = Outcome(Failure.SYSTEM, f"{error.strerror or error}{where}")
+        except Refused as error:
+            outcome = Outcome(Failure.REFUSED, str(error))
+        status = f"{self._attempt.folder}/{STATUS}"
+        live = StatusReader(status).read() if self._attempt.mpi or os.access(status, os.F_OK) else None
+        return replace(
+            outcome,
+            host=self._runner.host,
+            warnings=self._warnings,
+            live=live,
+        )
+
+    def cancel(self) -> None:
+        """Safe in a signal handler. A second call does not wait for traps."""
+        if self._stopped_for:
+            self._kill_at = 0.0
+        else:
+            self._stop(Failure.CANCELLED)
+
+    def look(self, resident_mb: float) -> None:
+        self._peak_mb = max(self._peak_mb, resident_mb)
+        now, limit = time.monotonic(), self._attempt.resources.seconds
+        if now > self._kill_at:
+            processes.send(self._family(), signal.SIGKILL)
+        elif limit and now > self._began + limit and not self._stopped_for:
+            self._stop(Failure.TIME)
+
+    def _stop(self, reason: Failure) -> None:
+        self._stopped_for = reason
+        self._kill_at = time.monotonic() + processes.KILL_AFTER_SECONDS
+        processes.send(self._family(), signal.SIGTERM)
+
+    def _family(self) -> list[psutil.Process]:
+        session = self._session
+        return [] if session is None else processes.family({session}, self._attempt.folder.__eq__)
+
+    def _run(self) -> Outcome:
+        attempt = self._attempt
+        if self._refusal:
+            raise Refused(self._refusal)
+        inputs = InputGuard(attempt)
+        if changed := inputs.changed_before():
+            return _inputs_changed(changed, "before the task started", Usage())
+        if self._stopped_for:
+            return CANCELLED
+        os.mkdir(f"{attempt.folder}/{WORK}")
+        for promised in attempt.outputs.values():
+            if parent := os.path.dirname(promised.path.rstrip("/")):
+                os.makedirs(f"{attempt.folder}/{WORK}/{parent}", exist_ok=True)
+        resumes = bool(attempt.checkpoint and self._runner.folders.open_checkpoint(attempt.checkpoint))
+        scratch = self._runner.folders.take_scratch()
+        watch = Watch(self._runner.logs, attempt, scratch)
+        try:
+            if resumes and attempt.checkpoint and watch.outdates_checkpoint():
+                self._warnings.append(
+                    "it started afresh: something that it uses has changed since its checkpoint"
+                )
+                remove_tree(attempt.checkpoint)
+                resumes = self._runner.folders.open_checkpoint(attempt.checkpoint)
+            try:
+                code, usage = self._supervise(scratch, watch.begin(resumes))
+            finally:
+                observed = watch.end(inputs.states)
+            if not isinstance(attempt.command, str) and attempt.command.iteration:
+                with (
+                    suppress(FileNotFoundError),
+                    open(f"{attempt.folder}/{WARNINGS}", encoding="utf-8") as file,
+                ):
+                    self._warnings += file.read().splitlines()
+            if attempt.secrets:
+                hide_secrets(attempt.folder, list(self._runner.launcher.secrets_of(attempt).values()))
+            changed = inputs.changed_after() or observed.swapped_inputs
+            outcome = self._judge(code, usage, changed)
+        finally:
+            self._runner.folders.clear_scratch(scratch)
+        # What it saved from an input that has changed does not belong to this fingerprint.
+        is_spent = bool(changed or not outcome.failure)
+        if attempt.checkpoint and is_spent:
+            self._runner.folders.clear_checkpoint(attempt.checkpoint, attempt.folder)
+        watch.keep_with_checkpoint(not is_spent)
+        return replace(
+            outcome,
+            accesses=None if outcome.failure else observed.accesses,
+            wrote_elsewhere=observed.wrote_elsewhere,
+        )
+
+    def _supervise(self, scratch: str, observing: Mapping[str, str]) -> tuple[int, Usage]:
+        self._began = time.monotonic()
+        child = self._runner.launcher.launch(self._attempt, scratch, observing)
+        self._session = child.pid
+        self._runner.watched[child.pid] = self
+        try:
+            if self._stopped_for:
+                self._stop(self._stopped_for)
+            code, cpu_seconds, largest = child.wait()
+            if child.may_have_left_others() or self._stopped_for:
+                self._outwait_others(succeeded=code == 0)
+        except OSError:
+            processes.terminate(self._family)
+            raise
+        finally:
+            del self._runner.watched[child.pid]
+            self._session = None
+        # A child's high-water mark starts at its parent's, so only a higher one is its own.
+        if largest > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss:
+            self._peak_mb = max(self._peak_mb, largest / _MAXRSS_PER_MB)
+        wall_seconds = time.monotonic() - self._began
+        return code, Usage(round(wall_seconds, 3), round(cpu_seconds, 3), round(self._peak_mb, 1) or None)
+
+    def _outwait_others(self, succeeded: bool) -> None:
+        """Background processes may still be writing outputs. Only idle ones are ended."""
+        if self._stopped_for:
+            processes.wait_for_end(self._family, 2 * processes.KILL_AFTER_SECONDS)
+            return
+        work = f"{self._attempt.folder}/{WORK}"
+        used, has_told = processes.cpu_seconds(self._family()), False
+        while succeeded and (others := processes.wait_for_end(self._family, _IDLE_SECONDS)):
+            before, used = used, processes.cpu_seconds(others)
+            if abs(used - before) < 0.05 * _IDLE_SECONDS and not processes.any_writes_in(others, work):
+                self._warnings.append(
+                    f"it left idle processes behind, which were ended: {processes.names(others)}. "
+                    "End the script with `wait` if they had work to do"
+                )
+                break
+            if not has_told:
+                has_told = True
+                self._runner.notify(f"{self._attempt.task}: waiting for {processes.names(others)}")
+        processes.terminate(self._family)
+
+    def _judge(self, code: int, usage: Usage, changed: list[str]) -> Outcome:
+        attempt = self._attempt
+        if self._stopped_for is Failure.TIME:
+            limit = attempt.resources.seconds
+            return Outcome(Failure.TIME, f"it ran out of time (the limit was {limit} s)", usage=usage)
+        if self._stopped_for:
+            return replace(CANCELLED, usage=usage)
+        if changed:
+            return _inputs_changed(changed, "while the task ran", usage)
+        if code:
+            return Outcome(Failure.COMMAND, explain_exit(code, attempt.folder), code, usage=usage)
+        try:
+            files, outputs, untracked = take_stock(f"{attempt.folder}/{WORK}", attempt)
+        except OutputError as error:
+            return Outcome(Failure.OUTPUT, str(error), 0, usage=usage)
+        return Outcome(None, "", 0, files, outputs, untracked, usage=usage)
+
+
+def _inputs_changed(paths: list[str], when: str, usage: Usage) -> Outcome:
+    more = f" and {len(paths) - 1} more" if len(paths) > 1 else ""
+    message = f"its input {paths[0]}{more} changed {when}, so no result was kept"
+    return Outcome(Failure.INPUT, message, changed_inputs=paths, usage=usage)

@@ -1,0 +1,341 @@
+"""One pass over the pipeline: doing what the state machine asks, and telling it what happened."""
+
+import os
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from schedulers.protocol import Ended, Started
+from steps.attempt import WORK, Failure, Outcome
+from steps.folders import remove_tree
+from workflow.engine.attempts import AttemptMaker
+from workflow.engine.counts import Standing
+from workflow.engine.graph import Action, Complain, Delete, Judge, Machine, Run, same_content
+from workflow.engine.recovery import result_of
+from workflow.engine.running import Flight
+from workflow.engine.withdrawal import under_blocked
+from workflow.model.errors import PipelineError, some
+from workflow.model.records import Begun, Dropped, Failed, Grant, Result, Seen
+from workflow.model.targets import Targets
+from workflow.model.task import Prefix, State, Task
+from workflow.reuse import decision, judge
+from workflow.reuse.decision import FIRST_TIME, Candidate, NeedDigest, Origin, Use
+from workflow.reuse.judge import NeedTasks, Verdict, read_tables, revival_reason
+from workflow.reuse.recording import Recorder
+from workflow.reuse.surroundings import UNSTEADY
+from workflow.state.inspection import inspect
+
+if TYPE_CHECKING:
+    from workflow.engine.run import Session
+
+
+class Driver:
+    def __init__(self, session: "Session", recorder: Recorder, is_first: bool) -> None:
+        self._session, self._recorder = session, recorder
+        self._plan = plan = recorder.now.plan
+        self._layout, self._journal, self._results = session.layout, session.journal, session.results
+        self._reporter, self._tally = session.reporter, session.reporter.tally
+        # A later pass deletes nothing until it ends, so that no task is revived twice and the passes end.
+        self.machine = Machine(plan, session.targets, self._tally, deletes_early=is_first)
+        self._judge = judge.Judge(recorder.now, Targets(session.options.force), self._reporter.warnings)
+        self._maker = AttemptMaker(recorder, session.site, session.lock.run)
+        # Of the tasks that must run, and have yet to be launched.
+        self.verdicts: dict[Task, Verdict] = {}
+        # What waits for a large file to be read.
+        self.parked: defaultdict[str, list[Callable[[], None]]] = defaultdict(list)
+        # Tasks that read undeclared files which this run may change, or which changed as they ran.
+        self._exposed: dict[Task, None] = {}
+        self._mentioned: set[tuple[str, str]] = set()
+        self._blocked_prefixes: list[Prefix] = []
+        self._altered: set[str] = set()
+        self._has_asked_tools: set[str] = set()
+        self._has_mentioned_gone: set[str] = set()
+        session.digests.on_read = self._resume
+
+    def act(self, action: Action) -> None:
+        if isinstance(action, Judge):
+            self._decide(action.task)
+        elif isinstance(action, Run):
+            self._launch(action.task)
+        elif isinstance(action, Delete):
+            task = action.task
+            assert task.result
+            self._results.delete_temp(
+                task.result, action.output, task.step.temp_outputs, self.machine.temp.gone[task]
+            )
+        elif isinstance(action, Complain):
+            self._reporter.complain(action.node, action.error)
+            self._session.on_failure()
+        elif isinstance(action.node, Task):
+            self._withdraw(action.node.name)
+        else:
+            self._blocked_prefixes.append(action.node)
+
+    def finish(self) -> None:
+        for task in under_blocked(self._blocked_prefixes, self._journal):
+            self._withdraw(task)
+        for result in [result for result in self._journal.results.values() if self._altered]:
+            folder = self._layout.current(result.task)
+            is_suspect = any(path.startswith(f"{folder}/") for path in self._altered)
+            if is_suspect and (edited := inspect(result, folder, ()).edited):
+                self._results.set_aside(result, folder, edited)
+
+    def outdated_meanwhile(self) -> dict[str, list[str]]:
+        """The tasks whose undeclared files changed after they were reused or had read them, with what did."""
+        found = {}
+        self._judge.comparer.forget()
+        for task in self._exposed:
+            if task.state is State.DONE and task.result:
+                changes = [self._judge.comparer.changes(task, one.seen).reasons for one in task.result.terms]
+                if all(changes):
+                    found[task.name] = list(changes[0])
+        return found
+
+    def reads_results(self, task: str) -> bool:
+        result = self._journal.results.get(task)
+        return bool(result and self._judge.comparer.producers(result.seen))
+
+    def _withdraw(self, task: str) -> None:
+        self._session.lanes.abandon(task)
+        if task in self._journal.results:
+            self._results.shelve(task)
+            self._results.tidy(task)
+
+    def _resume(self, path: str) -> None:
+        for sequel in self.parked.pop(path, ()):
+            if not self.machine.is_halted:
+                sequel()
+
+    def _decide(self, task: Task) -> None:
+        standing = self._tally.standings[task.name]
+        if standing is Standing.FAILED:
+            self.machine.failed(task)
+            return
+        try:
+            verdict = self._judge.verdict(task, has_run=standing is Standing.SUCCEEDED)
+        except PipelineError as error:
+            self.machine.refuse(task, error)
+            return
+        self._apply(task, verdict)
+
+    def _apply(self, task: Task, verdict: Verdict) -> None:
+        """Carry out a decision. No result becomes current in any other way, unless its task has just run."""
+        decided, latest = verdict.decision, verdict.latest
+        if isinstance(decided, NeedDigest):
+            self.parked[decided.path].append(partial(self._decide, task))
+            return
+        if isinstance(decided, NeedTasks):
+            self.machine.defer(task, decided.tasks)
+            return
+        if latest and latest.origin is Origin.CURRENT and latest.condition and latest.condition.edited:
+            assert isinstance(latest.record, Result)
+            self._results.set_aside(latest.record, latest.folder, latest.condition.edited)
+        if not isinstance(decided, Use):
+            self.verdicts[task] = verdict
+            self.machine.outdated(task)
+        elif decided.candidate.origin is Origin.SHARED:
+            stored, entry = decided.candidate.record, os.path.dirname(decided.candidate.folder)
+            assert isinstance(stored, Result)
+            self._session.sharing.fetch(task.name, entry, stored, partial(self._fetched, task, entry))
+        else:
+            self._reuse(task, decided.candidate)
+
+    def _reuse(self, task: Task, found: Candidate) -> None:
+        result, condition = found.record, found.condition
+        assert isinstance(result, Result) and condition
+        if condition.restamped:
+            result = replace(result, files=result.files | condition.restamped)
+        self._results.make_current(result, found.folder)
+        for output in condition.gone if condition.has_remnants else ():
+            self._results.delete_temp(result, output, task.step.temp_outputs, condition.gone)
+        if condition.gone and self._session.targets.covers(task):
+            self._mention_gone(task, condition.gone)
+        self._session.lanes.abandon(task.name)
+        if self._tally.standings[task.name] is Standing.WANTED:
+            self._reporter.count(task, result.live)
+        self.machine.reusable(task, result, condition.gone)
+        self._settle(task, is_new=False)
+
+    def _settle(self, task: Task, is_new: bool) -> None:
+        """Give a result's large undeclared files their digests, once those are known. Then it can be shared."""
+        result, comparer = self._journal.results.get(task.name), self._judge.comparer
+        if not result or not task.result or result.attempt != task.result.attempt:
+            return
+        if comparer.producers(result.terms[0].seen):
+            self._exposed[task] = None
+        if result.seen and not comparer.is_settled(result.seen):
+            self._session.digests.awaited = None
+            lines = comparer.settled(task, result.seen)
+            if path := self._session.digests.awaited:
+                self.parked[path].append(partial(self._settle, task, is_new))
+                return
+            if (ids := [line.id for line in lines]) != result.seen:
+                self._record_seen(lines)
+                # Not a new record, which would also say that no attempt is under way.
+                result.seen = ids
+                if task.name not in self._journal.begun:
+                    self._journal.record(result)
+        store = self._judge.store if self._judge.is_shared(task) and not result.accepted else None
+        if store and all(used.value != UNSTEADY for used in self._journal.used_by(result.seen)):
+            self._session.sharing.offer(store, result, self._judge.uses_name(task.step), is_new)
+
+    def _record_seen(self, lines: list[Seen]) -> None:
+        for line in lines:
+            self._journal.record_seen(line)
+
+    def _mention_gone(self, task: Task, outputs: set[str]) -> None:
+        if task.step.name not in self._has_mentioned_gone:
+            self._has_mentioned_gone.add(task.step.name)
+            self._session.observer.notice(
+                f"{task.name} is up to date, but its temp output {some(sorted(outputs))} is gone: "
+                "to keep that, remove `temp`"
+            )
+
+    def _fetched(self, task: Task, entry: str, result: Result | None) -> None:
+        # It is taken once at most, whatever the copy then turns out to be.
+        self._judge.unusable.add((task.name, entry))
+        if result:
+            borrowed = self._judge.comparer.borrowed
+            self._record_seen([Seen(one, borrowed[one]) for one in result.seen or ()])
+            self._results.publish(result, f"{self._layout.attempt(result.attempt)}/{WORK}")
+            self._results.drop_superseded(result)
+            self._session.observer.notice(f"{task.name}: {result.reasons[0]}")
+        if not self.machine.is_halted:
+            self._decide(task)
+
+    def _launch(self, task: Task) -> None:
+        consumer = self.machine.revived.get(task)
+        verdict = (
+            self._judge.verdict(task, has_run=True, is_revival=True) if consumer else self.verdicts.pop(task)
+        )
+        wanted, decided = verdict.wanted, verdict.decision
+        reasons, adopts = (
+            (decided.reasons, decided.adopts) if isinstance(decided, decision.Run) else ([], False)
+        )
+        if consumer:
+            reasons = [revival_reason(consumer)]
+        else:
+            self._results.shelve(task.name)
+        if wanted.forced == "--force" or self._may_have_read_other_input(task):
+            remove_tree(self._layout.checkpoint(task.name, wanted.fingerprint))
+        paths = task.step.binder.output_paths(task)
+        begun = Begun(
+            task.name,
+            "",
+            wanted.fingerprint,
+            wanted.manifest,
+            paths,
+            [] if reasons == [FIRST_TIME] else reasons,
+        )
+        begun.forces, begun.outset = self._journal.forces, self._maker.outset(task)
+        if any(table.spec.paths for table in task.step.writes):
+            begun.reads = self._maker.input_paths(task)
+            if (resolved := [os.path.realpath(path) for path in begun.reads]) != begun.reads:
+                begun.resolved_reads = resolved
+        self._session.provisioner.prepare(task, partial(self._hand_over, task, begun, adopts))
+
+    def _may_have_read_other_input(self, task: Task) -> bool:
+        """Nobody saw its last attempt end, and an input has been written to since that began."""
+        digests = self._session.digests
+        return task.name in self._journal.begun and any(
+            map(digests.was_rewritten, self._maker.input_paths(task))
+        )
+
+    def _hand_over(self, task: Task, begun: Begun, may_adopt: bool, failure: str | None) -> None:
+        if self._session.is_stopping:
+            return
+        if failure:
+            self._fail(task, Outcome(Failure.SYSTEM, failure), "provision", "")
+            return
+        self._ask_tools(task)
+        reads_temp = self.machine.temp.is_reader(task)
+        self._session.flights.launch(task, begun, self._maker, reads_temp, may_adopt)
+        self._tally.set(task, Standing.QUEUED)
+
+    def _ask_tools(self, task: Task) -> None:
+        step, now = task.step, self._recorder.now
+        if step.declared.tools and not step.declared.software and step.name not in self._has_asked_tools:
+            self._has_asked_tools.add(step.name)
+            found = (now.which(tool, now.search_path(step)) for tool in step.declared.tools)
+            self._recorder.versions.prepare(filter(None, found))
+
+    def started(self, event: Started) -> None:
+        self._tally.set(self._session.flights.started(event.attempt), Standing.RUNNING)
+
+    def ended(self, event: Ended) -> None:
+        flights, outcome = self._session.flights, event.outcome
+        flight, had_started = flights.land(event.attempt.task)
+        task, begun = flight.task, flight.begun
+        for warning in outcome.warnings:
+            self._session.observer.notice(f"warning: {task.name}: {warning}")
+        asked = event.attempt.resources
+        cpus = asked.cpus * ((asked.span and asked.span.ranks) or 1)
+        began = round(time.time() - outcome.usage.wall_seconds, 3)
+        grant = Grant(flight.lane.value, began, cpus, asked.memory_mb, asked.seconds)
+        if outcome.wrote_elsewhere or outcome.accesses is None:
+            self._judge.comparer.forget()
+        if not outcome.failure:
+            self._publish(flight, outcome, grant)
+            return
+        if outcome.failure is Failure.CANCELLED and not had_started:
+            self._journal.record(Dropped(task.name, begun.attempt, never_started=True))
+        else:
+            self._journal.record(
+                Failed(task.name, begun.attempt, outcome.message, begun.reasons, outcome.usage, grant)
+            )
+        self._altered.update(outcome.changed_inputs)
+        for path in outcome.changed_inputs:
+            self._session.digests.read_again(path)
+        if outcome.failure is Failure.CANCELLED and self._session.is_stopping:
+            self._tally.set(task, Standing.CANCELLED)
+        elif not self._session.is_stopping and flights.retry(flight, event.attempt, outcome, self._maker):
+            self._tally.set(task, Standing.QUEUED)
+        else:
+            self._fail(task, outcome, outcome.failure.value, event.attempt.folder)
+
+    def _fail(self, task: Task, outcome: Outcome, kind: str, folder: str) -> None:
+        self._reporter.failure(task, outcome, kind, folder)
+        self._results.tidy(task.name)
+        self.machine.failed(task)
+        self._session.on_failure()
+
+    def _publish(self, flight: Flight, outcome: Outcome, grant: Grant) -> None:
+        task, folder = flight.task, self._layout.attempt(flight.begun.attempt)
+        result = result_of(flight.begun, outcome, f"{folder}/{WORK}", self._recorder)
+        result.grant = grant
+        if (earlier := task.result) and same_content(earlier, result):
+            result.stands_for = earlier.stands_for or earlier.attempt
+        self._results.publish(result, f"{folder}/{WORK}")
+        try:
+            current = self._layout.current(task.name)
+            read_tables(self._plan, self._layout, task, result, current, self._reporter.warnings)
+        except PipelineError as error:
+            # It comes back from there if it was the pipeline's `columns` that were wrong.
+            self._results.shelve(task.name)
+            message = f"the table that it wrote cannot be used:\n{error}\nIts files are in {self._layout.shelf(result)}"
+            self._journal.record(Failed(task.name, result.attempt, message, result.reasons))
+            self._fail(task, replace(outcome, failure=Failure.OUTPUT, message=message), "table", folder)
+            return
+        self._results.drop_superseded(result)
+        if flight.is_adopted and self._judge.comparer.changes(task, result.seen).reasons:
+            # It read something that was changed before this run began.
+            self._decide(task)
+            return
+        self._reporter.success(task, outcome)
+        self._review_use(task, result)
+        self.machine.succeeded(task, result)
+        self._settle(task, is_new=True)
+
+    def _review_use(self, task: Task, result: Result) -> None:
+        for one in result.seen or ():
+            if (task.step.name, one) not in self._mentioned:
+                used = self._journal.seen[one]
+                if any(each.value == UNSTEADY for each in used):
+                    self._exposed[task] = None
+                else:
+                    self._mentioned.add((task.step.name, one))
+                self._session.undeclared.mention(task, used, self._judge.comparer.anchors_of(task))

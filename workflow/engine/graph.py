@@ -1,0 +1,255 @@
+"""The state machine of a run: events in, actions out, no I/O.
+
+A wanted task is bound, waits for what it needs, and is judged: reused, or run. A task that must run and
+needs a temp output that is gone first has its producer revived.
+"""
+
+from collections import Counter, deque
+from collections.abc import Iterable, Sequence
+
+from msgspec import Struct
+
+from workflow.engine.counts import Standing, Tally
+from workflow.engine.temp import TempOutputs
+from workflow.model.errors import PipelineError
+from workflow.model.records import Result
+from workflow.model.targets import Targets
+from workflow.model.task import Group, Node, Pending, Prefix, State, Task
+from workflow.model.values import outputs_used
+from workflow.yaml.tasks.checks import wanted_steps
+from workflow.yaml.tasks.plan import Plan, bind
+
+
+class Judge(Struct, frozen=True):
+    """Answer with `reusable`, `outdated`, `defer` or `refuse`."""
+
+    task: Task
+
+
+class Run(Struct, frozen=True):
+    """Answer with `succeeded` or `failed`; in a dry run, with `assume`."""
+
+    task: Task
+
+
+class Withdraw(Struct, frozen=True):
+    """Earlier results of these blocked tasks must not look current."""
+
+    node: Task | Prefix
+
+
+class Delete(Struct, frozen=True):
+    task: Task
+    output: str
+
+
+class Complain(Struct, frozen=True):
+    node: Task | Prefix
+    error: PipelineError
+
+
+Action = Judge | Run | Withdraw | Delete | Complain
+
+
+class Machine:
+    def __init__(self, plan: Plan, targets: Targets, tally: Tally, deletes_early: bool = True) -> None:
+        self._targets, self._tally, self._deletes_early = targets, tally, deletes_early
+        self.temp = TempOutputs(plan)
+        # Each task that runs only to remake a temp output, and a task that needs it.
+        self.revived: dict[Task, Task] = {}
+        # In a dry run: what depends on a table or optional output that a task would write first.
+        self.undecided: list[Task | Prefix] = []
+        # A revived task wrote something else, so tasks that were reused must be judged again.
+        self.needs_another_pass = False
+        self.is_halted = False
+        self._actions: deque[Action] = deque()
+        self._ready: deque[Node] = deque()
+        self._running_readers: Counter[Task] = Counter()
+        self._producers_of: dict[Task, set[Task]] = {}
+        self._held_back: set[Task] = set()
+        for step in wanted_steps(plan, targets):
+            self._want(step.root)
+
+    def next_action(self) -> Action | None:
+        while self._ready and not self._actions:
+            self._advance(self._ready.popleft())
+        while self._actions:
+            action = self._actions.popleft()
+            if not (self.is_halted and isinstance(action, Judge | Run)):
+                return action
+        return self.next_action() if self._ready else None
+
+    def halt(self) -> None:
+        """Start nothing more."""
+        self.is_halted = True
+        self._ready.clear()
+
+    def reusable(self, task: Task, result: Result, gone: set[str]) -> None:
+        self._tally.set(task, Standing.REUSED)
+        task.result = result
+        if gone:
+            self.temp.gone[task] = gone
+        self._finish(task)
+
+    def defer(self, task: Task, others: Sequence[Task]) -> None:
+        """It is to be judged again once these are done too."""
+        task.needs, task.state = (*task.needs, *others), State.WAITING
+        self._ready.append(task)
+
+    def outdated(self, task: Task) -> None:
+        producers = set()
+        if self.temp.may_read_any(task):
+            for producer, output in outputs_used(task):
+                if producer.step.temp_outputs:
+                    producers.add(producer)
+                    if producer.state is State.DONE and output in self.temp.gone.get(producer, ()):
+                        self._revive(producer, task)
+        task.state = State.WAITING
+        if self._must_wait(task, list(producers)):
+            return
+        if self._running_readers[task]:
+            # Its new results would replace files that these are reading.
+            self._held_back.add(task)
+            return
+        if producers:
+            self._producers_of[task] = producers
+            self._running_readers.update(producers)
+        task.state = State.SUBMITTED
+        self._actions.append(Run(task))
+
+    def succeeded(self, task: Task, result: Result) -> None:
+        self._tally.set(task, Standing.SUCCEEDED)
+        if task in self.revived and task.result and not same_content(task.result, result):
+            # Whatever was reused came from what it wrote before, and must not be mixed with this.
+            self.needs_another_pass = True
+            self.halt()
+        task.result = result
+        self._end_run(task)
+        self._finish(task)
+
+    def assume(self, task: Task) -> None:
+        """In a dry run: it would run, or might."""
+        self._end_run(task)
+        self._settle(task, State.DONE)
+
+    def failed(self, task: Task) -> None:
+        self._tally.set(task, Standing.FAILED)
+        self._end_run(task)
+        self._settle(task, State.FAILED)
+
+    def refuse(self, node: Task | Prefix, error: PipelineError) -> None:
+        """A mistake keeps it from running."""
+        self._actions.append(Complain(node, error))
+        self._end_run(node) if isinstance(node, Task) else None
+        self._settle(node, State.BLOCKED)
+
+    def conclude(self) -> None:
+        """Nothing is left to do, so the deletions that were put off are safe."""
+        self._deletes_early = True
+        self._delete_unneeded(self.temp.all_producers())
+
+    def _want(self, node: Node) -> None:
+        if node.state is State.UNWANTED:
+            node.state = State.WAITING
+            self._ready.append(node)
+            if isinstance(node, Task):
+                self._tally.set(node, Standing.WANTED)
+
+    def _advance(self, node: Node) -> None:
+        if node.state is not State.WAITING or self.is_halted:
+            return
+        if isinstance(node, Group):
+            if not self._must_wait(node, node.tasks):
+                self._settle(node, State.DONE)
+            return
+        assert isinstance(node, Task | Prefix)
+        try:
+            self._advance_task(node) if isinstance(node, Task) else self._expand(node)
+        except Pending as pending:
+            if not self._must_wait(node, pending.nodes):
+                self.undecided.append(node)
+                self._settle(node, State.DONE)
+        except PipelineError as error:
+            self.refuse(node, error)
+
+    def _advance_task(self, task: Task) -> None:
+        if task.values is None:
+            bind(task)
+            self.temp.hold(task)
+            self._delete_unneeded(self.temp.resolve(task))
+        if not self._must_wait(task, task.needs):
+            task.state = State.JUDGING
+            self.outdated(task) if task in self.revived else self._actions.append(Judge(task))
+
+    def _expand(self, prefix: Prefix) -> None:
+        children = prefix.step.expand(prefix)
+        for child in children:
+            if not self._targets or self._targets.covers(child):
+                self._want(child)
+        self._delete_unneeded(self.temp.resolve(prefix, children))
+        prefix.state = State.DONE
+
+    def _must_wait(self, node: Node, needs: Sequence[Node]) -> bool:
+        """Also true if the node has just been blocked."""
+        is_blocked = False
+        for need in needs:
+            if need.state is not State.DONE:
+                # Even so the others are wanted: their work will be needed once the failure is mended.
+                is_blocked |= need.state in (State.FAILED, State.BLOCKED)
+                self._want(need)
+                need.waiters = need.waiters or []
+                need.waiters.append(node)
+                node.missing += 1
+        if is_blocked:
+            self._settle(node, State.BLOCKED)
+        return node.missing > 0
+
+    def _settle(self, node: Node, state: State) -> None:
+        settled = [node]
+        node.state = state
+        while settled:
+            node = settled.pop()
+            if node.state is State.BLOCKED and isinstance(node, Task | Prefix) and node not in self.revived:
+                self._actions.append(Withdraw(node))
+                if isinstance(node, Task):
+                    self._tally.set(node, Standing.BLOCKED)
+            waiters, node.waiters = node.waiters or (), None
+            for waiter in reversed(waiters):
+                waiter.missing -= 1
+                if waiter.state is State.WAITING and node.state is not State.DONE:
+                    waiter.state = State.BLOCKED
+                    settled.append(waiter)
+                elif not waiter.missing:
+                    # First, so that a sample moves on before new ones are looked at.
+                    self._ready.appendleft(waiter)
+
+    def _finish(self, task: Task) -> None:
+        self._settle(task, State.DONE)
+        self._delete_unneeded(self.temp.release(task))
+
+    def _revive(self, producer: Task, consumer: Task) -> None:
+        self.revived[producer] = consumer
+        self.temp.hold(producer)
+        producer.state = State.WAITING
+        self._ready.append(producer)
+
+    def _end_run(self, task: Task) -> None:
+        if task in self.revived:
+            del self.revived[task]
+            self.temp.gone.pop(task, None)
+        for producer in self._producers_of.pop(task, ()):
+            self._running_readers[producer] -= 1
+            if not self._running_readers[producer] and producer in self._held_back:
+                self._held_back.remove(producer)
+                self._ready.append(producer)
+
+    def _delete_unneeded(self, producers: Iterable[Task]) -> None:
+        if self._deletes_early and not self.needs_another_pass:
+            self._actions.extend(
+                Delete(task, name) for task in producers for name in self.temp.take_unneeded(task)
+            )
+
+
+def same_content(one: Result, other: Result) -> bool:
+    digests = [{path: state.digest for path, state in result.files.items()} for result in (one, other)]
+    return one.outputs == other.outputs and digests[0] == digests[1]

@@ -1,0 +1,264 @@
+"""A dry run: the same state machine and the same judge, with nothing written."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from operator import attrgetter
+from queue import SimpleQueue
+
+from msgspec import Struct
+
+from schedulers.combined import route
+from workflow.engine.counts import Tally
+from workflow.engine.forcing import Forcing
+from workflow.engine.graph import Complain, Judge, Machine, Run
+from workflow.engine.options import Options
+from workflow.engine.recovery import finished_meanwhile
+from workflow.model.errors import PipelineError, Problems, some
+from workflow.model.manifest import UNKNOWN
+from workflow.model.records import Result, Shelved
+from workflow.model.targets import Targets
+from workflow.model.task import Prefix, State, Task
+from workflow.model.values import Made, Member, Ran, leaves, outputs_used
+from workflow.reuse import judge
+from workflow.reuse.decision import FIRST_TIME, Candidate, Maybe, NeedDigest, Use
+from workflow.reuse.judge import NeedTasks, Verdict, revival_reason
+from workflow.reuse.recording import Recorder
+from workflow.reuse.surroundings import Surroundings
+from workflow.reuse.sweep import Makers
+from workflow.reuse.versions import Versions
+from workflow.state.digests import Digests
+from workflow.state.journal import Journal
+from workflow.state.layout import Layout
+from workflow.state.results import check_ownership
+from workflow.yaml.pipeline import Pipeline
+from workflow.yaml.tasks.plan import TaskProblems
+
+_NEW = [FIRST_TIME]
+_MAY_BE_NEEDED = "a task that is not known yet may need it"
+
+
+class StepPreview(Struct):
+    lane: str
+    description: str
+    # The tasks that would run, and those that would if something upstream changes, each with its reasons.
+    run: dict[str, list[str]] = {}
+    maybe: dict[str, list[str]] = {}
+    reused: list[str] = []
+    # The tables that must be written before all its tasks are known.
+    awaits: list[str] = []
+    # For MPI tasks that would run on hosts that are known: where their ranks go.
+    placements: dict[str, str] = {}
+
+
+class Preview(Struct):
+    # Those that the targets need.
+    steps: dict[str, StepPreview]
+    joins: list[str]
+
+
+class Previewer:
+    def __init__(self, pipeline: Pipeline, options: Options, checks_surroundings: bool = True) -> None:
+        self._targets = targets = Targets(options.targets)
+        self.plan = (
+            pipeline.checked_plan(targets, options.force, options.cpus, options.results)
+            if checks_surroundings
+            else pipeline.fresh_plan()
+        )
+        self._site, self._cpus = pipeline.site, options.cpus
+        layout = Layout(options.results)
+        self.journal = journal = Journal(layout)
+        check_ownership(layout, journal, pipeline.name)
+        self._events: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        self.digests = Digests(journal, layout, self._events.put)
+        self.digests.on_read = self._resume
+        now = Surroundings(self.plan, layout, journal, self.digests, pipeline.site.store)
+        for result, _ in finished_meanwhile(Recorder(now, Versions(asks=False))):
+            journal.record(Shelved(result.task))
+            journal.record(result)
+        Forcing(self.plan, journal, options)
+        self.judge = judge.Judge(now, Targets(options.force), Problems())
+        self.machine = Machine(self.plan, targets, Tally(), deletes_early=False)
+        self._parked: defaultdict[str, list[Task]] = defaultdict(list)
+        self._reasons: dict[Task, list[str]] = {}
+        self._reused: dict[Task, None] = {}
+        # Tasks that might run, and those that would only to remake a temp output.
+        self._doubtful: list[Task] = []
+        self._remade: list[Task] = []
+        # The attempts whose results would be reused, or might.
+        self.useful: set[str] = set()
+        # Of each task that would run or might: its fingerprint, or "" if that is not known yet.
+        self.fingerprints: dict[str, str] = {}
+        has_cluster = pipeline.site.profile.has_cluster
+        self._steps = {
+            name: StepPreview(route(step.declared.kind, has_cluster).value, step.declared.description)
+            for name, step in self.plan.steps.items()
+        }
+
+    def preview(self) -> Preview:
+        mistakes = TaskProblems()
+        try:
+            while (action := self.machine.next_action()) or self._parked:
+                if isinstance(action, Judge):
+                    self._decide(action.task)
+                elif isinstance(action, Run):
+                    self._would_run(action.task)
+                elif isinstance(action, Complain):
+                    mistakes.add(action.node, action.error)
+                elif not action:
+                    self._events.get()()
+        finally:
+            self.digests.close()
+        if problems := list(mistakes.grouped()):
+            raise PipelineError(*problems)
+        for node in self.machine.undecided:
+            step = self._steps[node.step.name]
+            if isinstance(node, Prefix):
+                step.awaits = [table.name for table in node.step.awaits]
+            elif self.judge.is_new(node):
+                step.run[node.name] = _NEW
+            else:
+                step.maybe[node.name] = ["its inputs are known only once the tasks before it have run"]
+        self._follow_temp_outputs(self._add_possibly_needed())
+        for task in sorted(self._reused, key=lambda task: task.rank):
+            self._steps[task.step.name].reused.append(task.name)
+        if not self.machine.undecided and (problems := list(self._targets.unknown(self.plan, has_run=True))):
+            raise PipelineError(*problems)
+        return Preview(self._shown_steps(), list(self.plan.catalog.joins()))
+
+    def _add_possibly_needed(self) -> set[str]:
+        """What tasks that are not known yet may need. Returns their steps, and those upstream of them."""
+        above = {node.step.name for node in self.machine.undecided}
+        makers = Makers(self.plan)
+        for name in reversed(self.plan.graph.order):
+            if name in above:
+                above.update(self.plan.graph.edges[name])
+                step = self.plan.steps[name]
+                if makers.is_open(step):
+                    self._steps[name].awaits = [table.name for table in step.awaits]
+                for task in step.tasks.values():
+                    if task.state is State.UNWANTED:
+                        self._steps[name].maybe[task.name] = [_MAY_BE_NEEDED]
+        return above
+
+    def _follow_temp_outputs(self, above_unknown: set[str]) -> None:
+        """A task that might run may need a deleted temp output, and one that is remade may then differ."""
+        gone = self.machine.temp.gone
+        if not (self._remade or (gone and (self._doubtful or above_unknown))):
+            return
+        readers = self._readers()
+        changing = list(self._remade)
+
+        def doubt(task: Task, reason: str) -> None:
+            if task in self._reused:
+                del self._reused[task]
+                self._steps[task.step.name].maybe[task.name] = [reason]
+                changing.append(task)
+
+        def doubt_producers(task: Task) -> None:
+            for producer, output in outputs_used(task):
+                if output in gone.get(producer, ()):
+                    doubt(producer, f"its temp output is gone, and {task.name} may need it")
+
+        for task in self._doubtful:
+            doubt_producers(task)
+        for task in [task for task, outputs in gone.items() if outputs and task.step.name in above_unknown]:
+            doubt(task, f"its temp output is gone, and {_MAY_BE_NEEDED}")
+        for task in changing:
+            doubt_producers(task)
+            for reader in readers.get(task, ()):
+                doubt(reader, f"only if {task.name} comes out differently")
+            for step in self.plan.steps.values():
+                if tables := [table.name for table in step.awaits if table.writer is task.step]:
+                    self._steps[step.name].awaits = self._steps[step.name].awaits or tables
+                if any(table.writer is task.step for table in step.binder.written):
+                    for reader in step.tasks.values():
+                        doubt(reader, f"only if {task.name} comes out differently")
+
+    def _readers(self) -> dict[Task, list[Task]]:
+        readers = defaultdict(list)
+        for task in self._reused:
+            assert task.result
+            declared = (
+                leaf.task for leaf in leaves(task.values or ()) if isinstance(leaf, Made | Member | Ran)
+            )
+            others = map(self.judge.now.task_named, self.judge.comparer.producers(task.result.seen))
+            for producer in {*declared, *filter(None, others)}:
+                readers[producer].append(task)
+        return readers
+
+    def _shown_steps(self) -> dict[str, StepPreview]:
+        shown = {}
+        for name in self.plan.graph.order:
+            step = self._steps[name]
+            if (
+                step.run
+                or step.maybe
+                or step.reused
+                or step.awaits
+                or not self._targets
+                or name in self._targets.steps
+            ):
+                tasks = [
+                    task.name for task in sorted(self.plan.steps[name].tasks.values(), key=attrgetter("rank"))
+                ]
+                step.run = {task: step.run[task] for task in tasks if task in step.run}
+                step.maybe = {task: step.maybe[task] for task in tasks if task in step.maybe}
+                shown[name] = step
+        return shown
+
+    def _resume(self, path: str) -> None:
+        for task in self._parked.pop(path, ()):
+            self._decide(task)
+
+    def verdict(self, task: Task) -> Verdict:
+        return self.judge.verdict(task)
+
+    def _decide(self, task: Task) -> None:
+        if self.judge.is_new(task):
+            self._reasons[task] = _NEW
+            self.machine.outdated(task)
+            return
+        try:
+            verdict = self.verdict(task)
+        except PipelineError as error:
+            self.machine.refuse(task, error)
+            return
+        decided, wanted = verdict.decision, verdict.wanted
+        if isinstance(decided, NeedDigest):
+            self._parked[decided.path].append(task)
+        elif isinstance(decided, NeedTasks):
+            self.machine.defer(task, decided.tasks)
+        elif isinstance(decided, Use):
+            self._would_reuse(task, decided.candidate)
+        elif isinstance(decided, Maybe):
+            self.fingerprints[task.name] = ""
+            self.useful.update(candidate.record.attempt for candidate in decided.candidates)
+            self._steps[task.step.name].maybe[task.name] = [
+                f"only if {some(decided.doubts)} comes out differently"
+            ]
+            self._doubtful.append(task)
+            self.machine.assume(task)
+        else:
+            self.fingerprints[task.name] = "" if UNKNOWN in wanted.manifest.values() else wanted.fingerprint
+            self._reasons[task] = decided.reasons
+            self.machine.outdated(task)
+
+    def _would_reuse(self, task: Task, found: Candidate) -> None:
+        assert isinstance(found.record, Result)
+        self._reused[task] = None
+        self.useful.add(found.record.attempt)
+        self.judge.now.found_in[task.name] = found.folder
+        self.machine.reusable(task, found.record, found.condition.gone if found.condition else set())
+
+    def _would_run(self, task: Task) -> None:
+        consumer = self.machine.revived.get(task)
+        self._reused.pop(task, None)
+        self._remade.append(task) if consumer else self.judge.describer.will_run.add(task)
+        reasons = [revival_reason(consumer)] if consumer else self._reasons.pop(task)
+        self._steps[task.step.name].run[task.name] = reasons
+        if task.step.declared.mpi is not None:
+            from workflow.yaml.tasks.placements import placement_text
+
+            if text := placement_text(task, self._site, self._cpus):
+                self._steps[task.step.name].placements[task.name] = text
+        self.machine.assume(task)

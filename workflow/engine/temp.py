@@ -1,0 +1,79 @@
+"""Which temp outputs are still needed. No I/O."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+
+from workflow.model.task import Node, Prefix, State, Task
+from workflow.model.values import outputs_used
+from workflow.yaml.tasks.expansion import StepTasks
+from workflow.yaml.tasks.plan import Plan
+
+
+class TempOutputs:
+    def __init__(self, plan: Plan) -> None:
+        self.gone: dict[Task, set[str]] = {}
+        self._producers = [step for step in plan.steps.values() if step.temp_outputs]
+        self._consumers = {producer: _consumers_of(producer, plan) for producer in self._producers}
+        # Consumers that have not succeeded, for each output.
+        self._readers: Counter[tuple[Task, str]] = Counter()
+        self._reading: dict[Task, list[tuple[Task, str]]] = {}
+        # A step's tasks that are not known or not bound yet, which might read anything.
+        self._unknown: defaultdict[StepTasks, set[Node]] = defaultdict(set)
+        self._watched = {step for steps in self._consumers.values() for step in steps}
+        for step in self._watched:
+            self._unknown[step].update([step.root] if step.awaits else ())
+            for task in step.tasks.values():
+                self.hold(task) if task.values is not None else self._unknown[step].add(task)
+
+    def may_read_any(self, task: Task) -> bool:
+        return task.step in self._watched
+
+    def hold(self, task: Task) -> None:
+        if task.step in self._watched and task not in self._reading:
+            self._reading[task] = [
+                use for use in set(outputs_used(task)) if use[1] in use[0].step.temp_outputs
+            ]
+            self._readers.update(self._reading[task])
+
+    def is_reader(self, task: Task) -> bool:
+        return bool(self._reading.get(task))
+
+    def resolve(self, node: Task | Prefix, children: Iterable[Node] = ()) -> Iterable[Task]:
+        """A task was bound, or a prefix expanded. Returns the producers that may now have something to delete."""
+        unknown = self._unknown[node.step]
+        if node not in unknown:
+            return ()
+        unknown.remove(node)
+        unknown.update(child for child in children if not isinstance(child, Task) or child.values is None)
+        steps = [] if unknown else [step for step in self._producers if node.step in self._consumers[step]]
+        return [task for step in steps for task in step.tasks.values()]
+
+    def release(self, task: Task) -> Iterable[Task]:
+        """It has succeeded. Returns the producers that may now have something to delete."""
+        used = self._reading.pop(task, [])
+        self._readers.subtract(used)
+        return {task, *(producer for producer, _ in used)}
+
+    def take_unneeded(self, task: Task) -> Iterator[str]:
+        """Its outputs to delete, which count as gone from now on."""
+        if not (task.step.temp_outputs and task.state is State.DONE and task.result):
+            return
+        if not any(self._unknown[step] for step in self._consumers[task.step]):
+            gone = self.gone.setdefault(task, set())
+            for output in sorted(task.step.temp_outputs & task.result.outputs.keys() - gone):
+                if not self._readers[task, output]:
+                    gone.add(output)
+                    yield output
+
+    def all_producers(self) -> Iterator[Task]:
+        return (task for step in self._producers for task in step.tasks.values())
+
+
+def _consumers_of(producer: StepTasks, plan: Plan) -> list[StepTasks]:
+    """Also through a table of paths, in which a step may pass on its inputs."""
+    sources, found = {producer.name}, []
+    for step in map(plan.steps.__getitem__, plan.graph.order):
+        if not sources.isdisjoint(plan.graph.edges[step.name]):
+            found.append(step)
+            sources.update([step.name] if any(table.spec.paths for table in step.writes) else ())
+    return found

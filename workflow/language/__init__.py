@@ -1,1 +1,0 @@
-"""Reading a pipeline: YAML with positions, the model, placeholders, and sheets."""

@@ -1,0 +1,1 @@
+"""What the engine and the front ends share: steps, tasks, values, fingerprints, records and errors."""

@@ -1,0 +1,141 @@
+"""A task's manifest: all that decides its result, as text. Its hash is the fingerprint.
+
+Stored results are recognised by it, so what is written here must not change without a migration.
+"""
+
+import os
+from collections.abc import Callable, Sequence
+
+import msgspec
+
+from steps.files import digest_of
+from workflow.model.records import Manifest, Result
+from workflow.model.task import Task
+from workflow.model.values import File, Flagged, Given, Joined, Lines, Made, Many, Member, Ran, Value
+from workflow.yaml.syntax.params import is_url
+from workflow.yaml.tasks.expansion import StepTasks
+
+FINGERPRINT_VERSION = 1
+# In a dry run: what a task that would run first will write.
+UNKNOWN = "\0"
+# In a dry run: the digest of an attempt that has yet to be made, and so differs from any that was.
+NEW_ATTEMPT = f"#{'0' * 32}"
+_LONGEST = 240
+_encode = msgspec.json.Encoder(order="sorted").encode
+
+
+def fingerprint(manifest: Manifest) -> str:
+    return digest_of(_encode([FINGERPRINT_VERSION, manifest]))
+
+
+def name_of(label: str) -> str:
+    """A manifest's label, as a sentence calls it."""
+    return label.removeprefix("${{ ").removesuffix(" }}")
+
+
+def digest_of_files(result: Result, paths: Sequence[str]) -> str:
+    return digest_of("\0".join(f"{path}\0{result.files[path].digest}" for path in sorted(paths)).encode())
+
+
+def _quoted(text: str) -> str:
+    return _encode(text if text.isascii() else os.fsencode(text).decode(errors="backslashreplace")).decode()
+
+
+class Describer:
+    def __init__(self, project: str, digest: Callable[[str], str]) -> None:
+        """`digest` gives a file's or a folder's, or UNKNOWN while it is still being read."""
+        self._project, self._digest = project, digest
+        self._lists: dict[Many, str] = {}
+        self._constants: dict[StepTasks, Manifest] = {}
+        # In a dry run: the tasks that are sure to run.
+        self.will_run: set[Task] = set()
+
+    def manifest(self, task: Task) -> Manifest:
+        step = task.step
+        if step not in self._constants:
+            self._constants[step] = _constant_part(step) | each_entry(step)
+        manifest = self._constants[step].copy()
+        if step.declared.software:
+            manifest.update(
+                (label, _short(text)) for label, text in step.declared.software.manifest(self._digest).items()
+            )
+        if task.key:
+            manifest["key"] = ", ".join(map(_quoted, task.key))
+        assert task.values is not None
+        for field, value in zip(step.binder.fields, task.values, strict=True):
+            if field.is_fingerprinted:
+                manifest[field.label] = _short(self._describe(value))
+        return manifest
+
+    def _describe(self, value: Value) -> str:
+        if isinstance(value, str):
+            return _quoted(value)
+        if isinstance(value, Made | Member | Ran):
+            return self._describe_result(value)
+        if isinstance(value, File):
+            if is_url(value.path):
+                return _quoted(value.path)
+            if value.tracked:
+                return f"{_quoted(value.path.rpartition('/')[2])} #{self._digest(value.path)}"
+            return f"{_quoted(value.path.removeprefix(f'{self._project}/'))} (not tracked)"
+        if isinstance(value, Many):
+            return self._lists.get(value) or self._describe_list(value)
+        if isinstance(value, Given):
+            return f"task.{value.name}"
+        if isinstance(value, Joined):
+            return f"{self._describe(value.parts)} | join({_quoted(value.separator)})"
+        if isinstance(value, Flagged):
+            return f"{self._describe(value.parts)} | flag({_quoted(value.flag)})"
+        if isinstance(value, Lines):
+            return f"{self._describe(value.parts)} | lines"
+        if isinstance(value, dict):
+            return (
+                "{"
+                + ", ".join(f"{_quoted(name)}: {self._describe(item)}" for name, item in value.items())
+                + "}"
+            )
+        return "none"
+
+    def _describe_result(self, value: Made | Member | Ran) -> str:
+        if not (result := value.task.result):
+            is_sure = isinstance(value, Ran) and value.task in self.will_run
+            return f"the run of {value.task.name} {NEW_ATTEMPT}" if is_sure else UNKNOWN
+        if isinstance(value, Ran):
+            return (
+                f"the run of {value.task.name} #{digest_of((result.stands_for or result.attempt).encode())}"
+            )
+        if isinstance(value, Made):
+            path, files = result.paths.get(value.output, ""), result.outputs.get(value.output, [])
+        else:
+            path, files = value.path, [file for file in value.files if file in result.files]
+        return f"{_quoted(f'{value.task.name}/{path}')} #{digest_of_files(result, files)}"
+
+    def _describe_list(self, value: Many) -> str:
+        text = f"[{', '.join(map(self._describe, value.items))}]"
+        if NEW_ATTEMPT in text:
+            return f"{len(value.items)} items {NEW_ATTEMPT}"
+        if UNKNOWN in text:
+            return UNKNOWN
+        if len(text) > _LONGEST:
+            self._lists[value] = text = f"{len(value.items)} items #{digest_of(text.encode())}"
+        return text
+
+
+def _short(text: str) -> str:
+    if UNKNOWN in text:
+        return UNKNOWN
+    return text if len(text) <= 2 * _LONGEST else f"{text[:60]}… #{digest_of(text.encode())}"
+
+
+def each_entry(step: StepTasks) -> Manifest:
+    return {"each": ", ".join(step.each)} if step.each else {}
+
+
+def _constant_part(step: StepTasks) -> Manifest:
+    declared = step.declared
+    if function := declared.function:
+        return {"function": function.name} | {
+            f"code {path}": f"#{code}" for path, code in function.digests.items()
+        }
+    assert declared.script
+    return {"script": f"#{digest_of(declared.script.source.rstrip(chr(10)).encode())}"}

@@ -1,1 +1,0 @@
-"""From tables to tasks, their values, fingerprints and reasons."""

@@ -1,0 +1,1 @@
+"""The graph of steps, as SVG, DOT or Mermaid."""

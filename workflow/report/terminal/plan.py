@@ -1,0 +1,41 @@
+"""What would run and why, as text."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from workflow.engine.plan import Preview, StepPreview
+from workflow.model.errors import counted
+
+_MOST_TASKS = 200
+
+
+def describe_preview(preview: Preview) -> Iterator[str]:
+    yield from (f"tables {join}" for join in preview.joins)
+    for name, step in preview.steps.items():
+        yield f"{name} ({step.lane}): {_counts(step)}" + (
+            f"  # {step.description.strip()}" if step.description else ""
+        )
+        for verb, tasks in (("run", step.run), ("maybe", step.maybe)):
+            for task, reasons in islice(tasks.items(), _MOST_TASKS):
+                yield f"  {verb:<5} {task}: {'; '.join(reasons)}"
+                if task in step.placements:
+                    yield f"        {step.placements[task]}"
+            if len(tasks) > _MOST_TASKS:
+                yield f"  {verb:<5} {len(tasks) - _MOST_TASKS:,} more, which --json lists"
+    steps = preview.steps.values()
+    run, maybe, reused = (
+        sum(len(getattr(step, part)) for step in steps) for part in ("run", "maybe", "reused")
+    )
+    more = ", and more once their tables are written" if any(step.awaits for step in steps) else ""
+    if run or maybe:
+        yield f"{counted(run, 'task')} would run{more}; {maybe:,} might; {reused:,} would be reused"
+    else:
+        yield f"nothing to do: {counted(reused, 'task')} would be reused"
+
+
+def _counts(step: StepPreview) -> str:
+    numbers = {"to run": len(step.run), "maybe": len(step.maybe), "reused": len(step.reused)}
+    parts = [f"{number:,} {what}" for what, number in numbers.items() if number]
+    if step.awaits:
+        parts.append(f"{'more ' if parts else ''}tasks once table {' and '.join(step.awaits)} is written")
+    return ", ".join(parts) or "no tasks"

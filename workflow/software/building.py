@@ -1,0 +1,111 @@
+"""Building something once, in a folder that several projects may share.
+
+A conda environment cannot be moved, so each try has a folder of its own and stays there. The link
+`ready` names the one that was finished.
+"""
+
+import os
+import re
+import signal
+import subprocess
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from threading import Event
+
+from steps.attempt import LOG
+from steps.files import digest_of
+from steps.folders import remove_tree
+from steps.run.logs import log_tail
+from workflow.model.errors import PipelineError
+from workflow.model.software import Places, ProvisionError
+from workflow.state.layout import Layout
+from workflow.state.lock import Lock
+
+_POLL_SECONDS = 0.25
+_ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+
+
+@dataclass(frozen=True)
+class Build:
+    label: str
+    folder: str
+    # Gives the command that builds in the folder that it is given.
+    prepare: Callable[[str], Sequence[str]]
+
+    def finished(self) -> str | None:
+        return finished_in(self.folder)
+
+    def make(self, progress: Callable[[str], None], stop: Event) -> None:
+        while not self.finished():
+            try:
+                lock = Lock(Layout(self.folder), progress)
+            except PipelineError:
+                progress("waiting for another run, which is building it")
+                if stop.wait(_POLL_SECONDS):
+                    raise ProvisionError("cancelled") from None
+                continue
+            try:
+                self._build(f"try-{lock.run}", progress, stop)
+            finally:
+                lock.release()
+
+    def _build(self, name: str, progress: Callable[[str], None], stop: Event) -> None:
+        # A builder that was taken for dead may wake. Without its link it cannot publish, so in this order
+        # no try is both removed and published.
+        earlier = list(Path(self.folder).glob("try-*"))
+        for link in Path(self.folder).glob("pending-*"):
+            link.unlink(missing_ok=True)
+        if self.finished():
+            return
+        for abandoned in earlier:
+            remove_tree(str(abandoned))
+        progress(f"building in {self.folder}")
+        own, pending = f"{self.folder}/{name}", f"{self.folder}/pending-{name}"
+        os.symlink(name, pending)
+        os.mkdir(own)
+        try:
+            run_builder(self.prepare(own), own, progress, stop)
+        except ProvisionError as error:
+            os.replace(f"{own}/{LOG}", log := f"{self.folder}/failed.log")
+            remove_tree(own)
+            raise ProvisionError(f"{error}\nAll that it printed is in {log}") from None
+        with suppress(FileNotFoundError):
+            os.replace(pending, f"{self.folder}/ready")
+
+
+def finished_in(folder: str) -> str | None:
+    ready = f"{folder}/ready"
+    return os.path.realpath(ready) if os.path.isdir(ready) else None
+
+
+def build_folder(places: Places, kind: str, recipe: str) -> str:
+    """Where it lies is part of its name, since a copy or a moved one would point back to the old place."""
+    root = os.path.realpath(f"{places.store or places.own}/software")
+    system = os.uname()
+    return (
+        f"{root}/{kind}-{digest_of(os.fsencode(f'{root} {system.sysname} {system.machine} {recipe}'))[:16]}"
+    )
+
+
+def run_builder(words: Sequence[str], folder: str, progress: Callable[[str], None], stop: Event) -> None:
+    with open(f"{folder}/{LOG}", "wb") as log:
+        process = subprocess.Popen(
+            words, cwd=folder, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
+        )
+    while process.poll() is None:
+        if stop.wait(_POLL_SECONDS):
+            os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+            raise ProvisionError("cancelled")
+        for line in _last_words(folder)[-1:]:
+            progress(line.strip()[:100])
+    if code := process.returncode:
+        ending = f"exit status {code}" if code > 0 else f"it was killed by signal {-code}"
+        raise ProvisionError("\n  ".join([ending, *_last_words(folder)]))
+
+
+def _last_words(folder: str) -> list[str]:
+    lines = (_ESCAPES.sub("", line) for line in log_tail(folder))
+    return [line for line in lines if any(map(str.isalnum, line))]

@@ -1,0 +1,106 @@
+"""Conda environments: built with micromamba, mamba or conda, and entered without them."""
+
+import json
+import os
+import shlex
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from steps.files import digest_of
+from workflow.model.errors import Position
+from workflow.model.software import Places
+from workflow.software.building import Build, build_folder, finished_in
+from workflow.software.modules import Modules, leniently
+
+BUILDERS = ("micromamba", "mamba", "conda")
+# These would put the user's own libraries in front of the environment's.
+SHADOWING = ("PYTHONPATH", "PYTHONHOME", "PERL5LIB", "R_LIBS", "R_HOME")
+
+_HOOKS = 'for _wf_file in "$CONDA_PREFIX"/etc/conda/activate.d/*.sh; do [[ ! -r $_wf_file ]] || source "$_wf_file"; done\n'
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """An environment to build, from channels and packages or from a lock file's addresses."""
+
+    position: Position
+    title: str
+    channels: tuple[str, ...] = ()
+    packages: tuple[str, ...] = ()
+    pip: tuple[str, ...] = ()
+    explicit: tuple[str, ...] = ()
+
+    def describe(self) -> str:
+        if self.explicit:
+            return f"a lock file #{digest_of(' '.join(self.explicit).encode())}"
+        pip = f" and pip's [{', '.join(self.pip)}]" if self.pip else ""
+        return f"[{', '.join(sorted(self.packages))}] from [{', '.join(self.channels)}]{pip}"
+
+    def prefix(self, places: Places) -> str | None:
+        """None until it has been built."""
+        built = finished_in(build_folder(places, "conda", self.describe()))
+        return built and f"{built}/env"
+
+    def build(self, places: Places, builder: str, modules: Modules) -> Build:
+        def prepare(folder: str) -> list[str]:
+            # Not `env create`: the builders disagree on which channels a file leaves in use.
+            create = [builder, "create", "--yes", "--prefix", f"{folder}/env"]
+            if self.explicit:
+                create += ["--file", _listed(f"{folder}/explicit.txt", ["@EXPLICIT", *self.explicit])]
+            else:
+                create += ["--override-channels", *(f"--channel={name}" for name in self.channels)]
+                create += [*self.packages, *(["pip"] if self.pip else [])]
+            # pip would take a package of the user's own for installed, and leave it out.
+            script = f"set -e\nunset {' '.join(SHADOWING)}\nexport PYTHONNOUSERSITE=1\n{shlex.join(create)}\n"
+            if self.pip:
+                install = ["pip", "install", "--requirement", _listed(f"{folder}/pip.txt", self.pip)]
+                script += f'PATH="$PWD/env/bin:$PATH" env/bin/python -m {shlex.join(install)}\n'
+            return modules.command(script)
+
+        folder = build_folder(places, "conda", self.describe())
+        return Build(f"conda environment {self.title} ({folder[-16:-8]})", folder, prepare)
+
+
+def _listed(path: str, lines: Iterable[str]) -> str:
+    Path(path).write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
+    return path
+
+
+@dataclass(frozen=True)
+class Prefix:
+    """An environment that the user has made."""
+
+    position: Position
+    path: str
+
+    def prefix(self, places: Places) -> str | None:
+        return self.path
+
+    def describe(self) -> str:
+        """Each package leaves a record that is named for its version and build."""
+        records = ("conda-meta/*.json", "lib/python*/site-packages/*.dist-info")
+        names = sorted({path.name for pattern in records for path in Path(self.path).glob(pattern)})
+        return f'"{os.path.basename(self.path)}" #{digest_of(os.fsencode(" ".join(names)))}'
+
+
+def installed_packages(prefix: str) -> dict[str, str]:
+    """Each package's version and build, which its record is named for."""
+    records = sorted(path.stem.rsplit("-", 2) for path in Path(prefix).glob("conda-meta/*.json"))
+    return {name: " ".join(rest) for name, *rest in records}
+
+
+def activation(prefix: str) -> str:
+    """What `conda activate` does, which a node can then do with no conda of its own."""
+    variables = {"CONDA_PREFIX": prefix, "PYTHONNOUSERSITE": "1"}
+    for file in sorted(Path(prefix).glob("etc/conda/env_vars.d/*.json")):
+        variables |= json.loads(file.read_bytes())
+    with suppress(FileNotFoundError):
+        variables |= json.loads(Path(prefix, "conda-meta/state").read_bytes()).get("env_vars", {})
+    return (
+        f"export {shlex.join(f'{name}={value}' for name, value in variables.items())}\n"
+        # Or the host's programs of the same names would run in silence.
+        '[[ -d $CONDA_PREFIX/conda-meta ]] || { echo "wf: $HOSTNAME cannot see $CONDA_PREFIX" >&2; exit 1; }\n'
+        f'export PATH="$CONDA_PREFIX/bin:$PATH"\n{leniently(_HOOKS)}'
+    )

@@ -1,0 +1,165 @@
+"""Images, and the command lines of Apptainer, Singularity, Podman and Docker."""
+
+import os
+import shlex
+import stat
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from threading import Event
+
+from steps.files import digest_of, read_state
+from steps.observing.watch import DEFERRED, OBSERVER
+from steps.outputs import entries_below
+from workflow.model.errors import Position
+from workflow.model.manifest import UNKNOWN
+from workflow.model.software import Places, Provision
+from workflow.software.building import Build, build_folder, run_builder
+from workflow.software.modules import ask
+
+# These run an image from a file, and need no daemon.
+FILE_RUNTIMES = ("apptainer", "singularity")
+IMAGE_FILE = "image.sif"
+# Where a container has the folder of the observer.
+OBSERVER_INSIDE = "/.wf-observer"
+
+
+@dataclass(eq=False)
+class Image:
+    position: Position
+    # An absolute path, or an address with its scheme.
+    source: str
+    # For a sandbox: what it was found to hold, and with which run's digests.
+    _described: tuple[object, str] = field(default=(None, ""), init=False)
+
+    @property
+    def is_local(self) -> bool:
+        return self.source.startswith("/")
+
+    @property
+    def needs_file_runtime(self) -> bool:
+        return not self.source.startswith("docker://")
+
+    @property
+    def content(self) -> str:
+        """The digest of a local one, once it has been described."""
+        return self._described[1].rpartition("#")[2]
+
+    def describe(self, digest: Callable[[str], str]) -> str:
+        if not self.is_local:
+            return self.source
+        if self._described[0] is not digest:
+            content = self._sandbox(digest) if os.path.isdir(self.source) else digest(self.source)
+            if content == UNKNOWN:
+                return UNKNOWN
+            self._described = digest, f'"{os.path.basename(self.source)}" #{content}'
+        return self._described[1]
+
+    def _sandbox(self, digest: Callable[[str], str]) -> str:
+        """Its links mean something only inside it, so they are not followed."""
+        lines = []
+        for name in sorted(entries_below(self.source)):
+            mode = os.lstat(path := f"{self.source}/{name}").st_mode
+            if stat.S_ISLNK(mode):
+                lines.append(f"{name} -> {os.readlink(path)}")
+            elif stat.S_ISREG(mode) and os.access(path, os.R_OK):
+                lines.append(f"{name} {digest(path)}")
+        text = "\n".join(lines)
+        return UNKNOWN if UNKNOWN in text else digest_of(os.fsencode(text))
+
+
+@dataclass(frozen=True)
+class Runtime:
+    name: str
+    options: tuple[str, ...]
+    # Makes a command of a script, with the step's modules loaded.
+    command: Callable[[str], list[str]]
+
+    @cached_property
+    def runs_files(self) -> bool:
+        return self.name in FILE_RUNTIMES
+
+    def pull(self, image: Image, places: Places) -> Provision:
+        return (
+            self._file_of(image, places) if self.runs_files else _Pull(f"image {image.source}", self, image)
+        )
+
+    def _file_of(self, image: Image, places: Places) -> Build:
+        words = self.command(
+            f"exec {self.name} pull --disable-cache {IMAGE_FILE} {shlex.quote(image.source)}"
+        )
+        return Build(f"image {image.source}", build_folder(places, "image", image.source), lambda _: words)
+
+    def locate(self, image: Image, places: Places) -> str:
+        if image.is_local or not self.runs_files:
+            return image.source.removeprefix("docker://")
+        return f"{self._file_of(image, places).finished()}/{IMAGE_FILE}"
+
+    def digest(self, image: Image, places: Places) -> str:
+        """Of the image that tasks run in: the runtime's own id for it, or the hash of its file or folder."""
+        if image.is_local:
+            return f"blake3:{image.content}"
+        if self.runs_files:
+            return f"blake3:{read_state(self.locate(image, places)).digest}"
+        name = shlex.quote(self.locate(image, places))
+        inspect = f"exec {self.name} image inspect --format '{{{{.Id}}}} {{{{.RepoDigests}}}}' {name}"
+        return ask(self.command(inspect), os.environ).stdout.strip()
+
+    def script(
+        self,
+        image: str,
+        arguments: Sequence[str],
+        readable: Mapping[str, str],
+        writable: Sequence[str],
+        passed: Sequence[str],
+    ) -> str:
+        """Runs bash with these arguments, in the current folder. `passed` names variables to hand in."""
+        mounts = [_mount(source, place, "readonly") for place, source in readable.items()]
+        mounts += [_mount(folder, folder) for folder in writable]
+        # The scratch folder is made by whoever runs the task.
+        mounts.append('--mount "type=bind,\\"source=$TMPDIR\\",\\"destination=$TMPDIR\\""')
+        # So are the observer and its log, which a script that is run by hand has not.
+        for source, place in ((f"${{{OBSERVER}%/*}}", OBSERVER_INSIDE), (f"${{{DEFERRED}%%//*}}", None)):
+            fields = (
+                f'\\"source={source}\\",\\"destination={place or source}\\"{",readonly" if place else ""}'
+            )
+            mounts.append(f'${{{DEFERRED}:+--mount "type=bind,{fields}"}}')
+        passed, options, target = [*passed, "TMPDIR", DEFERRED], shlex.join(self.options), shlex.quote(image)
+        if self.runs_files:
+            # In the environment, because anyone can read a command line.
+            exports = " ".join(f'{self.name.upper()}ENV_{name}="${{{name}-}}"' for name in passed)
+            start = f"export {exports}\nexec {self.name} --silent exec --cleanenv --contain --no-eval"
+            # Root would otherwise ask for every capability, which not every host can give.
+            user = "--no-privs" if os.getuid() == 0 else ""
+            words = [start, user, '--workdir "$TMPDIR" --pwd "$PWD"', *mounts, options, f"{target} bash"]
+        else:
+            is_rootless = self.name == "podman" and os.getuid() != 0
+            user = "--userns keep-id" if is_rootless else f"--user {os.getuid()}:{os.getgid()}"
+            start = f"exec {self.name} run --rm --init {user} --security-opt label=disable"
+            variables = " ".join(f"--env {name}" for name in passed)
+            words = [start, f'--workdir "$PWD" --env HOME="$TMPDIR" {variables}', *mounts, options]
+            words.append(f"--entrypoint bash {target}")
+        return " \\\n  ".join(filter(None, words)) + f" {shlex.join(arguments)}\n"
+
+
+def _mount(source: str, place: str, *flags: str) -> str:
+    """The fields are CSV, which unlike `--bind` can hold a comma or a colon."""
+    fields = (field.replace('"', '""') for field in (f"source={source}", f"destination={place}"))
+    return "--mount " + shlex.quote(",".join(["type=bind", *(f'"{field}"' for field in fields), *flags]))
+
+
+@dataclass(frozen=True)
+class _Pull:
+    """Docker and Podman keep images themselves."""
+
+    label: str
+    runtime: Runtime
+    image: Image
+
+    def make(self, progress: Callable[[str], None], stop: Event) -> None:
+        runtime, name = self.runtime, shlex.quote(self.image.source.removeprefix("docker://"))
+        if ask(runtime.command(f"exec {runtime.name} image inspect {name}"), os.environ).returncode:
+            progress("pulling")
+            with tempfile.TemporaryDirectory() as folder:
+                run_builder(runtime.command(f"exec {runtime.name} pull {name}"), folder, progress, stop)

@@ -1,0 +1,241 @@
+"""A step's `modules`, `conda` and `container` together: checking them, and putting an attempt inside them."""
+
+import json
+import os
+import shlex
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from msgspec.structs import asdict, replace
+
+import steps
+from steps.attempt import Attempt, PythonCall
+from steps.files import digest_of
+from steps.observing.watch import DEFERRED, SEEN
+from steps.processes import MARKER
+from workflow.model.errors import Position, Problem
+from workflow.model.records import Kind, Used
+from workflow.model.software import Places, Provision
+from workflow.software.building import Build
+from workflow.software.conda import BUILDERS, SHADOWING, Prefix, Recipe, activation, installed_packages
+from workflow.software.containers import FILE_RUNTIMES, OBSERVER_INSIDE, Image, Runtime
+from workflow.software.modules import Modules, ask, first_of
+from workflow.software.mounts import mounts_for
+from workflow.yaml.loading.profile import Site
+from workflow.yaml.syntax.declaration import Step
+from workflow.yaml.syntax.keys import RUNTIMES
+
+_STEPS = os.path.dirname(os.path.realpath(steps.__file__))
+_CALL = "call.json"
+_INSIDE = "inside.sh"
+_STRICT = (
+    'shopt -s inherit_errexit || { echo "wf: the image needs bash 4.4 or later" >&2; exit 1; }\n'
+    "set -euo pipefail\n"
+)
+# The script starts itself again under the observer, if the image's loader takes that without a word.
+_OBSERVE = f"""\
+if [[ ${{{DEFERRED}-}} && ! ${{{SEEN}-}} && -z $(LD_PRELOAD={OBSERVER_INSIDE}/observer.so "$BASH" -c : 2>&1) ]]; then
+  export {SEEN}=${DEFERRED} LD_PRELOAD="${{LD_PRELOAD:+$LD_PRELOAD }}{OBSERVER_INSIDE}/observer.so"
+  exec "$BASH" "$0"
+fi
+"""
+# Run again by hand, a script has no scratch folder, and mounting /tmp would hide the mounts below it.
+_OWN_SCRATCH = "[[ $TMPDIR != /tmp ]] || TMPDIR=$(mktemp -d)\n"
+
+
+class _Unusable(Exception):
+    """The software itself fails, so nothing can be said of what it holds."""
+
+
+@dataclass(eq=False)
+class StepSoftware:
+    """Modules are loaded first and on the host, so they may supply conda or the container runtime."""
+
+    step: Step
+    site: Site
+    position: Position
+    modules: Modules
+    conda: Recipe | Prefix | None
+    image: Image | None
+    # What scripts printed, shared by a pipeline's steps, which mostly ask the same.
+    answers: dict[str, list[str]]
+    _activations: dict[Places, str] = field(default_factory=dict)
+    _provisions: dict[Places, list[Provision]] = field(default_factory=dict)
+    _image_digests: dict[Places, str] = field(default_factory=dict)
+
+    def manifest(self, digest: Callable[[str], str]) -> Mapping[str, str]:
+        return self._fixed | {"container": self.image.describe(digest)} if self.image else self._fixed
+
+    @cached_property
+    def _fixed(self) -> dict[str, str]:
+        parts = {"modules": ", ".join(self.modules.names), "conda": self.conda and self.conda.describe()}
+        return {label: text for label, text in parts.items() if text}
+
+    def problems(self, environment: Mapping[str, str]) -> Iterator[Problem]:
+        needs = f'step "{self.step.name}" needs'
+        if self.image and self.image.is_local and not os.access(self.image.source, os.R_OK):
+            hint = "a relative path is relative to the file that it is written in"
+            yield Problem(f"{needs} the image {self.image.source}, which cannot be read", self.position, hint)
+            return
+        try:
+            if self._programs and not self._program(environment):
+                hint = "install it, or name the module that has it in `modules`"
+                yield Problem(f"{needs} {' or '.join(self._programs)} on PATH", self.position, hint)
+                return
+            for tool in self._missing_tools(environment):
+                at = self.step.tools.get(tool, self.position)
+                yield Problem(f"{needs} the program {tool}, which its software does not have", at)
+        except _Unusable as error:
+            yield Problem(f'the software of step "{self.step.name}" does not work:\n{error}', self.position)
+
+    @property
+    def _programs(self) -> Sequence[str]:
+        """It takes one of these to get or run the software."""
+        if not self.image:
+            return BUILDERS if isinstance(self.conda, Recipe) else ()
+        if self.site.runtime:
+            return (self.site.runtime,)
+        return FILE_RUNTIMES if self.image.needs_file_runtime else RUNTIMES
+
+    def _program(self, environment: Mapping[str, str] = os.environ) -> str:
+        return "".join(self._ask(first_of(self._programs), environment))
+
+    def _missing_tools(self, environment: Mapping[str, str]) -> list[str]:
+        """Software that has yet to be got is left to the check with which each task starts."""
+        if isinstance(self.conda, Recipe) or (self.image and not self.image.is_local):
+            return []
+        tools = shlex.join(self._tools)
+        script = f'for name in {tools}; do type -P -- "$name" >/dev/null || echo "$name"; done'
+        if "PATH" in self.step.env:
+            script = "true"
+        if isinstance(self.conda, Prefix):
+            script = activation(self.conda.path) + script
+        elif self.image:
+            script = self._runtime.script(self.image.source, ["-c", _STRICT + script], {}, [], [])
+        return [line for line in self._ask(script, environment) if line in self._tools]
+
+    def _ask(self, script: str, environment: Mapping[str, str]) -> list[str]:
+        # What a module prints as it loads is no part of the answer.
+        key = f"{{ :\n{self.modules.script()}}} >&2\n{script}"
+        if key not in self.answers:
+            with tempfile.TemporaryDirectory(prefix="wf-") as scratch:
+                done = ask(["bash", "-c", f'cd "$TMPDIR"\n{key}'], {**environment, "TMPDIR": scratch})
+            if done.returncode:
+                raise _Unusable("\n".join(f"    {line}" for line in done.stderr.splitlines()[-10:] if line))
+            self.answers[key] = done.stdout.splitlines()
+        return self.answers[key]
+
+    @cached_property
+    def _tools(self) -> list[str]:
+        return [*self.step.tools, *(["python3"] if self.step.function and not self.conda else [])]
+
+    @cached_property
+    def _runtime(self) -> Runtime:
+        return Runtime(self._program(), self.site.runtime_options, self.modules.command)
+
+    @property
+    def is_contained(self) -> bool:
+        return self.image is not None
+
+    def search_path(self, environment: Mapping[str, str]) -> str:
+        if self.image or not self.modules.names:
+            return "" if self.image else environment.get("PATH", "")
+        with suppress(_Unusable):
+            return "".join(self._ask('printf "%s\\n" "$PATH"', environment))
+        return ""
+
+    def record(self, places: Places, with_image: bool = False) -> list[Used]:
+        found = [Used(Kind.NOTED, f"module {name}") for name in self.modules.names]
+        if self.conda and (prefix := self.conda.prefix(places)):
+            packages = installed_packages(prefix)
+            found += [
+                Used(Kind.NOTED, f"conda package {name}", version=text) for name, text in packages.items()
+            ]
+            # An existing environment's packages are in the fingerprint. A recipe may be built again, otherwise.
+            if isinstance(self.conda, Recipe):
+                found.append(Used(Kind.ENVIRONMENT, self.conda.title, digest_of(repr(packages).encode())))
+        if self.image and with_image:
+            if places not in self._image_digests:
+                self._image_digests[places] = self._runtime.digest(self.image, places)
+            found.append(Used(Kind.NOTED, f"image {self.image.source}", version=self._image_digests[places]))
+        return found
+
+    def provisions(self, places: Places) -> Sequence[Provision]:
+        if places not in self._provisions:
+            found = self._provisions[places] = list[Provision]()
+            if isinstance(self.conda, Recipe):
+                found.append(self._environment(self.conda, places))
+            elif self.image and not self.image.is_local:
+                found.append(self._runtime.pull(self.image, places))
+        return self._provisions[places]
+
+    def _environment(self, recipe: Recipe, places: Places) -> Build:
+        return recipe.build(places, self._program(), self.modules)
+
+    def wrap(self, attempt: Attempt, places: Places, reads: Sequence[str]) -> Attempt:
+        if isinstance(call := attempt.command, PythonCall):
+            reads = [*reads, _STEPS, *filter(None, [call.root])]
+            lists = attempt.lists | {_CALL: [_describe_call(attempt, call)]}
+            attempt = replace(attempt, lists=lists)
+        body = "".join(map(_requirement, self._tools))
+        body += call if isinstance(call, str) else self._python(call)
+        if self.image:
+            return self._in_container(self.image, attempt, body, places, reads)
+        setup = self.modules.script()
+        if self.conda:
+            inherited = [name for name in SHADOWING if name not in attempt.env]
+            setup = f"unset {' '.join(inherited)}\n{setup}{self._activation(self.conda, places)}"
+            if attempt.observing:
+                ignored = (*attempt.observing.ignored, f"{self.conda.prefix(places)}/")
+                attempt = replace(attempt, observing=replace(attempt.observing, ignored=ignored))
+        return replace(attempt, command=setup + body)
+
+    def _activation(self, conda: Recipe | Prefix, places: Places) -> str:
+        if places not in self._activations:
+            self._activations[places] = activation(conda.prefix(places) or "")
+        return self._activations[places]
+
+    def _python(self, call: PythonCall) -> str:
+        choice = "_wf_python=python3\n"
+        if self.conda:
+            choice += f"[[ -x $CONDA_PREFIX/bin/python3 ]] || _wf_python={shlex.quote(sys.executable)}\n"
+        guest = shlex.quote(f"{_STEPS}/python/guest.py")
+        return f'# {call.module}:{call.function}\n{choice}exec "$_wf_python" {guest} "${MARKER}/{_CALL}"\n'
+
+    def _in_container(
+        self, image: Image, attempt: Attempt, body: str, places: Places, reads: Sequence[str]
+    ) -> Attempt:
+        # `env` is for the tool. PATH or LD_LIBRARY_PATH out here would upset the runtime.
+        exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in attempt.env.items())
+        inside = f"{_OBSERVE}{_STRICT}{exports}{body}\n"
+        end = f"END_{digest_of(os.fsencode(inside))}"
+        results = os.path.dirname(places.own)
+        others = (path for path in [*reads, *attempt.inputs] if not path.startswith(f"{results}/"))
+        mounts = mounts_for([results, *others])
+        script = self._runtime.script(
+            self._runtime.locate(image, places),
+            [f"{attempt.folder}/{_INSIDE}"],
+            mounts,
+            [attempt.folder, *filter(None, [attempt.checkpoint])],
+            [MARKER, "WF_STATUS", *(["WF_CHECKPOINT"] if attempt.checkpoint else []), *attempt.secrets],
+        )
+        written = f"cat >\"${MARKER}/{_INSIDE}\" <<'{end}'\n{inside}{end}\n"
+        observing = attempt.observing and replace(attempt.observing, is_contained=True, mounted=tuple(mounts))
+        command = written + self.modules.script() + _OWN_SCRATCH + script
+        return replace(attempt, command=command, env={}, observing=observing)
+
+
+def _requirement(tool: str) -> str:
+    complaint = shlex.quote(f"wf: the step needs the program {tool}, which its software does not have")
+    return f"type -P -- {shlex.quote(tool)} >/dev/null || {{ echo {complaint} >&2; exit 127; }}\n"
+
+
+def _describe_call(attempt: Attempt, call: PythonCall) -> str:
+    """What `steps.python.guest` reads."""
+    plain = {name: getattr(attempt, name) for name in ("task", "key", "number", "folder", "checkpoint")}
+    given = {"cpus": attempt.resources.cpus, "memory_mb": attempt.resources.memory_mb}
+    return json.dumps(plain | {"command": asdict(call), "resources": given})

@@ -1,0 +1,44 @@
+"""Turns a bash script's placeholders into variable references, so that a value is data and never code.
+
+Values reach bash only through `assignment`. The scanner sees no value: it picks the spelling of each
+reference that suits the quoting around it, and finds the places where bash would evaluate one.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from workflow.yaml.bash.commands import CommandScanner
+from workflow.yaml.bash.source import HOLE, Findings, ScriptError, Slot, too_deep
+
+__all__ = ["CompiledScript", "ScriptError", "Slot", "assignment", "compile_script"]
+
+
+@dataclass(frozen=True, slots=True)
+class CompiledScript:
+    body: str
+    slots: list[Slot]
+
+
+def compile_script(texts: Sequence[str]) -> CompiledScript:
+    """Join the literal pieces of a script, with a reference to the array `_wf{i}` after piece i."""
+    if len(texts) < 2:
+        return CompiledScript("".join(texts), [])
+    for index, text in enumerate(texts):
+        if HOLE in text:
+            raise ScriptError(min(index, len(texts) - 2), "the script holds a NUL character", "remove it")
+    findings = Findings([Slot() for _ in texts[1:]])
+    scanner = CommandScanner(HOLE.join(texts), findings)
+    try:
+        scanner.commands()
+    except RecursionError:
+        raise too_deep() from None
+    findings.settle_assignments()
+    return CompiledScript(scanner.rewritten(), findings.slots)
+
+
+def assignment(index: int, words: Sequence[str]) -> str:
+    """The line that gives placeholder `index` its words: none if it is absent, one for a scalar."""
+    if not words:
+        return f"_wf{index}=()"
+    quoted = "' '".join([word.replace("'", "'\\''") for word in words])
+    return f"_wf{index}=('{quoted}')"

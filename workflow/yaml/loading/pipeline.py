@@ -1,0 +1,132 @@
+"""From a pipeline file to its Declaration. None of the pipeline's code runs."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from workflow.model.errors import Position, Problems, mistake, suggest
+from workflow.model.units import parse_truth
+from workflow.yaml.loading.library import ACTIONS, expand_use, overlay
+from workflow.yaml.loading.profile import Site
+from workflow.yaml.loading.step import names_in, read_step
+from workflow.yaml.syntax import keys
+from workflow.yaml.syntax.declaration import Declaration, Step, TableSpec
+from workflow.yaml.syntax.document import Entries, Node, read_document
+from workflow.yaml.syntax.params import Param, declare_params, set_params
+from workflow.yaml.syntax.placeholders import SCOPES
+
+
+def read_root(path: str, problems: Problems) -> Entries:
+    root = read_document(path, problems)
+    if not isinstance(root, Entries):
+        raise mistake(
+            "this is not a pipeline: it has no `steps`", root.position, "`wf init` writes an example"
+        )
+    return root
+
+
+def read_params(root: Entries, problems: Problems) -> dict[str, Param]:
+    """Only the declarations, which is enough for help."""
+    checked = keys.PIPELINE.check(root, "a pipeline", problems)
+    assert isinstance(checked, Entries)
+    return declare_params(checked.section("params"), problems)
+
+
+def load_declaration(
+    path: str, typed: Mapping[str, str], params_file: str | None, site: Site, problems: Problems
+) -> Declaration:
+    written = read_root(path, problems)
+    root = keys.PIPELINE.check(written, "a pipeline", problems)
+    assert isinstance(root, Entries)
+
+    params = declare_params(root.section("params"), problems)
+    from_file = None
+    if params_file:
+        with problems.collecting():
+            from_file = keys.PARAMS_FILE.check(read_document(params_file, problems), "--params", problems)
+    set_params(params, from_file if isinstance(from_file, Entries) else None, typed, problems)
+
+    section = root.section("tables")
+    tables = {name: _table(name, section, problems) for name in section.entries}
+    section = root.section("steps")
+    if not section.entries:
+        problems.add("the pipeline has no steps", root.position, "add `steps`; `wf init` writes an example")
+    defaults = root.section("defaults")
+    for action in ACTIONS:
+        if defaults.entries.pop(action, None):
+            problems.add(
+                f"`{action}` cannot be a default", defaults.key_positions[action], "move it to a step"
+            )
+    steps = {}
+    answers: dict[str, list[str]] = {}
+    for name in section.entries:
+        own = Problems()
+        # Checked again, only to learn whether the mistakes already found include any of this step's.
+        keys.STEP.check(written.section("steps").entries[name], name, own)
+        steps[name] = _step(
+            name, section.key_positions[name], section.section(name), defaults, site, params, answers, own
+        )
+        steps[name].is_wrong = bool(own.errors)
+        problems.extend(own.errors + own.warnings)
+    for name, position in site.steps.key_positions.items():
+        if name not in steps:
+            problems.warn(f'the pipeline has no step "{name}"', position, suggest(name, steps))
+    return Declaration(
+        path, root.text("name", Path(path).stem), root.text("description"), params, tables, steps
+    )
+
+
+def _step(
+    name: str,
+    position: Position,
+    own: Entries,
+    defaults: Entries,
+    site: Site,
+    params: Mapping[str, Param],
+    answers: dict[str, list[str]],
+    problems: Problems,
+) -> Step:
+    if name in SCOPES:
+        problems.add(f'a step cannot be called "{name}", which placeholders use', position, "rename it")
+    with problems.collecting():
+        expanded = expand_use(own, problems)
+        merged = overlay(defaults, expanded)
+        at_site = merged.overridden_by(site.every_step).overridden_by(site.steps.section(name))
+        step = read_step(name, position, at_site, params, problems)
+        step.is_generator = merged.text("kind") == "generator"
+        with problems.collecting():
+            if (written := _software_keys(step, defaults, expanded, own)).entries:
+                from workflow.yaml.loading.software import read_software
+
+                step.software = read_software(step, written, site, params, answers, problems)
+        return step
+    return Step(name, position)
+
+
+def _software_keys(step: Step, defaults: Entries, expanded: Entries, own: Entries) -> Entries:
+    """`conda` and `container` are one choice, which the nearest to the step makes."""
+    if step.function and not step.function.root and step.function.module.startswith("steps.builtin."):
+        if named := [scalar for key in keys.SOFTWARE for scalar in expanded.scalars(key)]:
+            raise mistake("a built-in step runs in wf's own Python", named[0].position, "remove this")
+        return Entries({}, own.position)
+    chosen: dict[str, Node] = {}
+    for layer in (defaults, expanded, own):
+        if layer.scalars("conda") or layer.scalars("container"):
+            chosen = {key: node for key, node in chosen.items() if key == "modules"}
+        chosen |= {key: node for key, node in layer.entries.items() if key in keys.SOFTWARE}
+    return Entries(chosen, own.position)
+
+
+def _table(name: str, section: Entries, problems: Problems) -> TableSpec:
+    table = section.section(name)
+    numbers, renames = table.section("number"), table.section("rename")
+    return TableSpec(
+        name,
+        section.key_positions[name],
+        table,
+        paths=names_in(table, "paths", problems),
+        columns=names_in(table, "columns", problems) if "columns" in table.entries else None,
+        number={column: names_in(numbers, column, problems) for column in numbers.entries},
+        rename={ours: renames.text(ours) for ours in renames.entries},
+        section=table.text("section") or None,
+        partial=parse_truth(table.text("partial", "false")),
+    )

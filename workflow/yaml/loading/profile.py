@@ -1,0 +1,89 @@
+"""Reading a profile: what belongs to a site, so that one pipeline runs anywhere."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from schedulers.profile import DrmaaSettings, Profile, SlurmSettings
+from workflow.model.errors import Position, Problems, suggest
+from workflow.model.units import parse_number, parse_seconds, parse_truth
+from workflow.yaml.syntax import keys
+from workflow.yaml.syntax.document import Entries, folder_of, read_document
+from workflow.yaml.syntax.params import locate
+
+
+@dataclass(frozen=True)
+class Site:
+    profile: Profile = field(default_factory=Profile)
+    store: str | None = None
+    update_interval: float = 5.0
+    hostfile: str | None = None
+    launcher: tuple[str, ...] = ()
+    runtime: str | None = None
+    runtime_options: tuple[str, ...] = ()
+    # Step keys that apply to every step, and those of single steps.
+    every_step: Entries = field(default_factory=lambda: Entries({}, Position("")))
+    steps: Entries = field(default_factory=lambda: Entries({}, Position("")))
+
+
+def read_site(path: str | None, scheduler: str | None, problems: Problems) -> Site:
+    site = Site()
+    if path:
+        with problems.collecting():
+            checked = keys.PROFILE.check(read_document(path, problems), "a profile", problems)
+            if isinstance(checked, Entries):
+                site = _site(checked, problems)
+    if scheduler and scheduler not in keys.SCHEDULERS:
+        problems.add(f'there is no scheduler "{scheduler}"', hint=suggest(scheduler, keys.SCHEDULERS))
+    return replace(site, profile=replace(site.profile, scheduler=scheduler)) if scheduler else site
+
+
+def _site(root: Entries, problems: Problems) -> Site:
+    base = folder_of(root.position)
+    drmaa = _texts(root.section("drmaa"))
+    if "memory_per_slot" in drmaa:
+        drmaa["memory_per_slot"] = parse_truth(drmaa["memory_per_slot"])
+    if "library" in drmaa:
+        drmaa["library"] = locate(drmaa["library"], base)
+    profile = Profile(
+        scheduler=root.text("scheduler", "local"),
+        queue=root.text("queue") or None,
+        native=root.text("native") or None,
+        drmaa=DrmaaSettings(**drmaa),
+        slurm=SlurmSettings(**_texts(root.section("slurm"))),
+        max_jobs=int(root.text("max_jobs", "0")) or None,
+        grace=_seconds(root, "grace", Profile.grace, problems),
+    )
+    return Site(
+        profile,
+        store=locate(root.text("store"), base) if root.text("store") else None,
+        hostfile=locate(root.text("hostfile"), base) if root.text("hostfile") else None,
+        launcher=_words(root, "launcher"),
+        runtime=root.section("container").text("runtime") or None,
+        runtime_options=_words(root.section("container"), "options"),
+        update_interval=_seconds(root, "update_interval", Site.update_interval, problems),
+        every_step=Entries({key: node for key, node in root.entries.items() if key == "pack"}, root.position),
+        steps=root.section("steps"),
+    )
+
+
+def _words(section: Entries, key: str) -> tuple[str, ...]:
+    return tuple(section.text(key).split() or (word.text for word in section.scalars(key)))
+
+
+def _texts(section: Entries) -> dict[str, Any]:
+    return {key: section.text(key) for key in section.entries if section.text(key)}
+
+
+def _seconds(root: Entries, key: str, default: float, problems: Problems) -> float:
+    """A bare number is seconds here, where nothing else could be meant."""
+    node = root.scalar(key)
+    if not node:
+        return default
+    try:
+        return abs(parse_number(node.text.removesuffix("s")))
+    except ValueError:
+        try:
+            return parse_seconds(node.text, least=0)
+        except ValueError as error:
+            problems.add(f'`{key}` cannot be "{node.text}"', node.position, str(error))
+            return default

@@ -1,0 +1,149 @@
+"""From a step's checked keys to a Step."""
+
+import re
+from collections.abc import Mapping
+from importlib.util import find_spec
+from pathlib import Path
+
+from steps.attempt import Kind
+from workflow.model.errors import Position, Problems, mistake
+from workflow.model.units import parse_truth
+from workflow.yaml.loading.mpi_and_iterate import read_iteration, read_mpi, tree_of
+from workflow.yaml.syntax.declaration import Named, Output, Step, Tree, templates_in
+from workflow.yaml.syntax.document import Entries, Node, Scalar, folder_of
+from workflow.yaml.syntax.keys import VARIABLE, parse_pack
+from workflow.yaml.syntax.params import Param
+from workflow.yaml.syntax.placeholders import Template, parse_template
+from workflow.yaml.syntax.when import parse_when
+
+_RESOURCES = ("cpus", "memory", "time", "queue", "hosts", "native")
+# Bash refuses to set these, and wf sets the others.
+_RESERVED_VARIABLES = re.compile(
+    r"E?UID|PPID|SHELLOPTS|BASHOPTS|BASH_VERSINFO|WF_(ATTEMPT|STATUS|CHECKPOINT|LAUNCHER)"
+)
+
+
+def names_in(keys: Entries, key: str, problems: Problems) -> Named:
+    named: Named = {}
+    for scalar in keys.scalars(key):
+        if scalar.text in named:
+            problems.add(f'"{scalar.text}" is in `{key}` twice', scalar.position, "remove one")
+        named[scalar.text] = scalar.position
+    return named
+
+
+def read_step(
+    name: str, position: Position, keys: Entries, params: Mapping[str, Param], problems: Problems
+) -> Step:
+    step = Step(
+        name,
+        position,
+        each=names_in(keys, "each", problems),
+        kind=Kind(keys.text("kind", "standard")),
+        retries=int(keys.text("retries", "0")),
+        pack=parse_pack(keys.text("pack", "auto")),
+        after=names_in(keys, "after", problems),
+        always=parse_truth(keys.text("always", "false")),
+        secrets=names_in(keys, "secrets", problems),
+        tools=names_in(keys, "tools", problems),
+        description=keys.text("description"),
+    )
+    step.inputs = _supplied(step, keys.section("in"), "in", problems)
+    step.values = _supplied(step, keys.section("with"), "with", problems)
+    step.resources = {key: tree_of(keys.entries[key], problems) for key in _RESOURCES if keys.scalars(key)}
+    for template in templates_in(step.inputs):
+        if template.placeholders and not template.sole:
+            hint = "put the paths in a `paths` column or a `glob` table, or build the text in `with`"
+            problems.add("an input is a path or one placeholder, not a mix", template.position, hint)
+    for output, node in keys.section("out").entries.items():
+        with problems.collecting():
+            step.outputs[output] = _output(output, node, problems)
+    _read_environment(step, keys.section("env"), problems)
+    for read in (read_mpi, read_iteration):
+        with problems.collecting():
+            read(step, keys, problems)
+    if when := keys.scalar("when"):
+        with problems.collecting():
+            step.when = parse_when(when, params, problems)
+    with problems.collecting():
+        if script := keys.scalar("run"):
+            step.script = parse_template(script, problems)
+        elif target := keys.scalar("python") or keys.scalar("iterate"):
+            _read_function(step, target, keys, problems)
+        else:
+            raise mistake(
+                f'step "{name}" does nothing', position, "give it `run`, `python`, `iterate` or `use`"
+            )
+    return step
+
+
+def _supplied(step: Step, section: Entries, key: str, problems: Problems) -> dict[str, Tree]:
+    for name, node in section.entries.items():
+        if isinstance(node, Scalar) and node.is_empty:
+            hint = f"add it to the step: `{key}: {{{name}: ...}}`"
+            problems.add(f'step "{step.name}" needs a value for {key}.{name}', step.position, hint)
+    return {name: tree_of(node, problems) for name, node in section.entries.items()}
+
+
+def _output(name: str, node: Node, problems: Problems) -> Output:
+    keys = node if isinstance(node, Entries) else Entries({"path": node}, node.position)
+    path = keys.scalar("path")
+    if not path or not path.text:
+        raise mistake(f'output "{name}" has no path', node.position, f"write, say, `{name}: {name}.txt`")
+    flags = (parse_truth(keys.text(flag, "false")) for flag in ("optional", "temp"))
+    return Output(parse_template(path, problems), *flags)
+
+
+def _read_environment(step: Step, env: Entries, problems: Problems) -> None:
+    for name, node in env.entries.items():
+        assert isinstance(node, Scalar)
+        step.env[name] = parse_template(node, problems)
+        if _RESERVED_VARIABLES.fullmatch(name):
+            problems.add(f"a step cannot set {name}", env.key_positions[name], "choose another name")
+        elif re.search(rf"\$\{{?{name}\b", node.text):
+            hint = f'set it in the script instead: export {name}="..."'
+            problems.add(
+                f"values in `env` are plain text, so ${name} would not be expanded", node.position, hint
+            )
+    for name, position in step.secrets.items():
+        if not re.fullmatch(VARIABLE, name):
+            problems.add("`secrets` takes the names of variables, never their values", position)
+        elif name in step.env:
+            problems.add(f"{name} is in both `env` and `secrets`", position, "remove it from `env`")
+
+
+def _read_function(step: Step, target: Scalar, keys: Entries, problems: Problems) -> None:
+    from workflow.yaml.python.classes import inspect_class
+    from workflow.yaml.python.function import inspect_function
+    from workflow.yaml.python.signature import check_arguments
+
+    supplied: Named = {}
+    for key in ("in", "with", "out"):
+        section = keys.section(key)
+        for name in section.entries:
+            if name in supplied:
+                message = f'"{name}" is given twice, and the function has one argument of that name'
+                problems.add(message, section.key_positions[name], "rename one")
+            supplied[name] = section.key_positions[name]
+    base = Path(folder_of(target.position))
+    if keys.scalar("python"):
+        step.function = inspect_function(target.text, base, target.position)
+    else:
+        step.function = inspect_class(target.text, base, target.position, problems)
+    literals = {
+        name: _plain(tree)
+        for name, tree in step.values.items()
+        if all(template.source and not template.placeholders for template in templates_in(tree))
+    }
+    problems.extend(check_arguments(step.function, supplied, literals, target.position))
+    if keys.scalar("iterate") and "mpi" in keys.entries and not find_spec("mpi4py"):
+        hint = "install it with: pip install 'wf-engine[mpi]'"
+        problems.add("an `iterate` step with `mpi` needs mpi4py", keys.key_positions["mpi"], hint)
+
+
+def _plain(tree: Tree) -> object:
+    if isinstance(tree, Template):
+        return tree.source
+    return (
+        [_plain(item) for item in tree] if isinstance(tree, list) else {k: _plain(v) for k, v in tree.items()}
+    )

@@ -1,0 +1,1 @@
+"""Checking and fingerprinting the code of Python steps, without running it."""

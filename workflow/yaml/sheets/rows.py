@@ -1,0 +1,178 @@
+"""Turns the records under a header into rows, and refuses what it could only guess at."""
+
+import re
+from collections.abc import Iterable, Sequence, Set
+from itertools import islice
+
+from workflow.model.errors import PipelineError, Position, Problems, counted, mistake
+from workflow.yaml.sheets.header import as_seen, check_header, column_names, fold
+from workflow.yaml.sheets.records import Record, Row, Sheet
+from workflow.yaml.sheets.sections import Section
+
+MOST_PROBLEMS = 50
+# "# note", "## note", "#-----" and QIIME's "#q2:types", but not "#3" or "# 3", which may be ids.
+COMMENT = re.compile(r"#(?!\s*\d+$)(?:\s|#|[-=*]{2}|q2:)")
+QUOTE_HINT = 'put the whole cell in double quotes, and write a quote that is inside it as ""'
+
+
+def no_header(shown: str, section: Section) -> PipelineError:
+    what = f"section [{section.name}]" if section.name else "the sheet"
+    return mistake(
+        f"{what} is empty: it has no header",
+        Position(shown, max(section.start, 1)),
+        "its first line must name the columns, even if there are no rows",
+    )
+
+
+class SheetBuilder:
+    def __init__(self, top: Sequence[Record], at: int, expected: Set[str], shown: str) -> None:
+        self.shown, self.header_line = shown, top[at].line
+        self.problems, self.refused = Problems(), 0
+        self.rows: list[Row] = []
+        self.lines: list[int] = []
+        for record in top[: at + 1]:
+            if record.fault and (record is top[at] or record.filled > 1):
+                self.refuse(record.line, record.fault, QUOTE_HINT)
+        check_header(top, at, expected, shown, self.problems)
+        self.names = column_names(top[at], expected)
+        self.folded = [fold(name) for name in self.names]
+        self.aligned = self.gaps = False
+
+    def allow_runs_of_tabs(self) -> None:
+        self.aligned, self.gaps = True, "" in self.names
+        self.names = [name for name in self.names if name]
+        self.folded = [fold(name) for name in self.names]
+
+    def refuse(self, line: int, message: str, hint: str) -> None:
+        self.refused += 1
+        if self.refused > MOST_PROBLEMS:
+            self.problems.add("more mistakes follow from here on", Position(self.shown, line))
+            self.problems.raise_errors()
+        self.problems.add(message, Position(self.shown, line), hint)
+
+    def add(self, records: Iterable[Record]) -> None:
+        width = len(self.names)
+        for record in records:
+            line, cells, hashed, fault = record
+            if fault:
+                self.refuse(line, fault, QUOTE_HINT)
+                continue
+            if (hashed or cells[0].startswith("#")) and self._is_comment(record):
+                continue
+            if len(cells) != width or self.gaps:
+                cells = self._fitted(record)
+            if cells:
+                self.rows.append(tuple([cell or None for cell in cells]))
+                self.lines.append(line)
+
+    def _is_comment(self, record: Record) -> bool:
+        first = record.cells[0]
+        if not record.hashed:  # A spreadsheet puts quotes round a comment that has a comma.
+            return record.filled == 1 < len(self.names) and bool(COMMENT.match(first))
+        if COMMENT.match(first) or (record.filled == 1 and first == "#"):
+            return True
+        # Lacking the cells of a row is not enough, since a row may be short: it must also read as prose.
+        if record.filled == 1 < len(self.names) and re.match(r"#[^\W\d]+(\W* \S|$)", first):
+            return True
+        self.refuse(
+            record.line,
+            f'cannot tell whether this is a comment or a row that starts with "{_brief(first)}"',
+            'start a comment with "# " and a word; to keep the row, put another column first '
+            "or, in a text file, put the cell in double quotes",
+        )
+        return True
+
+    def _fitted(self, record: Record) -> list[str]:
+        """The record's cells, one a column, or none if they don't fit."""
+        width = len(self.names)
+        cells = [cell for cell in record.cells if cell] if self.aligned else record.cells[: record.extent]
+        sizes = f"this row has {counted(len(cells), 'cell')}, but the header on line {self.header_line} has"
+        if len(cells) > width:
+            self.refuse(record.line, f"{sizes} {counted(width, 'column')}", self._too_many_hint())
+        elif len(cells) < width and self.aligned:
+            hint = "fill every cell: in an Eoulsan design a run of tabs is one separator"
+            self.refuse(record.line, f"{sizes} {counted(width, 'column')}", hint)
+        elif len(record.cells) == 1 and _has_other_separator(cells[0], width):
+            hint = "separate its cells as the header's are; if it is one cell, end it with a separator"
+            self.refuse(record.line, f"{sizes} {counted(width, 'column')}", hint)
+        else:
+            return cells + [""] * (width - len(cells))
+        return []
+
+    def _too_many_hint(self) -> str:
+        hint = "name every column, and put double quotes round a cell that holds the separator"
+        spaced = [name for name in self.names if " " in name]
+        if len(spaced) == 1:
+            return (
+                f'if "{_brief(spaced[0])}" is two columns, a space took the separator\'s place; else {hint}'
+            )
+        return hint
+
+    def sheet(self) -> Sheet:
+        self._check_repeats()
+        if "" in self.names:
+            self._drop_unnamed_columns()
+        for column in range(len(self.names)):
+            self._check_lookalikes(column)
+        self.problems.raise_errors()
+        return Sheet(self.names, self.header_line, self.rows, self.lines)
+
+    def _check_repeats(self) -> None:
+        if len(set(self.rows)) < len(self.rows):
+            seen: dict[Row, int] = {}
+            for row, line in zip(self.rows, self.lines, strict=True):
+                if (first := seen.setdefault(row, line)) != line:
+                    message = f"this row is there twice, on lines {first} and {line}"
+                    self.refuse(line, message, "remove one, or add a column that tells them apart")
+        last = self.folded[-1]
+        for row, line in zip(self.rows, self.lines, strict=True):
+            cell = row[-1]
+            if cell and cell.casefold() == last and [fold(cell or "") for cell in row] == self.folded:
+                message = f"the header is there twice, on lines {self.header_line} and {line}"
+                self.refuse(line, message, "remove the second")
+
+    def _check_lookalikes(self, column: int) -> None:
+        """Two ids that look the same would make two samples, and nobody could see why."""
+        cells = [row[column] or "" for row in self.rows]
+        if all(map(str.isascii, cells)):
+            return
+        firsts: dict[str, tuple[str, int]] = {}
+        for cell, line in zip(cells, self.lines, strict=True):
+            first, first_line = firsts.setdefault(as_seen(cell), (cell, line))
+            if cell != first:
+                self.refuse(
+                    line,
+                    f'"{self.names[column]}" looks the same on lines {first_line} and {line}, '
+                    f"but its characters differ: {_brief(first)!a} and {_brief(cell)!a}",
+                    "type the cell again",
+                )
+
+    def _drop_unnamed_columns(self) -> None:
+        for column, name in enumerate(self.names):
+            if name or (column == 0 and self._numbers_rows()):
+                continue
+            filled = (line for row, line in zip(self.rows, self.lines, strict=True) if row[column])
+            for line in islice(filled, 1):
+                message = f"column {column + 1} has a value here, but no name on line {self.header_line}"
+                self.refuse(line, message, "name the column, or remove it")
+        named = [column for column, name in enumerate(self.names) if name]
+        if not named:
+            raise no_header(self.shown, Section("", 0, 0))
+        self.names = [self.names[column] for column in named]
+        self.rows = [tuple([row[column] for column in named]) for row in self.rows]
+        if self.rows and not self.problems.errors:
+            self.folded = [fold(name) for name in self.names]
+            self._check_repeats()
+
+    def _numbers_rows(self) -> bool:
+        """R and pandas write row numbers in a first column that has no name."""
+        return all((row[0] or "").isdecimal() and any(row[1:]) for row in self.rows)
+
+
+def _has_other_separator(cell: str, width: int) -> bool:
+    parts = [cell.split(separator) for separator in (",", ";", "\t", None)]
+    return any(len(cells) == width for cells in parts) or (width > 1 and "\t" in cell)
+
+
+def _brief(text: str) -> str:
+    return text if len(text) <= 40 else text[:37] + "..."

@@ -1,0 +1,120 @@
+"""A pipeline as it was declared."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from steps.attempt import Kind
+from workflow.model.errors import Position
+from workflow.yaml.syntax.document import Entries
+from workflow.yaml.syntax.params import Param
+from workflow.yaml.syntax.placeholders import Placeholder, Template
+from workflow.yaml.syntax.when import When
+
+if TYPE_CHECKING:
+    from workflow.model.software import Software
+    from workflow.yaml.python.function import Function
+
+Tree = Template | list["Tree"] | dict[str, "Tree"]
+# Names, each with the place where it is written.
+Named = dict[str, Position]
+
+
+@dataclass(frozen=True)
+class Output:
+    path: Template
+    optional: bool = False
+    temp: bool = False
+
+
+@dataclass(eq=False)
+class Step:
+    name: str
+    position: Position
+    script: Template | None = None
+    function: "Function | None" = None
+    each: Named = field(default_factory=dict)
+    when: When | None = None
+    inputs: dict[str, Tree] = field(default_factory=dict)
+    values: dict[str, Tree] = field(default_factory=dict)
+    outputs: dict[str, Output] = field(default_factory=dict)
+    kind: Kind = Kind.STANDARD
+    # As the pipeline has it. A profile may change `kind`, which moves the step and nothing more.
+    is_generator: bool = False
+    # By key: cpus, memory, time, queue, hosts, native.
+    resources: dict[str, Tree] = field(default_factory=dict)
+    retries: int = 0
+    pack: int | None = None
+    after: Named = field(default_factory=dict)
+    always: bool = False
+    env: dict[str, Template] = field(default_factory=dict)
+    secrets: Named = field(default_factory=dict)
+    tools: Named = field(default_factory=dict)
+    software: "Software | None" = None
+    mpi: dict[str, Tree] | None = None
+    # Of an `iterate` step: its limits by key, and what it maps over.
+    iteration: dict[str, Tree] | None = None
+    partitions: Tree = field(default_factory=list)
+    description: str = ""
+    # A mistake in it was reported, so its tasks cannot be trusted to show others.
+    is_wrong: bool = False
+
+    def placeholders(self) -> Iterator[Placeholder]:
+        paths: list[Tree] = [output.path for output in self.outputs.values()]
+        scripts: list[Tree] = [self.script] if self.script else []
+        trees: list[Tree] = [self.inputs, self.values, paths, self.resources, [*self.env.values()], scripts]
+        for template in templates_in([*trees, self.mpi or {}, self.iteration or {}, self.partitions]):
+            yield from template.placeholders
+
+    def columns(self) -> Named:
+        """Every column that it names, except those that it reads from another step's tasks."""
+        found = dict(self.each)
+        if self.when:
+            found = dict.fromkeys(self.when.columns, self.when.position) | found
+        for placeholder in self.placeholders():
+            for term in placeholder.terms:
+                names = [term.name] if term.is_column else []
+                for condition in term.conditions:
+                    names.append(condition.column)
+                    if condition.name and not condition.name.startswith("params."):
+                        names.append(condition.name)
+                for name in names:
+                    found.setdefault(name, placeholder.position)
+        return found
+
+    def upstream(self) -> Named:
+        """The steps that it names."""
+        named = {term.step: one.position for one in self.placeholders() for term in one.terms if term.step}
+        return named | self.after
+
+
+@dataclass(eq=False)
+class TableSpec:
+    name: str
+    position: Position
+    # The table's keys, for `file`, `values` and `glob`, which are read by their own modules.
+    keys: Entries
+    paths: Named
+    columns: Named | None
+    number: dict[str, Named]
+    rename: dict[str, str]
+    section: str | None
+    partial: bool
+
+
+@dataclass(eq=False)
+class Declaration:
+    file: str
+    name: str
+    description: str
+    params: dict[str, Param]
+    tables: dict[str, TableSpec]
+    steps: dict[str, Step]
+
+
+def templates_in(tree: Tree) -> Iterator[Template]:
+    if isinstance(tree, Template):
+        yield tree
+    else:
+        for branch in tree.values() if isinstance(tree, dict) else tree:
+            yield from templates_in(branch)

@@ -1,0 +1,204 @@
+"""A YAML file as a tree of text, in which every node knows its place."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import yaml
+
+from workflow.model import limits
+from workflow.model.errors import PipelineError, Position, Problems, mistake
+
+
+@dataclass(slots=True, eq=False)
+class Scalar:
+    text: str
+    position: Position
+    # Nothing was typed, not even "".
+    is_empty: bool = False
+    # The lines of the file that it covers, for finding the placeholders in it.
+    lines: list[str] = field(default_factory=list)
+
+
+@dataclass(slots=True, eq=False)
+class Items:
+    items: list["Node"]
+    position: Position
+
+
+@dataclass(slots=True, eq=False)
+class Entries:
+    entries: dict[str, "Node"]
+    position: Position
+    key_positions: dict[str, Position] = field(default_factory=dict)
+
+    def overridden_by(self, other: "Entries") -> "Entries":
+        return Entries(self.entries | other.entries, other.position, self.key_positions | other.key_positions)
+
+    # These read a tree that has been checked, from which whatever had the wrong shape is gone.
+    def scalar(self, key: str) -> Scalar | None:
+        node = self.entries.get(key)
+        return node if isinstance(node, Scalar) and not node.is_empty else None
+
+    def text(self, key: str, default: str = "") -> str:
+        node = self.scalar(key)
+        return node.text if node else default
+
+    def scalars(self, key: str) -> list[Scalar]:
+        node = self.entries.get(key)
+        nodes = node.items if isinstance(node, Items) else [node]
+        return [item for item in nodes if isinstance(item, Scalar) and not item.is_empty]
+
+    def section(self, key: str) -> "Entries":
+        node = self.entries.get(key)
+        return node if isinstance(node, Entries) else Entries({}, self.position)
+
+
+Node = Scalar | Items | Entries
+
+
+def folder_of(position: Position) -> str:
+    """What a relative path written at this place is relative to."""
+    return os.path.dirname(os.path.abspath(position.file))
+
+
+def read_document(path: str, problems: Problems, named_at: Position | None = None) -> Node:
+    try:
+        with Path(path).open(encoding="utf-8-sig") as file:
+            text = file.read(limits.YAML_BYTES + 1)
+    except OSError as error:
+        raise mistake(f"cannot read {path}: {error.strerror}", named_at) from None
+    except UnicodeDecodeError:
+        raise mistake("this file is not UTF-8 text", Position(path), "save it as UTF-8") from None
+    except ValueError:
+        raise mistake(f"{path!r} is not a file name", named_at) from None
+    if len(text) > limits.YAML_BYTES:
+        hint = "keep long tables in a sheet, and name it with `file`"
+        raise mistake(
+            f"this file is over the limit of {limits.YAML_BYTES // 2**20} MiB", Position(path), hint
+        )
+    builder = _Builder(path, text, problems)
+    try:
+        return builder.document()
+    except yaml.MarkedYAMLError as error:
+        raise builder.explain(error) from None
+    except yaml.reader.ReaderError as error:
+        line = text.encode()[: error.position].count(b"\n") + 1
+        raise mistake("this line holds a control character", Position(path, line), "remove it") from None
+
+
+class _Builder:
+    """Works from the parser's events, because composing first would overflow the stack on deep nesting."""
+
+    def __init__(self, path: str, text: str, problems: Problems) -> None:
+        self._path, self._problems = path, problems
+        self._lines = text.split("\n")
+        self._events: Iterator[yaml.Event] = yaml.parse(text, Loader=yaml.CSafeLoader)
+        # With each node, how many nodes and bytes it expands to, and how deep it goes.
+        self._anchors: dict[str, tuple[Node, int, int, int]] = {}
+        self._nodes = self._bytes = self._deepest = 0
+
+    def document(self) -> Node:
+        next(self._events)
+        if isinstance(next(self._events), yaml.StreamEndEvent):
+            return Scalar("", Position(self._path, 1, 1), is_empty=True)
+        root = self._node(next(self._events), 0)
+        next(self._events)
+        if not isinstance(event := next(self._events), yaml.StreamEndEvent):
+            raise mistake("a second YAML document starts here", self._position(event), "remove this `---`")
+        return root
+
+    def explain(self, error: yaml.MarkedYAMLError) -> PipelineError:
+        mark = error.problem_mark or error.context_mark
+        assert mark is not None
+        line = "".join(self._lines[mark.line : mark.line + 1])
+        hint = None
+        for number in range(max(0, mark.line - 1), min(mark.line + 1, len(self._lines))):
+            if (column := self._lines[number].find("\xa0")) >= 0:
+                at = Position(self._path, number + 1, column + 1)
+                return mistake(
+                    "this is a no-break space, as pasted from a web page", at, "type a plain space"
+                )
+        if "\t" in line[: mark.column + 1]:
+            hint = "indent with spaces, not tabs"
+        elif "${{" in line and "flow" in (error.context or ""):
+            hint = 'inside {...} or [...], put a placeholder in quotes: "${{ sample }}.bam"'
+        elif "mapping values" in (error.problem or ""):
+            hint = 'check the indentation; text that holds ": " needs quotes, or a block that starts with |'
+        elif error.context and error.context_mark:
+            hint = f"this was {error.context} that starts on line {error.context_mark.line + 1}"
+        position = Position(self._path, mark.line + 1, mark.column + 1)
+        return mistake(f"this is not valid YAML: {error.problem}", position, hint)
+
+    def _position(self, event: yaml.Event) -> Position:
+        start, end = event.start_mark, event.end_mark
+        assert start is not None and end is not None
+        length = end.column - start.column if start.line == end.line else 1
+        return Position(self._path, start.line + 1, start.column + 1, max(length, 1))
+
+    def _node(self, event: yaml.Event, depth: int) -> Node:
+        assert isinstance(event, yaml.NodeEvent)
+        position = self._position(event)
+        if isinstance(event, yaml.AliasEvent):
+            if event.anchor not in self._anchors:
+                raise mistake(
+                    f'no anchor "&{event.anchor}" comes before this', position, "or put it in quotes"
+                )
+            node, nodes, size, height = self._anchors[event.anchor]
+            self._grow(nodes, size, depth + height, position)
+            return node
+        if tag := getattr(event, "tag", None):
+            self._problems.add(
+                f'"{tag}" is read as a YAML tag', position, "remove it, or put the text in quotes"
+            )
+        nodes, size, deepest, self._deepest = self._nodes, self._bytes, self._deepest, 0
+        self._grow(1, len(getattr(event, "value", "")), depth, position)
+        if isinstance(event, yaml.ScalarEvent):
+            assert event.end_mark is not None
+            if "\0" in event.value:
+                raise mistake("this text holds a NUL character", position, "remove it")
+            lines = self._lines[position.line - 1 : event.end_mark.line + 1]
+            node = Scalar(event.value, position, not event.value and not event.style, lines)
+        elif isinstance(event, yaml.SequenceStartEvent):
+            node = Items(list(self._children(depth)), position)
+        else:
+            node = self._entries(list(self._children(depth)), position)
+        if event.anchor:
+            self._anchors[event.anchor] = node, self._nodes - nodes, self._bytes - size, self._deepest - depth
+        self._deepest = max(self._deepest, deepest)
+        return node
+
+    def _grow(self, nodes: int, size: int, depth: int, position: Position) -> None:
+        self._nodes += nodes
+        self._bytes += size
+        self._deepest = max(self._deepest, depth)
+        if depth > limits.YAML_DEPTH:
+            raise mistake(f"this is nested deeper than the limit of {limits.YAML_DEPTH} levels", position)
+        if self._nodes > limits.YAML_NODES or self._bytes > limits.YAML_EXPANDED_BYTES:
+            most = f"{limits.YAML_NODES:,} values or {limits.YAML_EXPANDED_BYTES // 2**20} MiB"
+            hint = "keep long tables in a sheet, and name it with `file`"
+            raise mistake(f"with its aliases expanded, this file is over the limit of {most}", position, hint)
+
+    def _children(self, depth: int) -> Iterator[Node]:
+        while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
+            yield self._node(event, depth + 1)
+
+    def _entries(self, children: list[Node], position: Position) -> Entries:
+        own, merged = Entries({}, position), Entries({}, position)
+        for key, value in zip(children[::2], children[1::2], strict=True):
+            if not isinstance(key, Scalar):
+                hint = "a placeholder is written ${{ name }}; other text that starts with { needs quotes"
+                self._problems.add("a key must be text", key.position, hint)
+            elif key.text == "<<":
+                for source in value.items if isinstance(value, Items) else [value]:
+                    if isinstance(source, Entries):
+                        merged = source.overridden_by(merged)
+                    else:
+                        self._problems.add("`<<` merges maps, as in `<<: *anchor`", key.position)
+            elif key.text in own.entries:
+                first = own.key_positions[key.text].line
+                self._problems.add(f'"{key.text}" is already set on line {first}', key.position, "remove one")
+            else:
+                own.entries[key.text], own.key_positions[key.text] = value, key.position
+        return merged.overridden_by(own)

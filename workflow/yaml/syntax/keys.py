@@ -1,0 +1,206 @@
+"""Every key of a pipeline and of a profile."""
+
+from functools import partial
+
+from workflow.model.units import parse_count, parse_memory_mb, parse_seconds, parse_truth
+from workflow.yaml.syntax.shapes import Anything, Either, ListOf, MapOf, Record, Shape, Text
+
+NAME = r"[A-Za-z_][A-Za-z0-9_-]{0,99}"
+VARIABLE = r"[A-Za-z_][A-Za-z0-9_]*"
+PARAM_TYPES = ("text", "int", "float", "bool", "file", "dir", "list")
+SCHEDULERS = ("local", "drmaa", "slurm")
+SOFTWARE = ("conda", "container", "modules")
+# In order of preference.
+RUNTIMES = ("apptainer", "singularity", "podman", "docker")
+
+_TEXT = Text()
+_TEXTS = Either(_TEXT, ListOf(_TEXT))
+_TRUTH = Text(parse_truth)
+_COUNT_FROM_0 = Text(partial(parse_count, least=0))
+
+
+def _named(value: Shape) -> MapOf:
+    return MapOf(value, NAME, "use letters, digits, _ and -, and start with a letter")
+
+
+def parse_pack(text: str) -> int | None:
+    try:
+        return None if text == "auto" else parse_count(text)
+    except ValueError:
+        raise ValueError("write auto, or a number of tasks") from None
+
+
+_PARAM = Record(
+    {
+        "type": (Text(choices=PARAM_TYPES), "What it holds. Default: text"),
+        "default": (_TEXTS, "Its value if it is not set. With none, it must be set"),
+        "choices": (ListOf(_TEXT), "The values that it may have"),
+        "help": (_TEXT, "Shown by `wf run PIPELINE --help`"),
+        "optional": (_TRUTH, "It may be left unset, and is then absent"),
+        "track": (_TRUTH, "false for a file or folder too big or too busy to fingerprint"),
+    }
+)
+
+_TABLE = Record(
+    {
+        "file": (_TEXT, "A sample sheet: a path, a param or a step's output"),
+        "values": (Either(MapOf(_TEXTS), ListOf(MapOf(_TEXT))), "Columns that multiply, or a list of rows"),
+        "glob": (Either(_TEXT, MapOf(_TEXT)), "A pattern with {captures}, or several that must pair up"),
+        "paths": (_TEXTS, "The columns that hold files or folders"),
+        "columns": (_TEXTS, "Columns that must exist; the table then has no others"),
+        "number": (MapOf(_TEXTS), "A new column that counts the rows of each group from 1"),
+        "rename": (MapOf(_TEXT), "Our name for a column of the sheet"),
+        "section": (_TEXT, "The worksheet or [Section] to read"),
+        "partial": (_TRUTH, "Rows that this table does not cover stay, with its cells absent"),
+    }
+)
+
+_OUTPUT = Record(
+    {
+        "path": (_TEXT, "Inside the task's folder. A folder ends in /"),
+        "optional": (_TRUTH, "The task may leave it out"),
+        "temp": (_TRUTH, "Deleted once all its consumers have succeeded"),
+    }
+)
+
+_COUNT = Text(parse_count, templated=True)
+_ENV = MapOf(_TEXT, VARIABLE, "use letters, digits and _")
+_PASS_ENV = (_TEXTS, "all, none, or the names of the variables that ranks inherit")
+_PROGRAM = Record(
+    {
+        "command": (_TEXTS, "Its words"),
+        "ranks": (_COUNT, "How many run it"),
+        "hosts": (_TEXTS, "The only hosts that it may use"),
+        "env": (_ENV, "Variables to set"),
+        "pass_env": _PASS_ENV,
+        "dir": (_TEXT, "The folder that it starts in"),
+    }
+)
+_MPI = Record(
+    {
+        "ranks": (_COUNT, "Default: every slot"),
+        "nodes": (_COUNT, "How many nodes to ask for"),
+        "per_node": (_COUNT, "How many ranks on each"),
+        "options": (_TEXTS, "More words for the launcher"),
+        "map_by": (Text(choices=("slot", "node", "fill")), "How ranks are dealt to nodes"),
+        "oversubscribe": (_TRUTH, "Allow more ranks than slots"),
+        "pass_env": _PASS_ENV,
+        "programs": (ListOf(_PROGRAM), "Several programs in one MPI world"),
+        "start_timeout": (Text(parse_seconds), "How long the ranks may take to start"),
+    }
+)
+
+_PLACEMENT: dict[str, tuple[Shape, str]] = {
+    "kind": (Text(choices=("standard", "generator", "non-parallel", "exclusive")), "Decides its lane"),
+    "cpus": (Text(parse_count, templated=True), "Default 1"),
+    "memory": (Text(parse_memory_mb, templated=True), "For the whole task, such as 500M or 4G"),
+    "time": (Text(parse_seconds, templated=True), "Such as 90s, 2h, 1d or 01:30:00"),
+    "queue": (_TEXT, "The cluster's queue or partition"),
+    "hosts": (_TEXTS, "The nodes that it may run on"),
+    "native": (_TEXT, "More options for the cluster's scheduler"),
+    "retries": (_COUNT_FROM_0, "How often to try again. Default 0"),
+}
+
+STEP = Record(
+    {
+        "run": (_TEXT, "A bash script"),
+        "python": (_TEXT, "file.py:function or package.module:function"),
+        "iterate": (_TEXT, "file.py:Class, which maps, reduces and updates until it is done"),
+        "use": (_TEXT, "A step file, or a built-in or installed step"),
+        "each": (_TEXTS, "Columns: one task for each distinct combination"),
+        "when": (_TEXT, "Keeps the rows for which it holds"),
+        "in": (_named(_TEXTS), "Named files: a path, or one placeholder"),
+        "with": (_named(Anything()), "Named values"),
+        "out": (_named(Either(_TEXT, _OUTPUT)), "Named outputs"),
+        **_PLACEMENT,
+        "after": (_TEXTS, "Steps to wait for, with no file between them"),
+        "always": (_TRUTH, "Never reuse its result"),
+        "env": (_ENV, "Variables to set"),
+        "secrets": (_TEXTS, "Variables to pass on, and never store, show or fingerprint"),
+        "tools": (_TEXTS, "Programs that must be on its PATH"),
+        "conda": (_TEXTS, "Packages, an environment file, or the folder of an environment"),
+        "container": (_TEXT, "An image: a file, a sandbox, or a name in a registry"),
+        "modules": (_TEXTS, "Environment modules to load"),
+        "mpi": (_MPI, "Run as ranks, which may span nodes"),
+        "partitions": (_TEXTS, "What an `iterate` step maps over"),
+        "max_rounds": (_COUNT, "Default 1000"),
+        "chunk_size": (_COUNT, "Send and reduce NumPy arrays in chunks of this many elements"),
+        "recoveries": (
+            Text(partial(parse_count, least=0), templated=True),
+            "Lost workers to replace. Default 10",
+        ),
+        "description": (_TEXT, "Shown in plans"),
+    },
+    refused={
+        **dict.fromkeys(("shell", "script", "command"), 'did you mean "run"?'),
+        **dict.fromkeys(("input", "inputs"), 'did you mean "in"?'),
+        **dict.fromkeys(("output", "outputs"), 'did you mean "out"?'),
+        "threads": 'did you mean "cpus"?',
+        "resources": "write `cpus`, `memory` and `time` in the step itself",
+        "params": 'did you mean "with"?',
+        "pack": "set it in a profile, under `steps`",
+    },
+)
+
+PIPELINE = Record(
+    {
+        "name": (_TEXT, "Marks the results folder as this pipeline's. Default: the file's name"),
+        "description": (_TEXT, "Shown by `wf run PIPELINE --help`"),
+        "params": (_named(Either(_TEXT, ListOf(_TEXT), _PARAM)), "What a user may set"),
+        "tables": (_named(_TABLE), "Rows, from which steps make their tasks"),
+        "defaults": (STEP, "Step keys for every step"),
+        "steps": (_named(STEP), "What to run"),
+    }
+)
+
+PARAMS_FILE = MapOf(_TEXTS)
+
+CONDA_FILE = Record(
+    {
+        "name": (_TEXT, "Ignored"),
+        "prefix": (_TEXT, "Ignored"),
+        "channels": (ListOf(_TEXT), "Default: conda-forge"),
+        "dependencies": (ListOf(Either(_TEXT, Record({"pip": (ListOf(_TEXT), "For pip")}))), "Packages"),
+    },
+    refused={"variables": "set them in the step's `env`"},
+)
+
+_PACK = (Text(parse_pack), "Tasks of one step in one job: a number, or auto")
+_DRMAA = Record(
+    {
+        "dialect": (_TEXT, "Whose native options to write. Default: ask the library"),
+        "library": (_TEXT, "The path of libdrmaa"),
+        "parallel_environment": (_TEXT, "For several CPUs on one node. Default smp"),
+        "mpi_environment": (_TEXT, "For ranks on several nodes. Default mpi"),
+        "memory_resource": (_TEXT, "Default h_vmem"),
+        "memory_per_slot": (_TRUTH, "Whether that resource counts for each CPU. Default true"),
+        "memory_unit": (Text(choices=("KB", "MB", "GB")), "LSF's LSF_UNIT_FOR_LIMITS. Default MB"),
+        "account": (_TEXT, "To charge"),
+    }
+)
+
+_CONTAINER = Record(
+    {
+        "runtime": (Text(choices=RUNTIMES), "Default: the first of these on PATH"),
+        "options": (_TEXTS, "More words for its `exec` or `run`, such as --nv"),
+    }
+)
+
+PROFILE = Record(
+    {
+        "scheduler": (Text(choices=SCHEDULERS), "The back end"),
+        "queue": (_TEXT, "For steps that name none"),
+        "native": (_TEXT, "Options for every job"),
+        "drmaa": (_DRMAA, "The DRMAA back end's settings"),
+        "slurm": (Record({"account": (_TEXT, "To charge")}), "The Slurm back end's settings"),
+        "max_jobs": (Text(parse_count), "At most this many jobs queued or running"),
+        "pack": _PACK,
+        "grace": (_TEXT, "How long to wait for a file to show"),
+        "update_interval": (_TEXT, "How often live values are read"),
+        "hostfile": (_TEXT, "The hosts of MPI steps, where there is no cluster"),
+        "launcher": (_TEXTS, "The MPI launcher, such as mpirun, mpiexec.mpich or srun --mpi=pmix"),
+        "store": (_TEXT, "A folder in which projects share generators' results and software"),
+        "container": (_CONTAINER, "How images are run"),
+        "steps": (MapOf(Record({**_PLACEMENT, "pack": _PACK})), "Overrides, by step"),
+    },
+)

@@ -1,0 +1,158 @@
+"""Params: what a pipeline declares, and the values that they are given."""
+
+import os
+import re
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from workflow.model.errors import Position, Problems, mistake, suggest
+from workflow.model.units import parse_integer, parse_number, parse_truth
+from workflow.yaml.syntax.document import Entries, Items, Node, Scalar, folder_of
+
+_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
+
+
+@dataclass
+class Param:
+    name: str
+    position: Position
+    type: str = "text"
+    default: Node | None = None
+    choices: tuple[str, ...] = ()
+    help: str = ""
+    optional: bool = False
+    track: bool = True
+    # Its value: no word if absent, and one unless it is a list. A file or folder is absolute.
+    words: tuple[str, ...] = ()
+    # What a relative path in it is relative to.
+    base: str = ""
+    is_wrong: bool = False
+
+
+class AlreadyReported(Exception):
+    """What was asked for cannot be known because of a mistake that has been reported."""
+
+
+def is_url(text: str) -> bool:
+    return "://" in text and _URL.match(text) is not None
+
+
+def locate(path: str, base: str) -> str:
+    """The absolute path. `..` is resolved as the system does it, which matters after a link."""
+    if is_url(path):
+        return path
+    if (
+        "/." not in path
+        and "//" not in path
+        and path[:1].isalnum()
+        and path[-1] != "/"
+        and base[-1:] not in "/"
+    ):
+        return f"{base}/{path}"
+    joined = os.path.join(base, os.path.expanduser(path) if path.startswith("~/") else path)
+    above, dots, below = f"{joined}/".rpartition("/../")
+    return os.path.normpath(os.path.join(os.path.realpath(above + dots), below) if dots else joined)
+
+
+def find_param(params: Mapping[str, Param], name: str, position: Position) -> Param:
+    if name not in params:
+        raise mistake(f'there is no param "{name}"', position, suggest(name, params) or "add it to `params`")
+    return params[name]
+
+
+def declare_params(section: Entries, problems: Problems) -> dict[str, Param]:
+    params = {}
+    for name, node in section.entries.items():
+        params[name] = param = Param(name, section.key_positions[name])
+        if isinstance(node, Entries):
+            param.type = node.text("type", "text")
+            param.choices = tuple(choice.text for choice in node.scalars("choices"))
+            param.help = node.text("help")
+            param.optional = parse_truth(node.text("optional", "false"))
+            param.track = parse_truth(node.text("track", "true"))
+            if not param.track and param.type not in ("file", "dir"):
+                problems.add("`track` is only for a param of type file or dir", node.key_positions["track"])
+            param.default = node.entries.get("default")
+        else:
+            param.type, param.default = "list" if isinstance(node, Items) else "text", node
+        if isinstance(param.default, Scalar) and param.default.is_empty:
+            param.default = None
+    return params
+
+
+def set_params(
+    params: Mapping[str, Param], from_file: Entries | None, typed: Mapping[str, str], problems: Problems
+) -> None:
+    given: dict[str, tuple[Node, Position | None]] = {}
+    if from_file:
+        given = {name: (node, from_file.key_positions[name]) for name, node in from_file.entries.items()}
+    given |= {name: (Scalar(text, Position("")), None) for name, text in typed.items()}
+    for name, (_, position) in given.items():
+        if name not in params:
+            problems.add(f'the pipeline has no param "{name}"', position, suggest(name, params))
+    for name, param in params.items():
+        node = given[name][0] if name in given else param.default
+        param.is_wrong = True
+        with problems.collecting():
+            _assign(param, None if isinstance(node, Scalar) and node.is_empty else node)
+            param.is_wrong = False
+
+
+def _assign(param: Param, node: Node | None) -> None:
+    if node is None or (param.optional and isinstance(node, Scalar) and not node.text):
+        if not param.optional:
+            about = f" ({param.help})" if param.help else ""
+            hint = f"add --set {param.name}=VALUE"
+            raise mistake(f'param "{param.name}"{about} has no default and was not set', param.position, hint)
+        return
+    is_typed = not node.position.file
+    position = param.position if is_typed else node.position
+    param.base = os.getcwd() if is_typed else folder_of(position)
+    if isinstance(node, Scalar):
+        try:
+            if not is_typed and "${{" in node.text:
+                raise ValueError("a param cannot hold a placeholder")
+            param.words = _convert(param, node.text)
+        except ValueError as error:
+            raise mistake(f'param "{param.name}" cannot be "{node.text}"', position, str(error)) from None
+    elif isinstance(node, Items) and param.type == "list":
+        param.words = tuple(item.text for item in node.items if isinstance(item, Scalar))
+    else:
+        raise mistake(f'param "{param.name}" takes one value', position, "for several, give it `type: list`")
+    if param.choices:
+        allowed = {word for choice in param.choices for word in _convert_choice(param, choice)}
+        if wrong := [word for word in param.words if word not in allowed]:
+            hint = f"choose from: {', '.join(param.choices)}"
+            raise mistake(f'param "{param.name}" cannot be "{wrong[0]}"', position, hint)
+
+
+def _convert_choice(param: Param, choice: str) -> tuple[str, ...]:
+    try:
+        return (choice,) if param.type == "list" else _convert(param, choice)
+    except ValueError as error:
+        raise mistake(f'"{choice}" cannot be a choice for this param', param.position, str(error)) from None
+
+
+def _convert(param: Param, text: str) -> tuple[str, ...]:
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise ValueError("type it as UTF-8") from None
+    match param.type:
+        case "list":
+            return tuple(shlex.split(text))
+        case "int":
+            return (str(parse_integer(text)),)
+        case "float":
+            parse_number(text)
+        case "bool":
+            return (str(parse_truth(text)).lower(),)
+        case "file" | "dir":
+            if not text:
+                raise ValueError("give a path")
+            path = locate(text, param.base)
+            if os.path.isdir(path) if param.type == "file" else os.path.isfile(path):
+                raise ValueError(f"it must be a {'file, not a folder' if param.type == 'file' else 'folder'}")
+            return (path,)
+    return (text,)

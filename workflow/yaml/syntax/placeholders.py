@@ -1,0 +1,178 @@
+"""Text with ${{ placeholders }} in it, parsed."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from workflow.model.errors import Position, Problems, mistake, suggest
+from workflow.yaml.syntax.document import Scalar
+from workflow.yaml.syntax.tokens import Token, Tokens
+
+SCOPES = ("params", "in", "with", "out", "task")
+NOTHING = "none"
+_TAKES_WORD = {"flag": True, "join": True, "lines": False}
+_OPENING = re.compile(r"\$\{\{")
+_INSIDE = re.compile(r"""((?:'[^'\n]*'|"[^"\n]*"|[^}'"])*+)\}\}""")
+_FORMS = (
+    "placeholders look like ${{ sample }}, ${{ align.bam[*] }} or ${{ fastq_2? | flag('-2') }}; "
+    "a column with spaces in its name needs `rename`"
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Condition:
+    """`column=*` releases the column; otherwise it must equal a name's value, or text."""
+
+    column: str
+    name: str | None = None
+    text: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.column}={self.name or ('*' if self.text is None else _quoted(self.text))}"
+
+
+@dataclass(frozen=True, slots=True)
+class Term:
+    """`scope.name`, where the scope is one of SCOPES, a step, or "" for a column or literal text."""
+
+    scope: str
+    name: str
+    many: bool = False
+    conditions: tuple[Condition, ...] = ()
+    optional: bool = False
+    is_literal: bool = False
+
+    @property
+    def is_column(self) -> bool:
+        return not self.scope and not self.is_literal and self.name != NOTHING
+
+    @property
+    def step(self) -> str | None:
+        return self.scope if self.scope and self.scope not in SCOPES else None
+
+    def __str__(self) -> str:
+        """One spelling, whatever the spacing. It labels the value in a manifest, so it must not change."""
+        if self.is_literal:
+            return _quoted(self.name)
+        inside = ", ".join(["*"] * self.many + [str(condition) for condition in self.conditions])
+        name = f"{self.scope}.{self.name}" if self.scope else self.name
+        return name + (f"[{inside}]" if inside else "") + "?" * self.optional
+
+
+@dataclass(frozen=True, slots=True)
+class Filter:
+    name: str
+    word: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Placeholder:
+    # Joined by `or`.
+    terms: tuple[Term, ...]
+    filters: tuple[Filter, ...]
+    position: Position
+
+    @property
+    def label(self) -> str:
+        return " or ".join(map(str, self.terms))
+
+
+@dataclass(frozen=True, slots=True)
+class Template:
+    """`texts` stand before, between and after the placeholders."""
+
+    source: str
+    texts: tuple[str, ...]
+    placeholders: tuple[Placeholder, ...]
+    position: Position
+    # It was typed on several lines with no quotes, | or >, which YAML makes one.
+    is_folded: bool = False
+
+    @property
+    def sole(self) -> Placeholder | None:
+        """Its placeholder, if it is one and nothing else."""
+        is_sole = len(self.placeholders) == 1 and not "".join(self.texts).strip()
+        return self.placeholders[0] if is_sole else None
+
+
+def parse_template(scalar: Scalar, problems: Problems) -> Template:
+    """A placeholder that is wrong is reported, and stays as text."""
+    source, texts, placeholders = scalar.text, [], []
+    places = _openings(scalar)
+    done = 0
+    for opening in _OPENING.finditer(source):
+        place = next(places, scalar.position)
+        if opening.start() < done:
+            continue
+        with problems.collecting():
+            inside = _INSIDE.match(source, opening.end())
+            if not inside:
+                hint = "close it with }}, and any quote in it; for the text itself, write ${{ '${{' }}"
+                raise mistake("this placeholder is not closed", place, hint)
+            position = Position(place.file, place.line, place.column, inside.end() - opening.start())
+            placeholders.append(_placeholder(Tokens(inside[1], position, _FORMS)))
+            texts.append(source[done : opening.start()])
+            done = inside.end()
+    is_folded = len(scalar.lines) > 1 and scalar.lines[0][scalar.position.column - 1 :][:1] not in "|>'\"&"
+    return Template(source, (*texts, source[done:]), tuple(placeholders), scalar.position, is_folded)
+
+
+def _openings(scalar: Scalar) -> Iterator[Position]:
+    start = scalar.position
+    for offset, line in enumerate(scalar.lines):
+        for opening in _OPENING.finditer(line, 0 if offset else start.column - 1):
+            yield Position(start.file, start.line + offset, opening.start() + 1, 3)
+
+
+def _placeholder(tokens: Tokens) -> Placeholder:
+    terms = [_term(tokens)]
+    while tokens.skip("or"):
+        terms.append(_term(tokens))
+    filters = []
+    while tokens.skip("|"):
+        name = tokens.take("name", wanted="flag, join or lines").value
+        if name not in _TAKES_WORD:
+            raise mistake(f'there is no filter "{name}"', tokens.position, suggest(name, _TAKES_WORD))
+        word = ""
+        if _TAKES_WORD[name]:
+            tokens.require("(")
+            word = tokens.take("text", wanted="text in quotes").value
+            tokens.require(")")
+        filters.append(Filter(name, word))
+    tokens.finish()
+    return Placeholder(tuple(terms), tuple(filters), tokens.position)
+
+
+def _term(tokens: Tokens) -> Term:
+    first = tokens.take("name", "text", "number", wanted="a name")
+    if first.kind != "name":
+        return Term("", first.value, is_literal=True)
+    scope, _, name = first.value.partition(".") if "." in first.value else ("", "", first.value)
+    many, conditions = False, []
+    if tokens.skip("["):
+        while True:
+            if tokens.skip("*"):
+                many = True
+            else:
+                conditions.append(_condition(tokens))
+            if not tokens.skip(","):
+                break
+        tokens.require("]")
+    if len({condition.column for condition in conditions}) < len(conditions):
+        raise mistake("a column has two conditions here", tokens.position, "keep one")
+    return Term(scope, name, many, tuple(conditions), tokens.skip("?"))
+
+
+def _condition(tokens: Tokens) -> Condition:
+    column = tokens.take("name", wanted="* or a condition such as status='1'").value
+    tokens.require("=")
+    if tokens.skip("*"):
+        return Condition(column)
+    value: Token = tokens.take("name", "text", "number", wanted="a column, a param, 'text' or *")
+    return (
+        Condition(column, name=value.value) if value.kind == "name" else Condition(column, text=value.value)
+    )
+
+
+def _quoted(text: str) -> str:
+    return f'"{text}"' if "'" in text else f"'{text}'"

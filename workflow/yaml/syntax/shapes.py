@@ -1,0 +1,163 @@
+"""The shapes that YAML may have. One declaration both checks a file and gives its JSON Schema."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from workflow.model.errors import Problems, suggest
+from workflow.yaml.syntax.document import Entries, Items, Node, Scalar
+
+Schema = dict[str, Any]
+_SCALAR_TYPES = ["string", "number", "boolean", "null"]
+_FORMS = {Scalar: "one value", Items: "a list", Entries: "a map"}
+
+
+class Shape(ABC):
+    def check(self, node: Node, name: str, problems: Problems) -> Node | None:
+        """The node less whatever is wrong in it, so that checking can go on with the rest."""
+        if isinstance(node, self.forms()):
+            return self.check_content(node, name, problems)
+        if not (isinstance(node, Scalar) and node.is_empty):
+            wanted = " or ".join(_FORMS[form] for form in self.forms())
+            hint = "text that starts with [ or { needs quotes" if self.forms() == (Scalar,) else None
+            problems.add(f"`{name}` must be {wanted}, not {_FORMS[type(node)]}", node.position, hint)
+        return None
+
+    @abstractmethod
+    def forms(self) -> tuple[type[Node], ...]: ...
+
+    @abstractmethod
+    def check_content(self, node: Any, name: str, problems: Problems) -> Node | None: ...
+
+    @abstractmethod
+    def schema(self) -> Schema: ...
+
+
+@dataclass
+class Text(Shape):
+    parse: Callable[[str], object] | None = None
+    choices: tuple[str, ...] = ()
+    # Text with a placeholder in it is parsed later, for each task.
+    templated: bool = False
+
+    def forms(self) -> tuple[type[Node], ...]:
+        return (Scalar,)
+
+    def check_content(self, node: Scalar, name: str, problems: Problems) -> Node | None:
+        if node.is_empty or (self.templated and "${{" in node.text):
+            return node
+        try:
+            if self.choices and node.text not in self.choices:
+                raise ValueError(suggest(node.text, self.choices))
+            if self.parse:
+                self.parse(node.text)
+        except ValueError as error:
+            problems.add(f'`{name}` cannot be "{node.text}"', node.position, str(error))
+            return None
+        return node
+
+    def schema(self) -> Schema:
+        return {"enum": list(self.choices)} if self.choices else {"type": _SCALAR_TYPES}
+
+
+@dataclass
+class ListOf(Shape):
+    item: Shape
+
+    def forms(self) -> tuple[type[Node], ...]:
+        return (Items,)
+
+    def check_content(self, node: Items, name: str, problems: Problems) -> Node:
+        checked = (self.item.check(item, name, problems) for item in node.items)
+        return Items([item for item in checked if item], node.position)
+
+    def schema(self) -> Schema:
+        return {"type": ["array", "null"], "items": self.item.schema()}
+
+
+@dataclass
+class MapOf(Shape):
+    value: Shape
+    names: str = ".+"
+    names_hint: str = "give it a name"
+
+    def forms(self) -> tuple[type[Node], ...]:
+        return (Entries,)
+
+    def check_content(self, node: Entries, name: str, problems: Problems) -> Node:
+        kept = {}
+        for key, value in node.entries.items():
+            if not re.fullmatch(self.names, key):
+                problems.add(
+                    f'"{key}" cannot be a name in `{name}`', node.key_positions[key], self.names_hint
+                )
+            else:
+                # A name with a wrong value is kept, or each use of it would be reported too.
+                kept[key] = self.value.check(value, key, problems) or Scalar(
+                    "", value.position, is_empty=True
+                )
+        return Entries(kept, node.position, node.key_positions)
+
+    def schema(self) -> Schema:
+        names = {"pattern": f"^(?:{self.names})$"}
+        return {
+            "type": ["object", "null"],
+            "propertyNames": names,
+            "additionalProperties": self.value.schema(),
+        }
+
+
+@dataclass
+class Record(Shape):
+    """Fixed keys, each with its shape and a line of help."""
+
+    keys: Mapping[str, tuple[Shape, str]]
+    # Keys that are refused with advice of their own.
+    refused: Mapping[str, str] = field(default_factory=dict)
+
+    def forms(self) -> tuple[type[Node], ...]:
+        return (Entries,)
+
+    def check_content(self, node: Entries, name: str, problems: Problems) -> Node:
+        kept = {}
+        for key, value in node.entries.items():
+            if key not in self.keys:
+                hint = self.refused.get(key) or suggest(key, self.keys)
+                problems.add(f'"{key}" is not a key of `{name}`', node.key_positions[key], hint)
+            elif checked := self.keys[key][0].check(value, key, problems):
+                kept[key] = checked
+        return Entries(kept, node.position, node.key_positions)
+
+    def schema(self) -> Schema:
+        keys = {key: shape.schema() | {"description": text} for key, (shape, text) in self.keys.items()}
+        return {"type": "object", "properties": keys, "additionalProperties": False}
+
+
+class Either(Shape):
+    """Shapes of different forms: the form of the node picks one."""
+
+    def __init__(self, *shapes: Shape) -> None:
+        self._shapes = shapes
+
+    def forms(self) -> tuple[type[Node], ...]:
+        return tuple(form for shape in self._shapes for form in shape.forms())
+
+    def check_content(self, node: Node, name: str, problems: Problems) -> Node | None:
+        shape = next(shape for shape in self._shapes if isinstance(node, shape.forms()))
+        return shape.check_content(node, name, problems)
+
+    def schema(self) -> Schema:
+        return {"anyOf": [shape.schema() for shape in self._shapes]}
+
+
+class Anything(Shape):
+    def forms(self) -> tuple[type[Node], ...]:
+        return Scalar, Items, Entries
+
+    def check_content(self, node: Node, name: str, problems: Problems) -> Node:
+        return node
+
+    def schema(self) -> Schema:
+        return {}

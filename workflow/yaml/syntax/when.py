@@ -1,0 +1,182 @@
+"""`when`: a test of a row's cells."""
+
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+from workflow.model import limits
+from workflow.model.errors import Position, Problems, mistake
+from workflow.model.units import parse_number
+from workflow.yaml.syntax.document import Scalar
+from workflow.yaml.syntax.params import Param, find_param
+from workflow.yaml.syntax.tokens import Tokens
+
+Cells = Sequence[str | None]
+Test = Callable[[Cells], bool]
+_ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+_FALSE = ("", "false", "no", "0")
+_FORMS = "write it like: status == '1' and (depth >= 10 or tissue in ['blood', 'skin']) and not params.fast"
+
+
+@dataclass(frozen=True)
+class When:
+    columns: tuple[str, ...]
+    # Takes the cells of `columns`.
+    holds: Test
+    position: Position
+    # For warnings: each column with the text that it is tested for, and pairs of columns put in order.
+    texts: tuple[tuple[str, str], ...] = ()
+    ordered: tuple[tuple[str, str], ...] = ()
+
+
+@dataclass(frozen=True)
+class _Operand:
+    name: str
+    read: Callable[[Cells], str | None]
+    is_number: bool = False
+    is_truth: bool = False
+    # If it is written in quotes.
+    text: str | None = None
+
+
+def parse_when(scalar: Scalar, params: Mapping[str, Param], problems: Problems) -> When:
+    if "${{" in scalar.text:
+        raise mistake("`when` takes no ${{ }}", scalar.position, _FORMS)
+    parser = _Parser(Tokens(scalar.text, scalar.position, _FORMS), params, problems)
+    test = parser.either(0)
+    parser.tokens.finish()
+    return When(tuple(parser.columns), test, scalar.position, tuple(parser.texts), tuple(parser.ordered))
+
+
+class _Parser:
+    def __init__(self, tokens: Tokens, params: Mapping[str, Param], problems: Problems) -> None:
+        self.tokens, self._params, self._problems = tokens, params, problems
+        self.columns: dict[str, int] = {}
+        self.texts: list[tuple[str, str]] = []
+        self.ordered: list[tuple[str, str]] = []
+
+    def either(self, depth: int) -> Test:
+        tests = [self._both(depth)]
+        while self.tokens.skip("or"):
+            tests.append(self._both(depth))
+        return tests[0] if len(tests) == 1 else lambda cells: any(test(cells) for test in tests)
+
+    def _both(self, depth: int) -> Test:
+        tests = [self._single(depth)]
+        while self.tokens.skip("and"):
+            tests.append(self._single(depth))
+        return tests[0] if len(tests) == 1 else lambda cells: all(test(cells) for test in tests)
+
+    def _single(self, depth: int) -> Test:
+        tokens = self.tokens
+        if depth > limits.NESTING:
+            raise mistake(f"this is nested deeper than the limit of {limits.NESTING} levels", tokens.position)
+        if tokens.skip("not"):
+            return _negated(self._single(depth + 1))
+        if tokens.skip("("):
+            test = self.either(depth + 1)
+            tokens.require(")")
+            return test
+        left = self._operand()
+        for mark in ("==", "!=", *_ORDERINGS):
+            if tokens.skip(mark):
+                return self._comparison(left, mark, self._operand())
+        if tokens.skip("not"):
+            tokens.require("in")
+            return _negated(self._membership(left))
+        if tokens.skip("in"):
+            return self._membership(left)
+        if tokens.skip("="):
+            raise mistake("a comparison is written ==", tokens.position, _FORMS)
+        if left.name not in self.columns and not left.name.startswith("params.") and not left.is_truth:
+            raise mistake(
+                f"{left.name} alone is not a test",
+                tokens.position,
+                "for several, write: sample in ['a', 'b']",
+            )
+        return lambda cells: _holds(left, cells)
+
+    def _membership(self, left: _Operand) -> Test:
+        tokens = self.tokens
+        if tokens.next.kind == "name" and tokens.next.value.startswith("params."):
+            param = self._param(tokens.take("name", wanted="a list").value)
+            if param.type != "list":
+                raise mistake(f"params.{param.name} is not a list", tokens.position, "give it `type: list`")
+            options = [_constant(word) for word in param.words]
+        else:
+            tokens.require("[")
+            options = []
+            while not tokens.skip("]"):
+                options.append(self._operand())
+                if tokens.next.value != "]":
+                    tokens.require(",")
+        tests = [self._comparison(left, "==", option) for option in options]
+        return lambda cells: any(test(cells) for test in tests)
+
+    def _operand(self) -> _Operand:
+        token = self.tokens.take("name", "text", "number", wanted="a column, a param, 'text' or a number")
+        if token.kind != "name":
+            is_number = token.kind == "number"
+            return replace(_constant(token.value, is_number), text=None if is_number else token.value)
+        if token.value.lower() in ("true", "false"):
+            return replace(_constant(token.value), is_truth=True)
+        if token.value.startswith("params."):
+            param = self._param(token.value)
+            text = " ".join(param.words) or None
+            return _Operand(token.value, lambda _: text, param.type in ("int", "float"))
+        return _Operand(
+            token.value, operator.itemgetter(self.columns.setdefault(token.value, len(self.columns)))
+        )
+
+    def _param(self, name: str) -> Param:
+        return find_param(self._params, name.removeprefix("params."), self.tokens.position)
+
+    def _comparison(self, left: _Operand, mark: str, right: _Operand) -> Test:
+        position, as_numbers = self.tokens.position, left.is_number or right.is_number
+
+        def read(operand: _Operand, cells: Cells) -> Any:
+            text = operand.read(cells) or None
+            try:
+                return parse_number(text) if as_numbers and text else text
+            except ValueError:
+                hint = "mend the cell, or put the number in quotes to compare as text"
+                raise mistake(f'{operand.name} is "{text}", which is not a number', position, hint) from None
+
+        if left.is_truth or right.is_truth:
+            if mark in _ORDERINGS:
+                raise mistake("true and false have no order", position, "use == or !=")
+            return lambda cells: (_holds(left, cells) == _holds(right, cells)) == (mark == "==")
+        if mark not in _ORDERINGS:
+            pairs = ((left, right), (right, left))
+            self.texts += [
+                (one.name, other.text) for one, other in pairs if other.text and one.name in self.columns
+            ]
+            return lambda cells: (read(left, cells) == read(right, cells)) == (mark == "==")
+        if left.name in self.columns and right.name in self.columns:
+            self.ordered.append((left.name, right.name))
+        for operand in (left, right):
+            if not as_numbers and operand.name.startswith("params."):
+                with suppress(ValueError):
+                    parse_number(operand.read(()) or "")
+                    message = f'{operand.name} is text, so it is compared as text, and "9" comes after "10"'
+                    self._problems.warn(message, position, "give the param `type: int` or `type: float`")
+
+        def ordered(cells: Cells) -> bool:
+            values = read(left, cells), read(right, cells)
+            return None not in values and bool(_ORDERINGS[mark](*values))
+
+        return ordered
+
+
+def _holds(operand: _Operand, cells: Cells) -> bool:
+    return (operand.read(cells) or "").lower() not in _FALSE
+
+
+def _constant(text: str, is_number: bool = False) -> _Operand:
+    return _Operand(repr(text), lambda _: text, is_number)
+
+
+def _negated(test: Test) -> Test:
+    return lambda cells: not test(cells)

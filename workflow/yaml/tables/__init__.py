@@ -1,0 +1,1 @@
+"""Tables: where their rows come from, and how they are joined."""

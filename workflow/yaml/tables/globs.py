@@ -1,0 +1,115 @@
+"""`glob`: rows from the names of files."""
+
+import glob
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+from workflow.model.errors import Position, Problems, mistake, some
+from workflow.model.task import Row
+from workflow.yaml.tables.table import show_cells
+
+_SPECIAL = re.compile(r"(\{[^{}]*\}|\*+|\?|[{}])")
+
+
+class Pattern:
+    """`pieces` alternate: pattern as typed, then a value that is taken literally."""
+
+    def __init__(self, pieces: Sequence[str], position: Position) -> None:
+        self.position, self.shown = position, "".join(pieces)
+        self.captures: list[str] = []
+        self.wildcard = ""
+        self._expression = ""
+        for number, piece in enumerate(pieces):
+            for place, token in enumerate([piece] if number % 2 else _SPECIAL.split(piece)):
+                self._add_special(token) if place % 2 else self._add(glob.escape(token), re.escape(token))
+        self._greedy = re.compile(self._expression, re.DOTALL)
+        self._lazy = re.compile(self._expression.replace("[^/]+)", "[^/]+?)"), re.DOTALL)
+
+    def _add(self, wildcard: str, expression: str) -> None:
+        self.wildcard += wildcard
+        self._expression += expression
+
+    def _add_special(self, token: str) -> None:
+        # As in a shell, a wildcard never matches the dot that starts a hidden file's name.
+        visible = r"(?!\.)" if self.wildcard[-1:] in ("", "/") else ""
+        name = token[1:-1]
+        if token in ("*", "?"):
+            self._add(token, visible + ("[^/]*" if token == "*" else "[^/]"))
+        elif not re.fullmatch(r"[A-Za-z_][\w-]*", name):
+            hint = "write a column's name in braces, as in reads/{sample}.fq; * and ? match within one folder"
+            raise mistake(f'a pattern cannot have "{token}"', self.position, hint)
+        elif name in self.captures:
+            self._add("*", f"(?:\\{self.captures.index(name) + 1})")
+        else:
+            self.captures.append(name)
+            self._add("*", f"{visible}([^/]+)")
+
+    def on_disk(self, base: str) -> list[str]:
+        """`glob` passes over a folder that it may not read, and the sample in it would go missing."""
+        parts = self.wildcard.rstrip("/").split("/")
+        for depth in range(1, len(parts)):
+            needed = os.X_OK | (os.R_OK if glob.has_magic(parts[depth]) else 0)
+            for folder in glob.iglob("/".join(parts[:depth]) + "/", root_dir=base):
+                if not os.access(os.path.join(base, folder), needed):
+                    hint = "ask its owner for access, or make the pattern leave it out"
+                    raise mistake(
+                        f"you may not read {folder}, which {self.shown} could match in", self.position, hint
+                    )
+        return glob.glob(self.wildcard, root_dir=base)
+
+    def matches(self, paths: Iterable[str], problems: Problems) -> list[tuple[dict[str, str], str]]:
+        found = [match for path in sorted(paths) if (match := self._greedy.fullmatch(path))]
+        for match in found:
+            if not match[0].isprintable():
+                raise mistake(f"the name {match[0]!a} is not plain text", self.position, "rename the file")
+        for match in found if len(self.captures) > 1 else ():
+            if (other := self._lazy.fullmatch(match[0])) and other.groups() != match.groups():
+                read = show_cells(self.captures, match.groups())
+                message = f"{match[0]} can be split in several ways, and was read as {read}"
+                problems.warn(message, self.position, "if that is wrong, list the files in a sheet")
+                break
+        return [(dict(zip(self.captures, match.groups(), strict=True)), match[0]) for match in found]
+
+
+def glob_header(patterns: Mapping[str, Pattern]) -> list[str]:
+    first, *others = patterns.values()
+    for pattern in others:
+        if set(pattern.captures) != set(first.captures):
+            message = "patterns that pair up must have the same captures"
+            raise mistake(message, pattern.position, f"the first has {', '.join(first.captures) or 'none'}")
+    for column in patterns.keys() & first.captures:
+        raise mistake(f'"{column}" names both a capture and the file', first.position, "rename the capture")
+    return [*first.captures, *patterns]
+
+
+def glob_rows(
+    patterns: Mapping[str, Pattern], candidates: Callable[[Pattern], Iterable[str]], problems: Problems
+) -> list[Row]:
+    captures = next(iter(patterns.values())).captures
+    found: dict[Row, dict[str, list[str]]] = {}
+    for column, pattern in patterns.items():
+        for cells, path in pattern.matches(candidates(pattern), problems):
+            found.setdefault(tuple(cells[name] for name in captures), {}).setdefault(column, []).append(path)
+    if len(patterns) == 1:
+        rows = [(*key, path) for key, files in found.items() for paths in files.values() for path in paths]
+        return sorted(rows, key=_natural)
+    for column, pattern in patterns.items():
+        if lone := [next(iter(files.values()))[0] for files in found.values() if column not in files]:
+            message = f"no file matches {pattern.shown} to pair with {some(lone, 20)}"
+            raise mistake(message, pattern.position, "add the missing file, or move the lone one away")
+        for key, files in found.items():
+            if len(files[column]) > 1:
+                message = f"{show_cells(captures, key)} has several files for {column}: {some(files[column])}"
+                raise mistake(
+                    message, pattern.position, "capture the part in which they differ, such as {lane}"
+                )
+    return sorted(
+        ((*key, *(files[column][0] for column in patterns)) for key, files in found.items()), key=_natural
+    )
+
+
+def _natural(row: Row) -> list[tuple[list[str | int], str]]:
+    """chr2 before chr10."""
+    split = (re.split(r"([0-9]+)", cell) for cell in row)
+    return [([int(p) if n % 2 else p for n, p in enumerate(parts)], "".join(parts)) for parts in split]

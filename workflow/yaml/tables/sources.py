@@ -1,0 +1,259 @@
+"""From a table's `file`, `values` or `glob` to the table."""
+
+import itertools
+import math
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from workflow.model import limits
+from workflow.model.errors import Position, Problems, mistake, suggest
+from workflow.model.task import Row
+from workflow.yaml.sheets import read_sheet
+from workflow.yaml.syntax.declaration import Declaration, TableSpec
+from workflow.yaml.syntax.document import Entries, Items, Scalar, folder_of
+from workflow.yaml.syntax.params import AlreadyReported, find_param, is_url, locate
+from workflow.yaml.syntax.placeholders import Placeholder, Term, parse_template
+from workflow.yaml.tables.columns import Spellings, declared_columns, shape
+from workflow.yaml.tables.globs import Pattern, glob_header, glob_rows
+from workflow.yaml.tables.table import Part, StaticTable, Table
+from workflow.yaml.tables.written import Source, WrittenTable
+
+_SOURCES = ("file", "values", "glob")
+
+
+@dataclass
+class _Location:
+    # Text as typed and params' values, in turn. Empty if a param that may be absent is.
+    pieces: list[str]
+    base: str
+    position: Position
+    # The output that it starts with.
+    term: Term | None = None
+    placeholder: Placeholder | None = None
+
+
+class TableReader:
+    def __init__(self, declaration: Declaration, problems: Problems) -> None:
+        self._declaration, self._problems = declaration, problems
+        self._spellings = Spellings(_mentioned(declaration))
+
+    def read(self, spec: TableSpec) -> list[Table]:
+        """Several, for `values` whose columns multiply."""
+        given = [key for key in _SOURCES if key in spec.keys.entries]
+        if len(given) != 1:
+            raise mistake(f'table "{spec.name}" must have one of file, values and glob', spec.position)
+        node = spec.keys.entries[given[0]]
+        if spec.section and given != ["file"]:
+            raise mistake("`section` is only for a table from a `file`", spec.keys.key_positions["section"])
+        if node.is_empty if isinstance(node, Scalar) else isinstance(node, Entries) and not node.entries:
+            raise mistake(f'`{given[0]}` of table "{spec.name}" is empty', spec.keys.key_positions[given[0]])
+        if given == ["glob"]:
+            return [self._from_glob(spec, {"path": node} if isinstance(node, Scalar) else _scalars(node))]
+        if isinstance(node, Scalar):
+            return [self._from_file(spec, self._location(node))]
+        return [self._from_rows(spec, node)] if isinstance(node, Items) else self._from_columns(spec, node)
+
+    def _static(
+        self, spec: TableSpec, header: Sequence[str], found: Part, at: Position, files: Sequence[str] = ()
+    ) -> StaticTable:
+        names, rows = shape(spec, header, found.rows, at, self._spellings, self._problems, files)
+        return StaticTable(spec, names, [*spec.paths, *files], replace(found, rows=rows))
+
+    def _written(self, spec: TableSpec, location: _Location, sources: dict[str, Source]) -> Table:
+        assert location.term and location.placeholder
+        table = WrittenTable(spec, self._declaration.steps[location.term.scope], sources, self._spellings)
+        terms = location.placeholder.terms
+        if terms[-1] is not location.term:
+            raise mistake(
+                "a step's output must come last here", location.placeholder.position, "put the param first"
+            )
+        table.may_be_absent = location.term.optional
+        table.other_sources = "".join(f", and {term} is not set" for term in terms[:-1])
+        return table
+
+    def _from_file(self, spec: TableSpec, location: _Location) -> Table:
+        if location.term:
+            if spec.columns is None:
+                hint = "list them, as in `columns: [chunk]`, so that mistakes show before anything runs"
+                raise mistake(
+                    f'a step writes table "{spec.name}", so it needs `columns`', spec.position, hint
+                )
+            source = Source(location.term.name, "".join(location.pieces), None)
+            return self._written(spec, location, {"": source})
+        if not location.pieces:
+            return StaticTable(spec, declared_columns(spec), spec.paths, Part([], spec.position.file, (), ""))
+        path = locate("".join(location.pieces), location.base)
+        if is_url(path) or not os.path.exists(path):
+            hint = (
+                "download it first"
+                if is_url(path)
+                else "a path is relative to the file that it is written in"
+            )
+            raise mistake(f"the sheet {path} does not exist", location.position, hint)
+        shown = min(os.path.relpath(path), path, key=len)
+        sheet = read_sheet(path, shown, [*self._spellings.mentioned, *spec.rename.values()], spec.section)
+        found = Part(sheet.rows, shown, sheet.lines, os.path.dirname(path))
+        return self._static(spec, sheet.header, found, Position(shown, sheet.header_line))
+
+    def _from_glob(self, spec: TableSpec, typed: dict[str, Scalar]) -> Table:
+        locations = {column: self._location(scalar) for column, scalar in typed.items()}
+        first = next(iter(locations.values()))
+        for location in locations.values():
+            if str(location.term) != str(first.term) or location.base != first.base:
+                raise mistake("patterns that pair up must start from the same place", location.position)
+            if first.term and not location.pieces[0].startswith("/"):
+                raise mistake("write a folder output, then /, then the pattern", location.position)
+        if first.term:
+            sources = {
+                column: Source(first.term.name, "", Pattern([at.pieces[0][1:], *at.pieces[1:]], at.position))
+                for column, at in locations.items()
+            }
+            return self._written(spec, first, sources)
+        patterns = {column: Pattern(at.pieces, at.position) for column, at in locations.items()}
+        header = glob_header(patterns)
+        rows = glob_rows(patterns, lambda one: one.on_disk(first.base), self._problems)
+        if not rows:
+            shown = "".join(first.pieces)
+            raise mistake(f"no file matches {shown}", first.position, f"it was looked for in {first.base}")
+        found = Part(rows, first.position.file, [first.position.line] * len(rows), first.base)
+        return self._static(spec, header, found, first.position, list(patterns))
+
+    def _from_rows(self, spec: TableSpec, node: Items) -> Table:
+        maps = [item for item in node.items if isinstance(item, Entries)]
+        header = list(dict.fromkeys(column for row in maps for column in row.entries)) or declared_columns(
+            spec
+        )
+        lines: dict[Row, int] = {}
+        for item in maps:
+            cells = {column: self._text(scalar) for column, scalar in _scalars(item).items()}
+            row = tuple(cells.get(column) or None for column in header)
+            if row in lines:
+                message = f"this row is there twice, on lines {lines[row]} and {item.position.line}"
+                raise mistake(message, item.position, "remove one")
+            lines[row] = item.position.line
+        found = Part(list(lines), node.position.file, list(lines.values()), folder_of(node.position))
+        return self._static(spec, header, found, node.position)
+
+    def _from_columns(self, spec: TableSpec, node: Entries) -> list[Table]:
+        columns = {name: self._column(node, name) for name in node.entries}
+        if len(columns) > 1 and not (spec.number or spec.rename or spec.partial or spec.columns is not None):
+            # Apart, they are never multiplied in memory. The catalog puts them together if it must.
+            return [self._product(spec, {name: column}, node, alone=True) for name, column in columns.items()]
+        return [self._product(spec, columns, node)]
+
+    def multiplied(self, spec: TableSpec) -> Table:
+        node = spec.keys.section("values")
+        return self._product(spec, {name: self._column(node, name) for name in node.entries}, node)
+
+    def _product(
+        self, spec: TableSpec, columns: dict[str, tuple[list[str], str]], node: Entries, alone: bool = False
+    ) -> Table:
+        lists = [[cell or None for cell in cells] for cells, _ in columns.values()]
+        if (size := math.prod(map(len, lists))) > limits.JOINED_ROWS:
+            message = (
+                f'table "{spec.name}" would have {size:,} rows, over the limit of {limits.JOINED_ROWS:,}'
+            )
+            raise mistake(message, spec.position, "put each column in a table of its own")
+        name, (_, base) = next(
+            (entry for entry in columns.items() if entry[0] in spec.paths), next(iter(columns.items()))
+        )
+        if alone:
+            for unknown in spec.paths.keys() - node.entries.keys():
+                hint = suggest(unknown, node.entries)
+                raise mistake(f'table "{spec.name}" has no column "{unknown}"', spec.paths[unknown], hint)
+            spec = replace(
+                spec, name=f"{spec.name}.{name}", paths={n: p for n, p in spec.paths.items() if n == name}
+            )
+        at = node.key_positions[name]
+        return self._static(
+            spec, list(columns), Part(list(itertools.product(*lists)), at.file, [at.line] * size, base), at
+        )
+
+    def _column(self, node: Entries, name: str) -> tuple[list[str], str]:
+        """Its cells, and the folder that they are relative to if they are paths."""
+        cells: list[str] = []
+        base = folder_of(node.position)
+        for scalar in node.scalars(name):
+            if sole := parse_template(scalar, self._problems).sole:
+                _, words, origin = self._choose(sole, may_be_output=False)
+                cells += words
+                base = origin or base
+            else:
+                cells.append(self._text(scalar))
+        seen: set[str] = set()
+        for cell in cells:
+            if cell in seen:
+                raise mistake(f'"{cell}" is in {name} twice', node.key_positions[name], "remove one")
+            seen.add(cell)
+        return cells, base
+
+    def _text(self, scalar: Scalar) -> str:
+        return "".join(self._location(scalar, may_be_output=False).pieces)
+
+    def _location(self, scalar: Scalar, may_be_output: bool = True) -> _Location:
+        template = parse_template(scalar, self._problems)
+        location = _Location([template.texts[0]], folder_of(scalar.position), scalar.position)
+        for placeholder, text in zip(template.placeholders, template.texts[1:], strict=True):
+            is_first = location.pieces == [""] and not location.term
+            term, words, base = self._choose(placeholder, may_be_output and is_first)
+            if term:
+                location.term, location.placeholder, location.pieces = term, placeholder, [text]
+            elif len(words) > 1:
+                raise mistake(f"{placeholder.label} is a list, and one value is needed", placeholder.position)
+            elif not words and template.sole:
+                location.pieces = []
+            else:
+                location.pieces += ["".join(words), text]
+                location.base = base if is_first and base else location.base
+        return location
+
+    def _choose(
+        self, placeholder: Placeholder, may_be_output: bool
+    ) -> tuple[Term | None, Sequence[str], str]:
+        """A step's output, or else words and the folder that they were typed in."""
+        at, steps = placeholder.position, self._declaration.steps
+        for term in placeholder.terms:
+            is_known = term.is_literal or term.scope == "params" or (term.step and may_be_output)
+            if not is_known or term.conditions or term.many or placeholder.filters:
+                hint = "a table takes ${{ params.x }}, and its `file` or `glob` may start with ${{ step.output }}"
+                raise mistake(f"{term} cannot be used here", at, hint)
+            if term.scope == "params" and find_param(self._declaration.params, term.name, at).is_wrong:
+                raise AlreadyReported
+            if term.step and term.step not in steps:
+                raise mistake(f'there is no step "{term.step}"', at, suggest(term.step, [*steps, "params"]))
+            if term.step and term.name not in (outputs := steps[term.step].outputs):
+                if steps[term.step].is_wrong:
+                    raise AlreadyReported
+                raise mistake(
+                    f'step "{term.step}" has no output "{term.name}"', at, suggest(term.name, outputs)
+                )
+        for term in placeholder.terms:
+            if term.step:
+                return term, (), ""
+            if term.is_literal:
+                return None, [term.name], ""
+            if (param := self._declaration.params[term.name]).words:
+                return None, param.words, param.base
+        if not placeholder.terms[-1].optional:
+            raise mistake(
+                f"{placeholder.label} is not set", at, "set it, or write ? after it for a table with no rows"
+            )
+        return None, (), ""
+
+
+def _scalars(node: object) -> dict[str, Scalar]:
+    assert isinstance(node, Entries)
+    return {name: value for name, value in node.entries.items() if isinstance(value, Scalar)}
+
+
+def _mentioned(declaration: Declaration) -> Iterator[str]:
+    for spec in declaration.tables.values():
+        yield from declared_columns(spec)
+        yield from (column for group in spec.number.values() for column in group)
+    for step in declaration.steps.values():
+        yield from step.columns()
+        for placeholder in step.placeholders():
+            for term in placeholder.terms:
+                if term.step in declaration.steps and term.name not in declaration.steps[term.scope].outputs:
+                    yield term.name

@@ -1,0 +1,192 @@
+"""A table whose rows tasks write, one part for each task."""
+
+import glob
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from steps.files import files_below
+from steps.outputs import folder_prefix
+from workflow.model.errors import PipelineError, Position, Problem, Problems, mistake, some
+from workflow.model.records import Result
+from workflow.model.task import Pending, Row, Task
+from workflow.model.values import File, Made, Member, Value
+from workflow.yaml.sheets import read_sheet, split_list
+from workflow.yaml.syntax.declaration import Step, TableSpec
+from workflow.yaml.syntax.params import is_url, locate
+from workflow.yaml.tables.columns import Spellings, declared_columns, shape
+from workflow.yaml.tables.globs import Pattern, glob_header, glob_rows
+from workflow.yaml.tables.members import Writer
+from workflow.yaml.tables.table import Part, Table, picker, show_cells
+
+if TYPE_CHECKING:
+    from workflow.yaml.tasks.expansion import StepTasks
+
+NO_ROWS = Part([], "", (), "")
+
+
+class Untracked(PipelineError):
+    """Running the writer again mends it."""
+
+
+@dataclass(frozen=True)
+class Source:
+    """An output of the writer, and the path or pattern that follows it."""
+
+    output: str
+    rest: str
+    pattern: Pattern | None
+
+
+class WrittenTable(Table):
+    writer: "StepTasks"
+    is_written = True
+    # From the placeholder that names its source, for when the writer has no task.
+    may_be_absent = False
+    other_sources = ""
+
+    def __init__(
+        self, spec: TableSpec, step: Step, sources: Mapping[str, Source], spellings: Spellings
+    ) -> None:
+        """`sources` has a sheet under the name "", or a pattern for each column of files."""
+        self.step, self.sources, self._spellings = step, sources, spellings
+        self._patterns = {column: source.pattern for column, source in sources.items() if source.pattern}
+        self._found = glob_header(self._patterns) if self._patterns else []
+        self.gained = tuple(step.each)
+        own = declared_columns(spec)
+        if spec.columns is None:
+            own = [name for name in self._found if name not in spec.rename.values()] + own
+        columns = dict.fromkeys([*self.gained, *own, *self._patterns])
+        super().__init__(spec, list(columns), [*spec.paths, *self._patterns])
+        self.parts: dict[Row, Part] = {}
+        self._writers: dict[Row, Writer] = {}
+
+    def part(self, gained: Row) -> Part:
+        if (part := self.parts.get(gained)) is not None:
+            return part
+        if task := self.writer.find(gained):
+            raise Pending([task])
+        return NO_ROWS
+
+    def read(self, task: Task, result: Result, folder: str, found_in: str, problems: Problems) -> Part:
+        """`folder` is where its results belong, and `found_in` where they are now."""
+        if any(source.output not in result.outputs for source in self.sources.values()):
+            return NO_ROWS
+        source = next(iter(self.sources.values()))
+        inside = os.path.normpath(f"{result.paths[source.output]}{source.rest}")
+        if self._patterns:
+            at, base = Position(self.spec.position.file, self.spec.position.line), f"{folder}/{inside}"
+            header, rows = (
+                self._found,
+                glob_rows(self._patterns, lambda p: _candidates(self, p, result), problems),
+            )
+            if not rows and (files := result.outputs[source.output]):
+                shown = next(iter(self._patterns.values())).shown
+                problems.warn(f"no file of {task.name} matches {shown}", at, f"it wrote {some(files)}")
+            for pattern in self._patterns.values():
+                if empty := _empty_matches(pattern, f"{found_in}/{inside}"):
+                    message = (
+                        f"{task.name} left {some(empty)} with no file in it, so there is no row for that"
+                    )
+                    problems.warn(message, at, "have the step put a file there, or remove the folder")
+            lines: Sequence[int] = [at.line] * len(rows)
+        else:
+            shown, base = os.path.relpath(f"{found_in}/{inside}"), os.path.dirname(f"{folder}/{inside}")
+            if not os.path.isfile(f"{found_in}/{inside}"):
+                raise mistake(
+                    f'it did not write the sheet {inside} for table "{self.name}"', self.spec.position
+                )
+            if not os.path.getsize(f"{found_in}/{inside}"):
+                hint = f"even with no rows, write the header: {', '.join(self.spec.columns or ())}"
+                raise mistake(f'the sheet for table "{self.name}" is an empty file', Position(shown), hint)
+            expected = [*self.columns, *self.spec.rename.values()]
+            sheet = read_sheet(f"{found_in}/{inside}", shown, expected, self.spec.section)
+            at, header, rows, lines = (
+                Position(shown, sheet.header_line),
+                sheet.header,
+                sheet.rows,
+                sheet.lines,
+            )
+        header, rows = self._with_key(task, header, rows, lines, at)
+        names, rows = shape(
+            self.spec, header, rows, at, self._spellings, problems, [*self.gained, *self._patterns]
+        )
+        pick = picker([*map(names.index, self.columns), len(names)])
+        part = Part([pick(row) for row in rows], at.file, lines, os.path.normpath(base))
+        self._writers[task.key] = writer = Writer(task, result, folder)
+        self._check_files(part, writer, found_in)
+        return part
+
+    def _with_key(
+        self, task: Task, header: Sequence[str], rows: list[Row], lines: Sequence[int], at: Position
+    ) -> tuple[list[str], list[Row]]:
+        ours = [self._spellings.ours(name) for name in header]
+        added = {}
+        for column, cell in zip(self.gained, task.key, strict=True):
+            if column not in ours:
+                added[column] = cell
+                continue
+            for row, line in zip(rows, lines, strict=True):
+                if (written := row[ours.index(column)]) != cell:
+                    message = (
+                        f"this row has {show_cells([column], (written,))}, but the task for {task} wrote it"
+                    )
+                    raise mistake(message, Position(at.file, line), "leave that column out: rows gain it")
+        return [*header, *added], [(*row, *added.values()) for row in rows]
+
+    def _check_files(self, part: Part, writer: Writer, found_in: str) -> None:
+        def exists(path: str) -> bool:
+            if (inside := writer.inside(path)) is not None:
+                return bool(writer.own.at(inside).files) or os.path.isdir(f"{found_in}/{inside}")
+            found = writer.resolve(path)
+            if isinstance(found, Member | Made):
+                return isinstance(found, Made) or bool(found.files)
+            return is_url(path) or os.path.exists(found.path if found else path)
+
+        places = {column: self.columns.index(column) for column in self.paths}
+        cells = [
+            (column, row[place], row[-1])
+            for column, place in places.items()
+            for row in part.rows
+            if row[place]
+        ]
+        named = (
+            locate(path, part.base) for _, cell, _ in cells for path in (cell, *(split_list(cell) or ()))
+        )
+        writer.own.set_named(filter(None, map(writer.inside, named)))
+        typed = [(column, cell, number) for column, cell, number in cells if column not in self._patterns]
+        if not writer.vouches_for(
+            locate(path, part.base) for _, cell, _ in typed for path in split_list(cell) or [cell]
+        ):
+            raise Untracked(Problem(f'the files of table "{self.name}" were not tracked when it ran'))
+        for column, cell, number in typed:
+            if not exists(locate(cell, part.base)):
+                paths = split_list(cell)
+                if paths is None or not all(exists(locate(path, part.base)) for path in paths):
+                    hint = "a path in a table is relative to the folder of its sheet"
+                    raise mistake(f'{column} is "{cell}", which does not exist', part.position(number), hint)
+
+    def _file(self, path: str, position: Position, gained: Row) -> Value:
+        return self._writers[gained].resolve(path) or File(path, position)
+
+
+def _empty_matches(pattern: Pattern, base: str) -> list[str]:
+    """A result is its files, so a folder without one is not recorded."""
+    if not pattern.wildcard.endswith(("/", "*")):
+        return []
+    folders = glob.glob(pattern.wildcard.rstrip("/") + "/", root_dir=base)
+    return sorted(folder for folder in folders if not any(files_below(f"{base}/{folder}")))
+
+
+def _candidates(table: WrittenTable, pattern: Pattern, result: Result) -> set[str]:
+    """Files and folders in the output, from its record, because a temp output may be gone."""
+    output = next(source.output for source in table.sources.values() if source.pattern is pattern)
+    prefix = folder_prefix(result.paths[output])
+    found: set[str] = set()
+    for path in result.outputs[output]:
+        if path.startswith(prefix):
+            parts = path.removeprefix(prefix).split("/")
+            found.update("/".join(parts[:length]) for length in range(1, len(parts) + 1))
+            found.update("/".join(parts[:length]) + "/" for length in range(1, len(parts)))
+    return found

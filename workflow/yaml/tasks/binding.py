@@ -1,0 +1,369 @@
+"""A step's templates, compiled once, so that each of its tasks can be given its values."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, cast
+
+from workflow.model import limits
+from workflow.model.errors import PipelineError, Position, Problems, mistake, suggest
+from workflow.model.task import Task
+from workflow.model.values import File, Flagged, Given, Many, Ran, Value, items_of, join, needs_of
+from workflow.yaml.bash import ScriptError, Slot, compile_script
+from workflow.yaml.syntax.declaration import Tree, templates_in
+from workflow.yaml.syntax.document import folder_of
+from workflow.yaml.syntax.params import AlreadyReported, Param, find_param, locate
+from workflow.yaml.syntax.placeholders import NOTHING, SCOPES, Placeholder, Template, Term
+from workflow.yaml.tables.catalog import Catalog
+from workflow.yaml.tables.written import WrittenTable
+from workflow.yaml.tasks.cells import ColumnReader
+from workflow.yaml.tasks.choice import Choice, Scope
+from workflow.yaml.tasks.expansion import StepTasks
+from workflow.yaml.tasks.matching import ConditionMatcher, Matcher
+from workflow.yaml.tasks.outputs import as_word, output_path
+from workflow.yaml.tasks.slots import check_slot, list_in_text
+from workflow.yaml.tasks.terms import Alias, Column, Constant, Reference, Source
+
+_GIVEN = ("cpus", "memory_mb", "name", "attempt")
+_GIVEN_TO_MPI = ("mpi", "ranks", "hostfile")
+_NOT_ONE_WORD = (Many, Flagged, dict)
+_OWN_SCOPES = ("in", "with", "out", "task")
+
+
+class Formula(NamedTuple):
+    evaluate: Callable[[Scope], Value]
+    is_list: bool = False
+
+
+@dataclass(frozen=True)
+class Field:
+    label: str
+    formula: Formula
+    is_fingerprinted: bool
+
+
+class Binder:
+    def __init__(
+        self,
+        step: StepTasks,
+        steps: Mapping[str, StepTasks | None],
+        catalog: Catalog,
+        params: Mapping[str, Param],
+        problems: Problems,
+    ) -> None:
+        """In `steps`, None is one with a mistake that has been reported."""
+        self._step, self._steps, self._catalog, self._params = step, steps, catalog, params
+        self.fields: list[Field] = []
+        self.places: dict[str, int] = {}
+        # The tables that its tasks may have to wait for.
+        self.written: list[WrittenTable] = list(step.awaits)
+        # The inputs that are written out in the step.
+        self.fixed_files: list[File] = []
+        self.body = ""
+        # For each placeholder of the script, the field that holds its value.
+        self.slots: list[tuple[int, Slot, Placeholder]] = []
+        self.is_wrong = False
+        self._compiling: list[str] = []
+        declared = step.declared
+        self._named: dict[str, Mapping[str, object]] = {
+            "in": declared.inputs,
+            "with": declared.values,
+            "out": declared.outputs,
+        }
+        self.has_varying_resources = (
+            any(one.placeholders for one in templates_in(declared.resources)) or declared.mpi is not None
+        )
+        for scope, names in self._named.items():
+            for name in names:
+                self._guarded(problems, self._named_field, scope, name, declared.position)
+        for name, template in declared.env.items():
+            self._guarded(problems, self._add_text, f"env.{name}", template, True)
+        for key, tree in declared.resources.items():
+            self._guarded(problems, self._add_resource, key, tree)
+        for name, position in declared.after.items():
+            self._guarded(problems, self._add_after, name, position)
+        self._guarded(problems, self._add_spanning)
+        if declared.script:
+            self._guarded(problems, self._add_script, declared.script, problems)
+        self._outputs = [self.places[f"out.{name}"] for name in declared.outputs if not self.is_wrong]
+        # The places of the fields that are in the fingerprint, by label.
+        self.fingerprinted = [at for _, at in sorted(self.places.items()) if self.fields[at].is_fingerprinted]
+
+    def _guarded(self, problems: Problems, action: Callable[..., object], *arguments: object) -> None:
+        self._compiling.clear()
+        try:
+            action(*arguments)
+        except PipelineError as error:
+            problems.extend(error.problems)
+            self.is_wrong = True
+        except AlreadyReported:
+            self.is_wrong = True
+
+    def bind(self, task: Task) -> None:
+        """Raises Pending if a value depends on what a task has yet to write."""
+        scope = Scope(task)
+        values = scope.values
+        for field in self.fields:
+            values.append(field.formula.evaluate(scope))
+        if len(scope.lists) > 1:
+            scope.check_lists_line_up()
+        for place, slot, placeholder in self.slots:
+            if slot.arithmetic or isinstance(values[place], _NOT_ONE_WORD):
+                check_slot(values[place], slot, placeholder, task)
+        if len(self._outputs) > 1 and len({values[place] for place in self._outputs}) < len(self._outputs):
+            raise mistake(
+                f"two outputs of {task} have the same path", self._step.declared.position, "rename one"
+            )
+        task.values, task.needs = values, tuple(dict.fromkeys(needs_of(values)))
+
+    def output_paths(self, task: Task) -> dict[str, str]:
+        assert task.values is not None
+        return {
+            name: str(task.values[at]) for name, at in zip(self._named["out"], self._outputs, strict=True)
+        }
+
+    def _add(self, label: str, formula: Formula, is_fingerprinted: bool = True) -> int:
+        self.places[label] = len(self.fields)
+        self.fields.append(Field(label, formula, is_fingerprinted))
+        return self.places[label]
+
+    def _named_field(self, scope: str, name: str, at: Position) -> int:
+        label, declared = f"{scope}.{name}", self._step.declared
+        if label in self.places:
+            return self.places[label]
+        if name not in self._named[scope]:
+            hint = suggest(name, self._named[scope]) or f"add it to `{scope}`"
+            raise mistake(f'step "{declared.name}" has no {label}', at, hint)
+        if label in self._compiling or len(self._compiling) > limits.NESTING:
+            raise mistake(f"{label} is defined by itself: {' → '.join([*self._compiling, label])}", at)
+        self._compiling.append(label)
+        if scope == "out":
+            template = declared.outputs[name].path
+            parts = [self._placeholder(one).evaluate for one in template.placeholders]
+            fixed = None if parts else output_path(template, [])
+            formula = Formula(lambda scope: fixed or output_path(template, [part(scope) for part in parts]))
+        else:
+            formula = self._tree((declared.inputs if scope == "in" else declared.values)[name], scope == "in")
+        self._compiling.pop()
+        return self._add(label, formula)
+
+    def _add_text(self, label: str, template: Template, is_fingerprinted: bool) -> None:
+        self._add(label, self._text(template), is_fingerprinted)
+
+    def _add_resource(self, key: str, tree: Tree) -> None:
+        formula = (
+            self._text(tree) if isinstance(tree, Template) and key != "hosts" else self._tree(tree, False)
+        )
+        self._add(key, formula, is_fingerprinted=False)
+
+    def _add_spanning(self) -> None:
+        declared = self._step.declared
+        if declared.iteration is not None:
+            partitions = self._tree(declared.partitions, False).evaluate
+            self._add("partitions", Formula(lambda scope: _flattened(items_of(partitions(scope)))))
+            self._add("iterate", self._tree(declared.iteration, False), is_fingerprinted=False)
+        if declared.mpi is not None:
+            self._add("mpi", self._tree(declared.mpi, False), is_fingerprinted=False)
+            # What the programs are is part of the script; how many ranks they have, and where, is not.
+            programs = cast("list[dict[str, Tree]]", declared.mpi["programs"])
+            what: list[Tree] = [
+                {key: one[key] for key in ("command", "env", "dir") if key in one} for one in programs
+            ]
+            if what:
+                self._add("programs", self._tree(what, False))
+
+    def _add_after(self, name: str, at: Position) -> None:
+        matcher = Matcher(self._catalog, self._step, self._target(name, at))
+        self.written += matcher.written
+        shared: dict[object, Many] = {}
+
+        def runs(scope: Scope) -> Many:
+            if (question := matcher.question(scope.task)) not in shared:
+                shared[question] = Many([Ran(task) for task in matcher.match(scope.task).tasks])
+            return shared[question]
+
+        self._add(f"after {name}", Formula(runs))
+
+    def _add_script(self, script: Template, problems: Problems) -> None:
+        try:
+            compiled = compile_script(script.texts)
+        except ScriptError as error:
+            raise mistake(error.message, script.placeholders[error.index].position, error.hint) from None
+        self.body = compiled.body
+        for placeholder, slot in zip(script.placeholders, compiled.slots, strict=True):
+            self._guarded(problems, self._add_slot, placeholder, slot)
+
+    def _add_slot(self, placeholder: Placeholder, slot: Slot) -> None:
+        filters = "".join(
+            f" | {one.name}" + (f"({one.word!r})" if one.word else "") for one in placeholder.filters
+        )
+        label = f"${{{{ {placeholder.label}{filters} }}}}"
+        if label not in self.places:
+            is_alias = all(term.scope in _OWN_SCOPES for term in placeholder.terms)
+            self._add(label, self._placeholder(placeholder), is_fingerprinted=not is_alias)
+        if self.fields[self.places[label]].formula.is_list and not (slot.alone or slot.comment):
+            raise list_in_text(placeholder)
+        self.slots.append((self.places[label], slot, placeholder))
+
+    def _tree(self, tree: Tree, as_files: bool) -> Formula:
+        if isinstance(tree, dict):
+            named = {name: self._tree(branch, as_files).evaluate for name, branch in tree.items()}
+            return Formula(lambda scope: {name: evaluate(scope) for name, evaluate in named.items()})
+        if isinstance(tree, list):
+            branches = [self._tree(branch, as_files).evaluate for branch in tree]
+            gather = _flattened if as_files else Many
+            return Formula(lambda scope: gather([evaluate(scope) for evaluate in branches]), is_list=True)
+        if tree.sole:
+            return self._placeholder(tree.sole, as_files)
+        if as_files:
+            file = File(locate(tree.source, folder_of(tree.position)), tree.position)
+            self.fixed_files.append(file)
+            return Formula(lambda _: file)
+        return self._text(tree)
+
+    def _text(self, template: Template) -> Formula:
+        parts = [(self._placeholder(one), one) for one in template.placeholders]
+        for formula, placeholder in parts:
+            if formula.is_list:
+                raise list_in_text(placeholder)
+
+        def evaluate(scope: Scope) -> Value:
+            pieces: list[Value] = [template.texts[0]]
+            for (formula, placeholder), text in zip(parts, template.texts[1:], strict=True):
+                if isinstance(value := formula.evaluate(scope), _NOT_ONE_WORD):
+                    raise list_in_text(placeholder)
+                pieces += [value, text] if value is not None else [text]
+            return None if template.sole and len(pieces) == 2 else join(pieces)
+
+        return Formula(evaluate)
+
+    def _placeholder(self, placeholder: Placeholder, as_files: bool = False) -> Formula:
+        if placeholder.filters and "task.mpi" in map(str, placeholder.terms):
+            hint = 'for one word, write: words=(${{ task.mpi }}); tool "${words[*]}"'
+            raise mistake("task.mpi takes no filter", placeholder.position, hint)
+        term, *others = placeholder.terms
+        is_output = term.scope == "out" and not (others or placeholder.filters or term.conditions or as_files)
+        if (
+            is_output
+            and (output := self._step.declared.outputs.get(term.name))
+            and not output.path.placeholders
+        ):
+            # Nearly every script has one of these, and it is the same for all tasks.
+            word = as_word(output_path(output.path, []))
+            return Formula(lambda _: word)
+        choice = Choice(
+            placeholder, [self._source(term, placeholder.position, as_files) for term in placeholder.terms]
+        )
+        return Formula(choice.evaluate, choice.is_list)
+
+    def _source(self, term: Term, at: Position, as_files: bool) -> Source:
+        if term.step:
+            return self._reference(term, at)
+        if term.conditions:
+            hint = "as in ${{ align.bam[sample=control] }}"
+            raise mistake(
+                f"conditions choose among a step's tasks, and {term.name} is not an output", at, hint
+            )
+        if term.is_column:
+            if not self._catalog.has(term.name):
+                self._catalog.owner(term.name, at, self._other_meaning(term.name))
+            reader = ColumnReader(self._catalog, self._step, term.name, at)
+            if as_files and reader.table.is_written and term.name not in reader.table.paths:
+                hint = f'add `paths: [{term.name}]` to table "{reader.table.name}"'
+                raise mistake(
+                    f"{term.name} is used as a file, but the step that writes it does not track it", at, hint
+                )
+            self.written += reader.written
+            return Column(reader, term.name, term.many, as_files)
+        if term.scope == "params":
+            return _param(find_param(self._params, term.name, at), as_files)
+        if term.scope == "task":
+            if term.name in _GIVEN_TO_MPI:
+                if self._step.declared.mpi is None:
+                    raise mistake(
+                        f"task.{term.name} is only for a step with `mpi`", at, "add `mpi: {ranks: 4}`"
+                    )
+                return Constant(Many([Given("mpi")]) if term.name == "mpi" else Given(term.name))
+            if term.name not in _GIVEN:
+                raise mistake(f"there is no task.{term.name}", at, suggest(term.name, _GIVEN))
+            is_unset = term.name == "memory_mb" and "memory" not in self._step.declared.resources
+            absent = f'step "{self._step.name}" sets no `memory`'
+            return Constant(None if is_unset and not term.optional else Given(term.name), absent)
+        if not term.scope:
+            is_nothing = term.name == NOTHING and not term.is_literal
+            return Constant(
+                None if is_nothing else _as_files(term.name, at) if as_files else term.name, "none is absent"
+            )
+        place = self._named_field(term.scope, term.name, at)
+        convert: Callable[[Value], Value] | None = (lambda value: _as_files(value, at)) if as_files else None
+        if term.scope == "out":
+            if as_files:
+                raise mistake("a task's own output cannot be its input", at)
+            convert = _output_word
+        return Alias(str(term).rstrip("?"), place, self.fields[place].formula.is_list, convert)
+
+    def _other_meaning(self, name: str) -> str | None:
+        for scope, names in {"params": self._params, **self._named}.items():
+            if name in names:
+                return f'did you mean "{scope}.{name}"?'
+        if other := self._steps.get(name):
+            return f'name one of its outputs, as in "{name}.{next(iter(other.declared.outputs), "x")}"'
+        return None
+
+    def _target(self, name: str, at: Position) -> StepTasks:
+        if name not in self._steps and any(table.name == name for table in self._catalog.tables):
+            raise mistake(
+                f'"{name}" is a table, not a step', at, f'write the column alone, without "{name}."'
+            )
+        if name not in self._steps:
+            raise mistake(f'there is no step "{name}"', at, suggest(name, [*self._steps, *SCOPES]))
+        if not (target := self._steps[name]):
+            raise AlreadyReported
+        return target
+
+    def _reference(self, term: Term, at: Position) -> Source:
+        target, reader = self._target(term.scope, at), None
+        if term.name not in target.declared.outputs:
+            if not self._catalog.has(term.name):
+                if target.declared.is_wrong:
+                    raise AlreadyReported
+                hint = suggest(term.name, target.declared.outputs) or "add it to that step's `out`"
+                raise mistake(f'step "{target.name}" has no output "{term.name}"', at, hint)
+            hint = f'it needs one value for each task of step "{target.name}"'
+            reader = ColumnReader(target.catalog, target, term.name, at, hint)
+            if term.name in reader.table.paths:
+                message = f'"{term.name}" is a column of paths, not an output of step "{target.name}"'
+                raise mistake(message, at, f"for the sheet's own files, write ${{{{ {term.name}[*] }}}}")
+            self.written += reader.written
+        if term.conditions:
+            matcher: Matcher = ConditionMatcher(
+                self._catalog, self._params, self._step, target, term.conditions, at
+            )
+        else:
+            matcher = Matcher(self._catalog, self._step, target)
+        self.written += matcher.written
+        return Reference(matcher, target, term.name, term.many, at, reader)
+
+
+def _param(param: Param, as_files: bool) -> Source:
+    if param.is_wrong:
+        raise AlreadyReported
+    values: list[Value] = list(param.words)
+    if as_files or param.type in ("file", "dir"):
+        values = [File(locate(word, param.base), param.position, param.track) for word in param.words if word]
+    reason = f'param "{param.name}" is {"an empty list" if param.type == "list" else "not set"}'
+    return Constant(Many(values) if param.type == "list" else values[0] if values else None, reason)
+
+
+def _as_files(value: Value, at: Position) -> Value:
+    if isinstance(value, str):
+        return File(locate(value, folder_of(at)), at)
+    return Many([_as_files(item, at) for item in value.items]) if isinstance(value, Many) else value
+
+
+def _output_word(value: Value) -> Value:
+    return as_word(str(value))
+
+
+def _flattened(values: Sequence[Value]) -> Many:
+    lists = (value.items if isinstance(value, Many) else [value] for value in values)
+    return Many([item for items in lists for item in items if item is not None])

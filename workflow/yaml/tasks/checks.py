@@ -1,0 +1,163 @@
+"""What the wanted tasks need from outside the pipeline: files, programs and secrets."""
+
+import os
+import re
+import shutil
+from collections.abc import Iterable, Iterator
+from functools import cache
+from itertools import islice
+
+from workflow.model.errors import Problem, counted, some
+from workflow.model.targets import Targets
+from workflow.model.task import Group, Node, Task
+from workflow.model.values import File, Many, leaves
+from workflow.software.downloads import why_not_fetchable
+from workflow.yaml.loading.profile import Site
+from workflow.yaml.syntax.params import is_url
+from workflow.yaml.tables.table import StaticTable
+from workflow.yaml.tasks.expansion import StepTasks
+from workflow.yaml.tasks.plan import Plan
+
+_MOST_LISTED, _MOST_SHOWN = 200, 5
+
+
+def wanted_steps(plan: Plan, targets: Targets) -> list[StepTasks]:
+    """The steps that are asked for by name, or by default."""
+    return [
+        s
+        for name, s in plan.steps.items()
+        if (name in targets.steps if targets else name not in plan.on_demand)
+    ]
+
+
+def check_surroundings(
+    plan: Plan, targets: Targets, site: Site, cpus: int | None, results: str | None = None
+) -> Iterator[Problem]:
+    environment = os.environ
+    tasks, open_steps = reachable(plan, targets)
+    seen: set[Many] = set()
+    files = [leaf for task in tasks for leaf in leaves(task.values or (), seen) if isinstance(leaf, File)]
+    for step in open_steps:
+        files += _files_named_by(step, plan, whole_columns=not targets)
+    distinct = {file.path: file for file in files}
+    sheets = [
+        File(os.path.abspath(t.whole.file), t.spec.position)
+        for t in plan.catalog.tables
+        if isinstance(t, StaticTable)
+    ]
+    own = _among_results([*sheets, *distinct.values()], os.path.realpath(results)) if results else {}
+    yield from islice(own.values(), _MOST_SHOWN)
+    yield from _missing(file for path, file in distinct.items() if path not in own)
+    used = {task.step for task in tasks} | open_steps
+    if any(step.declared.mpi is not None for step in used):
+        from workflow.yaml.tasks.placements import placement_problems
+
+        yield from placement_problems(tasks, site, cpus, environment)
+    for step in (step for step in plan.steps.values() if step in used):
+        declared = step.declared
+        own_path = declared.env.get("PATH")
+        if declared.software:
+            yield from declared.software.problems(environment)
+        is_unknown = declared.software or (own_path and own_path.placeholders)
+        for tool, at in () if is_unknown else declared.tools.items():
+            if not shutil.which(tool, path=own_path.source if own_path else environment.get("PATH")):
+                hint = "install it, or add its folder to PATH"
+                yield Problem(f'step "{step.name}" needs the program {tool}, which is not on PATH', at, hint)
+        for name, at in declared.secrets.items():
+            if name not in environment:
+                yield Problem(
+                    f'step "{step.name}" needs the secret {name}, which is not set', at, f"export {name}=..."
+                )
+
+
+def reachable(plan: Plan, targets: Targets) -> tuple[list[Task], set[StepTasks]]:
+    """The wanted tasks that are known, and the steps that may have more, or whose values are not known yet."""
+    roots = wanted_steps(plan, targets)
+    open_steps = {step for step in roots if step.awaits}
+    stack: list[Node] = [t for s in roots for t in s.tasks.values() if not targets or targets.covers(t)]
+    stack.reverse()
+    found: dict[Node, None] = {}
+    while stack:
+        if (node := stack.pop()) not in found:
+            found[node] = None
+            if isinstance(node, Task) and node.values is None:
+                open_steps.add(node.step)
+            stack += node.needs if isinstance(node, Task) else node.tasks if isinstance(node, Group) else ()
+    for name in reversed(plan.graph.order):
+        if plan.steps[name] in open_steps:
+            above = (plan.steps[needed] for needed in plan.graph.edges[name])
+            open_steps.update(step for step in above if step.tasks or step.awaits)
+    tasks = [node for node in found if isinstance(node, Task)]
+    if not targets:
+        tasks += [task for step in plan.steps.values() if step in open_steps for task in step.tasks.values()]
+    return tasks, open_steps
+
+
+def _files_named_by(step: StepTasks, plan: Plan, whole_columns: bool) -> Iterator[File]:
+    """Files that a task will need once it is known, unless a `when` or an `or` might spare it."""
+    if step.declared.when or not (step.awaits or any(task.values is None for task in step.tasks.values())):
+        return
+    yield from step.binder.fixed_files
+    for placeholder in step.declared.placeholders():
+        term = placeholder.terms[0]
+        if term.scope == "params" and (param := plan.declaration.params.get(term.name)):
+            yield from (File(word, param.position) for word in param.words if param.type in ("file", "dir"))
+        elif whole_columns and term.is_column and plan.catalog.has(term.name):
+            table = plan.catalog.owner(term.name)
+            if isinstance(table, StaticTable) and term.name in table.paths:
+                place = table.columns.index(term.name)
+                cells = (table.files(row[place], row[-1], ()) for row in table.whole.rows if row[place])
+                yield from (leaf for leaf in leaves(cells) if isinstance(leaf, File))
+
+
+def _among_results(files: Iterable[File], results: str) -> dict[str, Problem]:
+    """A path makes no edge, so the task would not wait for that result, nor notice in time that it changed."""
+    real_folder = cache(lambda folder: os.path.join(os.path.realpath(folder), ""))
+    inside, found = f"{results}/", {}
+    for file in (file for file in files if file.tracked and not is_url(file.path)):
+        folder, _, name = file.path.rpartition("/")
+        real = f"{real_folder(folder or '/')}{name}/"
+        if real.startswith(inside):
+            step = real.removeprefix(inside).partition("/")[0]
+            hint = f"refer to the output, as in ${{{{ {step or 'step'}.NAME }}}}; or copy the file elsewhere"
+            found[file.path] = Problem(
+                f"the input {file.path} is among this run's results", file.named_at, hint
+            )
+        elif inside.startswith(real):
+            hint = "name the files that the step reads, or put the results elsewhere with -o"
+            found[file.path] = Problem(f"the input {file.path} holds this run's results", file.named_at, hint)
+    return found
+
+
+def _missing(files: Iterable[File]) -> Iterator[Problem]:
+    absent = [file for file in files if not os.access(file.path, os.R_OK)]
+    refused = {
+        why: file for file in reversed(absent) if is_url(file.path) and (why := why_not_fetchable(file.path))
+    }
+    yield from (
+        Problem(f"{file.path} cannot be fetched", file.named_at, why) for why, file in refused.items()
+    )
+    if local := [file for file in absent if not is_url(file.path)]:
+        hint = "a relative path is relative to the file that it is written in"
+        if "may not" in _fault(local[0].path):
+            hint = "ask its owner for access"
+        elif re.search(r"/(ftp|www)\.[^/]+\.[a-z]+/", local[0].path):
+            hint = "an address needs its scheme, such as ftp://"
+        if len(local) == 1:
+            yield Problem(f"the input {local[0].path} {_fault(local[0].path)}", local[0].named_at, hint)
+        else:
+            lines = [f"{f.named_at.file}:{f.named_at.line}: {f.path} {_fault(f.path)}" for f in local]
+            listed = some(lines, _MOST_LISTED, "\n    ")
+            yield Problem(
+                f"{counted(len(local), 'input')} cannot be read:\n    {listed}", local[0].named_at, hint
+            )
+
+
+def _fault(path: str) -> str:
+    try:
+        os.stat(path)
+    except PermissionError:
+        return "is in a folder that you may not enter"
+    except OSError:
+        return "is a broken link" if os.path.islink(path) else "does not exist"
+    return "may not be read by you"

@@ -1,0 +1,146 @@
+"""From a step's `each` and `when` to its tasks, as the tables that they need become known."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from workflow.model import limits
+from workflow.model.errors import PipelineError, mistake, suggest
+from workflow.model.names import encode, task_name
+from workflow.model.task import Node, Prefix, Row, Task
+from workflow.yaml.syntax.declaration import Step
+from workflow.yaml.tables.catalog import Catalog
+from workflow.yaml.tables.query import Query, TooMany
+from workflow.yaml.tables.table import Picker, StaticTable, Table, picker, show_cells
+from workflow.yaml.tables.written import WrittenTable
+
+if TYPE_CHECKING:
+    from workflow.yaml.tasks.binding import Binder
+
+
+@dataclass
+class Budget:
+    """Tasks that the pipeline may still have."""
+
+    left: int = limits.TASKS
+
+
+class StepTasks:
+    binder: "Binder"
+    # It is there for what it does outside its folder, so a copy of its result cannot stand in for running it.
+    acts_elsewhere = False
+
+    def __init__(self, step: Step, catalog: Catalog, budget: Budget) -> None:
+        self.declared, self.name, self.each = step, step.name, tuple(step.each)
+        self.catalog = catalog = catalog.seen_by(step)
+        self._budget = budget
+        for column, position in step.each.items():
+            catalog.owner(column, position, f"write `each: [{column}]`" if "," in column else None)
+        if step.when:
+            for column in step.when.columns:
+                catalog.owner(
+                    column,
+                    step.when.position,
+                    None if catalog.has(column) else _meant_in_when(column, catalog),
+                )
+        self.tasks: dict[Row, Task] = {}
+        self.writes = [table for table in catalog.written if table.step is step]
+        self.temp_outputs = frozenset(name for name, output in step.outputs.items() if output.temp)
+        self._by_key = Query(catalog, self.each, self.each, step.when, exists=False)
+        self.awaits = self._by_key.written
+        self._stages = list(self._plan_stages())
+        self.root = Prefix(self, 0, {})
+        self._static: list[Node] | None = None
+
+    def _plan_stages(self) -> Iterator[tuple[tuple[str, ...], Query]]:
+        """Key columns are settled one written table at a time, so that each writer's rows start at once."""
+        when, known = self.declared.when, tuple[str, ...]()
+        for count in range(len(self.awaits)):
+            ready = self.awaits[:count]
+            columns = tuple(column for column in self.each if self._needs_only(ready, column))
+            if len(columns) > len(known):
+                early = when if when and self._needs_only(ready, *when.columns) else None
+                yield columns, Query(self.catalog, columns, known, early, exists=False)
+                known = columns
+        yield self.each, Query(self.catalog, self.each, known, when, exists=False)
+
+    def _needs_only(self, written: list[WrittenTable], *columns: str) -> bool:
+        tables = (table for factor in self.catalog.view(columns) for table in factor.tables)
+        return all(table in written for table in tables if table.is_written)
+
+    def expand(self, prefix: Prefix) -> list[Node]:
+        """Its tasks, or longer prefixes. Raises Pending if a table has yet to be written."""
+        if self._static is not None:
+            return self._static
+        columns, query = self._stages[prefix.stage]
+        try:
+            found = query.ranked(tuple(prefix.cells.values()), self._budget.left)
+        except TooMany as error:
+            raise self._too_many(error.size) from None
+        if len(found) > self._budget.left + len(self.tasks):
+            raise self._too_many(len(found))
+        if prefix.stage < len(self._stages) - 1:
+            return [Prefix(self, prefix.stage + 1, dict(zip(columns, cells, strict=True))) for cells in found]
+        tasks: list[Node] = [task for key, rank in found.items() if (task := self._task(key, rank, query))]
+        if not self.awaits:
+            self._static = tasks
+        return tasks
+
+    def find(self, key: Row) -> Task | None:
+        """The task with this key, unless `when` dropped its rows."""
+        if (task := self.tasks.get(key)) or None in key:
+            return task
+        if not self.awaits:
+            self.expand(self.root)
+            return self.tasks.get(key)
+        rank = self._by_key.ranked(key).get(key)
+        return None if rank is None else self._task(key, rank, self._by_key)
+
+    def _task(self, key: Row, rank: Row, query: Query) -> Task | None:
+        if None in key:
+            self._refuse_absent(key, dict(zip(query.tables, rank, strict=True)))
+            return None
+        if key not in self.tasks:
+            self._budget.left -= 1
+            self.tasks[key] = Task(self, key, task_name(self.name, key), rank)
+        return self.tasks[key]
+
+    def _refuse_absent(self, key: Row, numbers: dict[Table, int]) -> None:
+        """Unless the cell is absent because a task wrote no rows, which makes no task."""
+        absent = [column for column, cell in zip(self.each, key, strict=True) if cell is None]
+        owners = [self.catalog.owner(column) for column in absent]
+        empty = [
+            table
+            for table, number in numbers.items()
+            if table.is_written and not table.partial and not number
+        ]
+        if any(column in table.columns[len(table.gained) :] for table in empty for column in absent):
+            return
+        table, position = owners[0], self.declared.each[absent[0]]
+        if isinstance(table, StaticTable) and numbers[table]:
+            position = table.whole.position(numbers[table])
+        message = (
+            f'step "{self.name}" has a task for each {absent[0]}, but a row has {show_cells(self.each, key)}'
+        )
+        raise mistake(message, position, f"fill the cell, or drop such rows with `when: {absent[0]}`")
+
+    def _too_many(self, size: int) -> PipelineError:
+        message = f'step "{self.name}" would have {size:,} tasks, over the limit of {limits.TASKS:,} in all'
+        hint = "tables that share no column multiply: check `each`, or run the data in batches"
+        return mistake(message, self.declared.position, hint)
+
+    def may_hold(self, prefix: Prefix, parts: list[str]) -> bool:
+        """Whether a task whose name has these parts after the step's could be among the prefix's."""
+        pairs = zip(self.each, parts, strict=False)
+        return all(
+            encode(prefix.cells[column] or "") == part for column, part in pairs if column in prefix.cells
+        )
+
+    def key_cells(self, columns: list[str]) -> Picker:
+        return picker([self.each.index(column) for column in columns])
+
+
+def _meant_in_when(name: str, catalog: Catalog) -> str:
+    if "." in name:
+        return "`when` reads columns, not outputs: have that step write a table, and test its column"
+    return f"for text, write '{name}'; for a column, {suggest(name, catalog.columns) or 'add a table'}"

@@ -1,0 +1,204 @@
+"""Which of another step's tasks a reference means."""
+
+from collections.abc import Callable, Mapping, Sequence
+from operator import attrgetter
+
+from msgspec import Struct
+
+from workflow.model.errors import Position, mistake, suggest
+from workflow.model.task import Node, Pending, Row, Task
+from workflow.yaml.syntax.params import AlreadyReported, Param, find_param
+from workflow.yaml.syntax.placeholders import Condition
+from workflow.yaml.tables.catalog import Catalog
+from workflow.yaml.tables.query import Query
+from workflow.yaml.tables.table import show_cells
+from workflow.yaml.tasks.cells import ColumnReader
+from workflow.yaml.tasks.expansion import StepTasks
+
+
+class Match(Struct, frozen=True):
+    tasks: Sequence[Task]
+    # How many more there would be but for the target's `when`.
+    dropped: int = 0
+
+
+class Matcher:
+    """The tasks of `target` whose keys agree with a task's rows."""
+
+    def __init__(self, catalog: Catalog, step: StepTasks, target: StepTasks) -> None:
+        self._target = target
+        self._query = Query(catalog, target.each, step.each, step.declared.when, exists=True)
+        self._own_key = step.key_cells(list(target.each)) if set(target.each) <= set(step.each) else None
+        self.written = [] if self._own_key else self._query.written
+        self.is_shared = self._query.is_shared
+
+    def question(self, task: Task) -> Row:
+        """Tasks with the same question get the same match."""
+        return self._query.relevant_cells(task.key)
+
+    def match(self, task: Task) -> Match:
+        if self._own_key:
+            found = self._target.find(self._own_key(task.key))
+            return Match([found]) if found else Match([], 1)
+        return _find_all(self._target, list(self._query.ranked(task.key)))
+
+    def check_none(self, task: Task) -> None:
+        """Raises if `?` and `or` cannot excuse there being no match."""
+
+    def why_none(self, task: Task) -> str:
+        reason = "`when` removed it" if self._target.declared.when else "its table has no rows there"
+        return f'{task} has no "{self._target.name}" task: {reason}'
+
+
+class ConditionMatcher(Matcher):
+    """The tasks of `target` with a row that agrees with a task's key and with every condition."""
+
+    def __init__(
+        self,
+        catalog: Catalog,
+        params: Mapping[str, Param],
+        step: StepTasks,
+        target: StepTasks,
+        conditions: Sequence[Condition],
+        at: Position,
+    ) -> None:
+        self._catalog, self._step, self._target, self._at = catalog, step, target, at
+        self.written = []
+        for condition in conditions:
+            catalog.owner(condition.column, at)
+        self._conditions = [one for one in conditions if one.name or one.text is not None]
+        for condition in conditions:
+            if condition not in self._conditions and condition.column not in step.each:
+                message = (
+                    f"{condition} releases a key column, but {condition.column} is not in this step's `each`"
+                )
+                raise mistake(message, at, "remove it")
+        self._values = [self._value_of(condition, params) for condition in self._conditions]
+        self._kept = [column for column in step.each if all(column != one.column for one in conditions)]
+        self._kept_cells = step.key_cells(self._kept)
+        self._given = [*self._kept, *(one.column for one in self._conditions)]
+        self._query = Query(catalog, target.each, self._given, target.declared.when, exists=False)
+        self._unfiltered = Query(catalog, target.each, self._given, None, exists=False)
+        self.written += self._query.written
+        self.is_shared = True
+        for condition in self._conditions:
+            if catalog.owner(condition.column) not in self._query.tables:
+                message = f'the tasks of step "{target.name}" have no {condition.column}, so {condition} cannot choose'
+                raise mistake(
+                    message, at, f"that step has one task for each {', '.join(target.each) or 'run'}"
+                )
+        self._column_cells: dict[str, dict[Row, Row]] = {}
+        self._is_determined: dict[str, bool] = {}
+
+    def _value_of(self, condition: Condition, params: Mapping[str, Param]) -> Callable[[Task], str | None]:
+        if not condition.name:
+            return lambda _: condition.text or None
+        if condition.name.startswith("params."):
+            param = find_param(params, condition.name.removeprefix("params."), self._at)
+            if param.is_wrong:
+                raise AlreadyReported
+            if param.type == "list":
+                raise mistake(f"a condition takes one value, and {condition.name} is a list", self._at)
+            return lambda _: param.words[0] if param.words else None
+        if not self._catalog.has(condition.name):
+            self._catalog.owner(
+                condition.name, self._at, f"for text, write {condition.column}='{condition.name}'"
+            )
+        reader = ColumnReader(self._catalog, self._step, condition.name, self._at)
+        self.written += reader.written
+        return reader.text
+
+    def _cells(self, task: Task) -> Row:
+        return (*self._kept_cells(task.key), *(value(task) for value in self._values))
+
+    def question(self, task: Task) -> Row:
+        return self._query.relevant_cells(self._cells(task))
+
+    def match(self, task: Task) -> Match:
+        cells = self._cells(task)
+        if None in cells:
+            return Match([])
+        keys = list(self._query.ranked(cells))
+        dropped = len(self._unfiltered.ranked(cells)) - len(keys) if self._target.declared.when else 0
+        return Match(_find_all(self._target, keys).tasks, dropped)
+
+    def check_none(self, task: Task) -> None:
+        values = self._cells(task)[len(self._kept) :]
+        for condition, value in zip(self._conditions, values, strict=True):
+            if value is None:
+                return
+            column, known = condition.column, self._all_of(condition.column)
+            if condition.name and (value,) not in known:
+                message = f'{task} has {condition.name} "{value}", but there is no such {column}'
+                raise mistake(message, self._at, suggest(value, [cell for (cell,) in known if cell]))
+            if condition.name and (ruling := self._key_that_rules_out(task)):
+                message = f'{task} has {condition.name} "{value}", but that {column} has another {ruling}'
+                raise mistake(
+                    message, self._at, f"to look among the others, add {ruling}=* to the conditions"
+                )
+            is_pinned = set(self._target.each) <= set(self._kept)
+            if (is_pinned or (value,) in known) and (own := self._fixed_by_key(task, column)) not in (
+                None,
+                (None,),
+                (value,),
+            ):
+                fixing = next(
+                    (key for key in reversed(self._kept) if key in self._target.each), self._kept[-1]
+                )
+                message = f"{task} itself has {show_cells([column], own or ())}, so {condition} can never hold for it"
+                raise mistake(
+                    message, self._at, f"to look among the others, add {fixing}=* to the conditions"
+                )
+
+    def _key_that_rules_out(self, task: Task) -> str | None:
+        """A cell that names a partner is never a mere filter, so some other column must be in the way."""
+        if not any(one.name and not one.name.startswith("params.") for one in self._conditions):
+            return None
+        columns, values = self._given[len(self._kept) :], self._cells(task)[len(self._kept) :]
+        for column, cell in zip(self._kept, self._kept_cells(task.key), strict=True):
+            found = Query(self._catalog, [column], columns, None, exists=False).ranked(values)
+            if found and (cell,) not in found:
+                return column
+        return None
+
+    def _all_of(self, column: str) -> dict[Row, Row]:
+        if column not in self._column_cells:
+            self._column_cells[column] = Query(self._catalog, [column], [], None, exists=False).ranked(())
+        return self._column_cells[column]
+
+    def _fixed_by_key(self, task: Task, column: str) -> Row | None:
+        """The task's own cell, if in all the rows the key leaves that column no freedom."""
+        if self._catalog.owner(column).is_written:
+            return None
+        query = Query(self._catalog, [column], self._kept, None, exists=False)
+        relevant = query.relevant_cells(tuple(self._kept))
+        if column not in self._is_determined:
+            rows = Query(self._catalog, [*relevant, column], [], None, exists=False).ranked(())
+            self._is_determined[column] = bool(relevant) and len({row[:-1] for row in rows}) == len(rows)
+        return (
+            next(iter(query.ranked(self._kept_cells(task.key))), None)
+            if self._is_determined[column]
+            else None
+        )
+
+    def why_none(self, task: Task) -> str:
+        cells = self._cells(task)
+        for condition, value in zip(self._conditions, cells[len(self._kept) :], strict=True):
+            if value is None:
+                return f"{task} has no {condition.name or condition.column}"
+        return f'{task} finds no "{self._target.name}" task with {show_cells(self._given, cells)}'
+
+
+def _find_all(target: StepTasks, keys: Sequence[Row]) -> Match:
+    tasks, awaited, dropped = [], list[Node](), 0
+    for key in keys:
+        try:
+            if task := target.find(key):
+                tasks.append(task)
+            elif None not in key or target.declared.when:
+                dropped += 1
+        except Pending as pending:
+            awaited += pending.nodes
+    if awaited:
+        raise Pending(list(dict.fromkeys(awaited)))
+    return Match(sorted(tasks, key=attrgetter("rank")), dropped)

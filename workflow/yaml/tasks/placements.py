@@ -1,0 +1,102 @@
+"""Placing MPI tasks before a run, to find what cannot work and to show the rest."""
+
+import shutil
+from collections.abc import Iterable, Iterator, Mapping
+
+from msgspec.structs import replace
+
+from schedulers.backends.mpi_request import refusal
+from schedulers.combined import Lane, route
+from schedulers.local.host import usable_cpus
+from steps.attempt import Mpi, Resources
+from steps.mpi.hosts import HostfileError
+from steps.mpi.launchers import USUAL
+from steps.mpi.layout import describe, lay_out, local_hosts
+from steps.mpi.placement import MpiError
+from workflow.model.errors import PipelineError, Position, Problem
+from workflow.model.render import Rendering
+from workflow.model.task import Task
+from workflow.yaml.loading.profile import Site
+from workflow.yaml.tasks.mpi_request import placing_of
+from workflow.yaml.tasks.resources import asked_resources
+
+
+def placement_problems(
+    tasks: Iterable[Task], site: Site, cpus: int | None, environment: Mapping[str, str]
+) -> Iterator[Problem]:
+    """`cpus` is the pool's size. Of a step's tasks that ask for the same, only the first is looked at."""
+    seen: set[object] = set()
+    for task in tasks:
+        if task.step.declared.mpi is None or task.values is None:
+            continue
+        try:
+            asked, mpi = _request(task)
+            if task.step not in seen:
+                seen.add(task.step)
+                yield from _launcher_problems(task, site, environment)
+            if (request := (task.step, asked, repr(mpi))) not in seen:
+                seen.add(request)
+                _check(task, asked, mpi, site, cpus, environment)
+        except PipelineError as error:
+            yield from error.problems
+        except HostfileError as error:
+            yield Problem(error.reason, Position(site.hostfile or "", error.line), error.hint)
+        except MpiError as error:
+            yield Problem(f"for {task}, {error.message}", task.step.declared.position, error.hint)
+
+
+def placement_text(task: Task, site: Site, cpus: int | None) -> str | None:
+    """Where its ranks go when no other task runs. None where a cluster chooses the hosts."""
+    if task.step.declared.mpi is None or task.values is None or _is_job(task, site):
+        return None
+    try:
+        return f"ranks {describe(_placed(*_request(task), site, cpus))}"
+    except (MpiError, PipelineError):
+        return None
+
+
+def _request(task: Task) -> tuple[Resources, Mpi]:
+    return asked_resources(task), placing_of(task, Rendering(task, "", "", {"attempt": 1, "name": task.name}))
+
+
+def _is_job(task: Task, site: Site) -> bool:
+    return route(task.step.declared.kind, site.profile.has_cluster) is Lane.CLUSTER
+
+
+def _placed(asked: Resources, mpi: Mpi, site: Site, cpus: int | None) -> list[list[str]]:
+    cpus = cpus or usable_cpus()
+    if not site.hostfile:
+        asked = replace(asked, cpus=min(asked.cpus, cpus))
+    return lay_out(local_hosts(site.hostfile, cpus), asked, mpi)
+
+
+def _check(
+    task: Task, asked: Resources, mpi: Mpi, site: Site, cpus: int | None, environment: Mapping[str, str]
+) -> None:
+    if not _is_job(task, site):
+        _placed(asked, mpi, site, cpus)
+        return
+    assert asked.span
+    profile = site.profile
+    guessed = "gridengine" if "SGE_ROOT" in environment else None
+    if found := refusal(
+        asked.span, "slurm" if profile.scheduler == "slurm" else profile.drmaa.dialect or guessed
+    ):
+        raise MpiError(*found)
+
+
+def _launcher_problems(task: Task, site: Site, environment: Mapping[str, str]) -> Iterator[Problem]:
+    declared = task.step.declared
+    name, is_job = f'step "{task.step.name}"', _is_job(task, site)
+    if site.launcher[:1] == ("srun",) and not is_job:
+        message = f"{name} runs on this host, and srun can start ranks only in a Slurm job"
+        yield Problem(message, declared.position, "remove the profile's `launcher`, or name another")
+        return
+    # A step's own software may bring a launcher.
+    if declared.software or "PATH" in declared.env:
+        return
+    candidates = site.launcher[:1] or (*USUAL, *(["srun"] if is_job else []))
+    if not any(shutil.which(one, path=environment.get("PATH")) for one in candidates):
+        what = f"the launcher {site.launcher[0]}" if site.launcher else "an MPI launcher, such as mpirun"
+        hint = "install Open MPI or MPICH, load its module, or set the profile's `launcher`"
+        yield Problem(f"{name} needs {what}, which is not on PATH", declared.position, hint)

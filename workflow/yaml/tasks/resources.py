@@ -1,0 +1,44 @@
+"""What a task asks for."""
+
+from collections.abc import Callable
+from typing import Any
+
+from steps.attempt import Resources
+from workflow.model.errors import mistake
+from workflow.model.render import Rendering
+from workflow.model.task import Task
+from workflow.model.units import parse_count, parse_memory_mb, parse_seconds
+from workflow.model.values import Given, leaves
+from workflow.yaml.syntax.declaration import templates_in
+from workflow.yaml.tasks.mpi_request import span_of
+
+_FIELDS: dict[str, tuple[str, Callable[[str], object]]] = {
+    "cpus": ("cpus", parse_count),
+    "memory": ("memory_mb", parse_memory_mb),
+    "time": ("seconds", parse_seconds),
+    "queue": ("queue", str),
+    "hosts": ("hosts", str),
+    "native": ("native", str),
+}
+_PLAIN = Resources()
+
+
+def asked_resources(task: Task, number: int = 1) -> Resources:
+    """For the attempt of this number."""
+    declared = task.step.declared
+    if not declared.resources and declared.mpi is None:
+        return _PLAIN
+    rendering = Rendering(task, "", "", {"attempt": number, "name": task.name})
+    found: dict[str, Any] = {} if declared.mpi is None else {"span": span_of(task, rendering)}
+    for key, tree in declared.resources.items():
+        at, value = next(templates_in(tree)).position, rendering.field(key)
+        for leaf in leaves([value]):
+            if not (isinstance(leaf, str) or (isinstance(leaf, Given) and leaf.name in ("attempt", "name"))):
+                raise mistake(f"`{key}` takes text, a column, a param or task.attempt", at)
+        if words := rendering.words(value):
+            name, parse = _FIELDS[key]
+            try:
+                found[name] = tuple(words) if key == "hosts" else parse(words[0])
+            except ValueError as error:
+                raise mistake(f'for {task}, `{key}` cannot be "{words[0]}"', at, str(error)) from None
+    return Resources(**found)

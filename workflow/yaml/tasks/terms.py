@@ -1,0 +1,159 @@
+"""The terms of placeholders, each able to give its value for a task."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+
+from msgspec import Struct
+
+from workflow.model.errors import Position, mistake, some
+from workflow.model.task import Group, Pending, Row, Task
+from workflow.model.values import Made, Many, Value, items_of
+from workflow.yaml.tasks.cells import ColumnReader
+from workflow.yaml.tasks.expansion import StepTasks
+from workflow.yaml.tasks.matching import Matcher
+
+
+class Found(Struct, frozen=True):
+    value: Value
+    # For a list: how many absent items it has lost, and how many tasks `when` removed from it.
+    gaps: int = 0
+    dropped: int = 0
+
+
+class Source(ABC):
+    is_list = False
+    # Lists from the same step or table line up, and a list of text may label the others.
+    origin: object = None
+    is_labels = False
+
+    @abstractmethod
+    def find(self, task: Task, earlier: Sequence[Value]) -> Found: ...
+
+    @abstractmethod
+    def why_absent(self, task: Task) -> str: ...
+
+
+class Constant(Source):
+    def __init__(self, value: Value, reason: str = "") -> None:
+        self._found, self._reason, self.is_list = Found(value), reason, isinstance(value, Many)
+
+    def find(self, task: Task, earlier: Sequence[Value]) -> Found:
+        return self._found
+
+    def why_absent(self, task: Task) -> str:
+        return self._reason
+
+
+class Alias(Source):
+    """The value of `in.x`, `with.x` or `out.x`, which is an earlier field."""
+
+    def __init__(
+        self, label: str, place: int, is_list: bool, convert: Callable[[Value], Value] | None
+    ) -> None:
+        self._label, self._place, self.is_list, self._convert = label, place, is_list, convert
+
+    def find(self, task: Task, earlier: Sequence[Value]) -> Found:
+        value = earlier[self._place]
+        is_partial = isinstance(value, Many) and value.is_partial
+        return Found(self._convert(value) if self._convert else value, dropped=int(is_partial))
+
+    def why_absent(self, task: Task) -> str:
+        return f"{task} has no {self._label}"
+
+
+class Remembering(Source):
+    """Tasks that ask the same question share the answer, so a list is one node however many gather it."""
+
+    def __init__(self, question: Callable[[Task], Row] | None) -> None:
+        self._question = question
+        self._answers: dict[Row, Found] = {}
+
+    def find(self, task: Task, earlier: Sequence[Value]) -> Found:
+        if not self._question:
+            return self._work_out(task)
+        question = self._question(task)
+        if (found := self._answers.get(question)) is None:
+            found = self._work_out(task)
+            if items_of(found.value):
+                self._answers[question] = found
+        return found
+
+    @abstractmethod
+    def _work_out(self, task: Task) -> Found: ...
+
+
+class Column(Remembering):
+    def __init__(self, reader: ColumnReader, name: str, many: bool, as_files: bool) -> None:
+        query = reader.query
+        super().__init__((lambda task: query.relevant_cells(task.key)) if query.is_shared else None)
+        self._reader, self._name, self._as_files = reader, name, as_files or name in reader.table.paths
+        self.is_list, self.origin, self.is_labels = many, reader.table, not self._as_files
+
+    def _work_out(self, task: Task) -> Found:
+        reader = self._reader
+        if not self.is_list:
+            return Found(
+                reader.files(reader.sole(task, as_files=True)) if self._as_files else reader.text(task)
+            )
+        values = [reader.files(cell) if self._as_files else cell.text for cell in reader.cells(task)]
+        return Found(
+            Many([item for value in values for item in items_of(value)], None in values), values.count(None)
+        )
+
+    def why_absent(self, task: Task) -> str:
+        cell = next((cell for cell in self._reader.cells(task) if not cell.text and cell.number), None)
+        if not cell:
+            return f'{task} has no {self._name}: table "{self._reader.table.name}" has no row for it'
+        at = self._reader.table.part(cell.gained).position(cell.number)
+        return f"{task} has no {self._name}: that cell is empty on line {at.line} of {at.file}"
+
+
+class Reference(Remembering):
+    """An output of another step's tasks or, with `reader`, a column's value for each of them."""
+
+    def __init__(
+        self,
+        matcher: Matcher,
+        target: StepTasks,
+        name: str,
+        many: bool,
+        at: Position,
+        reader: ColumnReader | None,
+    ) -> None:
+        super().__init__(matcher.question if matcher.is_shared else None)
+        self._matcher, self._target, self._name, self._at, self._reader = matcher, target, name, at, reader
+        self.is_list, self.origin, self.is_labels = many, target, reader is not None
+        self._is_optional = not reader and target.declared.outputs[name].optional
+        self._awaited: dict[Row, Group] = {}
+
+    def _work_out(self, task: Task) -> Found:
+        match = self._matcher.match(task)
+        tasks, dropped = match.tasks, match.dropped
+        if not tasks and not dropped:
+            self._matcher.check_none(task)
+        if len(tasks) > 1 and not self.is_list:
+            each = f"one task for each {', '.join(task.step.each)}" if task.key else "one task"
+            message = f'step "{task.step.name}" has {each}, but {task if task.key else "it"} has {len(tasks)}'
+            hint = f"to take them all, write ${{{{ {self._target.name}.{self._name}[*] }}}}"
+            raise mistake(f'{message} "{self._target.name}" tasks', self._at, hint)
+        if self._is_optional and not all(one.result for one in tasks):
+            raise Pending([self._awaited.setdefault(self._matcher.question(task), Group(tasks))])
+        if not self.is_list:
+            return Found(self._value(tasks[0]) if tasks else None)
+        values = [self._value(one) for one in tasks]
+        present = [value for value in values if value is not None]
+        return Found(
+            Many(present, bool(dropped) or len(present) < len(values)), len(values) - len(present), dropped
+        )
+
+    def _value(self, task: Task) -> Value:
+        if self._reader:
+            return self._reader.text(task)
+        is_missing = self._is_optional and task.result and self._name not in task.result.outputs
+        return None if is_missing else Made(task, self._name)
+
+    def why_absent(self, task: Task) -> str:
+        lacking = [one.name for one in self._matcher.match(task).tasks if self._value(one) is None]
+        if not lacking:
+            return self._matcher.why_none(task)
+        return f"{some(lacking)} {'has no' if self._reader else 'did not write the optional output'} {self._name}"

@@ -1,0 +1,134 @@
+"""Warnings: what the language allows, but is more often a slip that would give a wrong result."""
+
+import itertools
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+
+from workflow.model.errors import Position, Problem, suggest
+from workflow.model.units import parse_number
+from workflow.yaml.syntax.declaration import Step, templates_in
+from workflow.yaml.tables.catalog import Catalog
+from workflow.yaml.tables.table import StaticTable
+from workflow.yaml.tasks.expansion import StepTasks
+
+_BRACES = re.compile(r"(?<![$\w{'])\{\{? ?([\w.]+) ?\}\}?")
+_SNAKEMAKE = re.compile(r"(in|out)put(\.\w+)?|(params|wildcards)\.\w+|threads")
+
+_Warning = tuple[str, Position, str | None]
+
+
+def suspicions(steps: Mapping[str, StepTasks]) -> Iterator[Problem]:
+    checks = (
+        _untracked_paths,
+        _unmatched_text,
+        _numbers_as_text,
+        _unjoined_when,
+        _bare_braces,
+        _misread_script,
+    )
+    for step in steps.values():
+        found = [warning for check in checks for warning in check(step.declared, step.catalog)]
+        found += _wrong_labels(step.declared, steps, step.catalog)
+        yield from (Problem(*warning, warning=True) for warning in found)
+
+
+def _static_owner(catalog: Catalog, column: str) -> StaticTable | None:
+    table = catalog.owner(column) if catalog.has(column) else None
+    return table if isinstance(table, StaticTable) else None
+
+
+def _cells(catalog: Catalog, column: str) -> list[str]:
+    """None are known for a table that a step writes."""
+    if not (table := _static_owner(catalog, column)):
+        return []
+    place = table.columns.index(column)
+    return list(dict.fromkeys(row[place] for row in table.whole.rows if row[place]))
+
+
+def _untracked_paths(step: Step, catalog: Catalog) -> Iterator[_Warning]:
+    for column in step.columns():
+        if (table := _static_owner(catalog, column)) and column not in table.paths:
+            place = table.columns.index(column)
+            for row in itertools.islice((row for row in table.whole.rows if row[place]), 3):
+                cell = row[place]
+                if ("/" in cell or "." in cell) and os.path.isfile(os.path.join(table.whole.base, cell)):
+                    message = f'column "{column}" holds paths of files, but is not in `paths`, so they are not tracked'
+                    hint = f'add `paths: [{column}]` to table "{table.name}", or a changed file will go unnoticed'
+                    yield message, table.whole.position(row[-1]), hint
+                    break
+
+
+def _unmatched_text(step: Step, catalog: Catalog) -> Iterator[_Warning]:
+    compared = [(*pair, step.when.position) for pair in step.when.texts] if step.when else []
+    for placeholder in step.placeholders():
+        conditions = (one for term in placeholder.terms for one in term.conditions)
+        compared += [(one.column, one.text, placeholder.position) for one in conditions if one.text]
+    for column, text, at in compared:
+        if (cells := _cells(catalog, column)) and text not in cells:
+            yield f'no row has {column} "{text}"', at, suggest(text, cells[:1000])
+
+
+def _numbers_as_text(step: Step, catalog: Catalog) -> Iterator[_Warning]:
+    for left, right in step.when.ordered if step.when else ():
+        ours, theirs = _cells(catalog, left), _cells(catalog, right)
+        # All against all needs only some order.
+        with suppress(ValueError):
+            if step.when and set(ours) != set(theirs) and [parse_number(cell) for cell in ours + theirs]:
+                message = f'{left} and {right} are compared as text, in which "9" comes after "10"'
+                yield (
+                    message,
+                    step.when.position,
+                    "cells are read as numbers only beside a number or a numeric param",
+                )
+
+
+def _unjoined_when(step: Step, catalog: Catalog) -> Iterator[_Warning]:
+    if step.when and step.each and all(map(catalog.has, [*step.each, *step.when.columns])):
+        factors = catalog.view([*step.each, *step.when.columns])
+        keyed = [factor for factor in factors if factor.places.keys() & step.each]
+        if step.when.columns and not any(factor.places.keys() & step.when.columns for factor in keyed):
+            ours, theirs = catalog.owner(next(iter(step.each))), catalog.owner(step.when.columns[0])
+            message = f'table "{theirs.name}" shares no column with "{ours.name}", so this `when` keeps every task or none'
+            yield message, step.when.position, "to join them, give the column one name with `rename`"
+
+
+def _bare_braces(step: Step, catalog: Catalog) -> Iterator[_Warning]:
+    paths = [output.path for output in step.outputs.values()]
+    for template in [*templates_in(step.inputs), *paths, *filter(None, [step.script])]:
+        for match in (match for text in template.texts for match in _BRACES.finditer(text)):
+            is_for_xargs = re.search(f"-I ?{re.escape(match[0])}", template.source)
+            if (match[1] in step.each or _SNAKEMAKE.fullmatch(match[1])) and not is_for_xargs:
+                name = match[1] if match[1] in step.each else "..."
+                yield (
+                    f"{match[0]} is plain text here",
+                    template.position,
+                    f"a placeholder is written ${{{{ {name} }}}}",
+                )
+
+
+def _misread_script(step: Step, catalog: Catalog) -> Iterator[_Warning]:
+    if not (script := step.script):
+        return
+    if script.is_folded:
+        hint = "start it with `run: |` to keep the lines apart, or with `run: >` if it is one command"
+        yield "YAML joins the lines of this script into one command", script.position, hint
+    if re.match(r"#!(?!.*\b(ba)?sh\b)", script.source):
+        yield (
+            "`run` is always bash, whatever its first line says",
+            script.position,
+            "use `python`, or call the program",
+        )
+
+
+def _wrong_labels(step: Step, steps: Mapping[str, StepTasks], catalog: Catalog) -> Iterator[_Warning]:
+    lists = [(term, one.position) for one in step.placeholders() for term in one.terms if term.many]
+    gathered = [steps[term.scope] for term, _ in lists if term.step in steps]
+    for term, at in lists:
+        for other in gathered if term.is_column and (table := _static_owner(catalog, term.name)) else ():
+            if table and term.name in other.each and term.name not in table.paths and not other.awaits:
+                place, key_place = table.columns.index(term.name), other.each.index(term.name)
+                if [row[place] for row in table.whole.rows] != [key[key_place] for key in other.tasks]:
+                    message = f'{term} has an item for each row, so it does not line up with the tasks of "{other.name}"'
+                    yield message, at, f"to label their outputs, write ${{{{ {other.name}.{term.name}[*] }}}}"
