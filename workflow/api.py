@@ -33,7 +33,7 @@ def plan(
 ) -> Preview:
     """What `run` would do, and why. Writes nothing."""
     options = Options(os.fspath(results), _names(targets), _names(force))
-    return Previewer(pipeline.as_now(), options).preview()
+    return Previewer(pipeline.as_now().frontend(), options).preview()
 
 
 def run(
@@ -48,7 +48,7 @@ def run(
 ) -> Report:
     """Run what is needed, by the files as they are now. PipelineError means that nothing ran."""
     options = Options(os.fspath(results), _names(targets), _names(force), cpus, memory_mb, fail_fast)
-    return Session(pipeline.as_now(), options, Observer()).run()
+    return Session(pipeline.as_now().frontend(), options, Observer()).run()
 
 
 def _optional(path: _Path | None) -> str | None:

@@ -7,8 +7,6 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from schedulers.profile import Profile
-from schedulers.protocol import SchedulerError
 from steps.attempt import Failure, Resources
 
 
@@ -85,18 +83,6 @@ class Backend(Protocol):
         """Why these jobs are stuck or have ended, for those where the scheduler can tell."""
 
     def close(self) -> None: ...
-
-
-def open_backend(name: str, profile: Profile, environment: Mapping[str, str]) -> Backend:
-    if name == "slurm":
-        from schedulers.backends.slurm import Slurm
-
-        return Slurm(profile, environment)
-    if name == "drmaa":
-        from schedulers.backends.drmaa.backend import Drmaa
-
-        return Drmaa(profile, environment)
-    raise SchedulerError(f'"{name}" is not a cluster scheduler: choose drmaa or slurm')
 
 
 def limit_ending(failure: Failure, resources: Resources, words: str) -> Ending:

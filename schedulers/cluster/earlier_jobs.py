@@ -4,7 +4,8 @@ import os
 import time
 from collections.abc import Mapping
 
-from schedulers.backends.base import Batch, open_backend
+from schedulers.backends import open_backend
+from schedulers.backends.base import Batch
 from schedulers.cluster.job import Job, Reports, Wish
 from schedulers.cluster.spool import load_batches, open_attempts
 from schedulers.cluster.tracker import Tracker

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
 from queue import Empty, SimpleQueue
 
-from schedulers.backends.base import open_backend
+from schedulers.backends import open_backend
 from schedulers.base import BaseScheduler
 from schedulers.cluster.dispatcher import Dispatcher
 from schedulers.cluster.earlier_jobs import end_batches

@@ -74,7 +74,7 @@ def test_references_match_as_a_brute_force_model_does(first, tmp_path):
                 agreeing = [row for row in down_rows if all(row[column] == own[column] for column in down)]
             expected[name_of("down", down, own)] = {name_of("up", up, row) for row in agreeing} & up_tasks
         try:
-            plan = workflow.load(tmp_path / "p.yaml").fresh_plan()
+            plan = workflow.load(tmp_path / "p.yaml").frontend()
         except workflow.PipelineError as error:
             assert "can never hold" in str(error) and set() in expected.values(), seed
             continue

@@ -288,11 +288,11 @@ def invent_run(folder, tasks):
     pipeline = Pipeline(str(folder / "pipeline.yaml"), {}, None, None, None)
     journal, describer = Journal(layout), Describer(str(folder), str)
     journal.open(pipeline.name)
-    machine = Machine(pipeline.fresh_plan(), Targets(()), Tally())
+    machine = Machine(pipeline.frontend(), Targets(()), Tally())
     while isinstance(action := machine.next_action(), Judge):
         task, wall = action.task, chance.uniform(20, 200)
         began = heapq.heapreplace(slots, slots[0] + wall)
-        manifest, paths = describer.manifest(task), task.step.binder.output_paths(task)
+        manifest, paths = describer.manifest(task), task.output_paths()
         place = Path(layout.current(task.name))
         place.mkdir(parents=True)
         (place / paths["o"]).write_text(task.name)
@@ -314,7 +314,7 @@ def invent_run(folder, tasks):
     journal.close()
     steps = {name: StepReport("cluster", done=tasks // 2, tasks=tasks // 2) for name in pipeline.steps}
     report = Report("succeeded", steps, {"done": tasks}, pipeline=pipeline.name, seconds=max(slots) - 1.8e9)
-    write_status(layout, report, pipeline.invocation(layout.results))
+    write_status(layout, report, pipeline.frontend().invocation(layout.results))
 
 
 def test_many_tasks_make_few_elements(project, browse):

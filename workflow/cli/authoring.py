@@ -14,9 +14,12 @@ from workflow.cli.options import load_pipeline, pipeline_options, print_json
 def check(pipeline: str, **typed: Any) -> None:
     """Report every error in the pipeline, its sheets, inputs and tools."""
     from workflow.model.errors import counted
+    from workflow.model.frontend import check_before_run
     from workflow.model.targets import Targets
 
-    steps = load_pipeline(pipeline, **typed).checked_plan(Targets(())).steps.values()
+    frontend = load_pipeline(pipeline, **typed).frontend()
+    check_before_run(frontend, Targets(()))
+    steps = frontend.steps.values()
     for step in steps:
         if not step.tasks and not step.awaits:
             click.echo(f'step "{step.name}" has no tasks', err=True)
@@ -52,7 +55,7 @@ def init(folder: Path) -> None:
 @click.command()
 def steps() -> None:
     """List the steps that `use` can name, with their inputs and outputs."""
-    from workflow.yaml.help_steps import describe_library
+    from workflow.yaml.help import describe_library
 
     click.echo("\n".join(describe_library()))
 

@@ -6,6 +6,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 if TYPE_CHECKING:
+    from workflow.model.frontend import Frontend
+    from workflow.model.records import Invocation
+    from workflow.state.layout import Layout
     from workflow.yaml.pipeline import Pipeline
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -34,7 +37,7 @@ def pipeline_options(command: Command) -> Command:
 def load_pipeline(
     path: str, settings: tuple[str, ...], params_file: str | None, profile: str | None, scheduler: str | None
 ) -> "Pipeline":
-    from workflow.model.describe import describe
+    from workflow.model.errors import describe
     from workflow.yaml.pipeline import Pipeline
 
     params: dict[str, str] = {}
@@ -48,6 +51,22 @@ def load_pipeline(
     for warning in pipeline.warnings:
         click.echo(describe(warning), err=True)
     return pipeline
+
+
+def load_last_run(layout: "Layout") -> "Frontend":
+    """Load the pipeline that last ran into a results folder, with the params that it had then."""
+    from workflow.yaml.pipeline import load_again
+
+    return load_again(recorded_invocation(layout), layout.results).frontend()
+
+
+def recorded_invocation(layout: "Layout") -> "Invocation":
+    from workflow.model.errors import mistake
+    from workflow.state.status import last_invocation
+
+    if not (last := last_invocation(layout)):
+        raise mistake("these results were not made from a pipeline file")
+    return last
 
 
 def print_json(value: object) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from workflow.cli.options import load_pipeline, pipeline_options, results_option
+from workflow.cli.options import load_last_run, load_pipeline, pipeline_options, results_option
 from workflow.model.errors import mistake
 
 
@@ -19,7 +19,7 @@ def graph(pipeline: str, form: str, **typed: Any) -> None:
     from workflow.report.graph.drawing import FORMATS, boxes_of
 
     loaded = load_pipeline(pipeline, **typed)
-    click.echo(FORMATS[form](loaded.name, boxes_of(loaded.fresh_plan())))
+    click.echo(FORMATS[form](loaded.name, boxes_of(loaded.frontend())))
 
 
 @click.command()
@@ -30,7 +30,6 @@ def report(results: str, html: str | None, crate: str | None) -> None:
     """Write up the results: what ran, on what, and at what cost."""
     from workflow.report.provenance import Provenance
     from workflow.report.terminal.progress import say
-    from workflow.state.journal import Journal
     from workflow.state.layout import Layout
     from workflow.state.status import read_status
 
@@ -42,12 +41,12 @@ def report(results: str, html: str | None, crate: str | None) -> None:
         from workflow.report.html.page import check_destination, write_report
 
         check_destination(html := html or "report.html")
-        write_report(Provenance(layout, Journal(layout)), status, html, say)
+        write_report(Provenance(layout, lambda: load_last_run(layout)), status, html, say)
         say(f"wrote {html}")
     if crate:
         from workflow.report.crate import write_crate
 
-        write_crate(Provenance(layout, Journal(layout)), status, os.path.abspath(crate), say)
+        write_crate(Provenance(layout, lambda: load_last_run(layout)), status, os.path.abspath(crate), say)
         say(f"wrote {crate}")
 
 

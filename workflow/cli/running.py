@@ -8,11 +8,18 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from workflow.cli.options import json_option, load_pipeline, pipeline_options, print_json, results_option
+from workflow.cli.options import (
+    json_option,
+    load_pipeline,
+    pipeline_options,
+    print_json,
+    recorded_invocation,
+    results_option,
+)
 
 if TYPE_CHECKING:
+    from workflow.model.frontend import Frontend
     from workflow.state.layout import Layout
-    from workflow.yaml.pipeline import Pipeline
 
 _STATUSES = {"succeeded": 0, "failed": 1, "interrupted": 130}
 
@@ -77,10 +84,10 @@ def _run(
     loaded, options = load_pipeline(pipeline, settings, params_file, profile, scheduler), Options(**chosen)
     if dry_run:
         from workflow.engine.plan import Previewer
-        from workflow.model.text import printable
+        from workflow.model.errors import printable
         from workflow.report.terminal.plan import describe_preview
 
-        preview = Previewer(loaded, options).preview()
+        preview = Previewer(loaded.frontend(), options).preview()
         print_json(preview) if as_json else click.echo(printable("\n".join(describe_preview(preview))))
         return 0
     from workflow.engine.run import Session
@@ -92,7 +99,7 @@ def _run(
 
         progress = LiveProgress()
     with contextlib.closing(progress):
-        report = Session(loaded, options, progress).run()
+        report = Session(loaded.frontend(), options, progress).run()
     progress.conclude(report)
     if as_json:
         print_json(report)
@@ -113,8 +120,12 @@ def cancel(results: str) -> None:
 
     layout = Layout(results)
     last = last_invocation(layout)
-    profile = last.profile and os.path.join(last.typed_in(layout), last.profile)
-    say(cancelling.cancel(layout, read_site(profile, last.scheduler, Problems()).profile, say))
+    profile = last and last.profile and os.path.join(last.typed_in(layout.results), last.profile)
+    say(
+        cancelling.cancel(
+            layout, read_site(profile or None, last.scheduler if last else None, Problems()).profile, say
+        )
+    )
 
 
 @click.command()
@@ -153,8 +164,7 @@ def accept(targets: tuple[str, ...], results: str, dry_run: bool, **typed: Any) 
     With no PIPELINE, it is the last run's, with that run's params. Later changes count again.
     """
     from workflow.engine import accept as accepting
-    from workflow.model.errors import counted
-    from workflow.model.text import printable
+    from workflow.model.errors import counted, printable
     from workflow.report.terminal.progress import say
     from workflow.state.layout import Layout
 
@@ -176,34 +186,27 @@ def accept(targets: tuple[str, ...], results: str, dry_run: bool, **typed: Any) 
 @contextlib.contextmanager
 def _as_last_run(
     layout: "Layout", pipeline: str | None, typed: dict[str, Any], harm: str
-) -> Iterator["Pipeline"]:
+) -> Iterator["Frontend"]:
     """The pipeline that is named, or else the last run's, in the folder where that was typed.
 
     `harm` is what leaving out the last run's params could do, which is then refused.
     """
     from workflow.model.errors import mistake
-    from workflow.state.status import last_invocation
-    from workflow.yaml.pipeline import Pipeline
+    from workflow.yaml.pipeline import load_again
 
-    last = last_invocation(layout)
+    last = recorded_invocation(layout)
     if not pipeline and any(typed.values()):
         raise click.UsageError("these options need a PIPELINE")
-    typed_in = "." if pipeline else last.typed_in(layout)
+    typed_in = "." if pipeline else last.typed_in(layout.results)
     if not os.path.isdir(typed_in):
         raise mistake(f"the last run was started in {typed_in}, which is gone", hint="name the PIPELINE")
     with contextlib.chdir(typed_in):
-        # A site's profile may not have come along with a copy of the project.
-        profile = last.profile if last.profile and os.path.exists(last.profile) else None
-        loaded = (
-            load_pipeline(pipeline, **typed)
-            if pipeline
-            else Pipeline(last.pipeline, last.params, last.params_file, profile, None)
-        )
+        loaded = load_pipeline(pipeline, **typed) if pipeline else load_again(last, layout.results)
         if left_out := loaded.options_left_out(last):
             message = f"the last run had {' '.join(left_out)}, without which {harm}"
             command = click.get_current_context().info_name
             raise mistake(message, hint=f"type `wf {command}` with no pipeline, or give those params again")
-        yield loaded
+        yield loaded.frontend()
 
 
 COMMANDS = (run, plan, cancel, clean, accept)

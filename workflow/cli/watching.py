@@ -6,7 +6,7 @@ import time
 
 import click
 
-from workflow.cli.options import json_option, print_json, results_option, site_options
+from workflow.cli.options import json_option, load_last_run, print_json, results_option, site_options
 
 
 @click.command()
@@ -15,7 +15,7 @@ from workflow.cli.options import json_option, print_json, results_option, site_o
 @json_option
 def status(results: str, watch: bool, as_json: bool) -> None:
     """Show the counts and live values of the current or last run."""
-    from workflow.model.text import printable
+    from workflow.model.errors import printable
     from workflow.report.terminal.counts import count_table, headline, live_lines
     from workflow.report.terminal.failures import describe_failures
     from workflow.report.terminal.progress import PlainProgress, say
@@ -55,7 +55,7 @@ def logs(task: str, results: str, follow: bool) -> None:
     from workflow.report.terminal.logs import show_logs
     from workflow.state.layout import Layout
 
-    show_logs(Layout(results), task, follow, sys.stdout.buffer)
+    show_logs(Layout(results), task, follow, sys.stdout.buffer, load_last_run)
 
 
 @click.command()

@@ -10,18 +10,17 @@ from msgspec.structs import replace
 from workflow.engine.options import Options
 from workflow.engine.plan import Previewer
 from workflow.model.errors import PipelineError
+from workflow.model.frontend import Frontend
 from workflow.model.manifest import NEW_ATTEMPT, UNKNOWN, fingerprint
 from workflow.model.records import Acceptance, Begun, Result, Seen
 from workflow.model.targets import Targets
-from workflow.model.task import Task
-from workflow.model.values import file_leaves
+from workflow.model.task import Task, file_leaves
 from workflow.reuse.decision import Candidate, NeedDigest, Run, objections
 from workflow.reuse.judge import Verdict
 from workflow.state.journal import Journal
 from workflow.state.layout import Layout
 from workflow.state.lock import Lock
 from workflow.state.results import Results
-from workflow.yaml.pipeline import Pipeline
 
 
 @dataclass
@@ -40,15 +39,15 @@ class Acceptances:
 
 
 def accept(
-    pipeline: Pipeline, layout: Layout, targets: tuple[str, ...], dry_run: bool, notify: Callable[[str], None]
+    frontend: Frontend, layout: Layout, targets: tuple[str, ...], dry_run: bool, notify: Callable[[str], None]
 ) -> Acceptances:
     if dry_run:
-        return _Acceptor(pipeline, layout, targets).find()
+        return _Acceptor(frontend, layout, targets).find()
     lock = Lock(layout, notify)
     try:
-        found = _Acceptor(pipeline, layout, targets).find()
+        found = _Acceptor(frontend, layout, targets).find()
         journal = Journal(layout)
-        journal.open(pipeline.name)
+        journal.open(frontend.name)
         results = Results(layout, journal, lock.confirm, notify)
         for one in found.accepted:
             for line in one.seen:
@@ -63,14 +62,14 @@ def accept(
 class _Acceptor(Previewer):
     """A dry run in which each target that would run is accepted first, so that those after it see the effect."""
 
-    def __init__(self, pipeline: Pipeline, layout: Layout, targets: tuple[str, ...]) -> None:
-        super().__init__(pipeline, Options(layout.results, targets), checks_surroundings=False)
+    def __init__(self, frontend: Frontend, layout: Layout, targets: tuple[str, ...]) -> None:
+        super().__init__(frontend, Options(layout.results, targets), checks_surroundings=False)
         self._chosen = Targets(targets)
         self._found = Acceptances([], {})
         self._tried: set[Task] = set()
 
     def find(self) -> Acceptances:
-        if unknown := list(self._chosen.unknown(self.plan)):
+        if unknown := list(self._chosen.unknown(self.frontend.steps, ())):
             raise PipelineError(*unknown)
         preview = self.preview()
         for step in preview.steps.values():
@@ -122,7 +121,7 @@ class _Acceptor(Previewer):
             wanted,
             replace(latest, terms=acceptance, condition=condition, changes=(), doubts=(), is_overtaken=False),
         )
-        if task.step.binder.output_paths(task) != result.paths:
+        if task.output_paths() != result.paths:
             remaining = ["its step has other outputs now"]
         elif result.reads is not None and len(result.reads) != len(file_leaves(task)):
             remaining = ["it writes a table of paths, and has other inputs now"]

@@ -5,7 +5,6 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -17,32 +16,32 @@ from workflow.engine.counts import Standing
 from workflow.engine.graph import Action, Complain, Delete, Judge, Machine, Run, same_content
 from workflow.engine.recovery import result_of
 from workflow.engine.running import Flight
+from workflow.engine.services import Services
 from workflow.engine.withdrawal import under_blocked
 from workflow.model.errors import PipelineError, some
+from workflow.model.frontend import Frontend
 from workflow.model.records import Begun, Dropped, Failed, Grant, Result, Seen
 from workflow.model.targets import Targets
-from workflow.model.task import Prefix, State, Task
+from workflow.model.task import Later, State, Task
 from workflow.reuse import decision, judge
 from workflow.reuse.decision import FIRST_TIME, Candidate, NeedDigest, Origin, Use
-from workflow.reuse.judge import NeedTasks, Verdict, read_tables, revival_reason
-from workflow.reuse.recording import Recorder
+from workflow.reuse.judge import NeedTasks, Verdict, revival_reason
 from workflow.reuse.surroundings import UNSTEADY
 from workflow.state.inspection import inspect
 
-if TYPE_CHECKING:
-    from workflow.engine.run import Session
-
 
 class Driver:
-    def __init__(self, session: "Session", recorder: Recorder, is_first: bool) -> None:
-        self._session, self._recorder = session, recorder
-        self._plan = plan = recorder.now.plan
-        self._layout, self._journal, self._results = session.layout, session.journal, session.results
-        self._reporter, self._tally = session.reporter, session.reporter.tally
+    def __init__(
+        self, services: Services, frontend: Frontend, on_failure: Callable[[], None], is_first: bool
+    ) -> None:
+        self._services, self._frontend, self._on_failure = services, frontend, on_failure
+        self._recorder = recorder = services.recorder_for(frontend)
+        self._layout, self._journal, self._results = services.layout, services.journal, services.results
+        self._reporter, self._tally = services.reporter, services.reporter.tally
         # A later pass deletes nothing until it ends, so that no task is revived twice and the passes end.
-        self.machine = Machine(plan, session.targets, self._tally, deletes_early=is_first)
-        self._judge = judge.Judge(recorder.now, Targets(session.options.force), self._reporter.warnings)
-        self._maker = AttemptMaker(recorder, session.site, session.lock.run)
+        self.machine = Machine(frontend, services.targets, self._tally, deletes_early=is_first)
+        self._judge = judge.Judge(recorder.now, Targets(services.options.force), self._reporter.warnings)
+        self._maker = AttemptMaker(recorder, services.lock.run)
         # Of the tasks that must run, and have yet to be launched.
         self.verdicts: dict[Task, Verdict] = {}
         # What waits for a large file to be read.
@@ -50,11 +49,11 @@ class Driver:
         # Tasks that read undeclared files which this run may change, or which changed as they ran.
         self._exposed: dict[Task, None] = {}
         self._mentioned: set[tuple[str, str]] = set()
-        self._blocked_prefixes: list[Prefix] = []
+        self._blocked_prefixes: list[Later] = []
         self._altered: set[str] = set()
         self._has_asked_tools: set[str] = set()
         self._has_mentioned_gone: set[str] = set()
-        session.digests.on_read = self._resume
+        services.digests.on_read = self._resume
 
     def act(self, action: Action) -> None:
         if isinstance(action, Judge):
@@ -69,7 +68,7 @@ class Driver:
             )
         elif isinstance(action, Complain):
             self._reporter.complain(action.node, action.error)
-            self._session.on_failure()
+            self._on_failure()
         elif isinstance(action.node, Task):
             self._withdraw(action.node.name)
         else:
@@ -100,7 +99,7 @@ class Driver:
         return bool(result and self._judge.comparer.producers(result.seen))
 
     def _withdraw(self, task: str) -> None:
-        self._session.lanes.abandon(task)
+        self._services.lanes.abandon(task)
         if task in self._journal.results:
             self._results.shelve(task)
             self._results.tidy(task)
@@ -140,7 +139,7 @@ class Driver:
         elif decided.candidate.origin is Origin.SHARED:
             stored, entry = decided.candidate.record, os.path.dirname(decided.candidate.folder)
             assert isinstance(stored, Result)
-            self._session.sharing.fetch(task.name, entry, stored, partial(self._fetched, task, entry))
+            self._services.sharing.fetch(task.name, entry, stored, partial(self._fetched, task, entry))
         else:
             self._reuse(task, decided.candidate)
 
@@ -152,9 +151,9 @@ class Driver:
         self._results.make_current(result, found.folder)
         for output in condition.gone if condition.has_remnants else ():
             self._results.delete_temp(result, output, task.step.temp_outputs, condition.gone)
-        if condition.gone and self._session.targets.covers(task):
+        if condition.gone and self._services.targets.covers(task):
             self._mention_gone(task, condition.gone)
-        self._session.lanes.abandon(task.name)
+        self._services.lanes.abandon(task.name)
         if self._tally.standings[task.name] is Standing.WANTED:
             self._reporter.count(task, result.live)
         self.machine.reusable(task, result, condition.gone)
@@ -168,9 +167,9 @@ class Driver:
         if comparer.producers(result.terms[0].seen):
             self._exposed[task] = None
         if result.seen and not comparer.is_settled(result.seen):
-            self._session.digests.awaited = None
+            self._services.digests.awaited = None
             lines = comparer.settled(task, result.seen)
-            if path := self._session.digests.awaited:
+            if path := self._services.digests.awaited:
                 self.parked[path].append(partial(self._settle, task, is_new))
                 return
             if (ids := [line.id for line in lines]) != result.seen:
@@ -181,7 +180,7 @@ class Driver:
                     self._journal.record(result)
         store = self._judge.store if self._judge.is_shared(task) and not result.accepted else None
         if store and all(used.value != UNSTEADY for used in self._journal.used_by(result.seen)):
-            self._session.sharing.offer(store, result, self._judge.uses_name(task.step), is_new)
+            self._services.sharing.offer(store, result, task.step.uses_name, is_new)
 
     def _record_seen(self, lines: list[Seen]) -> None:
         for line in lines:
@@ -190,7 +189,7 @@ class Driver:
     def _mention_gone(self, task: Task, outputs: set[str]) -> None:
         if task.step.name not in self._has_mentioned_gone:
             self._has_mentioned_gone.add(task.step.name)
-            self._session.observer.notice(
+            self._services.observer.notice(
                 f"{task.name} is up to date, but its temp output {some(sorted(outputs))} is gone: "
                 "to keep that, remove `temp`"
             )
@@ -203,7 +202,7 @@ class Driver:
             self._record_seen([Seen(one, borrowed[one]) for one in result.seen or ()])
             self._results.publish(result, f"{self._layout.attempt(result.attempt)}/{WORK}")
             self._results.drop_superseded(result)
-            self._session.observer.notice(f"{task.name}: {result.reasons[0]}")
+            self._services.observer.notice(f"{task.name}: {result.reasons[0]}")
         if not self.machine.is_halted:
             self._decide(task)
 
@@ -222,7 +221,7 @@ class Driver:
             self._results.shelve(task.name)
         if wanted.forced == "--force" or self._may_have_read_other_input(task):
             remove_tree(self._layout.checkpoint(task.name, wanted.fingerprint))
-        paths = task.step.binder.output_paths(task)
+        paths = task.output_paths()
         begun = Begun(
             task.name,
             "",
@@ -232,46 +231,46 @@ class Driver:
             [] if reasons == [FIRST_TIME] else reasons,
         )
         begun.forces, begun.outset = self._journal.forces, self._maker.outset(task)
-        if any(table.spec.paths for table in task.step.writes):
+        if task.step.gives_paths:
             begun.reads = self._maker.input_paths(task)
             if (resolved := [os.path.realpath(path) for path in begun.reads]) != begun.reads:
                 begun.resolved_reads = resolved
-        self._session.provisioner.prepare(task, partial(self._hand_over, task, begun, adopts))
+        self._services.provisioner.prepare(task, partial(self._hand_over, task, begun, adopts))
 
     def _may_have_read_other_input(self, task: Task) -> bool:
         """Nobody saw its last attempt end, and an input has been written to since that began."""
-        digests = self._session.digests
+        digests = self._services.digests
         return task.name in self._journal.begun and any(
             map(digests.was_rewritten, self._maker.input_paths(task))
         )
 
     def _hand_over(self, task: Task, begun: Begun, may_adopt: bool, failure: str | None) -> None:
-        if self._session.is_stopping:
+        if self._services.is_stopping:
             return
         if failure:
             self._fail(task, Outcome(Failure.SYSTEM, failure), "provision", "")
             return
         self._ask_tools(task)
         reads_temp = self.machine.temp.is_reader(task)
-        self._session.flights.launch(task, begun, self._maker, reads_temp, may_adopt)
+        self._services.flights.launch(task, begun, self._maker, reads_temp, may_adopt)
         self._tally.set(task, Standing.QUEUED)
 
     def _ask_tools(self, task: Task) -> None:
         step, now = task.step, self._recorder.now
-        if step.declared.tools and not step.declared.software and step.name not in self._has_asked_tools:
+        if step.tools and not step.software and step.name not in self._has_asked_tools:
             self._has_asked_tools.add(step.name)
-            found = (now.which(tool, now.search_path(step)) for tool in step.declared.tools)
+            found = (now.which(tool, now.search_path(step)) for tool in step.tools)
             self._recorder.versions.prepare(filter(None, found))
 
     def started(self, event: Started) -> None:
-        self._tally.set(self._session.flights.started(event.attempt), Standing.RUNNING)
+        self._tally.set(self._services.flights.started(event.attempt), Standing.RUNNING)
 
     def ended(self, event: Ended) -> None:
-        flights, outcome = self._session.flights, event.outcome
+        flights, outcome = self._services.flights, event.outcome
         flight, had_started = flights.land(event.attempt.task)
         task, begun = flight.task, flight.begun
         for warning in outcome.warnings:
-            self._session.observer.notice(f"warning: {task.name}: {warning}")
+            self._services.observer.notice(f"warning: {task.name}: {warning}")
         asked = event.attempt.resources
         cpus = asked.cpus * ((asked.span and asked.span.ranks) or 1)
         began = round(time.time() - outcome.usage.wall_seconds, 3)
@@ -289,10 +288,10 @@ class Driver:
             )
         self._altered.update(outcome.changed_inputs)
         for path in outcome.changed_inputs:
-            self._session.digests.read_again(path)
-        if outcome.failure is Failure.CANCELLED and self._session.is_stopping:
+            self._services.digests.read_again(path)
+        if outcome.failure is Failure.CANCELLED and self._services.is_stopping:
             self._tally.set(task, Standing.CANCELLED)
-        elif not self._session.is_stopping and flights.retry(flight, event.attempt, outcome, self._maker):
+        elif not self._services.is_stopping and flights.retry(flight, event.attempt, outcome, self._maker):
             self._tally.set(task, Standing.QUEUED)
         else:
             self._fail(task, outcome, outcome.failure.value, event.attempt.folder)
@@ -301,7 +300,7 @@ class Driver:
         self._reporter.failure(task, outcome, kind, folder)
         self._results.tidy(task.name)
         self.machine.failed(task)
-        self._session.on_failure()
+        self._on_failure()
 
     def _publish(self, flight: Flight, outcome: Outcome, grant: Grant) -> None:
         task, folder = flight.task, self._layout.attempt(flight.begun.attempt)
@@ -312,7 +311,7 @@ class Driver:
         self._results.publish(result, f"{folder}/{WORK}")
         try:
             current = self._layout.current(task.name)
-            read_tables(self._plan, self._layout, task, result, current, self._reporter.warnings)
+            self._frontend.accept(task, result, current, current, self._reporter.warnings)
         except PipelineError as error:
             # It comes back from there if it was the pipeline's `columns` that were wrong.
             self._results.shelve(task.name)
@@ -338,4 +337,4 @@ class Driver:
                     self._exposed[task] = None
                 else:
                     self._mentioned.add((task.step.name, one))
-                self._session.undeclared.mention(task, used, self._judge.comparer.anchors_of(task))
+                self._services.undeclared.mention(task, used, self._judge.comparer.anchors_of(task))

@@ -9,36 +9,34 @@ from msgspec.structs import replace
 from steps.attempt import HOSTFILE, LAUNCHER, Attempt, Observing, Promised, PythonCall, Resources
 from steps.files import FileState, digest_of, write_atomically
 from steps.outputs import folder_prefix
+from workflow.model.graph import remaining_seconds
+from workflow.model.mpi_request import iteration_of, mpi_of
+from workflow.model.paths import is_url
 from workflow.model.records import Begun, Kind, Outset
 from workflow.model.render import Rendering
-from workflow.model.task import Task
-from workflow.model.values import File, Made, Member, file_leaves, leaves
+from workflow.model.task import File, Made, Member, Step, Task, file_leaves, leaves
 from workflow.reuse.recording import Recorder
 from workflow.software.downloads import Download
-from workflow.yaml.loading.profile import Site
-from workflow.yaml.syntax.params import is_url
-from workflow.yaml.tasks.expansion import StepTasks
-from workflow.yaml.tasks.mpi_request import iteration_of, mpi_of
 
 # Readers of temp outputs go before all else, which keeps few of those on disk at a time.
 _FREES_DISK = 1e9
 
 
 class AttemptMaker:
-    def __init__(self, recorder: Recorder, site: Site, run: str) -> None:
+    def __init__(self, recorder: Recorder, run: str) -> None:
         now = recorder.now
         self._layout, self._digests, self._run, self._recorder = now.layout, now.digests, run, recorder
-        self._site, plan, journal = site, now.plan, now.journal
-        self._observing: dict[StepTasks, Observing] = {}
-        self._sources: dict[StepTasks, str] = {}
+        self._site, frontend, journal = now.frontend.site, now.frontend, now.journal
+        self._observing: dict[Step, Observing] = {}
+        self._sources: dict[Step, str] = {}
         self._seconds = {name: result.usage.wall_seconds for name, result in journal.results.items()}
         by_step = defaultdict(list)
         for name, seconds in self._seconds.items():
             by_step[name.partition("/")[0]].append(seconds)
-        self._typical = dict.fromkeys(plan.steps, 1.0) | {
+        self._typical = dict.fromkeys(frontend.steps, 1.0) | {
             name: sum(seconds) / len(seconds) for name, seconds in by_step.items()
         }
-        self._remaining = plan.graph.remaining_seconds(self._typical)
+        self._remaining = remaining_seconds(frontend.steps, self._typical)
 
     def input_paths(self, task: Task) -> list[str]:
         rendering = Rendering(task, self._layout.results, "", {})
@@ -50,7 +48,7 @@ class AttemptMaker:
         return self._recorder.outset(task, [rendering.words(leaf)[0] for leaf in tracked])
 
     def make(self, task: Task, begun: Begun, number: int, resources: Resources, reads_temp: bool) -> Attempt:
-        step, declared, folder = task.step, task.step.declared, self._layout.attempt(begun.attempt)
+        step, folder = task.step, self._layout.attempt(begun.attempt)
         given = {
             "cpus": resources.cpus,
             "memory_mb": resources.memory_mb,
@@ -61,19 +59,19 @@ class AttemptMaker:
             given |= {"mpi": LAUNCHER, "ranks": resources.span.ranks, "hostfile": f"{folder}/{HOSTFILE}"}
         rendering = Rendering(task, self._layout.results, folder, given)
         command: str | PythonCall
-        if function := declared.function:
+        if function := step.function:
             arguments = rendering.arguments()
-            iteration = None if declared.iteration is None else iteration_of(task, rendering)
+            iteration = iteration_of(task, rendering) if step.is_iterative else None
             command = PythonCall(
                 function.module, function.name, function.root, self._frozen(step), arguments, iteration
             )
         else:
-            command = rendering.script()
+            command = self._recorder.now.frontend.script(task, rendering)
         mpi = None
-        if declared.mpi is not None:
+        if step.has_ranks:
             mpi = replace(mpi_of(task, rendering), launcher=self._site.launcher, hostfile=self._site.hostfile)
         inputs, folders, untracked = self._inputs(task)
-        paths, expected = step.binder.output_paths(task), self._seconds.get(task.name)
+        paths, expected = task.output_paths(), self._seconds.get(task.name)
         priority = self._remaining[step.name] + (
             0.0 if expected is None else expected - self._typical[step.name]
         )
@@ -84,28 +82,28 @@ class AttemptMaker:
             command,
             key=dict(zip(step.each, task.key, strict=True)),
             number=number,
-            kind=declared.kind,
+            kind=step.kind,
             resources=resources,
             env=rendering.env(),
-            secrets=tuple(declared.secrets),
+            secrets=tuple(step.secrets),
             lists=rendering.lists,
             inputs=inputs,
             input_folders=folders,
-            outputs={name: Promised(path, declared.outputs[name].optional) for name, path in paths.items()},
-            track_all=any(table.spec.paths for table in step.writes),
+            outputs={name: Promised(path, step.outputs[name].optional) for name, path in paths.items()},
+            track_all=step.gives_paths,
             checkpoint=self._layout.checkpoint(task.name, begun.fingerprint),
             priority=_FREES_DISK - priority if reads_temp else priority,
             expected_seconds=expected,
             mpi=mpi,
-            pack=1 if mpi else declared.pack,
+            pack=1 if mpi else step.pack,
             observing=self._observing_for(step, begun, untracked),
         )
-        if not declared.software:
+        if not step.software:
             return made
         reads = list(dict.fromkeys(self.input_paths(task)))
-        return declared.software.wrap(made, self._recorder.now.places, reads)
+        return step.software.wrap(made, self._recorder.now.places, reads)
 
-    def _observing_for(self, step: StepTasks, begun: Begun, untracked: list[str]) -> Observing:
+    def _observing_for(self, step: Step, begun: Begun, untracked: list[str]) -> Observing:
         if step not in self._observing:
             self._observing[step] = Observing(uses_checkpoint=self._recorder.mentions(step).uses_checkpoint)
         observing = self._observing[step]
@@ -117,9 +115,9 @@ class AttemptMaker:
             observing = replace(observing, variables=digest_of(" ".join(variables).encode()))
         return observing
 
-    def _frozen(self, step: StepTasks) -> str | None:
+    def _frozen(self, step: Step) -> str | None:
         """The step's Python files as they were fingerprinted, which is what its tasks import."""
-        function = step.declared.function
+        function = step.function
         if function and function.sources and step not in self._sources:
             content = msgspec.json.encode(function.sources)
             self._sources[step] = path = f"{self._layout.attempt(self._run)}/{digest_of(content)}.json"

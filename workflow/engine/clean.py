@@ -11,6 +11,7 @@ from steps.observing.watch import CHECKPOINT_LOG
 from workflow.engine.options import Options
 from workflow.engine.plan import Previewer
 from workflow.engine.recovery import end_orphans
+from workflow.model.frontend import Frontend
 from workflow.model.records import Dropped
 from workflow.model.task import State
 from workflow.reuse.sweep import Makers, sweep
@@ -18,7 +19,6 @@ from workflow.state.journal import Journal
 from workflow.state.layout import Layout, folders_in
 from workflow.state.lock import Lock
 from workflow.state.results import Results, is_behind_link, locate
-from workflow.yaml.pipeline import Pipeline
 
 
 @dataclass(frozen=True)
@@ -29,15 +29,15 @@ class Waste:
     remove: Callable[[], None]
 
 
-def clean(pipeline: Pipeline, layout: Layout, dry_run: bool, notify: Callable[[str], None]) -> list[Waste]:
+def clean(frontend: Frontend, layout: Layout, dry_run: bool, notify: Callable[[str], None]) -> list[Waste]:
     if dry_run:
         journal = Journal(layout)
-        return list(_waste(pipeline, layout, journal, Results(layout, journal, lambda: None, notify)))
+        return list(_waste(frontend, layout, journal, Results(layout, journal, lambda: None, notify)))
     lock = Lock(layout, notify)
     try:
         journal = Journal(layout)
-        found = list(_waste(pipeline, layout, journal, Results(layout, journal, lock.confirm, notify)))
-        journal.open(pipeline.name)
+        found = list(_waste(frontend, layout, journal, Results(layout, journal, lock.confirm, notify)))
+        journal.open(frontend.name)
         end_orphans(layout, journal)
         for waste in found:
             waste.remove()
@@ -47,17 +47,17 @@ def clean(pipeline: Pipeline, layout: Layout, dry_run: bool, notify: Callable[[s
     return found
 
 
-def _waste(pipeline: Pipeline, layout: Layout, journal: Journal, results: Results) -> Iterator[Waste]:
-    previewer = Previewer(pipeline, Options(layout.results), checks_surroundings=False)
+def _waste(frontend: Frontend, layout: Layout, journal: Journal, results: Results) -> Iterator[Waste]:
+    previewer = Previewer(frontend, Options(layout.results), checks_surroundings=False)
     previewer.preview()
-    makers, undecided = Makers(previewer.plan), set(previewer.machine.undecided)
+    makers, undecided = Makers(previewer.frontend), set(previewer.machine.undecided)
 
     def is_open(name: str) -> bool:
         """Nobody can say yet what the pipeline wants of it."""
         task = makers.task(name)
         return task in undecided or task.state is State.UNWANTED if task else makers.may_have(name)
 
-    for name in sweep(previewer.plan, journal, ()).dropped:
+    for name in sweep(previewer.frontend, journal, ()).dropped:
         folder = locate(layout, result := journal.results[name])
         if is_behind_link(folder) or os.path.islink(folder):
             reason = "the pipeline no longer makes it. It lies behind a link, so its files stay"

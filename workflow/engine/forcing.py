@@ -2,18 +2,17 @@
 
 from steps.folders import remove_tree
 from workflow.engine.options import Options
+from workflow.model.frontend import Frontend
 from workflow.model.records import Forced
 from workflow.model.targets import Targets
 from workflow.state.journal import Journal
 from workflow.state.layout import Layout
-from workflow.yaml.tasks.checks import reachable
-from workflow.yaml.tasks.plan import Plan
 
 
 class Forcing:
     """Notes in the journal which earlier results may not be reused."""
 
-    def __init__(self, plan: Plan, journal: Journal, options: Options) -> None:
+    def __init__(self, frontend: Frontend, journal: Journal, options: Options) -> None:
         self._journal = journal
         self._certain: set[str] = set()
         # Which tasks of a written table the targets need shows only during the run.
@@ -25,7 +24,7 @@ class Forcing:
         known = {*journal.results, *journal.stale, *journal.failed, *journal.begun}
         self._certain = set(filter(forced.covers_name, known))
         if options.targets:
-            tasks, open_steps = reachable(plan, Targets(options.targets))
+            tasks, open_steps = Targets(options.targets).reachable(frontend.steps)
             steps = {step.name for step in open_steps}
             others = self._certain - {task.name for task in tasks}
             self._certain -= others

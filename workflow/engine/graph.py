@@ -12,12 +12,10 @@ from msgspec import Struct
 from workflow.engine.counts import Standing, Tally
 from workflow.engine.temp import TempOutputs
 from workflow.model.errors import PipelineError
+from workflow.model.frontend import Frontend
 from workflow.model.records import Result
 from workflow.model.targets import Targets
-from workflow.model.task import Group, Node, Pending, Prefix, State, Task
-from workflow.model.values import outputs_used
-from workflow.yaml.tasks.checks import wanted_steps
-from workflow.yaml.tasks.plan import Plan, bind
+from workflow.model.task import Group, Later, Node, Pending, State, Task, outputs_used
 
 
 class Judge(Struct, frozen=True):
@@ -35,7 +33,7 @@ class Run(Struct, frozen=True):
 class Withdraw(Struct, frozen=True):
     """Earlier results of these blocked tasks must not look current."""
 
-    node: Task | Prefix
+    node: Task | Later
 
 
 class Delete(Struct, frozen=True):
@@ -44,7 +42,7 @@ class Delete(Struct, frozen=True):
 
 
 class Complain(Struct, frozen=True):
-    node: Task | Prefix
+    node: Task | Later
     error: PipelineError
 
 
@@ -52,13 +50,16 @@ Action = Judge | Run | Withdraw | Delete | Complain
 
 
 class Machine:
-    def __init__(self, plan: Plan, targets: Targets, tally: Tally, deletes_early: bool = True) -> None:
+    def __init__(
+        self, frontend: Frontend, targets: Targets, tally: Tally, deletes_early: bool = True
+    ) -> None:
         self._targets, self._tally, self._deletes_early = targets, tally, deletes_early
-        self.temp = TempOutputs(plan)
+        self._frontend = frontend
+        self.temp = TempOutputs(frontend)
         # Each task that runs only to remake a temp output, and a task that needs it.
         self.revived: dict[Task, Task] = {}
         # In a dry run: what depends on a table or optional output that a task would write first.
-        self.undecided: list[Task | Prefix] = []
+        self.undecided: list[Task | Later] = []
         # A revived task wrote something else, so tasks that were reused must be judged again.
         self.needs_another_pass = False
         self.is_halted = False
@@ -67,7 +68,7 @@ class Machine:
         self._running_readers: Counter[Task] = Counter()
         self._producers_of: dict[Task, set[Task]] = {}
         self._held_back: set[Task] = set()
-        for step in wanted_steps(plan, targets):
+        for step in targets.wanted_steps(frontend.steps):
             self._want(step.root)
 
     def next_action(self) -> Action | None:
@@ -137,7 +138,7 @@ class Machine:
         self._end_run(task)
         self._settle(task, State.FAILED)
 
-    def refuse(self, node: Task | Prefix, error: PipelineError) -> None:
+    def refuse(self, node: Task | Later, error: PipelineError) -> None:
         """A mistake keeps it from running."""
         self._actions.append(Complain(node, error))
         self._end_run(node) if isinstance(node, Task) else None
@@ -162,7 +163,7 @@ class Machine:
             if not self._must_wait(node, node.tasks):
                 self._settle(node, State.DONE)
             return
-        assert isinstance(node, Task | Prefix)
+        assert isinstance(node, Task | Later)
         try:
             self._advance_task(node) if isinstance(node, Task) else self._expand(node)
         except Pending as pending:
@@ -174,15 +175,15 @@ class Machine:
 
     def _advance_task(self, task: Task) -> None:
         if task.values is None:
-            bind(task)
+            self._frontend.bind(task)
             self.temp.hold(task)
             self._delete_unneeded(self.temp.resolve(task))
         if not self._must_wait(task, task.needs):
             task.state = State.JUDGING
             self.outdated(task) if task in self.revived else self._actions.append(Judge(task))
 
-    def _expand(self, prefix: Prefix) -> None:
-        children = prefix.step.expand(prefix)
+    def _expand(self, prefix: Later) -> None:
+        children = self._frontend.expand(prefix)
         for child in children:
             if not self._targets or self._targets.covers(child):
                 self._want(child)
@@ -209,7 +210,7 @@ class Machine:
         node.state = state
         while settled:
             node = settled.pop()
-            if node.state is State.BLOCKED and isinstance(node, Task | Prefix) and node not in self.revived:
+            if node.state is State.BLOCKED and isinstance(node, Task | Later) and node not in self.revived:
                 self._actions.append(Withdraw(node))
                 if isinstance(node, Task):
                     self._tally.set(node, Standing.BLOCKED)

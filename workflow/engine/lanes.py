@@ -12,9 +12,9 @@ from steps.attempt import Attempt
 from steps.folders import remove_tree
 from workflow.engine.options import Options
 from workflow.engine.recovery import scratch_folder
+from workflow.model.frontend import Frontend
+from workflow.model.site import Site
 from workflow.state.layout import Layout
-from workflow.yaml.loading.profile import Site
-from workflow.yaml.tasks.plan import Plan
 
 if TYPE_CHECKING:
     from schedulers.cluster.lane import ClusterScheduler
@@ -22,11 +22,11 @@ if TYPE_CHECKING:
 
 class Lanes:
     def __init__(
-        self, plan: Plan, site: Site, options: Options, layout: Layout, run: str, listener: Listener
+        self, frontend: Frontend, site: Site, options: Options, layout: Layout, run: str, listener: Listener
     ) -> None:
         profile = site.profile
         # A secret reaches only the steps that name it.
-        names = {name for step in plan.steps.values() for name in step.declared.secrets}
+        names = {name for step in frontend.steps.values() for name in step.secrets}
         secrets = {name: value for name, value in os.environ.items() if name in names}
         environment = {name: value for name, value in os.environ.items() if name not in names}
         self._profile, self._layout, self._scratch = profile, layout, scratch_folder(layout, run)

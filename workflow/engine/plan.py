@@ -13,12 +13,13 @@ from workflow.engine.forcing import Forcing
 from workflow.engine.graph import Complain, Judge, Machine, Run
 from workflow.engine.options import Options
 from workflow.engine.recovery import finished_meanwhile
-from workflow.model.errors import PipelineError, Problems, some
+from workflow.model.errors import PipelineError, Problems, TaskProblems, some
+from workflow.model.frontend import Frontend, check_before_run
+from workflow.model.graph import in_order
 from workflow.model.manifest import UNKNOWN
 from workflow.model.records import Result, Shelved
 from workflow.model.targets import Targets
-from workflow.model.task import Prefix, State, Task
-from workflow.model.values import Made, Member, Ran, leaves, outputs_used
+from workflow.model.task import Later, Made, Member, Ran, State, Task, leaves, outputs_used
 from workflow.reuse import judge
 from workflow.reuse.decision import FIRST_TIME, Candidate, Maybe, NeedDigest, Use
 from workflow.reuse.judge import NeedTasks, Verdict, revival_reason
@@ -30,8 +31,6 @@ from workflow.state.digests import Digests
 from workflow.state.journal import Journal
 from workflow.state.layout import Layout
 from workflow.state.results import check_ownership
-from workflow.yaml.pipeline import Pipeline
-from workflow.yaml.tasks.plan import TaskProblems
 
 _NEW = [FIRST_TIME]
 _MAY_BE_NEEDED = "a task that is not known yet may need it"
@@ -57,27 +56,24 @@ class Preview(Struct):
 
 
 class Previewer:
-    def __init__(self, pipeline: Pipeline, options: Options, checks_surroundings: bool = True) -> None:
-        self._targets = targets = Targets(options.targets)
-        self.plan = (
-            pipeline.checked_plan(targets, options.force, options.cpus, options.results)
-            if checks_surroundings
-            else pipeline.fresh_plan()
-        )
-        self._site, self._cpus = pipeline.site, options.cpus
+    def __init__(self, frontend: Frontend, options: Options, checks_surroundings: bool = True) -> None:
+        self.frontend, self._targets = frontend, (targets := Targets(options.targets))
+        if checks_surroundings:
+            check_before_run(frontend, targets, options.force, options.cpus, options.results)
+        self._site, self._cpus = frontend.site, options.cpus
         layout = Layout(options.results)
         self.journal = journal = Journal(layout)
-        check_ownership(layout, journal, pipeline.name)
+        check_ownership(layout, journal, frontend.name)
         self._events: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self.digests = Digests(journal, layout, self._events.put)
         self.digests.on_read = self._resume
-        now = Surroundings(self.plan, layout, journal, self.digests, pipeline.site.store)
+        now = Surroundings(self.frontend, layout, journal, self.digests)
         for result, _ in finished_meanwhile(Recorder(now, Versions(asks=False))):
             journal.record(Shelved(result.task))
             journal.record(result)
-        Forcing(self.plan, journal, options)
+        Forcing(self.frontend, journal, options)
         self.judge = judge.Judge(now, Targets(options.force), Problems())
-        self.machine = Machine(self.plan, targets, Tally(), deletes_early=False)
+        self.machine = Machine(self.frontend, targets, Tally(), deletes_early=False)
         self._parked: defaultdict[str, list[Task]] = defaultdict(list)
         self._reasons: dict[Task, list[str]] = {}
         self._reused: dict[Task, None] = {}
@@ -88,10 +84,10 @@ class Previewer:
         self.useful: set[str] = set()
         # Of each task that would run or might: its fingerprint, or "" if that is not known yet.
         self.fingerprints: dict[str, str] = {}
-        has_cluster = pipeline.site.profile.has_cluster
+        has_cluster = frontend.site.profile.has_cluster
         self._steps = {
-            name: StepPreview(route(step.declared.kind, has_cluster).value, step.declared.description)
-            for name, step in self.plan.steps.items()
+            name: StepPreview(route(step.kind, has_cluster).value, step.description)
+            for name, step in self.frontend.steps.items()
         }
 
     def preview(self) -> Preview:
@@ -112,8 +108,8 @@ class Previewer:
             raise PipelineError(*problems)
         for node in self.machine.undecided:
             step = self._steps[node.step.name]
-            if isinstance(node, Prefix):
-                step.awaits = [table.name for table in node.step.awaits]
+            if isinstance(node, Later):
+                step.awaits = list(node.step.awaits)
             elif self.judge.is_new(node):
                 step.run[node.name] = _NEW
             else:
@@ -121,20 +117,21 @@ class Previewer:
         self._follow_temp_outputs(self._add_possibly_needed())
         for task in sorted(self._reused, key=lambda task: task.rank):
             self._steps[task.step.name].reused.append(task.name)
-        if not self.machine.undecided and (problems := list(self._targets.unknown(self.plan, has_run=True))):
+        if not self.machine.undecided and (
+            problems := list(self._targets.unknown(self.frontend.steps, (), has_run=True))
+        ):
             raise PipelineError(*problems)
-        return Preview(self._shown_steps(), list(self.plan.catalog.joins()))
+        return Preview(self._shown_steps(), list(self.frontend.notes()))
 
     def _add_possibly_needed(self) -> set[str]:
         """What tasks that are not known yet may need. Returns their steps, and those upstream of them."""
         above = {node.step.name for node in self.machine.undecided}
-        makers = Makers(self.plan)
-        for name in reversed(self.plan.graph.order):
-            if name in above:
-                above.update(self.plan.graph.edges[name])
-                step = self.plan.steps[name]
+        makers = Makers(self.frontend)
+        for step in reversed(in_order(self.frontend.steps)):
+            if (name := step.name) in above:
+                above.update(step.needs)
                 if makers.is_open(step):
-                    self._steps[name].awaits = [table.name for table in step.awaits]
+                    self._steps[name].awaits = list(step.awaits)
                 for task in step.tasks.values():
                     if task.state is State.UNWANTED:
                         self._steps[name].maybe[task.name] = [_MAY_BE_NEEDED]
@@ -167,10 +164,10 @@ class Previewer:
             doubt_producers(task)
             for reader in readers.get(task, ()):
                 doubt(reader, f"only if {task.name} comes out differently")
-            for step in self.plan.steps.values():
-                if tables := [table.name for table in step.awaits if table.writer is task.step]:
+            for step in self.frontend.steps.values():
+                if tables := [table for table, writer in step.awaits.items() if writer == task.step.name]:
                     self._steps[step.name].awaits = self._steps[step.name].awaits or tables
-                if any(table.writer is task.step for table in step.binder.written):
+                if task.step.name in step.takes_values_from:
                     for reader in step.tasks.values():
                         doubt(reader, f"only if {task.name} comes out differently")
 
@@ -188,7 +185,7 @@ class Previewer:
 
     def _shown_steps(self) -> dict[str, StepPreview]:
         shown = {}
-        for name in self.plan.graph.order:
+        for name in (step.name for step in in_order(self.frontend.steps)):
             step = self._steps[name]
             if (
                 step.run
@@ -199,7 +196,8 @@ class Previewer:
                 or name in self._targets.steps
             ):
                 tasks = [
-                    task.name for task in sorted(self.plan.steps[name].tasks.values(), key=attrgetter("rank"))
+                    task.name
+                    for task in sorted(self.frontend.steps[name].tasks.values(), key=attrgetter("rank"))
                 ]
                 step.run = {task: step.run[task] for task in tasks if task in step.run}
                 step.maybe = {task: step.maybe[task] for task in tasks if task in step.maybe}
@@ -256,8 +254,8 @@ class Previewer:
         self._remade.append(task) if consumer else self.judge.describer.will_run.add(task)
         reasons = [revival_reason(consumer)] if consumer else self._reasons.pop(task)
         self._steps[task.step.name].run[task.name] = reasons
-        if task.step.declared.mpi is not None:
-            from workflow.yaml.tasks.placements import placement_text
+        if task.step.has_ranks:
+            from workflow.model.placements import placement_text
 
             if text := placement_text(task, self._site, self._cpus):
                 self._steps[task.step.name].placements[task.name] = text

@@ -7,12 +7,11 @@ from dataclasses import dataclass
 from functools import partial
 from queue import SimpleQueue
 
+from workflow.model.paths import is_url
 from workflow.model.software import Places, Provision, ProvisionError
-from workflow.model.task import Task
-from workflow.model.values import File, leaves
+from workflow.model.task import File, Task, leaves
 from workflow.software.downloads import Download
 from workflow.state.digests import Post
-from workflow.yaml.syntax.params import is_url
 
 _AT_ONCE = 4
 
@@ -36,7 +35,7 @@ class Provisioner:
         self._stop = threading.Event()
 
     def prepare(self, task: Task, then: Callable[[str | None], None]) -> None:
-        software = task.step.declared.software
+        software = task.step.software
         needs: list[Provision] = list(software.provisions(self._places)) if software else []
         files = (leaf for leaf in leaves(task.values or ()) if isinstance(leaf, File))
         needs += [Download(self._places.own, file.path) for file in files if is_url(file.path)]

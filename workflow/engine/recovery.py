@@ -18,7 +18,7 @@ from workflow.state.results import recorded_outcome
 
 def result_of(begun: Begun, outcome: Outcome, work: str, recorder: Recorder) -> Result:
     """The journal is told of what it used, and has yet to be told of the result."""
-    step, seen = recorder.now.plan.steps.get(begun.task.partition("/")[0]), None
+    step, seen = recorder.now.frontend.steps.get(begun.task.partition("/")[0]), None
     if begun.outset and step:
         lines = recorder.seen(step, begun.outset, outcome)
         seen = [line.id for line in lines]

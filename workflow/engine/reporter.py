@@ -13,12 +13,11 @@ from steps.attempt import Outcome
 from steps.live import LiveValues
 from workflow.engine.counts import Standing, Tally
 from workflow.engine.options import Observer
-from workflow.model.errors import PipelineError, Problem, Problems
+from workflow.model.errors import PipelineError, Problem, Problems, TaskProblems
+from workflow.model.frontend import Frontend
 from workflow.model.task import Task
 from workflow.state.layout import Layout
 from workflow.state.status import Report, RunState, StepReport, TaskFailure, write_status
-from workflow.yaml.pipeline import Pipeline
-from workflow.yaml.tasks.plan import Plan, TaskProblems
 
 _TOTALLED = ("submitted", "running", "done", "failed", "reused", "blocked", "cancelled", "tasks")
 # So that `wf status` stays quick however many tasks fail or report.
@@ -26,16 +25,15 @@ _MOST_STORED = 1000
 
 
 class Reporter:
-    def __init__(self, pipeline: Pipeline, plan: Plan, layout: Layout, observer: Observer) -> None:
+    def __init__(self, frontend: Frontend, layout: Layout, observer: Observer) -> None:
         self._layout, self._observer = layout, observer
-        self._invocation, self._began = pipeline.invocation(layout.results), time.monotonic()
-        has_cluster = pipeline.site.profile.has_cluster
+        self._invocation, self._began = frontend.invocation(layout.results), time.monotonic()
+        has_cluster = frontend.site.profile.has_cluster
         steps = {
-            name: StepReport(route(step.declared.kind, has_cluster).value)
-            for name, step in plan.steps.items()
+            name: StepReport(route(step.kind, has_cluster).value) for name, step in frontend.steps.items()
         }
         self.report = Report(
-            "running", steps, pipeline=pipeline.name, host=socket.gethostname(), pid=os.getpid()
+            "running", steps, pipeline=frontend.name, host=socket.gethostname(), pid=os.getpid()
         )
         self.tally = Tally()
         # Of the tasks that have ended, by step.

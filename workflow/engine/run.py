@@ -12,31 +12,15 @@ from queue import Empty, SimpleQueue
 from schedulers.combined import Lane
 from schedulers.protocol import Ended, Event, Notice, SchedulerError, Started
 from workflow.engine.apply import Driver
-from workflow.engine.forcing import Forcing
-from workflow.engine.lanes import Lanes
-from workflow.engine.notices import Undeclared
 from workflow.engine.options import Observer, Options
-from workflow.engine.provisioning import Provisioner
-from workflow.engine.recovery import end_orphans, finished_meanwhile
-from workflow.engine.reporter import Reporter
-from workflow.engine.running import Flights
-from workflow.engine.sharing import Sharing
-from workflow.engine.withdrawal import of_another_each
+from workflow.engine.services import Services
 from workflow.model.errors import Problem, counted, mistake, some
-from workflow.model.software import Places
+from workflow.model.frontend import Frontend, check_before_run
 from workflow.model.targets import Targets
-from workflow.model.task import State
-from workflow.reuse.recording import Recorder
-from workflow.reuse.surroundings import Surroundings
 from workflow.reuse.sweep import sweep
-from workflow.reuse.versions import Versions
-from workflow.state.digests import Digests
-from workflow.state.journal import Journal
-from workflow.state.layout import Layout, shown
-from workflow.state.lock import Lock, LockLost
-from workflow.state.results import Results, check_ownership
+from workflow.state.layout import shown
+from workflow.state.lock import LockLost
 from workflow.state.status import Report, ResultCounts
-from workflow.yaml.pipeline import Pipeline
 
 _TICK_SECONDS = 0.5
 # Between two looks at the events, so that tasks start while a large resume is still being judged.
@@ -47,16 +31,19 @@ _BACKLOG, _GATHERING_SECONDS = 100, 0.03
 
 
 class Session:
-    def __init__(self, pipeline: Pipeline, options: Options, observer: Observer) -> None:
-        self.options, self.observer, self._pipeline = options, observer, pipeline
-        self.layout, self.targets = Layout(options.results), Targets(options.targets)
-        self.site = pipeline.site
-        self._plan = pipeline.checked_plan(self.targets, options.force, options.cpus, options.results)
-        self.reporter = Reporter(pipeline, self._plan, self.layout, observer)
+    """Runs a pipeline once. One thread handles every event, so no state needs a lock."""
+
+    def __init__(self, frontend: Frontend, options: Options, observer: Observer) -> None:
+        check_before_run(frontend, Targets(options.targets), options.force, options.cpus, options.results)
+        self._frontend, self._services, self._observer = (
+            frontend,
+            Services(frontend, options, observer),
+            observer,
+        )
+        self._reporter = self._services.reporter
         self._events: SimpleQueue[Event | Callable[[], None]] = SimpleQueue()
-        self.is_stopping = self._is_interrupted = self._detaches = self._is_impatient = False
+        self._is_interrupted = self._detaches = self._is_impatient = False
         self._next_tick = self._next_live = 0.0
-        self.undeclared, self._versions = Undeclared(observer.notice), Versions()
         self._outdated: dict[str, list[str]] = {}
 
     def run(self) -> Report:
@@ -74,11 +61,11 @@ class Session:
             try:
                 self._run_passes()
                 late += self._late_problems()
-                if not (self.is_stopping or self.reporter.has_faults):
-                    self._forcing.release_unneeded()
+                if not (self._services.is_stopping or self._reporter.has_faults):
+                    self._services.forcing.release_unneeded()
                 self._sweep()
-                self.lanes.stop(detach=self._detaches)
-                self.journal.close()
+                self._services.lanes.stop(detach=self._detaches)
+                self._services.journal.close()
             except (OSError, LockLost) as error:
                 self._detaches = True
                 message = _explain(error) if isinstance(error, OSError) else str(error)
@@ -87,78 +74,28 @@ class Session:
                         message, hint="all that was recorded is kept: the same command goes on from there"
                     )
                 )
-                self.lanes.stop(detach=True)
-            report = self.reporter.conclude(self._is_interrupted, late)
+                self._services.lanes.stop(detach=True)
+            report = self._reporter.conclude(self._is_interrupted, late)
             with suppress(OSError, LockLost):
-                self.lock.confirm()
-                self.reporter.store()
+                self._services.lock.confirm()
+                self._reporter.store()
             return report
 
     def _open(self, undo: ExitStack) -> None:
-        layout, notify, post = self.layout, self.observer.notice, self._events.put
-        check_ownership(layout, None, self._pipeline.name)
-        self.lock = Lock(layout, notify)
-        undo.callback(self.lock.release)
-        self.lock.on_cancel = partial(post, partial(self._interrupt, detach=False))
-        self.journal = Journal(layout)
-        check_ownership(layout, self.journal, self._pipeline.name)
-        undo.callback(self.journal.abandon)
-        self.journal.open(self._pipeline.name)
-        if self.journal.damaged:
-            notify(
-                f"warning: passed over {counted(self.journal.damaged, 'damaged line')} of {shown(layout.journal)}"
-            )
-        self.results = Results(layout, self.journal, self.lock.confirm, notify)
-        self.digests = Digests(self.journal, layout, post)
-        undo.callback(self.digests.close)
-        self._recorder = self._new_recorder()
-        self._recover()
-        self._forcing = Forcing(self._plan, self.journal, self.options)
-        self._forcing.discard_checkpoints(layout)
-        os.makedirs(layout.attempt(self.lock.run))
-        undo.callback(_remove_if_empty, layout.attempt(self.lock.run))
-        self.sharing = Sharing(layout, self.journal, self.lock.run, post, notify)
-        self.provisioner = Provisioner(Places(layout.own, self.site.store), post, notify)
-        undo.callback(self.provisioner.close)
-        self.lanes = Lanes(self._plan, self.site, self.options, layout, self.lock.run, post)
-        self.flights = Flights(layout, self.journal, self.lanes, self.lock.run, self.observer)
+        post = self._events.put
+        self._services.open(post, partial(post, partial(self._interrupt, detach=False)), undo)
         undo.enter_context(self._handling_signals())
-        undo.callback(self.lanes.stop, detach=True)
-        self.lanes.start()
-
-    def _new_recorder(self) -> Recorder:
-        return Recorder(
-            Surroundings(self._plan, self.layout, self.journal, self.digests, self.site.store), self._versions
-        )
-
-    def _recover(self) -> None:
-        if ended := end_orphans(self.layout, self.journal):
-            self.observer.notice(f"ended the processes of {counted(ended, 'task')} that a dead run had left")
-        finished = list(finished_meanwhile(self._recorder))
-        for result, folder in finished:
-            self.results.publish(result, folder)
-            self.results.drop_superseded(result)
-        if finished:
-            self.observer.notice(
-                f"adopted {counted(len(finished), 'task')} that finished while no wf was running"
-            )
-        outdated = of_another_each(self._plan, self.journal)
-        for task in outdated:
-            self.results.shelve(task)
-            self.results.tidy(task)
-        if outdated:
-            self.observer.notice(
-                f"moved {counted(len(outdated), 'result')} to {shown(self.layout.stale)}: `each` changed"
-            )
+        undo.callback(self._services.lanes.stop, detach=True)
+        self._services.lanes.start()
 
     def _run_passes(self) -> None:
-        self._driver = Driver(self, self._recorder, is_first=True)
+        self._driver = self._new_pass(is_first=True)
         catch_ups = 0
         while True:
             self._drive()
             self._outdated = self._driver.outdated_meanwhile()
             behind = [task for task in self._outdated if self._driver.reads_results(task)]
-            if self.is_stopping:
+            if self._services.is_stopping:
                 break
             if self._driver.machine.needs_another_pass:
                 why = "a temp output came out differently when it was remade, so its other users run again"
@@ -169,13 +106,16 @@ class Session:
             else:
                 break
             self._driver.finish()
-            self.observer.notice(why)
-            self._plan = self._pipeline.fresh_plan()
-            self._driver = Driver(self, self._new_recorder(), is_first=False)
-        if not self.is_stopping:
+            self._observer.notice(why)
+            self._frontend = self._frontend.again()
+            self._driver = self._new_pass(is_first=False)
+        if not self._services.is_stopping:
             self._driver.machine.conclude()
             self._drive()
         self._driver.finish()
+
+    def _new_pass(self, is_first: bool) -> Driver:
+        return Driver(self._services, self._frontend, self._on_failure, is_first)
 
     def _drive(self) -> None:
         driver = self._driver
@@ -186,12 +126,12 @@ class Session:
                     is_busy = False
                     break
                 driver.act(action)
-            self.flights.send()
+            self._services.flights.send()
             if not is_busy and not self._expects_events():
                 return
             if time.monotonic() >= self._next_tick:
                 self._tick()
-            if not is_busy and self.flights.queued > _BACKLOG and not self.is_stopping:
+            if not is_busy and self._services.flights.queued > _BACKLOG and not self._services.is_stopping:
                 # The lanes have work enough, and events cost far less in a batch than one by one.
                 time.sleep(_GATHERING_SECONDS)
             with suppress(Empty):
@@ -201,14 +141,14 @@ class Session:
                     event = self._events.get_nowait()
 
     def _expects_events(self) -> bool:
-        flights = self.flights.by_task.values()
+        flights = self._services.flights.by_task.values()
         if self._detaches or self._is_impatient:
             return any(flight.lane is not Lane.CLUSTER for flight in flights)
         return bool(
             flights
             or (
-                not self.is_stopping
-                and (self._driver.parked or self.sharing.busy or self.provisioner.awaited)
+                not self._services.is_stopping
+                and (self._driver.parked or self._services.sharing.busy or self._services.provisioner.awaited)
             )
         )
 
@@ -218,44 +158,44 @@ class Session:
         elif isinstance(event, Ended):
             self._driver.ended(event)
         elif isinstance(event, Notice):
-            self.observer.notice(event.text)
+            self._observer.notice(event.text)
         else:
             event()
 
     def _tick(self) -> None:
-        self.lock.confirm()
-        self.journal.sync()
+        self._services.lock.confirm()
+        self._services.journal.sync()
         if time.monotonic() >= self._next_live:
-            self.reporter.set_live(self.flights.live_values())
-            self._next_live = time.monotonic() + self.site.update_interval
-        self.reporter.report.preparing = self.provisioner.progress.copy()
-        self.reporter.update()
-        self.reporter.store()
+            self._reporter.set_live(self._services.flights.live_values())
+            self._next_live = time.monotonic() + self._frontend.site.update_interval
+        self._reporter.report.preparing = self._services.provisioner.progress.copy()
+        self._reporter.update()
+        self._reporter.store()
         self._next_tick = time.monotonic() + _TICK_SECONDS
 
-    def on_failure(self) -> None:
-        if self.options.fail_fast and not self.is_stopping:
+    def _on_failure(self) -> None:
+        if self._services.options.fail_fast and not self._services.is_stopping:
             self._stop()
 
     def _interrupt(self, detach: bool) -> None:
         if self._is_interrupted and detach:
             return
         self._is_impatient = self._is_interrupted
-        self._is_interrupted, self._detaches = True, detach and not self.is_stopping
-        has_jobs = any(flight.lane is Lane.CLUSTER for flight in self.flights.by_task.values())
+        self._is_interrupted, self._detaches = True, detach and not self._services.is_stopping
+        has_jobs = any(flight.lane is Lane.CLUSTER for flight in self._services.flights.by_task.values())
         if self._detaches and has_jobs:
-            self.observer.notice("stopping: cluster jobs go on, and the same command adopts them")
+            self._observer.notice("stopping: cluster jobs go on, and the same command adopts them")
         else:
-            self.observer.notice(
+            self._observer.notice(
                 "stopping at once" if self._is_impatient else "stopping: ending the tasks that run"
             )
         self._stop()
 
     def _stop(self) -> None:
-        self.is_stopping = True
+        self._services.is_stopping = True
         self._driver.machine.halt()
-        self.flights.send()
-        self.lanes.scheduler.cancel_local() if self._detaches else self.lanes.scheduler.cancel()
+        self._services.flights.send()
+        self._services.lanes.scheduler.cancel_local() if self._detaches else self._services.lanes.scheduler.cancel()
 
     @contextmanager
     def _handling_signals(self) -> Iterator[None]:
@@ -276,10 +216,10 @@ class Session:
     def _sweep(self) -> None:
         """Say which of the results in place are not known to be current."""
         waiting = {task.name for task in self._driver.verdicts}
-        found = sweep(self._plan, self.journal, waiting | self._outdated.keys())
+        found = sweep(self._frontend, self._services.journal, waiting | self._outdated.keys())
         counts = (len(names) for names in (found.current, found.outdated, found.unchecked, found.dropped))
-        self.reporter.report.results = ResultCounts(*counts)
-        notify = self.observer.notice
+        self._reporter.report.results = ResultCounts(*counts)
+        notify = self._observer.notice
         if found.outdated:
             why = [
                 f"{task} ({self._outdated[task][0]})" if task in self._outdated else task
@@ -298,23 +238,17 @@ class Session:
 
     def _late_problems(self) -> list[Problem]:
         """Mistakes that show only once every table has been written."""
-        if self.is_stopping or self.reporter.report.failures:
+        if self._services.is_stopping or self._reporter.report.failures:
             return []
-        plan = self._plan
-        complete = [
-            table
-            for table in plan.catalog.written
-            if not self.targets and all(task.state is State.DONE for task in table.writer.tasks.values())
+        steps, targets = self._frontend.steps, self._services.targets
+        if targets:
+            return list(targets.unknown(steps, (), has_run=True))
+        return [
+            *self._frontend.final_problems(),
+            *Targets(self._services.options.force).unknown(steps, (), has_run=True),
         ]
-        found = [*plan.catalog.check_whole(complete), *self.targets.unknown(plan, has_run=True)]
-        return found + ([] if self.targets else list(Targets(self.options.force).unknown(plan, has_run=True)))
 
 
 def _explain(error: OSError) -> str:
     where = f" {shown(os.fsdecode(error.filename))}" if error.filename else " its results"
     return f"cannot write{where}: {error.strerror or error}"
-
-
-def _remove_if_empty(folder: str) -> None:
-    with suppress(OSError):
-        os.rmdir(folder)

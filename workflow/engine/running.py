@@ -15,11 +15,11 @@ from workflow.engine.options import Observer
 from workflow.engine.retries import Tries, doubled, with_needs
 from workflow.model.errors import counted
 from workflow.model.records import Begun
+from workflow.model.resources import asked_resources
 from workflow.model.task import Task
 from workflow.model.units import show_memory, show_seconds
 from workflow.state.journal import Journal
 from workflow.state.layout import Layout, shown
-from workflow.yaml.tasks.resources import asked_resources
 
 
 @dataclass(slots=True)
@@ -52,7 +52,7 @@ class Flights:
         self, task: Task, begun: Begun, maker: AttemptMaker, reads_temp: bool, may_adopt: bool
     ) -> Flight:
         """`begun` has no attempt yet."""
-        lane = self._lanes.scheduler.lane_of(task.step.declared.kind)
+        lane = self._lanes.scheduler.lane_of(task.step.kind)
         flight = Flight(task, begun, lane, reads_temp, Tries(), begun)
         survivor, earlier = self._lanes.survivors.get(task.name), self._journal.begun.get(task.name)
         if may_adopt and survivor and earlier and survivor.folder == self._layout.attempt(earlier.attempt):
@@ -72,7 +72,7 @@ class Flights:
         resources = self._resources(task, flight.tries.number)
         flight.begun = begun = replace(flight.fresh, attempt=name)
         flight.is_adopted = False
-        flight.lane = self._lanes.scheduler.lane_of(task.step.declared.kind)
+        flight.lane = self._lanes.scheduler.lane_of(task.step.kind)
         self._unsent.append(maker.make(task, begun, flight.tries.number, resources, flight.reads_temp))
         self._must_sync |= flight.lane is Lane.CLUSTER
         # Only a job can outlive the controller and still give a result.
@@ -84,7 +84,7 @@ class Flights:
         asked = asked_resources(task, number)
         if needs := self._journal.needs.get(task.name):
             asked = with_needs(asked, asked_resources(task), needs)
-        granted = self._lanes.scheduler.grant(task.step.declared.kind, asked)
+        granted = self._lanes.scheduler.grant(task.step.kind, asked)
         if (
             granted.cpus < asked.cpus or granted.memory_mb != asked.memory_mb
         ) and task.step.name not in self._clamped:
@@ -113,8 +113,8 @@ class Flights:
     def retry(self, flight: Flight, attempt: Attempt, outcome: Outcome, maker: AttemptMaker) -> bool:
         task = flight.task
         assert outcome.failure
-        number, declared = flight.tries.number, task.step.declared
-        if not flight.tries.again(outcome.failure, declared.retries, "memory" in declared.resources):
+        number, step = flight.tries.number, task.step
+        if not flight.tries.again(outcome.failure, step.retries, "memory" in step.resources):
             return False
         how = (
             "submitting it again"

@@ -1,24 +1,23 @@
 """Which temp outputs are still needed. No I/O."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
-from workflow.model.task import Node, Prefix, State, Task
-from workflow.model.values import outputs_used
-from workflow.yaml.tasks.expansion import StepTasks
-from workflow.yaml.tasks.plan import Plan
+from workflow.model.frontend import Frontend
+from workflow.model.graph import in_order
+from workflow.model.task import Later, Node, State, Step, Task, outputs_used
 
 
 class TempOutputs:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, frontend: Frontend) -> None:
         self.gone: dict[Task, set[str]] = {}
-        self._producers = [step for step in plan.steps.values() if step.temp_outputs]
-        self._consumers = {producer: _consumers_of(producer, plan) for producer in self._producers}
+        self._producers = [step for step in frontend.steps.values() if step.temp_outputs]
+        self._consumers = {producer: _consumers_of(producer, frontend) for producer in self._producers}
         # Consumers that have not succeeded, for each output.
         self._readers: Counter[tuple[Task, str]] = Counter()
         self._reading: dict[Task, list[tuple[Task, str]]] = {}
         # A step's tasks that are not known or not bound yet, which might read anything.
-        self._unknown: defaultdict[StepTasks, set[Node]] = defaultdict(set)
+        self._unknown: defaultdict[Step, set[Node]] = defaultdict(set)
         self._watched = {step for steps in self._consumers.values() for step in steps}
         for step in self._watched:
             self._unknown[step].update([step.root] if step.awaits else ())
@@ -38,12 +37,15 @@ class TempOutputs:
     def is_reader(self, task: Task) -> bool:
         return bool(self._reading.get(task))
 
-    def resolve(self, node: Task | Prefix, children: Iterable[Node] = ()) -> Iterable[Task]:
+    def resolve(self, node: Task | Later, children: Sequence[Node] = ()) -> Iterable[Task]:
         """A task was bound, or a prefix expanded. Returns the producers that may now have something to delete."""
         unknown = self._unknown[node.step]
         if node not in unknown:
             return ()
         unknown.remove(node)
+        for child in children:
+            if isinstance(child, Task) and child.values is not None and child.state is not State.DONE:
+                self.hold(child)
         unknown.update(child for child in children if not isinstance(child, Task) or child.values is None)
         steps = [] if unknown else [step for step in self._producers if node.step in self._consumers[step]]
         return [task for step in steps for task in step.tasks.values()]
@@ -69,11 +71,11 @@ class TempOutputs:
         return (task for step in self._producers for task in step.tasks.values())
 
 
-def _consumers_of(producer: StepTasks, plan: Plan) -> list[StepTasks]:
+def _consumers_of(producer: Step, frontend: Frontend) -> list[Step]:
     """Also through a table of paths, in which a step may pass on its inputs."""
     sources, found = {producer.name}, []
-    for step in map(plan.steps.__getitem__, plan.graph.order):
-        if not sources.isdisjoint(plan.graph.edges[step.name]):
+    for step in in_order(frontend.steps):
+        if not sources.isdisjoint(step.needs):
             found.append(step)
-            sources.update([step.name] if any(table.spec.paths for table in step.writes) else ())
+            sources.update([step.name] if step.gives_paths else ())
     return found

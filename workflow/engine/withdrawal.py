@@ -3,16 +3,15 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
+from workflow.model.frontend import Frontend
 from workflow.model.manifest import each_entry
 from workflow.model.names import encode
-from workflow.model.task import Prefix, State
+from workflow.model.task import Later, State, Step
 from workflow.state.journal import Journal
-from workflow.yaml.tasks.expansion import StepTasks
-from workflow.yaml.tasks.plan import Plan
 
 
-def of_another_each(plan: Plan, journal: Journal) -> list[str]:
-    each = {name: each_entry(step).get("each") for name, step in plan.steps.items()}
+def of_another_each(frontend: Frontend, journal: Journal) -> list[str]:
+    each = {name: each_entry(step).get("each") for name, step in frontend.steps.items()}
     return [
         task
         for task, result in journal.results.items()
@@ -20,9 +19,9 @@ def of_another_each(plan: Plan, journal: Journal) -> list[str]:
     ]
 
 
-def under_blocked(prefixes: Iterable[Prefix], journal: Journal) -> Iterator[str]:
+def under_blocked(prefixes: Iterable[Later], journal: Journal) -> Iterator[str]:
     """The results of tasks that a table would have named, had its writer succeeded."""
-    blocked: defaultdict[StepTasks, defaultdict[tuple[int, ...], set[tuple[str, ...]]]]
+    blocked: defaultdict[Step, defaultdict[tuple[int, ...], set[tuple[str, ...]]]]
     blocked = defaultdict(lambda: defaultdict(set))
     for prefix in prefixes:
         places = tuple(map(prefix.step.each.index, prefix.cells))

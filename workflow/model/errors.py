@@ -1,9 +1,14 @@
 """Mistakes in what the user wrote: where they are, what is wrong and how to mend it."""
 
 import difflib
+import linecache
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+
+_WIDTH = 160
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,8 +37,6 @@ class PipelineError(Exception):
         self.problems = problems
 
     def __str__(self) -> str:
-        from workflow.model.describe import describe
-
         return "\n".join(describe(problem) for problem in self.problems)
 
 
@@ -96,3 +99,49 @@ def some(items: Sequence[str], most: int = 5, separator: str = ", ") -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def describe(problem: Problem) -> str:
+    at = problem.position
+    place = ":".join(str(part) for part in (at.file, at.line, at.column) if part) if at else ""
+    lines = [f"{place or 'wf'}: {'warning: ' if problem.warning else ''}{problem.message}"]
+    if at and at.line and "\n" not in problem.message:
+        lines += _excerpt(at)
+    if problem.hint:
+        lines.append(f"      = {problem.hint}")
+    return printable("\n".join(lines))
+
+
+def _excerpt(at: Position) -> list[str]:
+    linecache.checkcache(at.file)
+    line = linecache.getline(at.file, at.line).rstrip().replace("\t", " ")
+    if not line or "\0" in line:
+        return []
+    start = max(0, at.column - _WIDTH // 2) if len(line) > _WIDTH else 0
+    shown = line[start : start + _WIDTH]
+    lines = [f"{at.line:>5} | {shown}"]
+    if at.column:
+        indent = at.column - 1 - start
+        lines.append(f"      | {' ' * indent}{'^' * max(1, min(at.length, len(shown) - indent))}")
+    return lines
+
+
+def printable(text: str) -> str:
+    """A name or a log cannot move the cursor or retitle the terminal."""
+    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+class TaskProblems:
+    """A mistake that many tasks meet at one place is told once."""
+
+    def __init__(self) -> None:
+        self._found: dict[tuple[Position | None, str | None], tuple[Problem, set[object]]] = {}
+
+    def add(self, task: object, error: PipelineError) -> None:
+        for problem in error.problems:
+            self._found.setdefault((problem.position, problem.hint), (problem, set()))[1].add(task)
+
+    def grouped(self) -> Iterator[Problem]:
+        for problem, tasks in self._found.values():
+            more = f" (likewise for {counted(len(tasks) - 1, 'more task')})" if len(tasks) > 1 else ""
+            yield Problem(problem.message + more, problem.position, problem.hint)

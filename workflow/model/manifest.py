@@ -9,11 +9,22 @@ from collections.abc import Callable, Sequence
 import msgspec
 
 from steps.files import digest_of
+from workflow.model.paths import is_url
 from workflow.model.records import Manifest, Result
-from workflow.model.task import Task
-from workflow.model.values import File, Flagged, Given, Joined, Lines, Made, Many, Member, Ran, Value
-from workflow.yaml.syntax.params import is_url
-from workflow.yaml.tasks.expansion import StepTasks
+from workflow.model.task import (
+    File,
+    Flagged,
+    Given,
+    Joined,
+    Lines,
+    Made,
+    Many,
+    Member,
+    Ran,
+    Step,
+    Task,
+    Value,
+)
 
 FINGERPRINT_VERSION = 1
 # In a dry run: what a task that would run first will write.
@@ -46,23 +57,23 @@ class Describer:
         """`digest` gives a file's or a folder's, or UNKNOWN while it is still being read."""
         self._project, self._digest = project, digest
         self._lists: dict[Many, str] = {}
-        self._constants: dict[StepTasks, Manifest] = {}
+        self._constants: dict[Step, Manifest] = {}
         # In a dry run: the tasks that are sure to run.
         self.will_run: set[Task] = set()
 
     def manifest(self, task: Task) -> Manifest:
         step = task.step
         if step not in self._constants:
-            self._constants[step] = _constant_part(step) | each_entry(step)
+            self._constants[step] = step.recipe | each_entry(step)
         manifest = self._constants[step].copy()
-        if step.declared.software:
+        if step.software:
             manifest.update(
-                (label, _short(text)) for label, text in step.declared.software.manifest(self._digest).items()
+                (label, _short(text)) for label, text in step.software.manifest(self._digest).items()
             )
         if task.key:
             manifest["key"] = ", ".join(map(_quoted, task.key))
         assert task.values is not None
-        for field, value in zip(step.binder.fields, task.values, strict=True):
+        for field, value in zip(step.fields, task.values, strict=True):
             if field.is_fingerprinted:
                 manifest[field.label] = _short(self._describe(value))
         return manifest
@@ -127,15 +138,5 @@ def _short(text: str) -> str:
     return text if len(text) <= 2 * _LONGEST else f"{text[:60]}… #{digest_of(text.encode())}"
 
 
-def each_entry(step: StepTasks) -> Manifest:
+def each_entry(step: Step) -> Manifest:
     return {"each": ", ".join(step.each)} if step.each else {}
-
-
-def _constant_part(step: StepTasks) -> Manifest:
-    declared = step.declared
-    if function := declared.function:
-        return {"function": function.name} | {
-            f"code {path}": f"#{code}" for path, code in function.digests.items()
-        }
-    assert declared.script
-    return {"script": f"#{digest_of(declared.script.source.rstrip(chr(10)).encode())}"}

@@ -1,5 +1,6 @@
 """The lines of the journal. They are stored: add fields with defaults, and never rename or remove one."""
 
+import os
 from enum import StrEnum
 
 from msgspec import Struct
@@ -211,3 +212,17 @@ class Forced(Line, tag="forced"):
 
 
 AnyLine = Forced | Tools | Header | Begun | Failed | Result | Shelved | Dropped | Hashed | Needs | Seen
+
+
+class Invocation(Struct):
+    """How the pipeline was loaded. `folder`, where that was typed, is relative to the results, so both can move."""
+
+    pipeline: str
+    folder: str
+    params: dict[str, str]
+    params_file: str | None
+    profile: str | None
+    scheduler: str | None
+
+    def typed_in(self, results: str) -> str:
+        return os.path.normpath(os.path.join(results, self.folder))

@@ -4,47 +4,31 @@ from collections.abc import Mapping
 from pathlib import PurePath
 from typing import Any
 
-from workflow.model.task import Task
-from workflow.model.values import File, Flagged, Given, Joined, Lines, Made, Many, Member, Value
-from workflow.software.downloads import download_path
-from workflow.yaml.bash import assignment
-from workflow.yaml.syntax.params import is_url
-from workflow.yaml.tasks.slots import decimal
+from workflow.model.paths import download_path, is_url
+from workflow.model.task import File, Flagged, Given, Joined, Lines, Made, Many, Member, Task, Value
 
 
 class Rendering:
     def __init__(self, task: Task, results: str, folder: str, given: Mapping[str, object]) -> None:
-        assert task.values is not None
-        self._task, self._values, self._binder = task, task.values, task.step.binder
+        self._task = task
         self._results, self._folder, self._given = results, folder, given
         # What `lines` needs written into the attempt's folder.
         self.lists: dict[str, list[str]] = {}
 
-    def script(self) -> str:
-        lines = []
-        for index, (place, slot, _) in enumerate(self._binder.slots):
-            words = self.words(self._values[place])
-            lines.append(
-                assignment(index, [decimal(word) or "0" for word in words] if slot.arithmetic else words)
-            )
-        return "\n".join([*lines, self._binder.body])
-
     def env(self) -> dict[str, str]:
-        named = {name: self.words(self.field(f"env.{name}")) for name in self._task.step.declared.env}
+        named = {name: self.words(self.field(f"env.{name}")) for name in self._task.step.env}
         return {name: words[0] for name, words in named.items() if words}
 
     def arguments(self) -> dict[str, Any]:
-        declared = self._task.step.declared
-        inputs = {name: self.argument(self.field(f"in.{name}")) for name in declared.inputs}
-        values = {name: self.argument(self.field(f"with.{name}")) for name in declared.values}
-        outputs = {
-            name: ["path", str(PurePath(path))]
-            for name, path in self._binder.output_paths(self._task).items()
+        given = {
+            label.partition(".")[2]: self.argument(self.field(label)) for label in self._task.step.arguments
         }
-        return inputs | values | outputs
+        return given | {
+            name: ["path", str(PurePath(path))] for name, path in self._task.output_paths().items()
+        }
 
     def field(self, label: str) -> Value:
-        return self._values[self._binder.places[label]]
+        return self._task.value(label)
 
     def words(self, value: Value) -> list[str]:
         if isinstance(value, str):

@@ -1,30 +1,161 @@
-"""The graph of a run: tasks, groups of them, and the parts of steps whose tasks are not known yet."""
+"""Steps, their tasks and the values that tasks are given: the graph that a front end builds and the engine runs.
 
-from collections.abc import Sequence
+A value that refers to another task, such as `Made`, is an edge of the graph. It is symbolic: its path and its
+digest are filled in once that task has ended.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import TYPE_CHECKING, Any
+from functools import cached_property
+from typing import Any
 
-from workflow.model.records import Result
+from msgspec import Struct
 
-if TYPE_CHECKING:
-    from workflow.model.values import Value
-    from workflow.yaml.tasks.expansion import StepTasks
+from steps.attempt import Kind
+from workflow.model.errors import Position
+from workflow.model.names import encode, task_name
+from workflow.model.records import Manifest, Result
+from workflow.model.software import Software
 
-# Text, None if absent, or a row's number in a table's own numbering column.
+# A table's cells: text, None if absent, or a row's number in the table's own numbering column.
 Row = tuple[Any, ...]
 
 
+@dataclass(frozen=True)
+class Output:
+    """An output of a step. Its path is the value of the field `out.NAME`."""
+
+    optional: bool = False
+    temp: bool = False
+
+
+@dataclass(frozen=True)
+class Field:
+    """The name of one of the values that each of a step's tasks has.
+
+    The engine gives meaning to `out.NAME`, `env.NAME` and the keys of `Step.resources`; other labels are free.
+    """
+
+    label: str
+    is_fingerprinted: bool = True
+
+
+@dataclass(frozen=True)
+class PythonCode:
+    """The function of a Python step, or the class of an `iterate` step."""
+
+    module: str
+    name: str
+    # Goes first on sys.path. None for an installed package.
+    root: str | None
+    # The text of the project's modules as they were fingerprinted, by absolute path.
+    sources: dict[str, str] = field(repr=False)
+
+    @property
+    def is_built_in(self) -> bool:
+        return self.root is None and self.module.startswith("steps.builtin.")
+
+
+@dataclass(eq=False)
+class Step:
+    """What a step's tasks share. Attributes that have no comment are as the pipeline's keys of those names."""
+
+    name: str
+    # What its tasks do, as fingerprint entries: {"script": DIGEST}, for example.
+    recipe: Manifest
+    fields: Sequence[Field] = ()
+    outputs: Mapping[str, Output] = field(default_factory=dict)
+    # The names of the parts of its tasks' keys.
+    each: tuple[str, ...] = ()
+    # The steps that it needs, each with the place that says so.
+    needs: Mapping[str, Position | None] = field(default_factory=dict)
+    # What must be written before all its tasks are known: names for messages, each with the step that writes it.
+    awaits: Mapping[str, str] = field(default_factory=dict)
+    # The steps from whose results the front end takes its tasks' keys or values.
+    takes_values_from: frozenset[str] = frozenset()
+    # The front end reads its results with `Frontend.accept`; and takes from them paths, which may be its inputs'.
+    gives_tasks: bool = False
+    gives_paths: bool = False
+    # It is there for what it does outside its folder, so a copy of its result cannot stand in for running it.
+    acts_elsewhere: bool = False
+    # Its tasks run only when a task that is wanted needs them.
+    on_demand: bool = False
+    # The text of its script or modules, in which the engine looks for variables, paths and commands.
+    code: str = ""
+    # Whether its tasks can learn their own names, which their fingerprints leave out.
+    uses_name: bool = False
+    function: PythonCode | None = None
+    # The labels of the fields that are the function's arguments, less what comes up to the first dot.
+    arguments: tuple[str, ...] = ()
+    is_iterative: bool = False
+    has_ranks: bool = False
+    # The resources that it asks for, such as "cpus", each with the place that does.
+    resources: Mapping[str, Position] = field(default_factory=dict)
+    # The names of the variables that it sets, and the PATH if that is one: empty if it differs between tasks.
+    env: tuple[str, ...] = ()
+    own_path: str | None = None
+    kind: Kind = Kind.STANDARD
+    # Its results may be shared through the store. A profile may change `kind`, but not this.
+    is_generator: bool = False
+    always: bool = False
+    retries: int = 0
+    pack: int | None = None
+    secrets: tuple[str, ...] = ()
+    tools: tuple[str, ...] = ()
+    software: Software | None = None
+    description: str = ""
+    position: Position | None = None
+    # The tasks that are known so far, by key.
+    tasks: "dict[Row, Task]" = field(default_factory=dict, init=False)
+
+    def task(self, key: tuple[str, ...] = (), rank: Row = ()) -> "Task":
+        """Return the task with this key, which is made the first time. `rank` orders tasks for display."""
+        if key not in self.tasks:
+            self.tasks[key] = Task(self, key, rank)
+        return self.tasks[key]
+
+    @cached_property
+    def root(self) -> "Later":
+        """Stands for all its tasks, until the front end has expanded it."""
+        return Later(self, {})
+
+    @cached_property
+    def places(self) -> dict[str, int]:
+        """The index of each field in a task's values, by label."""
+        return {one.label: place for place, one in enumerate(self.fields)}
+
+    @cached_property
+    def fingerprinted(self) -> list[int]:
+        """The indexes of the fields that are in the fingerprint, sorted by label."""
+        return [place for _, place in sorted(self.places.items()) if self.fields[place].is_fingerprinted]
+
+    @cached_property
+    def temp_outputs(self) -> frozenset[str]:
+        return frozenset(name for name, output in self.outputs.items() if output.temp)
+
+
 class State(Enum):
+    """How far a node of the graph has come in this pass."""
+
+    # No target needs it, so far.
     UNWANTED = auto()
+    # It is wanted, and waits for the nodes that it needs.
     WAITING = auto()
+    # It is ready, and whether it can be reused is being decided.
     JUDGING = auto()
+    # It must run, and has been handed on for that.
     SUBMITTED = auto()
+    # It succeeded or was reused. In a dry run: also if it would run, or might.
     DONE = auto()
     FAILED = auto()
+    # It cannot run, because a node that it needs failed or its values could not be worked out.
     BLOCKED = auto()
 
 
 class Node:
+    """Something that can wait and be waited for: a task, a group of tasks, or tasks that are not known yet."""
+
     __slots__ = ("missing", "state", "waiters")
 
     def __init__(self) -> None:
@@ -35,16 +166,30 @@ class Node:
 
 
 class Task(Node):
+    """One run of a step, for one key. Its name is also the path of its results."""
+
     __slots__ = ("key", "name", "needs", "rank", "result", "step", "values")
 
-    def __init__(self, step: "StepTasks", key: tuple[str, ...], name: str, rank: Row) -> None:
+    def __init__(self, step: Step, key: tuple[str, ...], rank: Row) -> None:
         super().__init__()
-        self.step, self.key, self.name, self.rank = step, key, name, rank
-        # One for each of its step's fields, once it is bound.
+        self.step, self.key, self.name, self.rank = step, key, task_name(step.name, key), rank
+        # One for each of its step's fields. None until it has been given them.
         self.values: list[Value] | None = None
         self.needs: Sequence[Node] = ()
-        # None for a task that is done only in a dry run.
+        # Set once it is done, unless it is done only in a dry run.
         self.result: Result | None = None
+
+    def give(self, values: "list[Value]") -> None:
+        """Set its values. It then needs the tasks that they refer to."""
+        self.values, self.needs = values, tuple(dict.fromkeys(needs_of(values)))
+
+    def value(self, label: str) -> "Value":
+        assert self.values is not None
+        return self.values[self.step.places[label]]
+
+    def output_paths(self) -> dict[str, str]:
+        """Return each output's path inside the task's folder. That of a folder ends in "/"."""
+        return {name: str(self.value(f"out.{name}")) for name in self.step.outputs}
 
     def __str__(self) -> str:
         named = ", ".join(f"{column} {cell}" for column, cell in zip(self.step.each, self.key, strict=True))
@@ -52,7 +197,7 @@ class Task(Node):
 
 
 class Group(Node):
-    """Done when all its tasks are. Many can wait for it at the cost of one edge each."""
+    """A node that is done when all its tasks are. Many can wait for it at the cost of one edge each."""
 
     __slots__ = ("tasks",)
 
@@ -61,18 +206,152 @@ class Group(Node):
         self.tasks = tasks
 
 
-class Prefix(Node):
-    """Those of a step's tasks whose keys have these cells."""
+class Later(Node):
+    """The tasks of a step that are not known yet, and whose keys will have these cells."""
 
-    __slots__ = ("cells", "stage", "step")
+    __slots__ = ("cells", "step")
 
-    def __init__(self, step: "StepTasks", stage: int, cells: dict[str, str | None]) -> None:
+    def __init__(self, step: Step, cells: dict[str, str | None]) -> None:
         super().__init__()
-        self.step, self.stage, self.cells = step, stage, cells
+        self.step, self.cells = step, cells
+
+    def may_hold(self, parts: Sequence[str]) -> bool:
+        """Return whether it could come to hold a task whose name has these parts after the step's."""
+        pairs = zip(self.step.each, parts, strict=False)
+        return all(encode(self.cells[column] or "") == part for column, part in pairs if column in self.cells)
 
 
 class Pending(Exception):
-    """The answer depends on what these have yet to write."""
+    """Raised by a front end when its answer depends on what these nodes have yet to write."""
 
     def __init__(self, nodes: Sequence[Node]) -> None:
         self.nodes = nodes
+
+
+class File(Struct, frozen=True, gc=False):
+    """A file or folder that no task wrote."""
+
+    path: str
+    named_at: Position
+    tracked: bool = True
+
+
+class Made(Struct, frozen=True, gc=False):
+    task: Task
+    output: str
+
+
+class Member(Struct, frozen=True, gc=False):
+    """A file or folder among a task's results, named in a table that the task wrote."""
+
+    task: Task
+    path: str
+    files: tuple[str, ...]
+    # The outputs that it is part of.
+    outputs: tuple[str, ...]
+
+
+class Ran(Struct, frozen=True, gc=False):
+    """For `after`: that this task ran, and which time."""
+
+    task: Task
+
+
+class Given(Struct, frozen=True, gc=False):
+    """`task.cpus` and its like, which each attempt is given."""
+
+    name: str
+
+
+class Joined(Struct, frozen=True):
+    parts: "Value"
+    separator: str
+
+
+class Flagged(Struct, frozen=True):
+    parts: "Value"
+    flag: str
+
+
+class Lines(Struct, frozen=True):
+    parts: "Value"
+
+
+class Many(Group):
+    """A list. Tasks that gather the same one share it, as one node with one digest."""
+
+    __slots__ = ("is_partial", "items")
+
+    def __init__(self, items: Sequence["Value"], is_partial: bool = False) -> None:
+        producers = (leaf.task for leaf in leaves(items) if isinstance(leaf, Made | Member | Ran))
+        super().__init__(list(dict.fromkeys(producers)))
+        self.items, self.is_partial = items, is_partial
+
+
+Leaf = str | File | Made | Member | Ran | Given
+# None is absent.
+Value = Leaf | Many | Joined | Flagged | Lines | dict[str, "Value"] | None
+
+# Made once: `A | B` inside a call would be built again for every value of every task.
+_WRAPPERS = (Joined, Flagged, Lines)
+_NESTED = (*_WRAPPERS, Many, dict)
+_OF_A_TASK = (Made, Member)
+_FILES = (File, Made, Member)
+
+
+def leaves(values: Iterable[Value], seen: set[Many] | None = None) -> Iterator[Leaf]:
+    """With `seen`, a list that it holds is passed over."""
+    for value in values:
+        if not isinstance(value, _NESTED):
+            if value is not None:
+                yield value
+        elif isinstance(value, Many):
+            if seen is None or value not in seen:
+                if seen is not None:
+                    seen.add(value)
+                yield from leaves(value.items, seen)
+        else:
+            yield from leaves(value.values() if isinstance(value, dict) else [value.parts], seen)
+
+
+def needs_of(values: Iterable[Value]) -> Iterator[Node]:
+    for value in values:
+        if isinstance(value, str):
+            continue
+        if isinstance(value, _OF_A_TASK):
+            yield value.task
+        elif isinstance(value, Many):
+            if value.tasks:
+                yield value
+        elif isinstance(value, _WRAPPERS):
+            yield from needs_of([value.parts])
+        elif isinstance(value, dict):
+            yield from needs_of(value.values())
+
+
+def outputs_used(task: Task) -> Iterator[tuple[Task, str]]:
+    for leaf in leaves(task.values or ()):
+        if isinstance(leaf, Made):
+            yield leaf.task, leaf.output
+        elif isinstance(leaf, Member):
+            yield from ((leaf.task, output) for output in leaf.outputs)
+
+
+def is_absent(value: Value) -> bool:
+    return value is None or (isinstance(value, Many) and not value.items)
+
+
+def items_of(value: Value) -> Sequence[Value]:
+    return value.items if isinstance(value, Many) else () if value is None else (value,)
+
+
+def join(parts: Sequence[Value], separator: str = "") -> Value:
+    texts = [part for part in parts if isinstance(part, str)]
+    return separator.join(texts) if len(texts) == len(parts) else Joined(Many(parts), separator)
+
+
+def file_leaves(task: Task) -> list[File | Made | Member]:
+    """Return a task's input files, in an order that only a change of its fingerprint can alter."""
+    values = task.values or ()
+    ordered = [values[place] for place in task.step.fingerprinted] if values else ()
+    return [leaf for leaf in leaves(ordered) if isinstance(leaf, _FILES)]

@@ -12,17 +12,15 @@ from rocrate.model import ComputerLanguage, ContextEntity  # type: ignore[import
 from rocrate.rocrate import ROCrate  # type: ignore[import-untyped]
 
 from workflow.model.errors import counted, mistake, some
+from workflow.model.frontend import Frontend
+from workflow.model.paths import is_url
 from workflow.model.records import Kind, Result
-from workflow.model.task import Task
+from workflow.model.task import File, Made, Member, Ran, Task, leaves
 from workflow.model.units import show_memory
-from workflow.model.values import File, Made, Member, Ran, leaves
-from workflow.report.params import settings_of
 from workflow.report.provenance import Provenance, Traced, files_in, given, without_credentials
 from workflow.report.usage import describe_acceptance, tools_of
 from workflow.state.layout import shown
 from workflow.state.status import Report
-from workflow.yaml.syntax.params import is_url
-from workflow.yaml.tasks.plan import Plan
 
 # These versions of the profiles are built on this version of RO-Crate.
 _RO_CRATE = "1.1"
@@ -43,10 +41,10 @@ def write_crate(provenance: Provenance, status: Report, folder: str, notify: Cal
         raise mistake(f"{shown(folder)} is there already", hint="give --crate a new or empty folder")
     if status.state == "running":
         raise mistake("the run has not ended", hint="wait for it with `wf status --watch`")
-    if not provenance.plan:
+    if not provenance.frontend or not provenance.frontend.files:
         message = f"a crate holds the pipeline, which no longer loads: {provenance.obstacle}"
         raise mistake(message, hint="put it back as it was; --html works without it")
-    builder, kept, left_out = _Builder(provenance, provenance.plan), set[Task](), []
+    builder, kept, left_out = _Builder(provenance, provenance.frontend), set[Task](), []
     for traced in provenance.trace(reads_large=True):
         if reason := _objection(traced, kept):
             left_out.append(f"{traced.task.name} ({reason})")
@@ -82,8 +80,8 @@ def _objection(traced: Traced, kept: set[Task]) -> str | None:
 
 
 class _Builder:
-    def __init__(self, provenance: Provenance, plan: Plan) -> None:
-        self._provenance, self._plan = provenance, plan
+    def __init__(self, provenance: Provenance, frontend: Frontend) -> None:
+        self._provenance, self._frontend = provenance, frontend
         self.crate, self.size = ROCrate(version=_RO_CRATE), 0
         self._inputs: dict[str, Entity] = {}
         self._files: dict[tuple[str, str], Entity] = {}
@@ -93,11 +91,11 @@ class _Builder:
         self._results: list[Result] = []
         language = {"name": "wf", "version": version("wf-engine")}
         self._workflow = self.crate.add_workflow(
-            plan.declaration.file,
-            f"workflow/{os.path.basename(plan.declaration.file)}",
+            frontend.files[0],
+            f"workflow/{os.path.basename(frontend.files[0])}",
             main=True,
             lang=self.crate.add(ComputerLanguage(self.crate, "#wf", language)),
-            properties={"name": plan.declaration.name, "encodingFormat": "application/yaml"},
+            properties={"name": frontend.name, "encodingFormat": "application/yaml"},
         )
         self._add_sources()
 
@@ -113,14 +111,9 @@ class _Builder:
 
     def _add_sources(self) -> None:
         """The project's files that the pipeline is written in."""
-        declaration, files = self._plan.declaration, set[str]()
-        for step in declaration.steps.values():
-            files.update(step.function.sources if step.function else ())
-            files.update([step.script.position.file] if step.script else ())
-            files.update(output.path.position.file for output in step.outputs.values())
-        for file in sorted(set(map(os.path.abspath, files)) - {os.path.abspath(declaration.file)}):
-            if file.startswith(f"{self._plan.folder}/"):
-                name = os.path.relpath(file, self._plan.folder)
+        for file in sorted(self._frontend.files[1:]):
+            if file.startswith(f"{self._frontend.folder}/"):
+                name = os.path.relpath(file, self._frontend.folder)
                 properties = {"@type": ["File", "SoftwareSourceCode"], "name": name}
                 self._workflow.append_to(
                     "hasPart", self.crate.add_file(file, f"workflow/{name}", properties=properties)
@@ -148,7 +141,7 @@ class _Builder:
         )
 
     def _step(self, task: Task) -> Entity:
-        step = task.step.declared
+        step = task.step
         if step.name not in self._steps:
             self._steps[step.name] = self._add(
                 f"step/{step.name}",
@@ -202,7 +195,7 @@ class _Builder:
     def _input(self, file: File) -> Entity:
         """Inputs are described and not copied: they are large, and often not the lab's to give away."""
         if file.path not in self._inputs:
-            path = without_credentials(file.path).removeprefix(f"{self._plan.folder}/")
+            path = without_credentials(file.path).removeprefix(f"{self._frontend.folder}/")
             hashed = self._provenance.journal.hashed.get(file.path) if file.tracked else None
             self._inputs[file.path] = self._add(
                 f"input/{len(self._inputs) + 1}",
@@ -216,7 +209,7 @@ class _Builder:
         return self._inputs[file.path]
 
     def add_run(self, status: Report, left_out: int) -> None:
-        name, root = self._plan.declaration.name, self.crate.root_dataset
+        name, root = self._frontend.name, self.crate.root_dataset
         actions = {result.task: action for result, action in zip(self._results, self._actions, strict=True)}
         tools = tools_of(self._provenance.journal, self._results, self._provenance.anchors)
         for number, tool in enumerate(tools, 1):
@@ -248,7 +241,7 @@ class _Builder:
             error=None if status.state == "succeeded" else f"The last run did not succeed: {failures}",
         )
         root["name"] = f"Results of {name}"
-        root["description"] = self._plan.declaration.description.strip() or f"A run of the wf pipeline {name}"
+        root["description"] = self._frontend.description.strip() or f"A run of the wf pipeline {name}"
         # The profile requires one, and only the data's owner can grant one.
         root["license"] = "No licence is granted. Ask the authors."
         root["mentions"] = [run, *self._actions]
@@ -264,22 +257,22 @@ class _Builder:
         ]
 
     def _params(self) -> Iterator[Entity]:
-        for setting in settings_of(self._provenance):
-            name, kind = setting.name, _TYPES.get(setting.type, "Text")
+        for setting in self._provenance.settings():
+            name, kind = setting.param.name, _TYPES.get(setting.param.type, "Text")
             formal = self._add(
                 f"param/{name}",
                 "FormalParameter",
                 name=name,
                 additionalType=kind,
-                description=setting.help or None,
+                description=setting.param.help or None,
             )
             self._workflow.append_to("input", formal)
-            if setting.value:
+            if setting.param.value:
                 value = self._add(
                     f"param/{name}/value",
                     "PropertyValue",
                     name=name,
-                    value=setting.value,
+                    value=setting.param.value,
                     description=f"From {setting.source}",
                     exampleOfWork=formal,
                 )

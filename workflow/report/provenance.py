@@ -8,28 +8,26 @@ import contextlib
 import os
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from queue import SimpleQueue
 
 from workflow.engine.counts import Tally
 from workflow.engine.graph import Judge, Machine, Run
 from workflow.model.errors import PipelineError, Problems, mistake
+from workflow.model.frontend import Frontend, ParamValue
 from workflow.model.manifest import UNKNOWN, name_of
 from workflow.model.records import Manifest, Result
 from workflow.model.targets import Targets
-from workflow.model.task import Task
-from workflow.model.values import File, Made, Member, Value, leaves
+from workflow.model.task import File, Made, Member, Task, Value, leaves
 from workflow.reuse import judge
 from workflow.reuse.anchors import Anchors
 from workflow.reuse.decision import Maybe, NeedDigest, Origin, Use, objections
-from workflow.reuse.judge import NeedTasks, Verdict, read_tables
+from workflow.reuse.judge import NeedTasks, Verdict
 from workflow.reuse.surroundings import Surroundings
 from workflow.state.digests import Digests
 from workflow.state.journal import Journal
 from workflow.state.layout import Layout
 from workflow.state.status import last_invocation
-from workflow.yaml.pipeline import Pipeline
-from workflow.yaml.tasks.plan import Plan
 
 _USERINFO = re.compile(r"(?<=://)[^/\s@]*@")
 _QUERY = re.compile(r'(://[^\s?"]*)\?[^\s"]+')
@@ -50,46 +48,57 @@ class Traced:
         """The values that the task is known to have had, by their labels in the manifest."""
         return {
             label: value
-            for label, place in self.task.step.binder.places.items()
+            for label, place in self.task.step.places.items()
             if label in self.today and self.today[label] == self.result.manifest.get(label)
             for value in [(self.task.values or [])[place]]
         }
 
 
+@dataclass
+class Setting:
+    """A param of the last run, and where its value is from."""
+
+    param: ParamValue
+    source: str
+
+
 class Provenance:
-    def __init__(self, layout: Layout, journal: Journal) -> None:
-        self.layout, self.journal = layout, journal
-        self.invocation = last_invocation(layout)
-        self._typed_in = self.invocation.typed_in(layout)
-        self.plan: Plan | None = None
-        self._store: str | None = None
-        self.anchors = Anchors(
-            os.path.dirname(os.path.abspath(self.typed(self.invocation.pipeline) or "")), layout.results
-        )
-        # Why there is no plan.
+    """The results of a folder, beside the pipeline that made them as it is today."""
+
+    def __init__(self, layout: Layout, load: Callable[[], Frontend]) -> None:
+        """`load` gives the pipeline, or raises PipelineError. Less can be said without it."""
+        self.layout, self.journal, self._invocation = layout, Journal(layout), last_invocation(layout)
+        self.anchors = anchors_of_last_run(layout)
+        self.frontend: Frontend | None = None
+        # Why the pipeline cannot be had.
         self.obstacle = ""
         try:
-            self.plan = self._load()
+            frontend = load()
+            if self.journal.header and frontend.name != self.journal.header.pipeline:
+                raise mistake(f'its file is now the pipeline "{frontend.name}"')
+            self.frontend = frontend
         except PipelineError as error:
             self.obstacle = next(problem.message for problem in error.problems if not problem.warning)
         except OSError as error:
             self.obstacle = f"{error.filename}: {error.strerror}"
 
-    def typed(self, path: str | None) -> str | None:
-        """A path that was typed for the last run, made absolute."""
-        return path and os.path.join(self._typed_in, path)
-
-    def _load(self) -> Plan:
-        last = self.invocation
-        file, profile = os.path.join(self._typed_in, last.pipeline), self.typed(last.profile)
-        with contextlib.chdir(self._typed_in):
-            # A site's profile may not have come along with a copy of the project.
-            profile = profile if profile and os.path.exists(profile) else None
-            pipeline = Pipeline(file, last.params, self.typed(last.params_file), profile, None)
-        if self.journal.header and pipeline.name != self.journal.header.pipeline:
-            raise mistake(f'{last.pipeline} is now the pipeline "{pipeline.name}"')
-        self._store = pipeline.site.store
-        return pipeline.fresh_plan()
+    def settings(self) -> list[Setting]:
+        """Return the params. Only those that were typed are recorded; the others are read again, and say so."""
+        last = self._invocation
+        typed = last.params if last else {}
+        files = [
+            os.path.basename(file) for file in ((last.params_file, last.pipeline) if last else ()) if file
+        ]
+        source = f"{' or '.join(files) or 'the pipeline'}, read for this report"
+        params = {name: ParamValue(name, value) for name, value in typed.items()}
+        params |= {param.name: param for param in (self.frontend.params if self.frontend else ())}
+        return [
+            Setting(
+                replace(param, value=without_credentials(typed.get(name, param.value))),
+                "--set" if name in typed else source,
+            )
+            for name, param in params.items()
+        ]
 
     def trace(self, *targets: str, reads_large: bool) -> Iterator[Traced]:
         """The results that the targets need, upstream first. Call it once: the plan is then spent.
@@ -97,7 +106,7 @@ class Provenance:
         Each is judged as a run would judge it, but against the results upstream as they are. An input that
         cannot be read, or is large and has been touched unless it `reads_large`, is taken to be unchanged.
         """
-        if not self.plan:
+        if not self.frontend:
             return
         posted: SimpleQueue[Callable[[], None]] = SimpleQueue()
         digests = Digests(self.journal, self.layout, posted.put, reads_large)
@@ -108,11 +117,11 @@ class Provenance:
             return UNKNOWN
 
         now, wanted = (
-            Surroundings(self.plan, self.layout, self.journal, digests, self._store),
+            Surroundings(self.frontend, self.layout, self.journal, digests),
             Targets(targets),
         )
         judging = judge.Judge(now, Targets(()), Problems(), digest)
-        machine = Machine(self.plan, wanted, Tally(), deletes_early=False)
+        machine = Machine(self.frontend, wanted, Tally(), deletes_early=False)
         with contextlib.closing(digests):
             while action := machine.next_action():
                 if isinstance(action, Run):
@@ -122,7 +131,7 @@ class Provenance:
                     verdict = self._verdict(judging, task, posted)
                     if verdict and isinstance(verdict.decision, NeedTasks):
                         machine.defer(task, verdict.decision.tasks)
-                    elif verdict and (result := self._result_of(self.plan, task)):
+                    elif verdict and (result := self._result_of(self.frontend, task)):
                         machine.reusable(task, result, set())
                         if not wanted or wanted.covers(task):
                             anchors = judging.comparer.anchors_of(task)
@@ -141,11 +150,12 @@ class Provenance:
                 posted.get()()
         return None
 
-    def _result_of(self, plan: Plan, task: Task) -> Result | None:
+    def _result_of(self, frontend: Frontend, task: Task) -> Result | None:
         result = self.journal.results.get(task.name)
         try:
-            if result and task.step.writes:
-                read_tables(plan, self.layout, task, result, self.layout.current(task.name), Problems())
+            if result and task.step.gives_tasks:
+                folder = self.layout.current(task.name)
+                frontend.accept(task, result, folder, folder, Problems())
         except (PipelineError, OSError):
             return None
         return result
@@ -156,6 +166,13 @@ class Provenance:
         assert file.task.result
         path = file.task.result.paths[file.output] if isinstance(file, Made) else file.path
         return os.path.normpath(f"{self.layout.current(file.task.name)}/{path}")
+
+
+def anchors_of_last_run(layout: Layout) -> Anchors:
+    """Return what recorded paths are relative to, without loading the pipeline."""
+    last = last_invocation(layout)
+    file = os.path.abspath(os.path.join(last.typed_in(layout.results), last.pipeline)) if last else ""
+    return Anchors(os.path.dirname(file) or os.getcwd(), layout.results)
 
 
 def _changes(verdict: Verdict) -> list[str]:

@@ -11,8 +11,7 @@ from steps.files import digest_of
 from workflow.model.errors import some
 from workflow.model.manifest import UNKNOWN
 from workflow.model.records import Kind, Seen, Used
-from workflow.model.task import Task
-from workflow.model.values import File, file_leaves
+from workflow.model.task import File, Task, file_leaves
 from workflow.reuse.anchors import BESIDE, RESULTS, Anchors
 from workflow.reuse.surroundings import (
     ABSENT,
@@ -64,7 +63,7 @@ class Comparer:
         self._answers.clear()
 
     def anchors_of(self, task: Task) -> Anchors:
-        return Anchors(self._now.plan.folder, self._now.layout.results, partial(_tracked_files, task))
+        return Anchors(self._now.frontend.folder, self._now.layout.results, partial(_tracked_files, task))
 
     def _used(self, one: str) -> list[Used] | None:
         return self._now.journal.seen.get(one, self.borrowed.get(one))

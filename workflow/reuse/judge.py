@@ -2,36 +2,26 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import cache
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from steps.attempt import WORK
 from workflow.model.errors import PipelineError, Problems, mistake
+from workflow.model.frontend import ConflictError, OutdatedResultError
 from workflow.model.manifest import UNKNOWN, Describer, fingerprint
 from workflow.model.reasons import differences
 from workflow.model.records import Acceptance, Begun, Result
 from workflow.model.targets import Targets
-from workflow.model.task import State, Task
-from workflow.model.values import File, Flagged, Joined, Lines, Made, Many, leaves
+from workflow.model.task import File, Flagged, Joined, Lines, Made, Many, State, Task, leaves
 from workflow.reuse.changes import Comparer
 from workflow.reuse.decision import Candidate, Decision, NeedDigest, Origin, Wanted, decide, objections
-from workflow.reuse.mentions import Mentions
 from workflow.reuse.surroundings import Surroundings
 from workflow.state.inspection import Condition, inspect
-from workflow.state.layout import Layout
 from workflow.state.results import locate, recorded_outcome
 from workflow.state.store import Store, read_entry
-from workflow.yaml.tables.table import Part
-from workflow.yaml.tables.written import Untracked, WrittenTable
-from workflow.yaml.tasks.plan import Plan
 
 _STILL_DUE = "an earlier --force has yet to be carried out (--unforce drops it)"
-
-
-class Unpartnered(PipelineError):
-    pass
 
 
 class NeedTasks(Struct):
@@ -57,18 +47,17 @@ class Judge:
     ) -> None:
         """`digest` gives an input's, in place of the usual way, which fails if that cannot be read."""
         self.now, self._forced, self._problems = surroundings, forced, problems
-        self._plan, self._layout = surroundings.plan, surroundings.layout
+        self._frontend, self._layout = surroundings.frontend, surroundings.layout
         self._journal, self._digests = surroundings.journal, surroundings.digests
         self.describer = Describer(
-            self._plan.folder, digest or (lambda path: self._digests.of_input(path) or UNKNOWN)
+            self._frontend.folder, digest or (lambda path: self._digests.of_input(path) or UNKNOWN)
         )
         self.comparer = Comparer(surroundings)
         self.store = Store(store) if (store := surroundings.places.store) else None
         # Tasks, each with an entry of the store that has been tried for it.
         self.unusable: set[tuple[str, str]] = set()
-        self.uses_name = cache(lambda step: Mentions(step.declared).uses_name)
         # The steps that each needs, with those whose files its tasks were seen to read.
-        self._needs = {name: set(needs) for name, needs in self._plan.graph.edges.items()}
+        self._needs = {name: set(step.needs) for name, step in self._frontend.steps.items()}
 
     def is_new(self, task: Task) -> bool:
         """Nothing is known of it, so it must run, whatever its inputs hold."""
@@ -83,11 +72,11 @@ class Judge:
 
     def is_shared(self, task: Task) -> bool:
         step = task.step
-        if not self.store or not step.declared.is_generator or step.acts_elsewhere:
+        if not self.store or not step.is_generator or step.acts_elsewhere:
             return False
         # The fingerprint does not say what an untracked input holds, so another project's may differ.
         is_untracked = any(isinstance(leaf, File) and not leaf.tracked for leaf in leaves(task.values or ()))
-        return not (step.declared.always or step.temp_outputs or is_untracked)
+        return not (step.always or step.temp_outputs or is_untracked)
 
     def verdict(self, task: Task, has_run: bool = False, is_revival: bool = False) -> Verdict:
         """`has_run`: earlier in this same run. `is_revival`: its temp output is needed, so no result will do."""
@@ -102,15 +91,15 @@ class Judge:
             decision = decide(wanted, self._candidates(task, wanted, is_revival, looked_at))
         except OSError as error:
             raise mistake(
-                f"{task.name} cannot read {error.filename}: {error.strerror}", task.step.declared.position
+                f"{task.name} cannot read {error.filename}: {error.strerror}", task.step.position
             ) from None
         return Verdict(wanted, decision, looked_at[0] if looked_at else None)
 
     def _wanted(self, task: Task, has_run: bool) -> Wanted:
         name, step, journal = task.name, task.step, self._journal
         manifest = self.describer.manifest(task)
-        wanted = Wanted(name, manifest, fingerprint(manifest), step.declared.always and not has_run)
-        wanted.acts_elsewhere, wanted.uses_name = step.acts_elsewhere, self.uses_name(step)
+        wanted = Wanted(name, manifest, fingerprint(manifest), step.always and not has_run)
+        wanted.acts_elsewhere, wanted.uses_name = step.acts_elsewhere, step.uses_name
         if journal.forces:
             wanted.last_force = journal.last_force(name)
         if self._forced and not has_run and self._forced.covers(task):
@@ -196,7 +185,7 @@ class Judge:
             candidate.origin is Origin.EARLIER and task.name in self._journal.begun
         )
         if len(result.outputs) < len(result.paths):
-            outputs, unwritten = task.step.declared.outputs, result.paths.keys() - result.outputs.keys()
+            outputs, unwritten = task.step.outputs, result.paths.keys() - result.outputs.keys()
             required = (name for name, output in outputs.items() if not output.optional)
             candidate.unwritten = [result.paths[name] for name in required if name in unwritten]
         if _may_match(terms, wanted) and not (wanted.forced or wanted.must_run):
@@ -205,7 +194,7 @@ class Judge:
             candidate.changes, candidate.doubts = self.comparer.changes(task, terms.seen)
             is_certain = terms.fingerprint == wanted.fingerprint and not candidate.doubts
             if (
-                task.step.writes
+                task.step.gives_tasks
                 and is_certain
                 and not (self._digests.awaited or objections(wanted, candidate))
             ):
@@ -215,12 +204,14 @@ class Judge:
 
     def _table_fault(self, task: Task, result: Result, candidate: Candidate) -> str:
         try:
-            read_tables(self._plan, self._layout, task, result, candidate.folder, self._problems)
-        except Untracked as error:
+            self._frontend.accept(
+                task, result, self._layout.current(task.name), candidate.folder, self._problems
+            )
+        except OutdatedResultError as error:
             return error.problems[0].message
         except PipelineError as error:
             # Running it again would only write the same, and another table is as likely at fault.
-            if candidate.origin is Origin.CURRENT or isinstance(error, Unpartnered):
+            if candidate.origin is Origin.CURRENT or isinstance(error, ConflictError):
                 raise
             return "the table that it wrote cannot be used"
         return ""
@@ -244,25 +235,12 @@ def _may_match(terms: Result | Acceptance, wanted: Wanted) -> bool:
 
 
 def _list_sizes(task: Task, manifest: dict[str, str]) -> Iterator[tuple[str, int]]:
-    for field, value in zip(task.step.binder.fields, task.values or (), strict=True):
+    for field, value in zip(task.step.fields, task.values or (), strict=True):
         while isinstance(value, Joined | Flagged | Lines):
             value = value.parts
         is_unknown_list = isinstance(value, Many) and manifest.get(field.label) == UNKNOWN
         if is_unknown_list and isinstance(value, Many) and all(isinstance(one, Made) for one in value.items):
             yield field.label, len(value.items)
-
-
-def read_tables(
-    plan: Plan, layout: Layout, task: Task, result: Result, found_in: str, problems: Problems
-) -> None:
-    """Give the tables that it writes their rows: all of them or, with an error, none."""
-    parts: dict[WrittenTable, Part] = {}
-    for table in task.step.writes:
-        parts[table] = table.read(task, result, layout.current(task.name), found_in, problems)
-        if lone := list(plan.catalog.check_part(table, task.key, parts[table])):
-            raise Unpartnered(*lone)
-    for table, part in parts.items():
-        table.parts[task.key] = part
 
 
 def revival_reason(consumer: Task) -> str:

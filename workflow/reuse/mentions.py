@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from steps.processes import OF_ONE_HOST
-from workflow.yaml.syntax.declaration import Step
+from workflow.model.task import Step
 
 # These differ between hosts, logins and jobs, say nothing of the analysis, or must not be stored at all.
 _PASSED_OVER = (
@@ -87,26 +87,13 @@ class Mentions:
     step: Step
 
     @cached_property
-    def code(self) -> str:
-        if self.step.script:
-            return "_".join(self.step.script.texts)
-        return "\n".join(self.step.function.sources.values()) if self.step.function else ""
-
-    @cached_property
     def paths(self) -> list[str]:
-        return paths_in(_COMMENT.sub("", self.code))
+        return paths_in(_COMMENT.sub("", self.step.code))
 
     @cached_property
     def words(self) -> set[str]:
-        return {*_WORD.findall(_COMMENT.sub("", self.code)), *self.step.tools}
+        return {*_WORD.findall(_COMMENT.sub("", self.step.code)), *self.step.tools}
 
     @cached_property
     def uses_checkpoint(self) -> bool:
-        return self.step.iteration is not None or "checkpoint" in self.code.lower()
-
-    @cached_property
-    def uses_name(self) -> bool:
-        terms = (term for placeholder in self.step.placeholders() for term in placeholder.terms)
-        if any((term.scope, term.name) == ("task", "name") for term in terms):
-            return True
-        return bool(self.step.function and "task" in self.words | set(re.findall(_NAME, self.code)))
+        return self.step.is_iterative or "checkpoint" in self.step.code.lower()

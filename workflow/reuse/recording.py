@@ -22,8 +22,7 @@ from steps.observing.places import (
 )
 from workflow.model.manifest import UNKNOWN
 from workflow.model.records import Kind, Outset, Seen, Used
-from workflow.model.task import Task
-from workflow.model.values import leaves
+from workflow.model.task import Step, Task, leaves
 from workflow.reuse import guesses
 from workflow.reuse.anchors import BESIDE, PROJECT, RESULTS, Anchors, stem
 from workflow.reuse.changes import seen_line
@@ -43,7 +42,6 @@ from workflow.reuse.surroundings import (
     status_of,
 )
 from workflow.reuse.versions import Versions, r_package_version, system_version
-from workflow.yaml.tasks.expansion import StepTasks
 
 _OF_SOFTWARE = (How.RAN, How.LOADED, How.IMPORTED, How.UNOBSERVED)
 _PART_OF_A_PROGRAM = re.compile(r"/(bin|lib|lib64|libexec|share|etc|conf|jre|release)(/|$)")
@@ -53,9 +51,9 @@ _LONGEST_LIST_BYTES = 1 << 24
 class Recorder:
     def __init__(self, surroundings: Surroundings, versions: Versions) -> None:
         self.now, self.versions = surroundings, versions
-        self.mentions = cache(lambda step: Mentions(step.declared))
+        self.mentions = cache(Mentions)
         self.host = socket.gethostname()
-        self._secrets = {name for step in surroundings.plan.steps.values() for name in step.declared.secrets}
+        self._secrets = {name for step in surroundings.frontend.steps.values() for name in step.secrets}
         self._step_variables = cache(self._named_by_step)
         self.file_variables = cache(self._named_in_file)
         self.names_project = cache(self._names_project)
@@ -69,7 +67,7 @@ class Recorder:
         used = self._step_variables(step)
         for path in inputs:
             if path in self.now.digests.folders:
-                kinds = [Kind.MODES, *([Kind.LINKS] if any(one.spec.paths for one in step.writes) else [])]
+                kinds = [Kind.MODES, *([Kind.LINKS] if step.gives_paths else [])]
                 name = self.anchors(inputs).name_of(os.path.normpath(path))
                 used = [*used, *(Used(kind, name, self._attributes(kind, path)) for kind in kinds)]
             elif names := self.file_variables(path, False):
@@ -77,19 +75,18 @@ class Recorder:
         return Outset(time.time(), inputs, typed, used)
 
     def anchors(self, inputs: list[str]) -> Anchors:
-        return Anchors(self.now.plan.folder, self.now.layout.results, lambda: inputs)
+        return Anchors(self.now.frontend.folder, self.now.layout.results, lambda: inputs)
 
-    def _named_by_step(self, step: StepTasks) -> list[Used]:
-        return self.variables(step, variables_in(self.mentions(step).code, True, self.now.environment))
+    def _named_by_step(self, step: Step) -> list[Used]:
+        return self.variables(step, variables_in(step.code, True, self.now.environment))
 
     def _named_in_file(self, path: str, is_program: bool) -> set[str]:
         return variables_in_file(path, self.now.environment, is_program)
 
-    def variables(self, step: StepTasks, names: set[str]) -> list[Used]:
-        declared = step.declared
-        if declared.software and declared.software.is_contained:
+    def variables(self, step: Step, names: set[str]) -> list[Used]:
+        if step.software and step.software.is_contained:
             return []
-        inherited = sorted(names - self._secrets - declared.env.keys())
+        inherited = sorted(names - self._secrets - set(step.env))
         return [Used(Kind.VARIABLE, name, *self.now.variable(name)) for name in inherited]
 
     def _names_project(self, path: str) -> bool:
@@ -100,9 +97,9 @@ class Recorder:
                 content = b"" if b"\0" in start else start + file.read(_LONGEST_LIST_BYTES)
         except OSError:
             return False
-        return os.fsencode(f"{self.now.plan.folder}/") in content
+        return os.fsencode(f"{self.now.frontend.folder}/") in content
 
-    def seen(self, step: StepTasks, outset: Outset, outcome: Outcome) -> list[Seen]:
+    def seen(self, step: Step, outset: Outset, outcome: Outcome) -> list[Seen]:
         """Its software, which most of a step's tasks share, and its data, if it has any."""
         accesses = outcome.accesses
         is_plain = accesses is not None and all(one.how in _OF_SOFTWARE[:3] for one in accesses)
@@ -123,12 +120,12 @@ def _paths_in_value(text: str) -> list[str]:
 class _Record:
     """The making of one result's record."""
 
-    def __init__(self, recorder: Recorder, step: StepTasks, outset: Outset, outcome: Outcome) -> None:
+    def __init__(self, recorder: Recorder, step: Step, outset: Outset, outcome: Outcome) -> None:
         self._recorder, self._now, self._step, self._outset = recorder, recorder.now, step, outset
-        self._declared, self._mentions = step.declared, recorder.mentions(step)
+        self._mentions = recorder.mentions(step)
         self._anchors, self._plain = recorder.anchors(outset.inputs), recorder.anchors([])
         self._typed = {*self._mentions.paths, *outset.typed}
-        self._is_remote = outcome.host != recorder.host or step.declared.mpi is not None
+        self._is_remote = outcome.host != recorder.host or step.has_ranks
         self._is_observed = outcome.accesses is not None
         accesses = outcome.accesses or []
         self._is_guessed = not self._is_observed or any(one.how is How.UNOBSERVED for one in accesses)
@@ -144,8 +141,8 @@ class _Record:
             folders = {self._now.layout.current(place[0]) for place in places if place}
         typed = (path for path in self._typed if place_of(path) is not Place.SYSTEM)
         yield from guesses.guessed_reads(self._outset, typed, folders)
-        if not (self._declared.software and not self._search_path):
-            words = self._declared.tools if self._is_observed else self._mentions.words
+        if not (self._step.software and not self._search_path):
+            words = self._step.tools if self._is_observed else self._mentions.words
             yield from guesses.guessed_programs(words, lambda word: self._now.which(word, self._search_path))
 
     @property
@@ -178,9 +175,9 @@ class _Record:
     def _of_step(self) -> Iterator[Used]:
         if not self._is_observed:
             yield Used(Kind.UNOBSERVED, "")
-        if software := self._declared.software:
+        if software := self._step.software:
             yield from software.record(self._now.places, with_image=True)
-        elif self._declared.function:
+        elif self._step.function:
             yield Used(Kind.NOTED, "Python", detail=sys.executable, version=platform.python_version())
 
     def _content(self, path: str, access: Access) -> str:
@@ -200,7 +197,7 @@ class _Record:
     @cached_property
     def _homes(self) -> list[tuple[str, bool]]:
         """Of the programs that it ran: each one's folder, with whether all there is part of the program."""
-        taken = {self._now.plan.folder, os.path.expanduser("~"), *self._anchors.by_folder}
+        taken = {self._now.frontend.folder, os.path.expanduser("~"), *self._anchors.by_folder}
         programs = (path for path, access in self._accesses if access.how is How.RAN)
         files = {installed_file(path) for path in programs if not is_shell_tool(path)}
         homes = ((home_of(file), home_of(file) == os.path.dirname(file)) for file in files)
@@ -208,7 +205,7 @@ class _Record:
             (home, is_whole)
             for home, is_whole in homes
             if not any(f"{folder}/".startswith(f"{home}/") for folder in taken)
-            and not (is_whole and home.startswith(f"{self._now.plan.folder}/"))
+            and not (is_whole and home.startswith(f"{self._now.frontend.folder}/"))
         ]
 
     def _is_part_of_program(self, path: str) -> bool:
@@ -224,8 +221,8 @@ class _Record:
             yield self._program(path, access)
         elif access.how is How.IMPORTED and (package := self._now.packages.owner(path)):
             if package.name not in OURS:
-                folder, function = python_package(path)[0], self._declared.function
-                is_wfs = function and not self._declared.software and folder in sys.path
+                folder, function = python_package(path)[0], self._step.function
+                is_wfs = function and not self._step.software and folder in sys.path
                 # A built-in step has a version of its own, which says when its results differ.
                 is_built_in = function and function.module.startswith("steps.builtin.")
                 detail = "" if is_wfs else self._plain.name_of(folder)
@@ -239,11 +236,11 @@ class _Record:
         return self._content(path, access) if os.path.exists(path) else NO_ANSWER
 
     def _program(self, path: str, access: Access) -> Used:
-        declared, (folder, name) = self._declared, os.path.split(path)
-        is_wfs = (declared.function or declared.mpi is not None) and path == sys.executable
+        step, (folder, name) = self._step, os.path.split(path)
+        is_wfs = (step.function or step.has_ranks) and path == sys.executable
         is_unnamed_interpreter = is_system_interpreter(path) and name not in self._mentions.words
         if is_wfs or is_unnamed_interpreter or is_shell_tool(path):
-            version = self._recorder.versions.of(path, True) if name in declared.tools else ""
+            version = self._recorder.versions.of(path, True) if name in step.tools else ""
             return Used(Kind.NOTED, storable(name), detail=storable(path), version=version)
         here = self._now.which(name, self._search_path) if path not in self._typed else None
         by_name = here and (
@@ -258,19 +255,19 @@ class _Record:
             storable(name) if by_name else self._plain.name_of(path),
             NO_ANSWER if value == SYSTEM and not by_name else value,
             self._plain.name_of(installed),
-            self._recorder.versions.of(file, name in declared.tools and not declared.software),
+            self._recorder.versions.of(file, name in step.tools and not step.software),
         )
 
     # Data.
 
     def _is_frozen(self, path: str) -> bool:
         """The step's own modules are in its fingerprint."""
-        return bool(self._declared.function and path in self._declared.function.sources)
+        return bool(self._step.function and path in self._step.function.sources)
 
     @cached_property
     def _roots(self) -> list[str]:
         """The folders that data comes from, deepest first."""
-        folders = {self._now.plan.folder, *self._anchors.by_folder, *self._typed, *self._variable_paths}
+        folders = {self._now.frontend.folder, *self._anchors.by_folder, *self._typed, *self._variable_paths}
         return sorted(folders, key=len, reverse=True)
 
     @cached_property
@@ -286,7 +283,7 @@ class _Record:
         """Programs look for a great many files. These are the ones that a user would put there."""
         if name.startswith((RESULTS, BESIDE)) or any(f"{path}/".startswith(f"{one}/") for one in self._typed):
             return True
-        return bool(self._declared.function) and name.startswith(PROJECT)
+        return bool(self._step.function) and name.startswith(PROJECT)
 
     def _of_data(self, data: Sequence[tuple[str, Access]]) -> Iterator[Used]:
         touched: dict[str, set[str]] = {}
@@ -299,7 +296,7 @@ class _Record:
         for path, access in data:
             if self._is_frozen(path):
                 continue
-            name = self._anchors.name_of(path, follows_inputs=not self._declared.function)
+            name = self._anchors.name_of(path, follows_inputs=not self._step.function)
             if access.how is How.LISTED:
                 yield self._listing(path, name, access, touched.get(path, set()))
             elif access.how not in (How.PROBED, How.MISSED):
@@ -365,7 +362,7 @@ class _Record:
         return Used(Kind.LISTING, name, self._now.listing(path, names, joined), joined)
 
     def _has_pattern(self, suffix: str) -> bool:
-        return bool(re.search(rf"\*[\w.]*{re.escape(suffix)}\b", self._mentions.code))
+        return bool(re.search(rf"\*[\w.]*{re.escape(suffix)}\b", self._step.code))
 
 
 def _folders_above(paths: Iterable[str]) -> set[str]:

@@ -11,17 +11,16 @@ from functools import cache
 
 from steps.files import digest_of, restored, storable
 from steps.observing.places import is_system_interpreter
+from workflow.model.frontend import Frontend
 from workflow.model.manifest import UNKNOWN
 from workflow.model.records import Kind, Result, Used
 from workflow.model.software import Places
-from workflow.model.task import State, Task
+from workflow.model.task import State, Step, Task
 from workflow.reuse.anchors import RESULTS, Anchors
 from workflow.reuse.packages import Packages
 from workflow.state.digests import Digests
 from workflow.state.journal import Journal
 from workflow.state.layout import Layout
-from workflow.yaml.tasks.expansion import StepTasks
-from workflow.yaml.tasks.plan import Plan
 
 # Values other than digests. One that starts with "@" is a large file's size and time, until it has been read.
 ABSENT, FOLDER, SYSTEM, UNREADABLE, UNSTEADY = "absent", "folder", "system", "unreadable", "unsteady"
@@ -59,27 +58,24 @@ def home_of(installed: str) -> str:
 
 
 class Surroundings:
-    def __init__(
-        self, plan: Plan, layout: Layout, journal: Journal, digests: Digests, store: str | None
-    ) -> None:
-        self.plan, self.layout, self.journal, self.digests = plan, layout, journal, digests
-        self.places = Places(layout.own, store)
+    def __init__(self, frontend: Frontend, layout: Layout, journal: Journal, digests: Digests) -> None:
+        self.frontend, self.layout, self.journal, self.digests = frontend, layout, journal, digests
+        self.places = Places(layout.own, frontend.site.store)
         self.environment: Mapping[str, str] = dict(os.environ)
         self.packages = Packages()
         # In a dry run: where the results are that would be brought back.
         self.found_in: dict[str, str] = {}
-        self.search_path: Callable[[StepTasks], str] = cache(self._search_path)
+        self.search_path: Callable[[Step], str] = cache(self._search_path)
         self.which: Callable[[str, str], str | None] = cache(lambda name, path: shutil.which(name, path=path))
-        self._by_name: dict[StepTasks, dict[str, Task]] = {}
+        self._by_name: dict[Step, dict[str, Task]] = {}
 
-    def _search_path(self, step: StepTasks) -> str:
-        declared = step.declared
-        if own := declared.env.get("PATH"):
-            return "" if own.placeholders else own.source
-        software = declared.software
+    def _search_path(self, step: Step) -> str:
+        if step.own_path is not None:
+            return step.own_path
+        software = step.software
         return software.search_path(self.environment) if software else self.environment.get("PATH", "")
 
-    def value(self, used: Used, step: StepTasks, anchors: Anchors, moves: Mapping[str, str]) -> str:
+    def value(self, used: Used, step: Step, anchors: Anchors, moves: Mapping[str, str]) -> str:
         """UNKNOWN while a file is being read, or a dry run's task would write it first.
 
         `moves` are from `moved_installations`.
@@ -88,7 +84,7 @@ class Surroundings:
             value, if_moved = self.variable(used.name)
             return used.value if if_moved == used.detail else value
         if used.kind is Kind.ENVIRONMENT:
-            software = step.declared.software
+            software = step.software
             found = software.record(self.places) if software else []
             return next((one.value for one in found if one.kind is Kind.ENVIRONMENT), NO_ANSWER)
         if used.kind is Kind.PACKAGE:
@@ -139,7 +135,7 @@ class Surroundings:
         if (text := self.environment.get(name)) is None:
             return ABSENT, ABSENT
         whole, relative = (
-            os.fsencode(f"{name}={one}") for one in (text, text.replace(self.plan.folder, "\0"))
+            os.fsencode(f"{name}={one}") for one in (text, text.replace(self.frontend.folder, "\0"))
         )
         return digest_of(whole), digest_of(relative)
 
@@ -164,7 +160,7 @@ class Surroundings:
             real = os.path.realpath(folder)
             targets = {name: os.path.realpath(f"{folder}/{name}") for name in names}
             lines = [
-                f"{name} {target.removeprefix(self.plan.folder)}"
+                f"{name} {target.removeprefix(self.frontend.folder)}"
                 for name, target in targets.items()
                 if target != f"{real}/{name}"
             ]
@@ -179,7 +175,7 @@ class Surroundings:
         found = self.packages.named(used.name, [folder] if folder else sys.path)
         return found.digest if found else NO_ANSWER
 
-    def moved_installations(self, used: Iterable[Used], step: StepTasks, anchors: Anchors) -> dict[str, str]:
+    def moved_installations(self, used: Iterable[Used], step: Step, anchors: Anchors) -> dict[str, str]:
         """The old and new homes of commands that now lead elsewhere. A launcher may be the same in both."""
         moves = {}
         for one in used:
@@ -193,12 +189,12 @@ class Surroundings:
     def producer(self, name: str) -> tuple[str, str] | None:
         """For a name in the results: the task in whose folder it is, and its path there."""
         parts = restored(name).removeprefix(RESULTS).split("/")
-        if not (step := self.plan.steps.get(parts[0])) or len(parts) <= len(step.each):
+        if not (step := self.frontend.steps.get(parts[0])) or len(parts) <= len(step.each):
             return None
         return "/".join(parts[: len(step.each) + 1]), "/".join(parts[len(step.each) + 1 :])
 
     def task_named(self, name: str) -> Task | None:
-        step = self.plan.steps[name.partition("/")[0]]
+        step = self.frontend.steps[name.partition("/")[0]]
         if len(known := self._by_name.get(step, {})) != len(step.tasks):
             self._by_name[step] = known = {task.name: task for task in step.tasks.values()}
         return known.get(name)

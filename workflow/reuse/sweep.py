@@ -4,10 +4,9 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from workflow.model.errors import PipelineError
-from workflow.model.task import Node, Pending, Prefix, State, Task
+from workflow.model.frontend import Frontend
+from workflow.model.task import Later, Node, Pending, State, Step, Task
 from workflow.state.journal import Journal
-from workflow.yaml.tasks.expansion import StepTasks
-from workflow.yaml.tasks.plan import Plan
 
 
 @dataclass
@@ -25,13 +24,13 @@ class Sweep:
 class Makers:
     """Which tasks the pipeline has, as far as the tables that have been read can tell."""
 
-    def __init__(self, plan: Plan) -> None:
-        self._plan = plan
-        self._tasks: dict[StepTasks, dict[str, Task]] = {}
-        self._open: dict[StepTasks, list[Prefix]] = {}
+    def __init__(self, frontend: Frontend) -> None:
+        self._frontend = frontend
+        self._tasks: dict[Step, dict[str, Task]] = {}
+        self._open: dict[Step, list[Later]] = {}
 
     def task(self, name: str) -> Task | None:
-        if not (step := self._plan.steps.get(name.partition("/")[0])):
+        if not (step := self._frontend.steps.get(name.partition("/")[0])):
             return None
         if step not in self._tasks:
             self._tasks[step] = {task.name: task for task in step.tasks.values()}
@@ -43,33 +42,33 @@ class Makers:
         if self.task(name):
             return True
         first, *parts = name.split("/")
-        step = self._plan.steps.get(first)
-        return bool(step and any(step.may_hold(prefix, parts) for prefix in self._open[step]))
+        step = self._frontend.steps.get(first)
+        return bool(step and any(prefix.may_hold(parts) for prefix in self._open[step]))
 
-    def is_open(self, step: StepTasks) -> bool:
+    def is_open(self, step: Step) -> bool:
         """Whether it may have more tasks, once a table has been written."""
         if step not in self._open:
             self._tasks[step] = {}
             self._expand(step)
         return bool(self._open[step])
 
-    def _expand(self, step: StepTasks) -> None:
+    def _expand(self, step: Step) -> None:
         """A run expands only what it wants."""
         self._open[step] = []
         nodes: list[Node] = [step.root]
         for node in nodes:
             if isinstance(node, Task):
                 self._tasks[step][node.name] = node
-            elif isinstance(node, Prefix):
+            elif isinstance(node, Later):
                 try:
-                    nodes += step.expand(node)
+                    nodes += self._frontend.expand(node)
                 except (Pending, PipelineError):
                     self._open[step].append(node)
 
 
-def sweep(plan: Plan, journal: Journal, outdated: Collection[str]) -> Sweep:
+def sweep(frontend: Frontend, journal: Journal, outdated: Collection[str]) -> Sweep:
     """`outdated` are the tasks that were found so, and have not run since."""
-    found, makers = Sweep(), Makers(plan)
+    found, makers = Sweep(), Makers(frontend)
     for name in journal.results:
         if name in outdated:
             found.outdated.append(name)

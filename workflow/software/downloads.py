@@ -1,39 +1,27 @@
 """Inputs that are URLs."""
 
 import os
-import re
 from collections.abc import Callable
 from contextlib import suppress
 from threading import Event
-from urllib.parse import unquote
 
 import msgspec
 
-from steps.files import FileState, digest_of, read_state, write_atomically
-from workflow.model.names import encode
+from steps.files import FileState, read_state, write_atomically
+from workflow.model.paths import download_path, without_password
 from workflow.model.software import ProvisionError
 from workflow.software.transfers import cause, is_final, transfer, why_not_fetchable
 
-__all__ = ["Download", "download_path", "why_not_fetchable"]
+__all__ = ["Download", "why_not_fetchable"]
 
 _PAUSES = (1, 2, 4, 8, 16)
 _MB = 10**6
 
 
-def _without_password(url: str) -> str:
-    return re.sub(r"^(\w+://[^/:@]*):[^/]*@", r"\1@", url)
-
-
-def download_path(own: str, url: str) -> str:
-    """It keeps its name, because tools go by the ending."""
-    name = unquote(url.partition("?")[0].rstrip("/").rpartition("/")[2])
-    return f"{own}/downloads/{digest_of(_without_password(url).encode())}/{encode(name) or 'download'}"
-
-
 class Download:
     def __init__(self, own: str, url: str) -> None:
         self.url, self.path = url, download_path(own, url)
-        self.label = f"download of {_without_password(url)}"
+        self.label = f"download of {without_password(url)}"
         self._record = f"{os.path.dirname(self.path)}.json"
 
     def state(self) -> FileState:

@@ -19,15 +19,13 @@ from steps.observing.watch import DEFERRED, SEEN
 from steps.processes import MARKER
 from workflow.model.errors import Position, Problem
 from workflow.model.records import Kind, Used
+from workflow.model.site import RUNTIMES, Site
 from workflow.model.software import Places, Provision
 from workflow.software.building import Build
 from workflow.software.conda import BUILDERS, SHADOWING, Prefix, Recipe, activation, installed_packages
 from workflow.software.containers import FILE_RUNTIMES, OBSERVER_INSIDE, Image, Runtime
 from workflow.software.modules import Modules, ask, first_of
 from workflow.software.mounts import mounts_for
-from workflow.yaml.loading.profile import Site
-from workflow.yaml.syntax.declaration import Step
-from workflow.yaml.syntax.keys import RUNTIMES
 
 _STEPS = os.path.dirname(os.path.realpath(steps.__file__))
 _CALL = "call.json"
@@ -55,7 +53,11 @@ class _Unusable(Exception):
 class StepSoftware:
     """Modules are loaded first and on the host, so they may supply conda or the container runtime."""
 
-    step: Step
+    step: str
+    # The step's `tools`, each with its place; whether it is a Python step, and whether it sets its own PATH.
+    tools: Mapping[str, Position]
+    is_python: bool
+    sets_path: bool
     site: Site
     position: Position
     modules: Modules
@@ -76,7 +78,7 @@ class StepSoftware:
         return {label: text for label, text in parts.items() if text}
 
     def problems(self, environment: Mapping[str, str]) -> Iterator[Problem]:
-        needs = f'step "{self.step.name}" needs'
+        needs = f'step "{self.step}" needs'
         if self.image and self.image.is_local and not os.access(self.image.source, os.R_OK):
             hint = "a relative path is relative to the file that it is written in"
             yield Problem(f"{needs} the image {self.image.source}, which cannot be read", self.position, hint)
@@ -87,10 +89,10 @@ class StepSoftware:
                 yield Problem(f"{needs} {' or '.join(self._programs)} on PATH", self.position, hint)
                 return
             for tool in self._missing_tools(environment):
-                at = self.step.tools.get(tool, self.position)
+                at = self.tools.get(tool, self.position)
                 yield Problem(f"{needs} the program {tool}, which its software does not have", at)
         except _Unusable as error:
-            yield Problem(f'the software of step "{self.step.name}" does not work:\n{error}', self.position)
+            yield Problem(f'the software of step "{self.step}" does not work:\n{error}', self.position)
 
     @property
     def _programs(self) -> Sequence[str]:
@@ -110,7 +112,7 @@ class StepSoftware:
             return []
         tools = shlex.join(self._tools)
         script = f'for name in {tools}; do type -P -- "$name" >/dev/null || echo "$name"; done'
-        if "PATH" in self.step.env:
+        if self.sets_path:
             script = "true"
         if isinstance(self.conda, Prefix):
             script = activation(self.conda.path) + script
@@ -131,7 +133,7 @@ class StepSoftware:
 
     @cached_property
     def _tools(self) -> list[str]:
-        return [*self.step.tools, *(["python3"] if self.step.function and not self.conda else [])]
+        return [*self.tools, *(["python3"] if self.is_python and not self.conda else [])]
 
     @cached_property
     def _runtime(self) -> Runtime:

@@ -1,6 +1,5 @@
 """The report of a run, which is also the file that `wf status` reads. Add fields; never rename or remove one."""
 
-import os
 from collections.abc import Callable
 from typing import Literal
 
@@ -10,6 +9,7 @@ from msgspec import Struct
 from steps.files import write_atomically
 from steps.live import LiveValues
 from workflow.model.errors import mistake
+from workflow.model.records import Invocation
 from workflow.state.layout import Layout, shown
 from workflow.state.lock import live_holder
 
@@ -55,20 +55,6 @@ class ResultCounts(Struct):
     dropped: int = 0
 
 
-class Invocation(Struct):
-    """How the pipeline was loaded. `folder`, where that was typed, is relative to the results, so both can move."""
-
-    pipeline: str
-    folder: str
-    params: dict[str, str]
-    params_file: str | None
-    profile: str | None
-    scheduler: str | None
-
-    def typed_in(self, layout: Layout) -> str:
-        return os.path.normpath(os.path.join(layout.results, self.folder))
-
-
 class Report(Struct):
     state: RunState
     steps: dict[str, StepReport]
@@ -91,10 +77,10 @@ class Report(Struct):
 
 class _Stored(Struct):
     report: Report
-    invocation: Invocation
+    invocation: Invocation | None
 
 
-def write_status(layout: Layout, report: Report, invocation: Invocation) -> None:
+def write_status(layout: Layout, report: Report, invocation: Invocation | None) -> None:
     write_atomically(layout.status, msgspec.json.encode(_Stored(report, invocation)))
 
 
@@ -107,7 +93,8 @@ def _read(layout: Layout) -> _Stored:
         raise mistake(f"no run is recorded in {shown(layout.results)}", hint=hint) from None
 
 
-def last_invocation(layout: Layout) -> Invocation:
+def last_invocation(layout: Layout) -> Invocation | None:
+    """Return how the last run loaded its pipeline, or None if that was not from a file."""
     return _read(layout).invocation
 
 

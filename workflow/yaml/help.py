@@ -1,11 +1,12 @@
-"""A pipeline's params, as help."""
+"""Help texts that come from YAML files: a pipeline's params, and the steps that `use` can name."""
 
 import shlex
+from collections.abc import Iterator
 
-from workflow.model.errors import Problems
-from workflow.model.text import printable
+from workflow.model.errors import Problems, describe, printable
+from workflow.yaml.loading.library import built_in_steps, expand_use, installed_steps, read_step_file
 from workflow.yaml.loading.pipeline import read_params, read_root
-from workflow.yaml.syntax.document import Items, Scalar
+from workflow.yaml.syntax.document import Entries, Items, Node, Scalar
 from workflow.yaml.syntax.params import Param
 
 
@@ -32,3 +33,23 @@ def _default(param: Param) -> str:
     if isinstance(param.default, Items):
         return f"default: {shlex.join(item.text for item in param.default.items if isinstance(item, Scalar))}"
     return "optional" if param.optional else "required"
+
+
+def describe_library() -> Iterator[str]:
+    for name, file in (built_in_steps() | installed_steps()).items():
+        problems = Problems()
+        with problems.collecting():
+            keys = expand_use(read_step_file(str(file), problems), problems)
+            yield f"{name}: {keys.text('description')}".removesuffix(": ")
+            for key in ("in", "with", "out"):
+                if entries := keys.section(key).entries:
+                    yield f"  {key + ':':<5} {', '.join(name + _detail(node) for name, node in entries.items())}"
+        yield from map(describe, problems.errors)
+
+
+def _detail(node: Node) -> str:
+    if isinstance(node, Entries):
+        return f" ({node.text('path')})" if node.scalar("path") else ""
+    if not isinstance(node, Scalar):
+        return ""
+    return " (required)" if node.is_empty else " (optional)" if "none?" in node.text else f" ({node.text})"

@@ -1,16 +1,21 @@
-"""A pipeline that has been loaded and checked."""
+"""A pipeline file that has been loaded and checked, and the front end through which the engine runs it."""
 
 import contextlib
 import os
-from collections.abc import Iterable, Mapping
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
 from workflow.model.errors import Problem, Problems
+from workflow.model.frontend import ConflictError, Frontend, ParamValue
+from workflow.model.records import Invocation, Result
+from workflow.model.render import Rendering
 from workflow.model.targets import Targets
-from workflow.state.status import Invocation
+from workflow.model.task import Later, State, Task
 from workflow.yaml.loading.pipeline import load_declaration
 from workflow.yaml.loading.profile import read_site
+from workflow.yaml.syntax.params import Param
 from workflow.yaml.tasks.checks import check_surroundings
 from workflow.yaml.tasks.plan import Plan
 
@@ -49,29 +54,14 @@ class Pipeline:
         with contextlib.chdir(typed.folder) if typed.folder != os.getcwd() else contextlib.nullcontext():
             return Pipeline(file or "", typed.params, params_file, profile, typed.scheduler)
 
-    def fresh_plan(self) -> Plan:
+    def frontend(self) -> "YamlFrontend":
+        """Return the pipeline for one pass of the engine. The sheets are read again for each but the first."""
         plan, self._unused = self._unused, None
         if not plan:
             problems = Problems()
             plan = Plan(self._declaration, problems)
             problems.raise_errors()
-        return plan
-
-    def checked_plan(
-        self,
-        targets: Targets,
-        forced: Iterable[str] = (),
-        cpus: int | None = None,
-        results: str | None = None,
-    ) -> Plan:
-        plan, problems = self.fresh_plan(), Problems()
-        problems.extend([*targets.unknown(plan), *Targets(forced).unknown(plan)])
-        problems.extend(check_surroundings(plan, targets, self.site, cpus, results))
-        problems.raise_errors()
-        return plan
-
-    def invocation(self, results: str) -> Invocation:
-        return replace(self._invocation, folder=os.path.relpath(self._invocation.folder, results))
+        return YamlFrontend(self, plan, self._invocation)
 
     def options_left_out(self, earlier: Invocation) -> list[str]:
         """Those that set params for an earlier run, and that this pipeline was not given."""
@@ -80,3 +70,82 @@ class Pipeline:
         names = self._declaration.params.keys() - self._invocation.params.keys()
         settings = [f"--set {name}={value}" for name, value in earlier.params.items() if name in names]
         return settings + ([f"--params {earlier.params_file}"] if earlier.params_file and names else [])
+
+
+class YamlFrontend(Frontend):
+    """The `Frontend` for a pipeline that is written in YAML."""
+
+    def __init__(self, pipeline: Pipeline, plan: Plan, invocation: Invocation) -> None:
+        self._pipeline, self._plan, self._invocation = pipeline, plan, invocation
+        declaration = plan.declaration
+        self.name, self.description, self.site = declaration.name, declaration.description, pipeline.site
+        self.folder, self.steps = plan.folder, plan.specs
+        self.params = [self._param_value(param) for param in declaration.params.values()]
+        files = [declaration.file]
+        for step in declaration.steps.values():
+            files += step.function.sources if step.function else ()
+            files += (
+                one.position.file
+                for one in (step.script, *(out.path for out in step.outputs.values()))
+                if one
+            )
+        self.files = list(dict.fromkeys(map(os.path.abspath, dict.fromkeys(files))))
+
+    def _param_value(self, param: Param) -> ParamValue:
+        words = [word.removeprefix(f"{self.folder}/") for word in param.words]
+        value = shlex.join(words) if param.type == "list" else "".join(words)
+        return ParamValue(param.name, value, param.type, param.help)
+
+    def expand(self, later: Later) -> Sequence[Task | Later]:
+        return self._plan.steps[later.step.name].expand(later)
+
+    def bind(self, task: Task) -> None:
+        self._plan.binders[task.step.name].bind(task)
+
+    def script(self, task: Task, rendering: Rendering) -> str:
+        return self._plan.binders[task.step.name].script(task, rendering)
+
+    def again(self) -> Frontend:
+        return self._pipeline.frontend()
+
+    def accept(self, task: Task, result: Result, folder: str, found_in: str, problems: Problems) -> None:
+        """Give the tables that the task writes their rows: all of them or, with an error, none."""
+        parts = {}
+        for table in self._plan.steps[task.step.name].writes:
+            parts[table] = table.read(task, result, folder, found_in, problems)
+            if unmatched := list(self._plan.catalog.check_part(table, task.key, parts[table])):
+                raise ConflictError(*unmatched)
+        for table, part in parts.items():
+            table.parts[task.key] = part
+
+    def check(self, targets: Targets, cpus: int | None, results: str | None) -> Iterable[Problem]:
+        return check_surroundings(self._plan, targets, self.site, cpus, results)
+
+    def final_problems(self) -> Iterable[Problem]:
+        def is_complete(writer: str) -> bool:
+            return all(task.state is State.DONE for task in self.steps[writer].tasks.values())
+
+        catalog = self._plan.catalog
+        return catalog.check_whole([table for table in catalog.written if is_complete(table.step.name)])
+
+    def notes(self) -> Iterable[str]:
+        return self._plan.catalog.joins()
+
+    def invocation(self, results: str) -> Invocation:
+        return replace(self._invocation, folder=os.path.relpath(self._invocation.folder, results))
+
+
+def load_again(last: Invocation, results: str) -> Pipeline:
+    """Load the pipeline of the last run into `results` as that run did, wherever the current folder is."""
+    folder = last.typed_in(results)
+    typed = (last.pipeline, last.params_file, last.profile)
+    file, params_file, profile = (path and os.path.join(folder, path) for path in typed)
+    with contextlib.chdir(folder):
+        # A site's profile may not have come along with a copy of the project.
+        return Pipeline(
+            file or "",
+            last.params,
+            params_file,
+            profile if profile and os.path.exists(profile) else None,
+            None,
+        )

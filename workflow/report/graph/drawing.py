@@ -5,11 +5,11 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from unicodedata import east_asian_width
 
-from workflow.model.errors import counted
-from workflow.model.text import printable
+from workflow.model.errors import counted, printable
+from workflow.model.frontend import Frontend
+from workflow.model.graph import in_order
 from workflow.report.graph.layout import place
 from workflow.report.templates import render
-from workflow.yaml.tasks.plan import Plan
 
 
 @dataclass
@@ -23,13 +23,12 @@ class Box:
     states: dict[str, int] = field(default_factory=dict)
 
 
-def boxes_of(plan: Plan) -> list[Box]:
+def boxes_of(frontend: Frontend) -> list[Box]:
     boxes = []
-    for name in plan.graph.order:
-        step = plan.steps[name]
+    for step in in_order(frontend.steps):
         count = "tasks known at run time" if step.awaits else counted(len(step.tasks), "task")
         each = [f"each {', '.join(step.each)}"] if step.each else []
-        boxes.append(Box(name, plan.graph.edges[name], [*each, count], step.declared.description.strip()))
+        boxes.append(Box(step.name, step.needs, [*each, count], step.description.strip()))
     return boxes
 
 

@@ -16,10 +16,10 @@ from markupsafe import Markup
 from steps.files import write_atomically
 from steps.run.logs import log_tail
 from workflow.model.errors import counted, mistake
+from workflow.model.graph import in_order
 from workflow.report.graph.drawing import Box, as_svg
 from workflow.report.html import timeline as report_timeline
 from workflow.report.html.tasks import Cost, TaskRow, cost_of, counters_of, task_rows
-from workflow.report.params import settings_of
 from workflow.report.provenance import Provenance, given, without_credentials
 from workflow.report.templates import render
 from workflow.report.usage import describe_acceptance, tools_of
@@ -74,15 +74,17 @@ def check_destination(file: str) -> None:
 
 
 def write_report(provenance: Provenance, status: Report, file: str, notify: Callable[[str], None]) -> None:
-    layout, plan = provenance.layout, provenance.plan
-    if not plan:
+    layout, frontend = provenance.layout, provenance.frontend
+    if not frontend:
         notify(f"warning: the report has less, because the pipeline no longer loads: {provenance.obstacle}")
     by_step: dict[str, list[TaskRow]] = {
-        name: [] for name in (*(plan.graph.order if plan else ()), *status.steps)
+        name: []
+        for name in (*(step.name for step in in_order(frontend.steps if frontend else {})), *status.steps)
     }
     rows = list(task_rows(provenance.journal, status, _outdated(provenance)))
     planned = (
-        sorted(step.tasks.values(), key=attrgetter("rank")) for step in (plan.steps.values() if plan else ())
+        sorted(step.tasks.values(), key=attrgetter("rank"))
+        for step in (frontend.steps.values() if frontend else ())
     )
     places = {task.name: place for tasks in planned for place, task in enumerate(tasks)}
     rows.sort(key=lambda row: places.get(row.name, len(places)))
@@ -93,7 +95,7 @@ def write_report(provenance: Provenance, status: Report, file: str, notify: Call
     page = render(
         "report.html",
         status=status,
-        description=plan.declaration.description if plan else "",
+        description=frontend.description if frontend else "",
         obstacle=provenance.obstacle,
         made=time.strftime("%Y-%m-%d %H:%M %Z"),
         version=version("wf-engine"),
@@ -106,7 +108,7 @@ def write_report(provenance: Provenance, status: Report, file: str, notify: Call
         timeline=report_timeline.timeline_of(rows),
         chart=report_timeline,
         made_by={step.name: step.results for step in steps},
-        settings=settings_of(provenance),
+        settings=provenance.settings(),
         tools=tools_of(provenance.journal, provenance.journal.results.values(), provenance.anchors),
         tasks=_as_script([_cells(row) for tasks in by_step.values() for row in tasks]),
     )
@@ -120,8 +122,8 @@ def _outdated(provenance: Provenance) -> dict[str, str]:
     """The results that the pipeline would not make so today, each with why."""
     traced = provenance.trace(reads_large=False)
     outdated = {one.task.name: "; ".join(one.changes) for one in traced if one.changes}
-    if provenance.plan:
-        dropped = sweep(provenance.plan, provenance.journal, outdated).dropped
+    if provenance.frontend:
+        dropped = sweep(provenance.frontend, provenance.journal, outdated).dropped
         outdated |= dict.fromkeys(dropped, "the pipeline no longer has this task")
     return outdated
 
@@ -149,9 +151,9 @@ def _summary(name: str, rows: Sequence[TaskRow], provenance: Provenance, status:
             summary.accepted.setdefault(without_credentials(describe_acceptance(acceptance)), []).append(
                 result.task
             )
-    if step := provenance.plan and provenance.plan.steps.get(name):
-        summary.description = step.declared.description.strip()
-        if summary.cost and step.declared.mpi is not None:
+    if step := provenance.frontend and provenance.frontend.steps.get(name):
+        summary.description = step.description.strip()
+        if summary.cost and step.has_ranks:
             # What was measured is the whole job's, and the keys are for one rank.
             summary.cost.suggested.clear()
     return summary
@@ -169,7 +171,7 @@ def _files(rows: Sequence[TaskRow], layout: Layout) -> Iterator[tuple[str, int |
 
 
 def _box(step: StepSummary, provenance: Provenance) -> Box:
-    counts, plan = step.counts, provenance.plan
+    counts, frontend = step.counts, provenance.frontend
     states = Counter(
         ran=counts.done - counts.failed - counts.cancelled,
         reused=counts.reused,
@@ -182,7 +184,7 @@ def _box(step: StepSummary, provenance: Provenance) -> Box:
     said = [f"{count:,} {state}" for state, count in (+states).items()]
     notes = [", ".join(said[at : at + 2]) for at in range(0, len(said), 2)]
     idle = counted(step.results, "earlier result") if step.results else "no tasks"
-    needs = plan.graph.edges.get(step.name, {}) if plan else {}
+    needs = frontend.steps[step.name].needs if frontend and step.name in frontend.steps else {}
     return Box(step.name, needs, notes or [idle], step.description, dict(+states))
 
 

@@ -5,8 +5,7 @@ from functools import cache
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from workflow.model.errors import counted, some
-from workflow.model.text import printable
+from workflow.model.errors import counted, printable, some
 from workflow.model.units import show_memory, show_seconds
 
 

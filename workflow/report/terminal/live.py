@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from steps.attempt import Outcome
-from workflow.model.text import printable
+from workflow.model.errors import printable
 from workflow.report.terminal.counts import COLUMNS, fraction_done, headline, live_lines
 from workflow.report.terminal.progress import PlainProgress
 from workflow.state.status import Report

@@ -3,27 +3,29 @@
 import os
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import BinaryIO
 
 from steps.attempt import LOG, SCRIPT
-from workflow.model.errors import mistake, some, suggest
+from workflow.model.errors import mistake, printable, some, suggest
+from workflow.model.frontend import Frontend
 from workflow.model.names import is_within, spellings
 from workflow.model.records import Begun, Failed, Result
-from workflow.model.text import printable
 from workflow.model.units import show_memory, show_seconds
+from workflow.report.provenance import anchors_of_last_run
 from workflow.report.terminal.progress import say
 from workflow.report.usage import describe_use
-from workflow.reuse.anchors import Anchors
 from workflow.state.journal import Journal
 from workflow.state.layout import Layout, shown
 from workflow.state.lock import live_holder
-from workflow.state.status import last_invocation
 
 
-def show_logs(layout: Layout, target: str, follow: bool, out: BinaryIO) -> None:
-    layout, line, about = _find(layout, target)
+def show_logs(
+    layout: Layout, target: str, follow: bool, out: BinaryIO, load: Callable[[Layout], Frontend]
+) -> None:
+    """Write a task's heading, script and log. For a file, `load` gives the pipeline of its results folder."""
+    layout, line, about = _find(layout, target, load)
     folder = layout.attempt(line.attempt)
     out.write(
         printable("".join(f"# {text}\n" for text in (*about, *_heading(line), *_use(layout, line)))).encode()
@@ -46,7 +48,9 @@ def show_logs(layout: Layout, target: str, follow: bool, out: BinaryIO) -> None:
         is_last = Journal(layout).begun.get(line.task) != line or not live_holder(layout, say)
 
 
-def _find(layout: Layout, target: str) -> tuple[Layout, Begun | Failed | Result, list[str]]:
+def _find(
+    layout: Layout, target: str, load: Callable[[Layout], Frontend]
+) -> tuple[Layout, Begun | Failed | Result, list[str]]:
     """With the results folder that it is in and, for a file, the lines that say where that came from."""
     journal = Journal(layout)
     stale = {task: results[-1] for task, results in journal.stale.items()}
@@ -63,7 +67,7 @@ def _find(layout: Layout, target: str) -> tuple[Layout, Begun | Failed | Result,
         from workflow.report.terminal.origin import describe_origin, find_origin
 
         if origin := find_origin(target) or find_origin(layout.current(target)):
-            return origin.layout, origin.result, list(describe_origin(origin))
+            return origin.layout, origin.result, list(describe_origin(origin, load))
         if os.path.lexists(target):
             hint = "name a task, or a file in a task's folder of results"
             raise mistake(f"{target} is not the result of a task", hint=hint)
@@ -79,9 +83,7 @@ def _find(layout: Layout, target: str) -> tuple[Layout, Begun | Failed | Result,
 
 def _use(layout: Layout, line: Begun | Failed | Result) -> Iterator[str]:
     if isinstance(line, Result):
-        last = last_invocation(layout)
-        project = os.path.dirname(os.path.abspath(os.path.join(last.typed_in(layout), last.pipeline)))
-        yield from describe_use(Journal(layout), line, Anchors(project, layout.results))
+        yield from describe_use(Journal(layout), line, anchors_of_last_run(layout))
 
 
 def _heading(line: Begun | Failed | Result) -> Iterator[str]:

@@ -1,14 +1,15 @@
 """`wf logs PATH`: which task made a file, whether it is still as it was made, and from what."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import PurePath
 
 from steps.files import read_state
 from workflow.model.errors import mistake, some
+from workflow.model.frontend import Frontend
 from workflow.model.records import Result
-from workflow.model.values import File
+from workflow.model.task import File
 from workflow.report.provenance import Provenance, files_in, given
 from workflow.state.journal import Journal
 from workflow.state.layout import Layout, shown
@@ -40,12 +41,14 @@ def find_origin(typed: str) -> Origin | None:
     return None
 
 
-def describe_origin(origin: Origin) -> Iterator[str]:
+def describe_origin(origin: Origin, load: Callable[[Layout], Frontend]) -> Iterator[str]:
     result = origin.result
     yield f"{shown(origin.path)} {_standing(origin)}"
-    provenance = Provenance(origin.layout, origin.journal)
+    provenance = Provenance(origin.layout, lambda: load(origin.layout))
     is_current = origin.journal.results.get(result.task) is result
-    found = [one for one in provenance.trace(result.task, reads_large=True) if one.result is result]
+    found = [
+        one for one in provenance.trace(result.task, reads_large=True) if one.result.attempt == result.attempt
+    ]
     confirmed = found[0].confirmed() if found else {}
     for label, name, text in given(result.manifest):
         if files := files_in(confirmed.get(label)):

@@ -7,9 +7,7 @@ from contextlib import suppress
 
 from steps.attempt import Outcome
 from workflow.engine.options import Observer
-from workflow.model.describe import describe
-from workflow.model.errors import Problem
-from workflow.model.text import printable
+from workflow.model.errors import Problem, describe, printable
 from workflow.model.units import show_seconds
 from workflow.report.terminal.counts import count_table, headline, live_lines, totals_line
 from workflow.report.terminal.failures import describe_failures

@@ -4,11 +4,10 @@ import shlex
 from dataclasses import replace
 
 from workflow.model.errors import Problems, mistake
-from workflow.yaml.syntax.declaration import Step, Tree
+from workflow.model.mpi_request import ITERATION_KEYS
+from workflow.yaml.syntax.declaration import DeclaredStep, Tree
 from workflow.yaml.syntax.document import Entries, Items, Node, Scalar
 from workflow.yaml.syntax.placeholders import Template, parse_template
-
-ITERATION_KEYS = ("max_rounds", "chunk_size", "recoveries")
 
 
 def tree_of(node: Node, problems: Problems) -> Tree:
@@ -19,7 +18,7 @@ def tree_of(node: Node, problems: Problems) -> Tree:
     return {key: tree_of(value, problems) for key, value in node.entries.items()}
 
 
-def read_iteration(step: Step, keys: Entries, problems: Problems) -> None:
+def read_iteration(step: DeclaredStep, keys: Entries, problems: Problems) -> None:
     if not keys.scalar("iterate"):
         for key in keys.entries.keys() & {"partitions", *ITERATION_KEYS}:
             problems.add(f"`{key}` is only for an `iterate` step", keys.key_positions[key], "remove it")
@@ -32,7 +31,7 @@ def read_iteration(step: Step, keys: Entries, problems: Problems) -> None:
     step.partitions = tree_of(keys.entries["partitions"], problems)
 
 
-def read_mpi(step: Step, keys: Entries, problems: Problems) -> None:
+def read_mpi(step: DeclaredStep, keys: Entries, problems: Problems) -> None:
     if "mpi" not in keys.entries:
         return
     mpi = keys.section("mpi")

@@ -6,10 +6,10 @@ from pathlib import Path
 from workflow.model.errors import Position, Problems, mistake, suggest
 from workflow.model.units import parse_truth
 from workflow.yaml.loading.library import ACTIONS, expand_use, overlay
-from workflow.yaml.loading.profile import Site
+from workflow.yaml.loading.profile import SiteProfile
 from workflow.yaml.loading.step import names_in, read_step
 from workflow.yaml.syntax import keys
-from workflow.yaml.syntax.declaration import Declaration, Step, TableSpec
+from workflow.yaml.syntax.declaration import Declaration, DeclaredStep, TableSpec
 from workflow.yaml.syntax.document import Entries, Node, read_document
 from workflow.yaml.syntax.params import Param, declare_params, set_params
 from workflow.yaml.syntax.placeholders import SCOPES
@@ -32,7 +32,7 @@ def read_params(root: Entries, problems: Problems) -> dict[str, Param]:
 
 
 def load_declaration(
-    path: str, typed: Mapping[str, str], params_file: str | None, site: Site, problems: Problems
+    path: str, typed: Mapping[str, str], params_file: str | None, site: SiteProfile, problems: Problems
 ) -> Declaration:
     written = read_root(path, problems)
     root = keys.PIPELINE.check(written, "a pipeline", problems)
@@ -80,11 +80,11 @@ def _step(
     position: Position,
     own: Entries,
     defaults: Entries,
-    site: Site,
+    site: SiteProfile,
     params: Mapping[str, Param],
     answers: dict[str, list[str]],
     problems: Problems,
-) -> Step:
+) -> DeclaredStep:
     if name in SCOPES:
         problems.add(f'a step cannot be called "{name}", which placeholders use', position, "rename it")
     with problems.collecting():
@@ -99,12 +99,12 @@ def _step(
 
                 step.software = read_software(step, written, site, params, answers, problems)
         return step
-    return Step(name, position)
+    return DeclaredStep(name, position)
 
 
-def _software_keys(step: Step, defaults: Entries, expanded: Entries, own: Entries) -> Entries:
+def _software_keys(step: DeclaredStep, defaults: Entries, expanded: Entries, own: Entries) -> Entries:
     """`conda` and `container` are one choice, which the nearest to the step makes."""
-    if step.function and not step.function.root and step.function.module.startswith("steps.builtin."):
+    if step.function and step.function.is_built_in:
         if named := [scalar for key in keys.SOFTWARE for scalar in expanded.scalars(key)]:
             raise mistake("a built-in step runs in wf's own Python", named[0].position, "remove this")
         return Entries({}, own.position)

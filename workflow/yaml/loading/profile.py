@@ -5,28 +5,24 @@ from typing import Any
 
 from schedulers.profile import DrmaaSettings, Profile, SlurmSettings
 from workflow.model.errors import Position, Problems, suggest
+from workflow.model.paths import locate
+from workflow.model.site import Site
 from workflow.model.units import parse_number, parse_seconds, parse_truth
 from workflow.yaml.syntax import keys
 from workflow.yaml.syntax.document import Entries, folder_of, read_document
-from workflow.yaml.syntax.params import locate
 
 
 @dataclass(frozen=True)
-class Site:
-    profile: Profile = field(default_factory=Profile)
-    store: str | None = None
-    update_interval: float = 5.0
-    hostfile: str | None = None
-    launcher: tuple[str, ...] = ()
-    runtime: str | None = None
-    runtime_options: tuple[str, ...] = ()
+class SiteProfile(Site):
+    """A site's settings, with the keys that its profile sets for steps."""
+
     # Step keys that apply to every step, and those of single steps.
     every_step: Entries = field(default_factory=lambda: Entries({}, Position("")))
     steps: Entries = field(default_factory=lambda: Entries({}, Position("")))
 
 
-def read_site(path: str | None, scheduler: str | None, problems: Problems) -> Site:
-    site = Site()
+def read_site(path: str | None, scheduler: str | None, problems: Problems) -> SiteProfile:
+    site = SiteProfile()
     if path:
         with problems.collecting():
             checked = keys.PROFILE.check(read_document(path, problems), "a profile", problems)
@@ -37,7 +33,7 @@ def read_site(path: str | None, scheduler: str | None, problems: Problems) -> Si
     return replace(site, profile=replace(site.profile, scheduler=scheduler)) if scheduler else site
 
 
-def _site(root: Entries, problems: Problems) -> Site:
+def _site(root: Entries, problems: Problems) -> SiteProfile:
     base = folder_of(root.position)
     drmaa = _texts(root.section("drmaa"))
     if "memory_per_slot" in drmaa:
@@ -53,7 +49,7 @@ def _site(root: Entries, problems: Problems) -> Site:
         max_jobs=int(root.text("max_jobs", "0")) or None,
         grace=_seconds(root, "grace", Profile.grace, problems),
     )
-    return Site(
+    return SiteProfile(
         profile,
         store=locate(root.text("store"), base) if root.text("store") else None,
         hostfile=locate(root.text("hostfile"), base) if root.text("hostfile") else None,

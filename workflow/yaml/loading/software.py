@@ -7,15 +7,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 from workflow.model.errors import Position, Problems, mistake, some
+from workflow.model.paths import is_url, locate
+from workflow.model.site import Site
 from workflow.software.conda import Prefix, Recipe
 from workflow.software.containers import FILE_RUNTIMES, Image
 from workflow.software.modules import Modules
 from workflow.software.step import StepSoftware
-from workflow.yaml.loading.profile import Site
 from workflow.yaml.syntax import keys
-from workflow.yaml.syntax.declaration import Step
+from workflow.yaml.syntax.declaration import DeclaredStep
 from workflow.yaml.syntax.document import Entries, Scalar, folder_of, read_document
-from workflow.yaml.syntax.params import AlreadyReported, Param, find_param, is_url, locate
+from workflow.yaml.syntax.params import AlreadyReported, Param, find_param
 from workflow.yaml.syntax.placeholders import Placeholder, parse_template
 
 _PATH_STARTS = ("/", "./", "../", "~/")
@@ -34,7 +35,7 @@ class Word(NamedTuple):
 
 
 def read_software(
-    step: Step,
+    step: DeclaredStep,
     written: Entries,
     site: Site,
     params: Mapping[str, Param],
@@ -68,7 +69,10 @@ def read_software(
     if options := [name for name in names if name.startswith("-")]:
         raise mistake(f'"{options[0]}" is not the name of a module', modules[0].position)
     return StepSoftware(
-        step,
+        step.name,
+        step.tools,
+        step.function is not None,
+        "PATH" in step.env,
         site,
         position,
         Modules(names),

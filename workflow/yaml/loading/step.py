@@ -1,4 +1,4 @@
-"""From a step's checked keys to a Step."""
+"""From a step's checked keys to a DeclaredStep."""
 
 import re
 from collections.abc import Mapping
@@ -6,10 +6,11 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from steps.attempt import Kind
+from steps.files import digest_of
 from workflow.model.errors import Position, Problems, mistake
 from workflow.model.units import parse_truth
 from workflow.yaml.loading.mpi_and_iterate import read_iteration, read_mpi, tree_of
-from workflow.yaml.syntax.declaration import Named, Output, Step, Tree, templates_in
+from workflow.yaml.syntax.declaration import DeclaredOutput, DeclaredStep, Named, Tree, templates_in
 from workflow.yaml.syntax.document import Entries, Node, Scalar, folder_of
 from workflow.yaml.syntax.keys import VARIABLE, parse_pack
 from workflow.yaml.syntax.params import Param
@@ -34,8 +35,8 @@ def names_in(keys: Entries, key: str, problems: Problems) -> Named:
 
 def read_step(
     name: str, position: Position, keys: Entries, params: Mapping[str, Param], problems: Problems
-) -> Step:
-    step = Step(
+) -> DeclaredStep:
+    step = DeclaredStep(
         name,
         position,
         each=names_in(keys, "each", problems),
@@ -68,6 +69,7 @@ def read_step(
     with problems.collecting():
         if script := keys.scalar("run"):
             step.script = parse_template(script, problems)
+            step.recipe = {"script": f"#{digest_of(step.script.source.rstrip(chr(10)).encode())}"}
         elif target := keys.scalar("python") or keys.scalar("iterate"):
             _read_function(step, target, keys, problems)
         else:
@@ -77,7 +79,7 @@ def read_step(
     return step
 
 
-def _supplied(step: Step, section: Entries, key: str, problems: Problems) -> dict[str, Tree]:
+def _supplied(step: DeclaredStep, section: Entries, key: str, problems: Problems) -> dict[str, Tree]:
     for name, node in section.entries.items():
         if isinstance(node, Scalar) and node.is_empty:
             hint = f"add it to the step: `{key}: {{{name}: ...}}`"
@@ -85,16 +87,16 @@ def _supplied(step: Step, section: Entries, key: str, problems: Problems) -> dic
     return {name: tree_of(node, problems) for name, node in section.entries.items()}
 
 
-def _output(name: str, node: Node, problems: Problems) -> Output:
+def _output(name: str, node: Node, problems: Problems) -> DeclaredOutput:
     keys = node if isinstance(node, Entries) else Entries({"path": node}, node.position)
     path = keys.scalar("path")
     if not path or not path.text:
         raise mistake(f'output "{name}" has no path', node.position, f"write, say, `{name}: {name}.txt`")
     flags = (parse_truth(keys.text(flag, "false")) for flag in ("optional", "temp"))
-    return Output(parse_template(path, problems), *flags)
+    return DeclaredOutput(*flags, path=parse_template(path, problems))
 
 
-def _read_environment(step: Step, env: Entries, problems: Problems) -> None:
+def _read_environment(step: DeclaredStep, env: Entries, problems: Problems) -> None:
     for name, node in env.entries.items():
         assert isinstance(node, Scalar)
         step.env[name] = parse_template(node, problems)
@@ -112,7 +114,7 @@ def _read_environment(step: Step, env: Entries, problems: Problems) -> None:
             problems.add(f"{name} is in both `env` and `secrets`", position, "remove it from `env`")
 
 
-def _read_function(step: Step, target: Scalar, keys: Entries, problems: Problems) -> None:
+def _read_function(step: DeclaredStep, target: Scalar, keys: Entries, problems: Problems) -> None:
     from workflow.yaml.python.classes import inspect_class
     from workflow.yaml.python.function import inspect_function
     from workflow.yaml.python.signature import check_arguments
@@ -127,15 +129,19 @@ def _read_function(step: Step, target: Scalar, keys: Entries, problems: Problems
             supplied[name] = section.key_positions[name]
     base = Path(folder_of(target.position))
     if keys.scalar("python"):
-        step.function = inspect_function(target.text, base, target.position)
+        function = inspect_function(target.text, base, target.position)
     else:
-        step.function = inspect_class(target.text, base, target.position, problems)
+        function = inspect_class(target.text, base, target.position, problems)
+    step.function = function
+    step.recipe = {"function": function.name} | {
+        f"code {path}": f"#{code}" for path, code in function.digests.items()
+    }
     literals = {
         name: _plain(tree)
         for name, tree in step.values.items()
         if all(template.source and not template.placeholders for template in templates_in(tree))
     }
-    problems.extend(check_arguments(step.function, supplied, literals, target.position))
+    problems.extend(check_arguments(function, supplied, literals, target.position))
     if keys.scalar("iterate") and "mpi" in keys.entries and not find_spec("mpi4py"):
         hint = "install it with: pip install 'wf-engine[mpi]'"
         problems.add("an `iterate` step with `mpi` needs mpi4py", keys.key_positions["mpi"], hint)

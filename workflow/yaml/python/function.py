@@ -8,6 +8,7 @@ from pathlib import Path
 
 from steps.python.importing import module_name
 from workflow.model.errors import Position, mistake, suggest
+from workflow.model.task import PythonCode
 from workflow.yaml.python.imports import origin_of
 from workflow.yaml.python.modules import OUR_STEPS, Library, Module, fingerprinted
 
@@ -17,13 +18,7 @@ Bindings = dict[str, list[ast.AST]]
 
 
 @dataclass(frozen=True)
-class Function:
-    module: str
-    name: str
-    # Goes first on sys.path. None for an installed package.
-    root: str | None
-    # The text that was analysed, by absolute path.
-    sources: dict[str, str] = field(repr=False)
+class Function(PythonCode):
     # What goes into the fingerprint, by path relative to the root.
     digests: dict[str, str]
     # None where it takes running to tell, as after `f = partial(g)`.

@@ -2,18 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 from steps.attempt import Kind
 from workflow.model.errors import Position
+from workflow.model.software import Software
+from workflow.model.task import Output, PythonCode
 from workflow.yaml.syntax.document import Entries
 from workflow.yaml.syntax.params import Param
 from workflow.yaml.syntax.placeholders import Placeholder, Template
 from workflow.yaml.syntax.when import When
-
-if TYPE_CHECKING:
-    from workflow.model.software import Software
-    from workflow.yaml.python.function import Function
 
 Tree = Template | list["Tree"] | dict[str, "Tree"]
 # Names, each with the place where it is written.
@@ -21,23 +18,23 @@ Named = dict[str, Position]
 
 
 @dataclass(frozen=True)
-class Output:
-    path: Template
-    optional: bool = False
-    temp: bool = False
+class DeclaredOutput(Output):
+    path: Template = field(kw_only=True)
 
 
 @dataclass(eq=False)
-class Step:
+class DeclaredStep:
     name: str
     position: Position
     script: Template | None = None
-    function: "Function | None" = None
+    function: PythonCode | None = None
+    # What its script or code adds to the fingerprint.
+    recipe: dict[str, str] = field(default_factory=dict)
     each: Named = field(default_factory=dict)
     when: When | None = None
     inputs: dict[str, Tree] = field(default_factory=dict)
     values: dict[str, Tree] = field(default_factory=dict)
-    outputs: dict[str, Output] = field(default_factory=dict)
+    outputs: dict[str, DeclaredOutput] = field(default_factory=dict)
     kind: Kind = Kind.STANDARD
     # As the pipeline has it. A profile may change `kind`, which moves the step and nothing more.
     is_generator: bool = False
@@ -50,7 +47,7 @@ class Step:
     env: dict[str, Template] = field(default_factory=dict)
     secrets: Named = field(default_factory=dict)
     tools: Named = field(default_factory=dict)
-    software: "Software | None" = None
+    software: Software | None = None
     mpi: dict[str, Tree] | None = None
     # Of an `iterate` step: its limits by key, and what it maps over.
     iteration: dict[str, Tree] | None = None
@@ -109,7 +106,7 @@ class Declaration:
     description: str
     params: dict[str, Param]
     tables: dict[str, TableSpec]
-    steps: dict[str, Step]
+    steps: dict[str, DeclaredStep]
 
 
 def templates_in(tree: Tree) -> Iterator[Template]:

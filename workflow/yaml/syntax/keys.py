@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from workflow.model.site import RUNTIMES
 from workflow.model.units import parse_count, parse_memory_mb, parse_seconds, parse_truth
 from workflow.yaml.syntax.shapes import Anything, Either, ListOf, MapOf, Record, Shape, Text
 
@@ -11,7 +12,7 @@ PARAM_TYPES = ("text", "int", "float", "bool", "file", "dir", "list")
 SCHEDULERS = ("local", "drmaa", "slurm")
 SOFTWARE = ("conda", "container", "modules")
 # In order of preference.
-RUNTIMES = ("apptainer", "singularity", "podman", "docker")
+
 
 _TEXT = Text()
 _TEXTS = Either(_TEXT, ListOf(_TEXT))

@@ -1,16 +1,14 @@
 """Params: what a pipeline declares, and the values that they are given."""
 
 import os
-import re
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from workflow.model.errors import Position, Problems, mistake, suggest
+from workflow.model.paths import locate
 from workflow.model.units import parse_integer, parse_number, parse_truth
 from workflow.yaml.syntax.document import Entries, Items, Node, Scalar, folder_of
-
-_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
 
 
 @dataclass
@@ -32,27 +30,6 @@ class Param:
 
 class AlreadyReported(Exception):
     """What was asked for cannot be known because of a mistake that has been reported."""
-
-
-def is_url(text: str) -> bool:
-    return "://" in text and _URL.match(text) is not None
-
-
-def locate(path: str, base: str) -> str:
-    """The absolute path. `..` is resolved as the system does it, which matters after a link."""
-    if is_url(path):
-        return path
-    if (
-        "/." not in path
-        and "//" not in path
-        and path[:1].isalnum()
-        and path[-1] != "/"
-        and base[-1:] not in "/"
-    ):
-        return f"{base}/{path}"
-    joined = os.path.join(base, os.path.expanduser(path) if path.startswith("~/") else path)
-    above, dots, below = f"{joined}/".rpartition("/../")
-    return os.path.normpath(os.path.join(os.path.realpath(above + dots), below) if dots else joined)
 
 
 def find_param(params: Mapping[str, Param], name: str, position: Position) -> Param:

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from workflow.model.errors import Position, Problem, Problems, mistake, some, suggest
 from workflow.model.task import Row
-from workflow.yaml.syntax.declaration import Declaration, Step
+from workflow.yaml.syntax.declaration import Declaration, DeclaredStep
 from workflow.yaml.syntax.params import AlreadyReported
 from workflow.yaml.tables.join_order import Viewpoint
 from workflow.yaml.tables.relations import Relation
@@ -110,7 +110,7 @@ class Catalog:
         """Independent relations, whose product has these columns."""
         return self._viewpoint.view([column for column in columns if self.owner(column)])
 
-    def seen_by(self, step: Step) -> "Catalog":
+    def seen_by(self, step: DeclaredStep) -> "Catalog":
         below = {step.name}
         while self.written and (
             more := {name for name, needs in self._needs.items() if needs & below} - below
@@ -121,7 +121,7 @@ class Catalog:
         seen._viewpoint = Viewpoint(self.tables, self._owners, self._relations, unseen)
         return seen
 
-    def _named_by(self, step: Step) -> set[str]:
+    def _named_by(self, step: DeclaredStep) -> set[str]:
         owners = (self._owners.get(column) for column in step.columns())
         return {*step.upstream(), *(table.step.name for table in owners if isinstance(table, WrittenTable))}
 

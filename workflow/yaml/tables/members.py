@@ -12,10 +12,9 @@ from msgspec.structs import replace
 
 from steps.attempt import WORK
 from steps.outputs import folder_prefix, stem_of
+from workflow.model.paths import is_url
 from workflow.model.records import Result
-from workflow.model.task import Task
-from workflow.model.values import File, Made, Member, file_leaves
-from workflow.yaml.syntax.params import is_url
+from workflow.model.task import File, Made, Member, Task, file_leaves
 
 # A task that wrote `$PWD/x` means its results, wherever they now are.
 _PRIVATE = re.compile(rf".*/\.wf/attempts/[^/]+/[^/]+/{WORK}/")

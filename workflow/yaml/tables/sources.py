@@ -8,11 +8,12 @@ from dataclasses import dataclass, replace
 
 from workflow.model import limits
 from workflow.model.errors import Position, Problems, mistake, suggest
+from workflow.model.paths import is_url, locate
 from workflow.model.task import Row
 from workflow.yaml.sheets import read_sheet
 from workflow.yaml.syntax.declaration import Declaration, TableSpec
 from workflow.yaml.syntax.document import Entries, Items, Scalar, folder_of
-from workflow.yaml.syntax.params import AlreadyReported, find_param, is_url, locate
+from workflow.yaml.syntax.params import AlreadyReported, find_param
 from workflow.yaml.syntax.placeholders import Placeholder, Term, parse_template
 from workflow.yaml.tables.columns import Spellings, declared_columns, shape
 from workflow.yaml.tables.globs import Pattern, glob_header, glob_rows

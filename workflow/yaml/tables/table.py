@@ -7,11 +7,10 @@ from dataclasses import dataclass
 from operator import itemgetter
 
 from workflow.model.errors import Position, Problem, counted, some, suggest
-from workflow.model.task import Row
-from workflow.model.values import File, Many, Value
+from workflow.model.paths import locate
+from workflow.model.task import File, Many, Row, Value
 from workflow.yaml.sheets import split_list
 from workflow.yaml.syntax.declaration import TableSpec
-from workflow.yaml.syntax.params import locate
 
 Picker = Callable[[Row], Row]
 

@@ -2,32 +2,24 @@
 
 import glob
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from steps.files import files_below
 from steps.outputs import folder_prefix
-from workflow.model.errors import PipelineError, Position, Problem, Problems, mistake, some
+from workflow.model.errors import Position, Problem, Problems, mistake, some
+from workflow.model.frontend import OutdatedResultError
+from workflow.model.paths import is_url, locate
 from workflow.model.records import Result
-from workflow.model.task import Pending, Row, Task
-from workflow.model.values import File, Made, Member, Value
+from workflow.model.task import File, Made, Member, Pending, Row, Task, Value
 from workflow.yaml.sheets import read_sheet, split_list
-from workflow.yaml.syntax.declaration import Step, TableSpec
-from workflow.yaml.syntax.params import is_url, locate
+from workflow.yaml.syntax.declaration import DeclaredStep, TableSpec
 from workflow.yaml.tables.columns import Spellings, declared_columns, shape
 from workflow.yaml.tables.globs import Pattern, glob_header, glob_rows
 from workflow.yaml.tables.members import Writer
 from workflow.yaml.tables.table import Part, Table, picker, show_cells
 
-if TYPE_CHECKING:
-    from workflow.yaml.tasks.expansion import StepTasks
-
 NO_ROWS = Part([], "", (), "")
-
-
-class Untracked(PipelineError):
-    """Running the writer again mends it."""
 
 
 @dataclass(frozen=True)
@@ -40,14 +32,15 @@ class Source:
 
 
 class WrittenTable(Table):
-    writer: "StepTasks"
+    # Gives the task that writes the rows for a key, unless `when` removed it.
+    find_writer: Callable[[Row], Task | None]
     is_written = True
     # From the placeholder that names its source, for when the writer has no task.
     may_be_absent = False
     other_sources = ""
 
     def __init__(
-        self, spec: TableSpec, step: Step, sources: Mapping[str, Source], spellings: Spellings
+        self, spec: TableSpec, step: DeclaredStep, sources: Mapping[str, Source], spellings: Spellings
     ) -> None:
         """`sources` has a sheet under the name "", or a pattern for each column of files."""
         self.step, self.sources, self._spellings = step, sources, spellings
@@ -65,7 +58,7 @@ class WrittenTable(Table):
     def part(self, gained: Row) -> Part:
         if (part := self.parts.get(gained)) is not None:
             return part
-        if task := self.writer.find(gained):
+        if task := self.find_writer(gained):
             raise Pending([task])
         return NO_ROWS
 
@@ -159,7 +152,9 @@ class WrittenTable(Table):
         if not writer.vouches_for(
             locate(path, part.base) for _, cell, _ in typed for path in split_list(cell) or [cell]
         ):
-            raise Untracked(Problem(f'the files of table "{self.name}" were not tracked when it ran'))
+            raise OutdatedResultError(
+                Problem(f'the files of table "{self.name}" were not tracked when it ran')
+            )
         for column, cell, number in typed:
             if not exists(locate(cell, part.base)):
                 paths = split_list(cell)

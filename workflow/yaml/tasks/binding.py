@@ -1,17 +1,21 @@
 """A step's templates, compiled once, so that each of its tasks can be given its values."""
 
+import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, cast
 
 from workflow.model import limits
 from workflow.model.errors import PipelineError, Position, Problems, mistake, suggest
-from workflow.model.task import Task
-from workflow.model.values import File, Flagged, Given, Many, Ran, Value, items_of, join, needs_of
-from workflow.yaml.bash import ScriptError, Slot, compile_script
+from workflow.model.mpi_request import iteration_limits
+from workflow.model.paths import locate
+from workflow.model.render import Rendering
+from workflow.model.resources import asked_resources
+from workflow.model.task import Field, File, Flagged, Given, Many, Ran, Task, Value, items_of, join
+from workflow.yaml.bash import ScriptError, Slot, assignment, compile_script
 from workflow.yaml.syntax.declaration import Tree, templates_in
 from workflow.yaml.syntax.document import folder_of
-from workflow.yaml.syntax.params import AlreadyReported, Param, find_param, locate
+from workflow.yaml.syntax.params import AlreadyReported, Param, find_param
 from workflow.yaml.syntax.placeholders import NOTHING, SCOPES, Placeholder, Template, Term
 from workflow.yaml.tables.catalog import Catalog
 from workflow.yaml.tables.written import WrittenTable
@@ -20,7 +24,7 @@ from workflow.yaml.tasks.choice import Choice, Scope
 from workflow.yaml.tasks.expansion import StepTasks
 from workflow.yaml.tasks.matching import ConditionMatcher, Matcher
 from workflow.yaml.tasks.outputs import as_word, output_path
-from workflow.yaml.tasks.slots import check_slot, list_in_text
+from workflow.yaml.tasks.slots import check_slot, decimal, list_in_text
 from workflow.yaml.tasks.terms import Alias, Column, Constant, Reference, Source
 
 _GIVEN = ("cpus", "memory_mb", "name", "attempt")
@@ -35,10 +39,8 @@ class Formula(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Field:
-    label: str
-    formula: Formula
-    is_fingerprinted: bool
+class ComputedField(Field):
+    formula: Formula = dataclasses.field(kw_only=True)
 
 
 class Binder:
@@ -52,7 +54,7 @@ class Binder:
     ) -> None:
         """In `steps`, None is one with a mistake that has been reported."""
         self._step, self._steps, self._catalog, self._params = step, steps, catalog, params
-        self.fields: list[Field] = []
+        self.fields: list[ComputedField] = []
         self.places: dict[str, int] = {}
         # The tables that its tasks may have to wait for.
         self.written: list[WrittenTable] = list(step.awaits)
@@ -85,8 +87,6 @@ class Binder:
         if declared.script:
             self._guarded(problems, self._add_script, declared.script, problems)
         self._outputs = [self.places[f"out.{name}"] for name in declared.outputs if not self.is_wrong]
-        # The places of the fields that are in the fingerprint, by label.
-        self.fingerprinted = [at for _, at in sorted(self.places.items()) if self.fields[at].is_fingerprinted]
 
     def _guarded(self, problems: Problems, action: Callable[..., object], *arguments: object) -> None:
         self._compiling.clear()
@@ -113,17 +113,30 @@ class Binder:
             raise mistake(
                 f"two outputs of {task} have the same path", self._step.declared.position, "rename one"
             )
-        task.values, task.needs = values, tuple(dict.fromkeys(needs_of(values)))
+        task.give(values)
+        try:
+            if self.has_varying_resources:
+                asked_resources(task)
+            if task.step.is_iterative:
+                iteration_limits(task)
+        except PipelineError:
+            task.values = None
+            raise
 
-    def output_paths(self, task: Task) -> dict[str, str]:
+    def script(self, task: Task, rendering: Rendering) -> str:
+        """Return the task's script: an assignment for each placeholder, and then the body that refers to them."""
         assert task.values is not None
-        return {
-            name: str(task.values[at]) for name, at in zip(self._named["out"], self._outputs, strict=True)
-        }
+        lines = []
+        for index, (place, slot, _) in enumerate(self.slots):
+            words = rendering.words(task.values[place])
+            lines.append(
+                assignment(index, [decimal(word) or "0" for word in words] if slot.arithmetic else words)
+            )
+        return "\n".join([*lines, self.body])
 
     def _add(self, label: str, formula: Formula, is_fingerprinted: bool = True) -> int:
         self.places[label] = len(self.fields)
-        self.fields.append(Field(label, formula, is_fingerprinted))
+        self.fields.append(ComputedField(label, is_fingerprinted, formula=formula))
         return self.places[label]
 
     def _named_field(self, scope: str, name: str, at: Position) -> int:

@@ -3,8 +3,7 @@
 from msgspec import Struct
 
 from workflow.model.errors import Position, mistake, some
-from workflow.model.task import Row, Task
-from workflow.model.values import Value
+from workflow.model.task import Row, Task, Value
 from workflow.yaml.tables.catalog import Catalog
 from workflow.yaml.tables.query import Query
 from workflow.yaml.tasks.expansion import StepTasks

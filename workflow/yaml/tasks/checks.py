@@ -8,12 +8,11 @@ from functools import cache
 from itertools import islice
 
 from workflow.model.errors import Problem, counted, some
+from workflow.model.paths import is_url
+from workflow.model.site import Site
 from workflow.model.targets import Targets
-from workflow.model.task import Group, Node, Task
-from workflow.model.values import File, Many, leaves
+from workflow.model.task import File, Many, leaves
 from workflow.software.downloads import why_not_fetchable
-from workflow.yaml.loading.profile import Site
-from workflow.yaml.syntax.params import is_url
 from workflow.yaml.tables.table import StaticTable
 from workflow.yaml.tasks.expansion import StepTasks
 from workflow.yaml.tasks.plan import Plan
@@ -21,24 +20,15 @@ from workflow.yaml.tasks.plan import Plan
 _MOST_LISTED, _MOST_SHOWN = 200, 5
 
 
-def wanted_steps(plan: Plan, targets: Targets) -> list[StepTasks]:
-    """The steps that are asked for by name, or by default."""
-    return [
-        s
-        for name, s in plan.steps.items()
-        if (name in targets.steps if targets else name not in plan.on_demand)
-    ]
-
-
 def check_surroundings(
     plan: Plan, targets: Targets, site: Site, cpus: int | None, results: str | None = None
 ) -> Iterator[Problem]:
     environment = os.environ
-    tasks, open_steps = reachable(plan, targets)
+    tasks, open_steps = targets.reachable(plan.specs)
     seen: set[Many] = set()
     files = [leaf for task in tasks for leaf in leaves(task.values or (), seen) if isinstance(leaf, File)]
-    for step in open_steps:
-        files += _files_named_by(step, plan, whole_columns=not targets)
+    for spec in open_steps:
+        files += _files_named_by(plan.steps[spec.name], plan, whole_columns=not targets)
     distinct = {file.path: file for file in files}
     sheets = [
         File(os.path.abspath(t.whole.file), t.spec.position)
@@ -49,11 +39,11 @@ def check_surroundings(
     yield from islice(own.values(), _MOST_SHOWN)
     yield from _missing(file for path, file in distinct.items() if path not in own)
     used = {task.step for task in tasks} | open_steps
-    if any(step.declared.mpi is not None for step in used):
-        from workflow.yaml.tasks.placements import placement_problems
+    if any(step.has_ranks for step in used):
+        from workflow.model.placements import placement_problems
 
         yield from placement_problems(tasks, site, cpus, environment)
-    for step in (step for step in plan.steps.values() if step in used):
+    for step in (step for step in plan.steps.values() if step.spec in used):
         declared = step.declared
         own_path = declared.env.get("PATH")
         if declared.software:
@@ -70,34 +60,11 @@ def check_surroundings(
                 )
 
 
-def reachable(plan: Plan, targets: Targets) -> tuple[list[Task], set[StepTasks]]:
-    """The wanted tasks that are known, and the steps that may have more, or whose values are not known yet."""
-    roots = wanted_steps(plan, targets)
-    open_steps = {step for step in roots if step.awaits}
-    stack: list[Node] = [t for s in roots for t in s.tasks.values() if not targets or targets.covers(t)]
-    stack.reverse()
-    found: dict[Node, None] = {}
-    while stack:
-        if (node := stack.pop()) not in found:
-            found[node] = None
-            if isinstance(node, Task) and node.values is None:
-                open_steps.add(node.step)
-            stack += node.needs if isinstance(node, Task) else node.tasks if isinstance(node, Group) else ()
-    for name in reversed(plan.graph.order):
-        if plan.steps[name] in open_steps:
-            above = (plan.steps[needed] for needed in plan.graph.edges[name])
-            open_steps.update(step for step in above if step.tasks or step.awaits)
-    tasks = [node for node in found if isinstance(node, Task)]
-    if not targets:
-        tasks += [task for step in plan.steps.values() if step in open_steps for task in step.tasks.values()]
-    return tasks, open_steps
-
-
 def _files_named_by(step: StepTasks, plan: Plan, whole_columns: bool) -> Iterator[File]:
     """Files that a task will need once it is known, unless a `when` or an `or` might spare it."""
     if step.declared.when or not (step.awaits or any(task.values is None for task in step.tasks.values())):
         return
-    yield from step.binder.fixed_files
+    yield from plan.binders[step.name].fixed_files
     for placeholder in step.declared.placeholders():
         term = placeholder.terms[0]
         if term.scope == "params" and (param := plan.declaration.params.get(term.name)):

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from workflow.model.errors import mistake
-from workflow.model.task import Task
-from workflow.model.values import Flagged, Joined, Lines, Many, Value, is_absent, items_of, join, leaves
+from workflow.model.task import Flagged, Joined, Lines, Many, Task, Value, is_absent, items_of, join, leaves
 from workflow.yaml.syntax.placeholders import NOTHING, Placeholder
 from workflow.yaml.tasks.expansion import StepTasks
 from workflow.yaml.tasks.terms import Found, Source

@@ -1,21 +1,17 @@
 """From a step's `each` and `when` to its tasks, as the tables that they need become known."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from workflow.model import limits
 from workflow.model.errors import PipelineError, mistake, suggest
-from workflow.model.names import encode, task_name
-from workflow.model.task import Node, Prefix, Row, Task
-from workflow.yaml.syntax.declaration import Step
+from workflow.model.task import Later, Row, Step, Task
+from workflow.yaml.syntax.declaration import DeclaredStep, templates_in
 from workflow.yaml.tables.catalog import Catalog
 from workflow.yaml.tables.query import Query, TooMany
 from workflow.yaml.tables.table import Picker, StaticTable, Table, picker, show_cells
 from workflow.yaml.tables.written import WrittenTable
-
-if TYPE_CHECKING:
-    from workflow.yaml.tasks.binding import Binder
 
 
 @dataclass
@@ -26,11 +22,9 @@ class Budget:
 
 
 class StepTasks:
-    binder: "Binder"
-    # It is there for what it does outside its folder, so a copy of its result cannot stand in for running it.
-    acts_elsewhere = False
+    """Works out the keys of one step. `spec` is the step as the engine sees it, and holds its tasks."""
 
-    def __init__(self, step: Step, catalog: Catalog, budget: Budget) -> None:
+    def __init__(self, step: DeclaredStep, catalog: Catalog, budget: Budget) -> None:
         self.declared, self.name, self.each = step, step.name, tuple(step.each)
         self.catalog = catalog = catalog.seen_by(step)
         self._budget = budget
@@ -43,14 +37,51 @@ class StepTasks:
                     step.when.position,
                     None if catalog.has(column) else _meant_in_when(column, catalog),
                 )
-        self.tasks: dict[Row, Task] = {}
         self.writes = [table for table in catalog.written if table.step is step]
-        self.temp_outputs = frozenset(name for name, output in step.outputs.items() if output.temp)
         self._by_key = Query(catalog, self.each, self.each, step.when, exists=False)
         self.awaits = self._by_key.written
         self._stages = list(self._plan_stages())
-        self.root = Prefix(self, 0, {})
-        self._static: list[Node] | None = None
+        self.spec = self._spec_of(step)
+        self.tasks, self.root = self.spec.tasks, self.spec.root
+        self._static: list[Task | Later] | None = None
+
+    def _spec_of(self, step: DeclaredStep) -> Step:
+        """Describe the step for the engine. `Plan` adds what depends on other steps, and the fields."""
+        function, path = step.function, step.env.get("PATH")
+        code = (
+            "_".join(step.script.texts)
+            if step.script
+            else "\n".join(function.sources.values() if function else ())
+        )
+        terms = {(term.scope, term.name) for placeholder in step.placeholders() for term in placeholder.terms}
+        return Step(
+            step.name,
+            step.recipe,
+            outputs=step.outputs,
+            each=self.each,
+            awaits={table.name: table.step.name for table in self.awaits},
+            gives_tasks=bool(self.writes),
+            gives_paths=any(table.spec.paths for table in self.writes),
+            code=code,
+            uses_name=("task", "name") in terms or bool(function and re.search(r"\btask\b", code)),
+            function=function,
+            arguments=(*(f"in.{name}" for name in step.inputs), *(f"with.{name}" for name in step.values)),
+            is_iterative=step.iteration is not None,
+            has_ranks=step.mpi is not None,
+            resources={key: next(templates_in(tree)).position for key, tree in step.resources.items()},
+            env=tuple(step.env),
+            own_path=None if path is None else "" if path.placeholders else path.source,
+            kind=step.kind,
+            is_generator=step.is_generator,
+            always=step.always,
+            retries=step.retries,
+            pack=step.pack,
+            secrets=tuple(step.secrets),
+            tools=tuple(step.tools),
+            software=step.software,
+            description=step.description,
+            position=step.position,
+        )
 
     def _plan_stages(self) -> Iterator[tuple[tuple[str, ...], Query]]:
         """Key columns are settled one written table at a time, so that each writer's rows start at once."""
@@ -68,20 +99,26 @@ class StepTasks:
         tables = (table for factor in self.catalog.view(columns) for table in factor.tables)
         return all(table in written for table in tables if table.is_written)
 
-    def expand(self, prefix: Prefix) -> list[Node]:
+    def expand(self, prefix: Later) -> list[Task | Later]:
         """Its tasks, or longer prefixes. Raises Pending if a table has yet to be written."""
         if self._static is not None:
             return self._static
-        columns, query = self._stages[prefix.stage]
+        # Each stage settles more columns than the one before it, but for the last.
+        stage = 1 + max(
+            (at for at, one in enumerate(self._stages[:-1]) if len(one[0]) <= len(prefix.cells)), default=-1
+        )
+        columns, query = self._stages[stage]
         try:
             found = query.ranked(tuple(prefix.cells.values()), self._budget.left)
         except TooMany as error:
             raise self._too_many(error.size) from None
         if len(found) > self._budget.left + len(self.tasks):
             raise self._too_many(len(found))
-        if prefix.stage < len(self._stages) - 1:
-            return [Prefix(self, prefix.stage + 1, dict(zip(columns, cells, strict=True))) for cells in found]
-        tasks: list[Node] = [task for key, rank in found.items() if (task := self._task(key, rank, query))]
+        if stage < len(self._stages) - 1:
+            return [Later(self.spec, dict(zip(columns, cells, strict=True))) for cells in found]
+        tasks: list[Task | Later] = [
+            task for key, rank in found.items() if (task := self._task(key, rank, query))
+        ]
         if not self.awaits:
             self._static = tasks
         return tasks
@@ -102,8 +139,7 @@ class StepTasks:
             return None
         if key not in self.tasks:
             self._budget.left -= 1
-            self.tasks[key] = Task(self, key, task_name(self.name, key), rank)
-        return self.tasks[key]
+        return self.spec.task(key, rank)
 
     def _refuse_absent(self, key: Row, numbers: dict[Table, int]) -> None:
         """Unless the cell is absent because a task wrote no rows, which makes no task."""
@@ -128,13 +164,6 @@ class StepTasks:
         message = f'step "{self.name}" would have {size:,} tasks, over the limit of {limits.TASKS:,} in all'
         hint = "tables that share no column multiply: check `each`, or run the data in batches"
         return mistake(message, self.declared.position, hint)
-
-    def may_hold(self, prefix: Prefix, parts: list[str]) -> bool:
-        """Whether a task whose name has these parts after the step's could be among the prefix's."""
-        pairs = zip(self.each, parts, strict=False)
-        return all(
-            encode(prefix.cells[column] or "") == part for column, part in pairs if column in prefix.cells
-        )
 
     def key_cells(self, columns: list[str]) -> Picker:
         return picker([self.each.index(column) for column in columns])

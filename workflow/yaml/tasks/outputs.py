@@ -4,7 +4,7 @@ import posixpath
 from collections.abc import Sequence
 
 from workflow.model.errors import mistake
-from workflow.model.values import Value
+from workflow.model.task import Value
 from workflow.yaml.syntax.placeholders import Template
 
 

@@ -3,16 +3,14 @@
 import os
 from collections.abc import Iterator
 
-from workflow.model.errors import PipelineError, Position, Problem, Problems, counted
-from workflow.model.graph import StepGraph
+from workflow.model.errors import PipelineError, Position, Problems, TaskProblems
+from workflow.model.graph import in_order
 from workflow.model.task import Pending, Task
 from workflow.yaml.syntax.declaration import Declaration
 from workflow.yaml.syntax.params import AlreadyReported
 from workflow.yaml.tables.catalog import Catalog
 from workflow.yaml.tasks.binding import Binder
 from workflow.yaml.tasks.expansion import Budget, StepTasks
-from workflow.yaml.tasks.mpi_request import iteration_limits
-from workflow.yaml.tasks.resources import asked_resources
 from workflow.yaml.tasks.warnings import suspicions
 
 
@@ -25,26 +23,37 @@ class Plan:
         self.catalog = Catalog(declaration, problems)
         found = self._make_steps(problems)
         self.steps = {name: step for name, step in found.items() if step}
-        for step in self.steps.values():
-            step.binder = Binder(step, found, step.catalog, declaration.params, problems)
-        self.graph = StepGraph({name: {} for name in self.steps})
-        with problems.collecting():
-            self.graph = StepGraph({name: dict(self._needs(step)) for name, step in self.steps.items()})
-            sound = {name for name in self.steps if not self.steps[name].declared.is_wrong}
-            for name in self.graph.order:
-                step = self.steps[name]
-                can_expand = name in sound and found.keys() >= step.declared.upstream().keys()
-                if not (
-                    can_expand and sound >= self.graph.edges[name].keys() and self._expand(step, problems)
-                ):
-                    sound.discard(name)
+        self.specs = {name: step.spec for name, step in self.steps.items()}
+        self.binders = {
+            name: Binder(step, found, step.catalog, declaration.params, problems)
+            for name, step in self.steps.items()
+        }
+        self._link_steps()
+        try:
+            order = in_order(self.specs)
+        except PipelineError as error:
+            problems.extend(error.problems)
+            order = []
+            for spec in self.specs.values():
+                spec.needs = {}
+        sound = {name for name in self.steps if not self.steps[name].declared.is_wrong}
+        for spec in order:
+            step = self.steps[spec.name]
+            can_expand = spec.name in sound and found.keys() >= step.declared.upstream().keys()
+            if not (can_expand and sound >= spec.needs.keys() and self._expand(step, problems)):
+                sound.discard(spec.name)
         problems.extend(suspicions(self.steps))
-        needed = {name for needs in self.graph.edges.values() for name in needs}
+
+    def _link_steps(self) -> None:
+        """Complete each step's description for the engine, with its fields and its place in the graph."""
+        for name, spec in self.specs.items():
+            spec.fields, spec.needs = self.binders[name].fields, dict(self._needs(self.steps[name]))
+            spec.takes_values_from = frozenset(table.step.name for table in self.binders[name].written)
+        needed = {name for spec in self.specs.values() for name in spec.needs}
         followed = {name for step in self.steps.values() for name in step.declared.after}
-        for name, step in self.steps.items():
-            step.acts_elsewhere = name in followed or not step.declared.outputs
-        # These run only when a task that is wanted needs them.
-        self.on_demand = {name for name in needed if self.steps[name].declared.is_generator}
+        for name, spec in self.specs.items():
+            spec.acts_elsewhere = name in followed or not spec.outputs
+            spec.on_demand = name in needed and spec.is_generator
 
     def _make_steps(self, problems: Problems) -> dict[str, StepTasks | None]:
         found: dict[str, StepTasks | None] = dict.fromkeys(self.declaration.steps)
@@ -57,7 +66,7 @@ class Plan:
                 pass
         for table in self.catalog.written:
             if writer := found[table.step.name]:
-                table.writer = writer
+                table.find_writer = writer.find
             for source in table.sources.values():
                 output = table.step.outputs[source.output]
                 if output.temp and not source.pattern:
@@ -69,11 +78,11 @@ class Plan:
         return found
 
     def _needs(self, step: StepTasks) -> Iterator[tuple[str, Position]]:
-        for table in step.binder.written:
+        for table in self.binders[step.name].written:
             if table.step.name in self.steps:
                 yield table.step.name, step.declared.position
             else:
-                step.binder.is_wrong = True
+                self.binders[step.name].is_wrong = True
         yield from ((name, at) for name, at in step.declared.upstream().items() if name in self.steps)
 
     def _expand(self, step: StepTasks, problems: Problems) -> bool:
@@ -97,41 +106,13 @@ class Plan:
                     "if it may have no rows, write ? after it",
                 )
                 return False
-        for task in () if step.binder.is_wrong else nodes:
+        for task in () if self.binders[step.name].is_wrong else nodes:
             try:
                 if isinstance(task, Task):
-                    bind(task)
+                    self.binders[step.name].bind(task)
             except Pending:
                 pass
             except PipelineError as error:
                 found.add(task, error)
         problems.extend(found.grouped())
         return True
-
-
-def bind(task: Task) -> None:
-    task.step.binder.bind(task)
-    try:
-        if task.step.binder.has_varying_resources:
-            asked_resources(task)
-        if task.step.declared.iteration is not None:
-            iteration_limits(task)
-    except PipelineError:
-        task.values = None
-        raise
-
-
-class TaskProblems:
-    """A mistake that many tasks meet at one place is told once."""
-
-    def __init__(self) -> None:
-        self._found: dict[tuple[Position | None, str | None], tuple[Problem, set[object]]] = {}
-
-    def add(self, task: object, error: PipelineError) -> None:
-        for problem in error.problems:
-            self._found.setdefault((problem.position, problem.hint), (problem, set()))[1].add(task)
-
-    def grouped(self) -> Iterator[Problem]:
-        for problem, tasks in self._found.values():
-            more = f" (likewise for {counted(len(tasks) - 1, 'more task')})" if len(tasks) > 1 else ""
-            yield Problem(problem.message + more, problem.position, problem.hint)

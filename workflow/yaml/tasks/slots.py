@@ -3,8 +3,7 @@
 import re
 
 from workflow.model.errors import PipelineError, mistake
-from workflow.model.task import Task
-from workflow.model.values import Flagged, Given, Many, Value, is_absent, leaves
+from workflow.model.task import Flagged, Given, Many, Task, Value, is_absent, leaves
 from workflow.yaml.bash import Slot
 from workflow.yaml.syntax.placeholders import Placeholder
 

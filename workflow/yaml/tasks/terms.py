@@ -6,8 +6,7 @@ from collections.abc import Callable, Sequence
 from msgspec import Struct
 
 from workflow.model.errors import Position, mistake, some
-from workflow.model.task import Group, Pending, Row, Task
-from workflow.model.values import Made, Many, Value, items_of
+from workflow.model.task import Group, Made, Many, Pending, Row, Task, Value, items_of
 from workflow.yaml.tasks.cells import ColumnReader
 from workflow.yaml.tasks.expansion import StepTasks
 from workflow.yaml.tasks.matching import Matcher

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from workflow.model.errors import Position, Problem, suggest
 from workflow.model.units import parse_number
-from workflow.yaml.syntax.declaration import Step, templates_in
+from workflow.yaml.syntax.declaration import DeclaredStep, templates_in
 from workflow.yaml.tables.catalog import Catalog
 from workflow.yaml.tables.table import StaticTable
 from workflow.yaml.tasks.expansion import StepTasks
@@ -47,7 +47,7 @@ def _cells(catalog: Catalog, column: str) -> list[str]:
     return list(dict.fromkeys(row[place] for row in table.whole.rows if row[place]))
 
 
-def _untracked_paths(step: Step, catalog: Catalog) -> Iterator[_Warning]:
+def _untracked_paths(step: DeclaredStep, catalog: Catalog) -> Iterator[_Warning]:
     for column in step.columns():
         if (table := _static_owner(catalog, column)) and column not in table.paths:
             place = table.columns.index(column)
@@ -60,7 +60,7 @@ def _untracked_paths(step: Step, catalog: Catalog) -> Iterator[_Warning]:
                     break
 
 
-def _unmatched_text(step: Step, catalog: Catalog) -> Iterator[_Warning]:
+def _unmatched_text(step: DeclaredStep, catalog: Catalog) -> Iterator[_Warning]:
     compared = [(*pair, step.when.position) for pair in step.when.texts] if step.when else []
     for placeholder in step.placeholders():
         conditions = (one for term in placeholder.terms for one in term.conditions)
@@ -70,7 +70,7 @@ def _unmatched_text(step: Step, catalog: Catalog) -> Iterator[_Warning]:
             yield f'no row has {column} "{text}"', at, suggest(text, cells[:1000])
 
 
-def _numbers_as_text(step: Step, catalog: Catalog) -> Iterator[_Warning]:
+def _numbers_as_text(step: DeclaredStep, catalog: Catalog) -> Iterator[_Warning]:
     for left, right in step.when.ordered if step.when else ():
         ours, theirs = _cells(catalog, left), _cells(catalog, right)
         # All against all needs only some order.
@@ -84,7 +84,7 @@ def _numbers_as_text(step: Step, catalog: Catalog) -> Iterator[_Warning]:
                 )
 
 
-def _unjoined_when(step: Step, catalog: Catalog) -> Iterator[_Warning]:
+def _unjoined_when(step: DeclaredStep, catalog: Catalog) -> Iterator[_Warning]:
     if step.when and step.each and all(map(catalog.has, [*step.each, *step.when.columns])):
         factors = catalog.view([*step.each, *step.when.columns])
         keyed = [factor for factor in factors if factor.places.keys() & step.each]
@@ -94,7 +94,7 @@ def _unjoined_when(step: Step, catalog: Catalog) -> Iterator[_Warning]:
             yield message, step.when.position, "to join them, give the column one name with `rename`"
 
 
-def _bare_braces(step: Step, catalog: Catalog) -> Iterator[_Warning]:
+def _bare_braces(step: DeclaredStep, catalog: Catalog) -> Iterator[_Warning]:
     paths = [output.path for output in step.outputs.values()]
     for template in [*templates_in(step.inputs), *paths, *filter(None, [step.script])]:
         for match in (match for text in template.texts for match in _BRACES.finditer(text)):
@@ -108,7 +108,7 @@ def _bare_braces(step: Step, catalog: Catalog) -> Iterator[_Warning]:
                 )
 
 
-def _misread_script(step: Step, catalog: Catalog) -> Iterator[_Warning]:
+def _misread_script(step: DeclaredStep, catalog: Catalog) -> Iterator[_Warning]:
     if not (script := step.script):
         return
     if script.is_folded:
@@ -122,7 +122,7 @@ def _misread_script(step: Step, catalog: Catalog) -> Iterator[_Warning]:
         )
 
 
-def _wrong_labels(step: Step, steps: Mapping[str, StepTasks], catalog: Catalog) -> Iterator[_Warning]:
+def _wrong_labels(step: DeclaredStep, steps: Mapping[str, StepTasks], catalog: Catalog) -> Iterator[_Warning]:
     lists = [(term, one.position) for one in step.placeholders() for term in one.terms if term.many]
     gathered = [steps[term.scope] for term, _ in lists if term.step in steps]
     for term, at in lists:

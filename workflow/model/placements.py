@@ -14,11 +14,11 @@ from steps.mpi.launchers import USUAL
 from steps.mpi.layout import describe, lay_out, local_hosts
 from steps.mpi.placement import MpiError
 from workflow.model.errors import PipelineError, Position, Problem
+from workflow.model.mpi_request import placing_of
 from workflow.model.render import Rendering
+from workflow.model.resources import asked_resources
+from workflow.model.site import Site
 from workflow.model.task import Task
-from workflow.yaml.loading.profile import Site
-from workflow.yaml.tasks.mpi_request import placing_of
-from workflow.yaml.tasks.resources import asked_resources
 
 
 def placement_problems(
@@ -27,7 +27,7 @@ def placement_problems(
     """`cpus` is the pool's size. Of a step's tasks that ask for the same, only the first is looked at."""
     seen: set[object] = set()
     for task in tasks:
-        if task.step.declared.mpi is None or task.values is None:
+        if not task.step.has_ranks or task.values is None:
             continue
         try:
             asked, mpi = _request(task)
@@ -42,12 +42,12 @@ def placement_problems(
         except HostfileError as error:
             yield Problem(error.reason, Position(site.hostfile or "", error.line), error.hint)
         except MpiError as error:
-            yield Problem(f"for {task}, {error.message}", task.step.declared.position, error.hint)
+            yield Problem(f"for {task}, {error.message}", task.step.position, error.hint)
 
 
 def placement_text(task: Task, site: Site, cpus: int | None) -> str | None:
     """Where its ranks go when no other task runs. None where a cluster chooses the hosts."""
-    if task.step.declared.mpi is None or task.values is None or _is_job(task, site):
+    if not task.step.has_ranks or task.values is None or _is_job(task, site):
         return None
     try:
         return f"ranks {describe(_placed(*_request(task), site, cpus))}"
@@ -60,7 +60,7 @@ def _request(task: Task) -> tuple[Resources, Mpi]:
 
 
 def _is_job(task: Task, site: Site) -> bool:
-    return route(task.step.declared.kind, site.profile.has_cluster) is Lane.CLUSTER
+    return route(task.step.kind, site.profile.has_cluster) is Lane.CLUSTER
 
 
 def _placed(asked: Resources, mpi: Mpi, site: Site, cpus: int | None) -> list[list[str]]:
@@ -86,17 +86,17 @@ def _check(
 
 
 def _launcher_problems(task: Task, site: Site, environment: Mapping[str, str]) -> Iterator[Problem]:
-    declared = task.step.declared
+    step = task.step
     name, is_job = f'step "{task.step.name}"', _is_job(task, site)
     if site.launcher[:1] == ("srun",) and not is_job:
         message = f"{name} runs on this host, and srun can start ranks only in a Slurm job"
-        yield Problem(message, declared.position, "remove the profile's `launcher`, or name another")
+        yield Problem(message, step.position, "remove the profile's `launcher`, or name another")
         return
     # A step's own software may bring a launcher.
-    if declared.software or "PATH" in declared.env:
+    if step.software or "PATH" in step.env:
         return
     candidates = site.launcher[:1] or (*USUAL, *(["srun"] if is_job else []))
     if not any(shutil.which(one, path=environment.get("PATH")) for one in candidates):
         what = f"the launcher {site.launcher[0]}" if site.launcher else "an MPI launcher, such as mpirun"
         hint = "install Open MPI or MPICH, load its module, or set the profile's `launcher`"
-        yield Problem(f"{name} needs {what}, which is not on PATH", declared.position, hint)
+        yield Problem(f"{name} needs {what}, which is not on PATH", step.position, hint)

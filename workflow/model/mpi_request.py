@@ -10,11 +10,10 @@ from msgspec.structs import replace
 from steps.attempt import Iteration, Mpi, Program, Span
 from workflow.model.errors import mistake
 from workflow.model.render import Rendering
-from workflow.model.task import Task
+from workflow.model.task import Given, Task, Value, items_of, leaves
 from workflow.model.units import parse_count, parse_seconds, parse_truth
-from workflow.model.values import Given, Value, items_of, leaves
-from workflow.yaml.loading.mpi_and_iterate import ITERATION_KEYS
 
+ITERATION_KEYS = ("max_rounds", "chunk_size", "recoveries")
 _Parsed = TypeVar("_Parsed")
 # These are read before the task's inputs exist.
 _TEXT_ONLY = {
@@ -38,7 +37,7 @@ class _Keys:
         if key in _TEXT_ONLY and not all(
             isinstance(one, str | Given) for one in leaves([self.values.get(key)])
         ):
-            raise mistake(f"`{key}` takes text, a column or a param", self._task.step.declared.position)
+            raise mistake(f"`{key}` takes text, a column or a param", self._task.step.position)
         return tuple(self._rendering.words(self.values.get(key)))
 
     def parsed(self, key: str, parse: Callable[[str], _Parsed]) -> _Parsed | None:
@@ -46,7 +45,7 @@ class _Keys:
             return parse(words[0]) if (words := self.words(key)) else None
         except ValueError as error:
             message = f'for {self._task}, `{key}` cannot be "{words[0]}"'
-            raise mistake(message, self._task.step.declared.position, str(error)) from None
+            raise mistake(message, self._task.step.position, str(error)) from None
 
     def passed(self) -> Any:
         words = self.words("pass_env")
@@ -59,20 +58,20 @@ class _Keys:
 def span_of(task: Task, rendering: Rendering) -> Span:
     keys = _Keys(task, rendering, rendering.field("mpi"))
     if any(isinstance(leaf, Given) and leaf.name == "mpi" for leaf in leaves([keys.values])):
-        raise mistake("task.mpi cannot stand inside `mpi`", task.step.declared.position, "use it in `run`")
+        raise mistake("task.mpi cannot stand inside `mpi`", task.step.position, "use it in `run`")
     ranks = keys.parsed("ranks", parse_count)
     counts = [program.parsed("ranks", parse_count) for program in keys.programs()]
     if counts and all(counts):
         total = sum(filter(None, counts))
         if ranks and ranks != total:
             message = f"`mpi` has {ranks} ranks, but its programs have {total}"
-            raise mistake(message, task.step.declared.position, "remove `ranks` from `mpi`")
+            raise mistake(message, task.step.position, "remove `ranks` from `mpi`")
         ranks = total
     nodes, per_node = keys.parsed("nodes", parse_count), keys.parsed("per_node", parse_count)
     if ranks and nodes and not nodes <= ranks <= nodes * (per_node or ranks):
         shape = f"{nodes} nodes" + (f" with {per_node} on each" if per_node else "")
         message = f"for {task}, `ranks: {ranks}` does not suit {shape}"
-        raise mistake(message, task.step.declared.position, "change `ranks`, `nodes` or `per_node`")
+        raise mistake(message, task.step.position, "change `ranks`, `nodes` or `per_node`")
     named = [program.words("hosts") for program in keys.programs()]
     load: Counter[str] = Counter()
     for hosts, count in zip(named, counts, strict=True):

@@ -5,12 +5,10 @@ from typing import Any
 
 from steps.attempt import Resources
 from workflow.model.errors import mistake
+from workflow.model.mpi_request import span_of
 from workflow.model.render import Rendering
-from workflow.model.task import Task
+from workflow.model.task import Given, Task, leaves
 from workflow.model.units import parse_count, parse_memory_mb, parse_seconds
-from workflow.model.values import Given, leaves
-from workflow.yaml.syntax.declaration import templates_in
-from workflow.yaml.tasks.mpi_request import span_of
 
 _FIELDS: dict[str, tuple[str, Callable[[str], object]]] = {
     "cpus": ("cpus", parse_count),
@@ -25,13 +23,13 @@ _PLAIN = Resources()
 
 def asked_resources(task: Task, number: int = 1) -> Resources:
     """For the attempt of this number."""
-    declared = task.step.declared
-    if not declared.resources and declared.mpi is None:
+    step = task.step
+    if not step.resources and not step.has_ranks:
         return _PLAIN
     rendering = Rendering(task, "", "", {"attempt": number, "name": task.name})
-    found: dict[str, Any] = {} if declared.mpi is None else {"span": span_of(task, rendering)}
-    for key, tree in declared.resources.items():
-        at, value = next(templates_in(tree)).position, rendering.field(key)
+    found: dict[str, Any] = {} if not step.has_ranks else {"span": span_of(task, rendering)}
+    for key, at in step.resources.items():
+        value = rendering.field(key)
         for leaf in leaves([value]):
             if not (isinstance(leaf, str) or (isinstance(leaf, Given) and leaf.name in ("attempt", "name"))):
                 raise mistake(f"`{key}` takes text, a column, a param or task.attempt", at)

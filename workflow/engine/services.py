@@ -1,0 +1,103 @@
+"""Opening all that a run works with: the lock, the journal, the lanes and the workers in the background."""
+
+import os
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+
+from schedulers.protocol import Event
+from workflow.engine.forcing import Forcing
+from workflow.engine.lanes import Lanes
+from workflow.engine.notices import Undeclared
+from workflow.engine.options import Observer, Options
+from workflow.engine.provisioning import Provisioner
+from workflow.engine.recovery import end_orphans, finished_meanwhile
+from workflow.engine.reporter import Reporter
+from workflow.engine.running import Flights
+from workflow.engine.sharing import Sharing
+from workflow.engine.withdrawal import of_another_each
+from workflow.model.errors import counted
+from workflow.model.frontend import Frontend
+from workflow.model.software import Places
+from workflow.model.targets import Targets
+from workflow.reuse.recording import Recorder
+from workflow.reuse.surroundings import Surroundings
+from workflow.reuse.versions import Versions
+from workflow.state.digests import Digests
+from workflow.state.journal import Journal
+from workflow.state.layout import Layout, shown
+from workflow.state.lock import Lock
+from workflow.state.results import Results, check_ownership
+
+
+class Services:
+    """What lasts for a whole run, and is shared by its passes."""
+
+    def __init__(self, frontend: Frontend, options: Options, observer: Observer) -> None:
+        self._frontend, self.options, self.observer = frontend, options, observer
+        self.layout, self.targets = Layout(options.results), Targets(options.targets)
+        self.reporter = Reporter(frontend, self.layout, observer)
+        self.undeclared, self._versions = Undeclared(observer.notice), Versions()
+        # Nothing more is started.
+        self.is_stopping = False
+
+    def open(
+        self,
+        post: Callable[[Event | Callable[[], None]], None],
+        on_cancel: Callable[[], None],
+        undo: ExitStack,
+    ) -> None:
+        """Take the results folder, and recover what a dead run left. `post` hands an event to the run's loop."""
+        frontend, layout, notify = self._frontend, self.layout, self.observer.notice
+        check_ownership(layout, None, frontend.name)
+        self.lock = Lock(layout, notify)
+        undo.callback(self.lock.release)
+        self.lock.on_cancel = on_cancel
+        self.journal = Journal(layout)
+        check_ownership(layout, self.journal, frontend.name)
+        undo.callback(self.journal.abandon)
+        self.journal.open(frontend.name)
+        if self.journal.damaged:
+            notify(
+                f"warning: passed over {counted(self.journal.damaged, 'damaged line')} of {shown(layout.journal)}"
+            )
+        self.results = Results(layout, self.journal, self.lock.confirm, notify)
+        self.digests = Digests(self.journal, layout, post)
+        undo.callback(self.digests.close)
+        self._recover()
+        self.forcing = Forcing(frontend, self.journal, self.options)
+        self.forcing.discard_checkpoints(layout)
+        os.makedirs(layout.attempt(self.lock.run))
+        undo.callback(_remove_if_empty, layout.attempt(self.lock.run))
+        self.sharing = Sharing(layout, self.journal, self.lock.run, post, notify)
+        self.provisioner = Provisioner(Places(layout.own, frontend.site.store), post, notify)
+        undo.callback(self.provisioner.close)
+        self.lanes = Lanes(frontend, frontend.site, self.options, layout, self.lock.run, post)
+        self.flights = Flights(layout, self.journal, self.lanes, self.lock.run, self.observer)
+
+    def recorder_for(self, frontend: Frontend) -> Recorder:
+        return Recorder(Surroundings(frontend, self.layout, self.journal, self.digests), self._versions)
+
+    def _recover(self) -> None:
+        if ended := end_orphans(self.layout, self.journal):
+            self.observer.notice(f"ended the processes of {counted(ended, 'task')} that a dead run had left")
+        finished = list(finished_meanwhile(self.recorder_for(self._frontend)))
+        for result, folder in finished:
+            self.results.publish(result, folder)
+            self.results.drop_superseded(result)
+        if finished:
+            self.observer.notice(
+                f"adopted {counted(len(finished), 'task')} that finished while no wf was running"
+            )
+        outdated = of_another_each(self._frontend, self.journal)
+        for task in outdated:
+            self.results.shelve(task)
+            self.results.tidy(task)
+        if outdated:
+            self.observer.notice(
+                f"moved {counted(len(outdated), 'result')} to {shown(self.layout.stale)}: `each` changed"
+            )
+
+
+def _remove_if_empty(folder: str) -> None:
+    with suppress(OSError):
+        os.rmdir(folder)

@@ -1,0 +1,101 @@
+"""The `Frontend` protocol: all that the engine asks of a language in which pipelines are written."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from workflow.model.errors import PipelineError, Problem, Problems
+from workflow.model.records import Invocation, Result
+from workflow.model.render import Rendering
+from workflow.model.site import Site
+from workflow.model.targets import Targets
+from workflow.model.task import Later, Step, Task
+
+
+class OutdatedResultError(PipelineError):
+    """Raised by `Frontend.accept` for a result that running the task again would mend."""
+
+
+class ConflictError(PipelineError):
+    """Raised by `Frontend.accept` for a result that clashes with something else, which is as likely at fault."""
+
+
+@dataclass(frozen=True)
+class ParamValue:
+    """A param of the pipeline and its value, as the report shows them."""
+
+    name: str
+    value: str
+    type: str = "text"
+    help: str = ""
+
+
+class Frontend(Protocol):
+    """A pipeline, as steps that expand into tasks. Its tasks hold the state of one pass, so it serves only one.
+
+    A subclass must write `expand`, `script` and `again`. The other methods have defaults.
+    """
+
+    name: str
+    # The project's folder. Paths in it are recorded relative to it, so that the project can move.
+    folder: str
+    steps: Mapping[str, Step]
+    description: str = ""
+    site: Site = Site()
+    params: Sequence[ParamValue] = ()
+    # The files that the pipeline is written in, the main one first. A crate holds a copy of them.
+    files: Sequence[str] = ()
+
+    def expand(self, later: Later) -> Sequence[Task | Later]:
+        """Return the tasks that `later` stands for, starting from each step's `root`.
+
+        Make each with `Step.task`. If they depend on what other tasks have yet to write, raise `Pending`
+        with those tasks: the engine runs them and calls this again. It may also call it twice for one `later`.
+        """
+
+    def script(self, task: Task, rendering: Rendering) -> str:
+        """Return the bash script of a task whose step has no `function`. `rendering` turns values into words."""
+
+    def again(self) -> "Frontend":
+        """Return the same pipeline with no task expanded yet, for another pass of the same run."""
+
+    def bind(self, task: Task) -> None:
+        """Call `task.give` for a task that `expand` left without values. May raise `Pending`, as `expand` does."""
+        raise NotImplementedError
+
+    def accept(self, task: Task, result: Result, folder: str, found_in: str, problems: Problems) -> None:
+        """Read what the pipeline needs from a result of a step that `gives_tasks`, before the result is used.
+
+        Its files are in `found_in` now, and belong in `folder`. Raise `PipelineError` if it cannot be used.
+        """
+
+    def check(self, targets: Targets, cpus: int | None, results: str | None) -> Iterable[Problem]:
+        """Return what the targets lack on this host, such as an input or a program, before anything runs."""
+        return ()
+
+    def final_problems(self) -> Iterable[Problem]:
+        """Return the mistakes that show only once a run of the whole pipeline has ended."""
+        return ()
+
+    def notes(self) -> Iterable[str]:
+        """Return sentences for the top of a plan."""
+        return ()
+
+    def invocation(self, results: str) -> Invocation | None:
+        """Return what `wf clean`, `wf logs` and `wf report` need to load the pipeline again, if they can."""
+        return None
+
+
+def check_before_run(
+    frontend: Frontend,
+    targets: Targets,
+    forced: Iterable[str] = (),
+    cpus: int | None = None,
+    results: str | None = None,
+) -> None:
+    """Raise `PipelineError` with every unknown target, and everything that the targets lack."""
+    problems, params = Problems(), [param.name for param in frontend.params]
+    for named in (targets, Targets(forced)):
+        problems.extend(named.unknown(frontend.steps, params))
+    problems.extend(frontend.check(targets, cpus, results))
+    problems.raise_errors()

@@ -1,0 +1,21 @@
+"""The settings of a site, which come from its profile."""
+
+from dataclasses import dataclass, field
+
+from schedulers.profile import Profile
+
+# The container runtimes, in the order in which they are looked for.
+RUNTIMES = ("apptainer", "singularity", "podman", "docker")
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where and how a pipeline runs. docs/reference/clusters.md explains each setting."""
+
+    profile: Profile = field(default_factory=Profile)
+    store: str | None = None
+    update_interval: float = 5.0
+    hostfile: str | None = None
+    launcher: tuple[str, ...] = ()
+    runtime: str | None = None
+    runtime_options: tuple[str, ...] = ()
