@@ -20,7 +20,7 @@ SOURCES = Path(__file__).resolve().parent / PACKAGE
 PAGE_SIZES = {"x86_64": 4096, "aarch64": 65536}
 
 SHARED = ["text", "path", "log", "scope", "events", "programs"]
-WRAPPERS = ["wrap_open", "wrap_probe", "wrap_change", "wrap_list", "wrap_exec", "wrap_shell"]
+WRAPPERS = ["wrap_open", "wrap_probe", "wrap_change", "wrap_follow", "wrap_list", "wrap_exec", "wrap_shell"]
 PRODUCTS = {
     "observer.so": [*SHARED, *WRAPPERS, "loader", "process", "environment", "python_imports"],
     "tracer": [*SHARED, "tracer", "filter", "supervisor", "traced_calls"],

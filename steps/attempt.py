@@ -180,6 +180,10 @@ class How(StrEnum):
     # It was looked at and not opened; it was looked for and not found.
     PROBED = "probed"
     MISSED = "missed"
+    # Something that it used would have been found here first.
+    BYPASSED = "bypassed"
+    # A link that it resolved, to use files beside its target.
+    FOLLOWED = "followed"
     # A program whose reads could not be seen.
     UNOBSERVED = "unobserved"
 
@@ -193,8 +197,9 @@ class Access(Struct, frozen=True, array_like=True, gc=False):
     # Negative for a folder.
     size: int = 0
     mtime_ns: int = 0
-    # What a listed folder held.
+    # What a listed folder held and, if only the shell's globs listed it, their patterns.
     names: tuple[str, ...] = ()
+    patterns: tuple[str, ...] = ()
 
 
 class Outcome(Struct, frozen=True, omit_defaults=True):

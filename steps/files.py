@@ -46,6 +46,23 @@ def restored(stored: str) -> str:
     return re.sub("\0(..)", lambda byte: chr(0xDC00 + int(byte[1], 16)), stored) if "\0" in stored else stored
 
 
+def status_of(path: str) -> os.stat_result | None:
+    """Return a path's `stat`, or None if it cannot be had."""
+    try:
+        return os.stat(path)
+    except OSError:
+        return None
+
+
+def read_start(path: str, size: int = 1 << 20) -> str:
+    """Return the start of a file as text, or nothing if it cannot be read."""
+    try:
+        with open(path, "rb") as file:
+            return os.fsdecode(file.read(size))
+    except OSError:
+        return ""
+
+
 def read_state(path: str) -> FileState:
     """Hash a file. Its times are taken first, so that a write during the reading shows later."""
     # Without O_NONBLOCK, opening a named pipe would never return.

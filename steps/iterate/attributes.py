@@ -7,7 +7,7 @@ from typing import Any
 from blake3 import blake3
 
 from steps.iterate.faults import Bug
-from steps.iterate.serialize import Parcel, pack
+from steps.iterate.parcel import Parcel, pack
 from steps.task import Task
 
 _UNCHANGING = (str, bytes, int, float, type(None), PurePath, Task)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from blake3 import blake3
 
-from steps.iterate.serialize import Parcel, decode, encode
+from steps.iterate.parcel import Parcel, decode, encode
 
 _FORMAT = b"wf-it-1\n"
 # The format, the order of writing, the lengths of the head and of all frames, and their digest.

@@ -9,8 +9,8 @@ from steps.iterate.algorithm import Algorithm
 from steps.iterate.attributes import Attributes
 from steps.iterate.checkpoint import Checkpoint, Saved
 from steps.iterate.faults import Bug, Fault, Loss, guarded
+from steps.iterate.parcel import Frames, Parcel, encode, pack
 from steps.iterate.reduction import Cut, Node, agreed, joined, nodes_within, shares
-from steps.iterate.serialize import Frames, Parcel, encode, pack
 from steps.iterate.worker import CLOSE, LOAD, MAP, Link
 from steps.task import Task
 

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from steps.iterate.faults import Fault, Incidents, Loss
-from steps.iterate.serialize import Frames, decode
+from steps.iterate.parcel import Frames, decode
 from steps.iterate.worker import Link, Message
 
 _BUFFER_BYTES = 1 << 22

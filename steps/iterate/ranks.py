@@ -12,9 +12,9 @@ from steps.iterate.algorithm import Algorithm
 from steps.iterate.checkpoint import Checkpoint
 from steps.iterate.faults import Bug, Fault, Loss
 from steps.iterate.loop import Loop
+from steps.iterate.parcel import Frames, decode
 from steps.iterate.processes import how_it_ended
 from steps.iterate.reports import Reports
-from steps.iterate.serialize import Frames, decode
 from steps.iterate.worker import Link, Message, Worker
 from steps.python.call import enter_project, task_of
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from steps.iterate.faults import Bug, guarded
-from steps.iterate.serialize import Parcel, pack
+from steps.iterate.parcel import Parcel, pack
 
 # A node of the tree: the partitions from the first number up to the second.
 Node = tuple[int, int]

@@ -8,8 +8,8 @@ from typing import Any, Protocol
 
 from steps.iterate.algorithm import Algorithm
 from steps.iterate.faults import Bug, Loss, guarded
+from steps.iterate.parcel import Frames, Parcel, encode, pack
 from steps.iterate.reduction import nodes_within
-from steps.iterate.serialize import Frames, Parcel, encode, pack
 
 LOAD, MAP, CLOSE = "load", "map", "close"
 

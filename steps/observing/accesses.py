@@ -8,13 +8,18 @@ from contextlib import suppress
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from steps.attempt import Access, Attempt, How, Observing
-from steps.files import FileState, storable
+from steps.files import FileState, read_start, status_of, storable
+from steps.observing.globs import patterns_for, patterns_in
 from steps.observing.places import Place, place_of
+from steps.observing.search_paths import earlier_python_modules, missed_on_the_way, path_files_leading_to
 
 _OUR_STEPS = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 _COMPILED = re.compile(r"(.*)/__pycache__/([^/.]+)\.[^/]*pyc")
-_HOW = {"R": How.READ, "U": How.READ, "X": How.RAN, "L": How.LOADED, "D": How.LISTED, "S": How.PROBED}
+_HOW = {"R": How.READ, "U": How.READ, "X": How.RAN, "L": How.LOADED, "S": How.PROBED, "M": How.MISSED}
+_HOW |= {"D": How.LISTED, "G": How.LISTED}
 # Of two accesses to one path, the one that comes first here stands.
 _STRENGTH = {how: -rank for rank, how in enumerate(How)}
 # File systems stamp files by a coarser clock than ours.
@@ -79,26 +84,100 @@ class Sifter:
         # Declared inputs that it read in another state than they were fingerprinted in.
         self.swapped: list[str] = []
         self.written: set[str] = set()
+        self._touched: set[str] = set()
 
     def sift(self, events: list[Event], opened_as: dict[str, tuple[int, int]]) -> list[Access]:
         """`opened_as` has the size and time of each declared input as the task started."""
         links = {event.path: events[at + 1].path for at, event in enumerate(events[:-1]) if event.kind == "K"}
-        self.written = {one.path for one in events if one.kind in "WK" and not one.path.startswith(self._own)}
+        self._note_writes(events)
         firsts: dict[str, tuple[How, Event]] = {}
-        unobserved = {event.path for event in events if event.kind == "P"}
+        scanned = set()
         for how, event in self._uses(events):
-            path = event.path
-            if path.startswith(self._own):
-                path = _through(path, links)
+            path = _through(event.path, links) if event.path.startswith(self._own) else event.path
             if state := opened_as.get(path):
                 if how is How.READ and not self._is_same(state, event):
                     self.swapped.append(path)
             elif not self._is_passed_over(path, event):
-                known = firsts.get(path)
-                if not known or _STRENGTH[how] > _STRENGTH[known[0]]:
+                if event.kind == "D":
+                    scanned.add(path)
+                if path not in firsts or _STRENGTH[how] > _STRENGTH[firsts[path][0]]:
                     firsts[path] = how, event
-        found = [access for path, use in firsts.items() if (access := self._access(path, *use))]
-        return found + [Access(How.UNOBSERVED, storable(path)) for path in sorted(unobserved)]
+        found = {path: access for path, use in firsts.items() if (access := self._access(path, *use))}
+        self._add_patterns(found, scanned, events)
+        self._add_bypassed(found, [path for path, (how, _) in firsts.items() if how is How.MISSED], events)
+        self._restore_links(found, [event.path for event in events if event.kind in "FT"])
+        unobserved = sorted({event.path for event in events if event.kind == "P"})
+        return [*found.values(), *(Access(How.UNOBSERVED, storable(path)) for path in unobserved)]
+
+    def _note_writes(self, events: list[Event]) -> None:
+        """Find what it wrote outside its own folders. A file that it only touched or locked is not that."""
+        for event in events:
+            if event.kind in "WKUA" and not event.path.startswith(self._own):
+                now = status_of(event.path) if event.kind in "UA" else None
+                if (
+                    not now
+                    or now.st_size != event.size
+                    or (event.kind == "U" and now.st_mtime_ns != event.mtime_ns)
+                ):
+                    self.written.add(event.path)
+                elif event.kind == "A":
+                    self._touched.add(event.path)
+
+    def _scripts(self, events: list[Event], suffix: str) -> list[str]:
+        """Return the user's own files that it read and that end so or, for "sh", start as a shell script does."""
+        read = dict.fromkeys(event.path for event in events if event.kind in "RX" and event.size > 0)
+        ours = (path for path in read if place_of(path) is Place.DATA)
+        ran = {event.path for event in events if event.kind == "X"} if suffix == "sh" else ()
+        return [
+            path for path in ours if path.endswith(suffix) or (path in ran and read_start(path, 2) == "#!")
+        ]
+
+    def _add_patterns(self, found: dict[str, Access], scanned: set[str], events: list[Event]) -> None:
+        """Give the folders that only the shell listed the patterns that it may have tried there."""
+        globbed = [path for path, access in found.items() if access.how is How.LISTED and path not in scanned]
+        if globbed:
+            script = self._attempt.command if isinstance(self._attempt.command, str) else ""
+            texts = [script, *map(read_start, self._scripts(events, "sh"))]
+            patterns = [pattern for text in texts for pattern in patterns_in(text)]
+            for path in globbed:
+                found[path] = replace(
+                    found[path], patterns=tuple(map(storable, patterns_for(path, patterns)))
+                )
+
+    def _add_bypassed(self, found: dict[str, Access], missed: list[str], events: list[Event]) -> None:
+        """Add the places on a search path that came before those where its files and packages were found."""
+        used = [path for path, access in found.items() if access.how in (How.READ, How.LOADED, How.IMPORTED)]
+        folders = [
+            one.path
+            for one in events
+            if one.kind == "I" or (one.kind == "M" and one.path.endswith("-packages"))
+        ]
+        bypassed = [*missed_on_the_way(missed, used)]
+        if folders and not self._observing.is_contained:
+            bypassed += earlier_python_modules(folders, used, self._scripts(events, ".py"))
+        for path in bypassed:
+            is_visible = not self._observing.is_contained or path.startswith(self._observing.mounted)
+            if is_visible and not os.path.lexists(path) and not path.startswith(self._ignored):
+                found[path] = Access(How.BYPASSED, storable(path))
+        if sources := [path for path in used if path.endswith(".py") and found[path].how is How.READ]:
+            read = (event.path for event in events if event.kind == "R" and "/__pycache__/" not in event.path)
+            for path in path_files_leading_to(sources, read, not isinstance(self._attempt.command, str)):
+                if now := status_of(path):
+                    found[path] = Access(How.LOADED, storable(path), now.st_size, now.st_mtime_ns)
+
+    def _restore_links(self, found: dict[str, Access], followed: list[str]) -> None:
+        """Spell paths through the links by which it reached them, such as `current`, which may be repointed."""
+        for link in _links_in(followed) if found else ():
+            target = os.path.realpath(link)
+            is_ours = link.startswith(self._own) or self._own[0].startswith(f"{target}/")
+            if is_ours or place_of(link) is Place.SYSTEM:
+                continue
+            if below := [path for path in found if f"{path}/".startswith(f"{target}/")]:
+                for path in below:
+                    spelt = link + path[len(target) :]
+                    found.setdefault(spelt, replace(found.pop(path), path=storable(spelt)))
+            elif link in self._attempt.inputs and any(path.startswith(f"{target}.") for path in found):
+                found[link] = Access(How.FOLLOWED, storable(link))
 
     def _uses(self, events: list[Event]) -> Iterator[tuple[How, Event]]:
         probed = {}
@@ -109,8 +188,8 @@ class Sifter:
                 # Python has just looked at the source that this stands for.
                 if source := probed.get(f"{compiled[1]}/{compiled[2]}.py"):
                     yield How.READ, source
-            elif event.kind in _HOW or event.kind == "M":
-                yield _HOW.get(event.kind, How.MISSED), event
+            elif event.kind in _HOW:
+                yield _HOW[event.kind], event
 
     def _is_same(self, state: tuple[int, int], event: Event) -> bool:
         # Another node's or a container's view of a time may be coarser.
@@ -120,7 +199,7 @@ class Sifter:
     def _is_passed_over(self, path: str, event: Event) -> bool:
         if f"{path}/".startswith(self._ignored):
             return True
-        if event.kind != "X" and (event.inode, event.size, event.mtime_ns) in self._declared:
+        if (event.inode, event.size, event.mtime_ns) in self._declared and os.path.realpath(path) == path:
             return True
         above = path
         while self.written and above:
@@ -139,7 +218,7 @@ class Sifter:
 
     @cached_property
     def _declared(self) -> set[tuple[int, int, int]]:
-        """The inputs under any other name."""
+        """What tells an input by its real path."""
         return {(state.inode, state.size, state.mtime_ns) for state in self._attempt.inputs.values()}
 
     @cached_property
@@ -166,10 +245,7 @@ class Sifter:
         return self._of_data(path, how, event)
 
     def _of_data(self, path: str, how: How, event: Event) -> Access | None:
-        try:
-            now = os.stat(path)
-        except OSError:
-            now = None
+        now = status_of(path)
         # Outside wf's mounts it is the image's own, unless the site has mounted it.
         is_outside = self._observing.is_contained and not path.startswith(self._observing.mounted)
         if is_outside and (not now or int(now.st_mtime) != event.mtime_ns // 10**9):
@@ -178,14 +254,23 @@ class Sifter:
             return Access(how, storable(path))
         if not now and event.mtime_ns >= self._began_ns:
             return None  # It came and went during the task, as a lock does.
-        if now and event.kind == "U" and now.st_mtime_ns != event.mtime_ns:
-            self.written.add(path)
-            return None
+        if now and path in self._touched:
+            return Access(how, storable(path), now.st_size, now.st_mtime_ns)
         if how is How.LISTED and now and stat.S_ISDIR(now.st_mode):
             with suppress(OSError):
                 names = tuple(sorted(map(storable, os.listdir(path))))
                 return Access(how, storable(path), -1, event.mtime_ns, names)
         return Access(how, storable(path), event.size, event.mtime_ns)
+
+
+def _links_in(paths: Iterable[str]) -> list[str]:
+    """Return those of the paths, and of the folders above them, that are links."""
+    looked_at: set[str] = set()
+    for path in paths:
+        while path and path not in looked_at:
+            looked_at.add(path)
+            path = path.rpartition("/")[0]
+    return sorted(filter(os.path.islink, looked_at), reverse=True)
 
 
 def _through(path: str, links: dict[str, str]) -> str:
@@ -202,9 +287,7 @@ def _through(path: str, links: dict[str, str]) -> str:
 
 def has_changed(access: Access, path: str) -> bool:
     """Whether a file's size or time is no longer as it was at the access."""
-    try:
-        now = os.stat(path)
-    except OSError:
+    if not (now := status_of(path)):
         return access.how is not How.MISSED
     if stat.S_ISDIR(now.st_mode) and access.size < 0:
         return False

@@ -18,8 +18,8 @@ void note(char kind, int folder, const char *name, const struct stat *status) {
 }
 
 static bool is_about(char kind, const struct stat *status) {
-    if (S_ISDIR(status->st_mode)) return kind == 'D' || kind == 'S';
-    return S_ISREG(status->st_mode) && kind != 'D';
+    if (S_ISDIR(status->st_mode)) return kind != 'R' && kind != 'X' && kind != 'L' && kind != 'P';
+    return S_ISREG(status->st_mode) && kind != 'D' && kind != 'G' && kind != 'F';
 }
 
 void note_existing(char kind, int folder, const char *name) {
@@ -30,18 +30,18 @@ void note_existing(char kind, int folder, const char *name) {
 
 void note_open(int folder, const char *name, int flags, int descriptor) {
     if (flags & O_PATH) return note_existing('S', folder, name);
-    if (flags & O_DIRECTORY) return; /* Which is part of O_TMPFILE too. */
+    if (flags & O_DIRECTORY) return note('F', folder, name, NULL); /* The flag is part of O_TMPFILE too. */
     int access = flags & O_ACCMODE;
     bool is_fresh = flags & O_TRUNC || (flags & O_CREAT && flags & O_EXCL);
-    if (access == O_WRONLY || is_fresh) return note('W', folder, name, NULL);
+    if (is_fresh) return note('W', folder, name, NULL);
 
     struct stat status;
     if (descriptor < 0 ? stat_at(folder, name, &status) : SYS(fstat, descriptor, &status)) return;
     if (!S_ISREG(status.st_mode)) return;
-    if (!status.st_size && (access == O_RDWR || flags & O_CREAT))
+    if (!status.st_size && (access != O_RDONLY || flags & O_CREAT))
         note('W', folder, name, NULL);
     else
-        note(access == O_RDWR ? 'U' : 'R', folder, name, &status);
+        note(access == O_RDWR ? 'U' : access == O_WRONLY ? 'A' : 'R', folder, name, &status);
 }
 
 void note_found(int folder, const char *name, const struct stat *status) {

@@ -9,7 +9,9 @@
  *   W  path made, written or removed    P  program run whose reads are not observed
  *   D  folder listed                    K  symbolic link made
  *   S  looked for and found             T  its target, always straight after K
- *   M  looked for and missing
+ *   M  looked for and missing           F  path entered or resolved, so its links no longer show
+ *   A  file opened to be added to       G  folder listed by bash, for a glob
+ *   I  folder listed for a Python import
  *
  * If a record is lost (a full disk, RLIMIT_FSIZE, no free descriptor), the log is made executable by its
  * owner: that takes neither space nor a descriptor. */

@@ -5,6 +5,8 @@ import re
 from enum import Enum, auto
 from functools import lru_cache
 
+from steps.files import read_start
+
 
 class Place(Enum):
     SYSTEM = auto()
@@ -17,7 +19,7 @@ _SYSTEM_PREFIXES = ("", "/usr")
 _PACKAGES = re.compile(r"(.*/(?:site|dist)-packages)(?:/([^/]+)|$)")
 # The long patterns are compiled only if they are needed.
 _ALWAYS_SYSTEM = (
-    r"^/(proc|sys|dev|run|etc|var/(cache|lib/(sss|dpkg|rpm)|lock|log|run|spool))(/|$)"
+    r"^/(proc|sys|dev(?!/shm/)|run(?!/media/)|etc|var/(cache|lib/(sss|dpkg|rpm)|lock|log|run|spool))(/|$)"
     r"|/lib(64)?/python\d[\d.]*t?(/|$|\.zip)|/pyvenv\.cfg$|/__pycache__(/|$)|/hsperfdata_|/modulefiles(/|$)"
 )
 _IN_PREFIX = re.compile(r"/(s?bin|lib(?:32|64|exec)?|share|include|etc|ssl|conda-meta|fonts|var)(?=/|$)")
@@ -31,7 +33,7 @@ _RUNTIME_LIBRARY = (
     r"|ssl|crypto?|curl|ssh2|nghttp2|g?ssapi_krb5|krb5\w*|k5crypto|com_err|keyutils|tinfow?|ncursesw?|readline"
     r"|iconv|uuid|expat|nsl)[.-]).*"
 )
-_CACHE = re.compile(r"/\.(cache|git|nfs\w+)(/|$)")
+_CACHE = re.compile(r"/\.(cache|nfs\w+)(/|$)")
 _IN_R_PACKAGE = re.compile(r"(.*)/(R|libs|Meta|help|html|data|extdata)/[^/]+$")
 
 _SHELL_TOOLS = (
@@ -59,11 +61,7 @@ def is_shell_tool(program: str) -> bool:
         return False
     if _is_in_system_bin(program) or "/modules/" in program.lower():
         return True
-    try:
-        with open(program, "rb") as file:
-            return file.read(2) != b"#!"
-    except OSError:
-        return True
+    return read_start(program, 2) != "#!"
 
 
 def is_system_interpreter(program: str) -> bool:
@@ -89,7 +87,7 @@ def place_of(path: str, is_library: bool = False) -> Place:
     if _is_r_package(folder) or (is_library and re.fullmatch(_RUNTIME_LIBRARY, name)):
         return Place.SYSTEM
     for found in _IN_PREFIX.finditer(path):
-        if _is_prefix(prefix := path[: found.start()]):
+        if _is_prefix(prefix := path[: found.start()], found[1].startswith(("bin", "lib"))):
             return _place_in_prefix(prefix, found[1], path[found.end() + 1 :])
     return Place.SOFTWARE if is_library else Place.DATA
 
@@ -111,10 +109,11 @@ def python_package(path: str) -> tuple[str, str]:
 
 
 @lru_cache(maxsize=1 << 12)
-def _is_prefix(folder: str) -> bool:
+def _is_prefix(folder: str, or_venv: bool) -> bool:
+    """Return whether software is installed under a folder. A project may be its own virtual environment."""
     if folder in (*_SYSTEM_PREFIXES, "/usr/local"):
         return True
-    return os.path.isdir(f"{folder}/conda-meta") or os.path.isfile(f"{folder}/pyvenv.cfg")
+    return os.path.isdir(f"{folder}/conda-meta") or (or_venv and os.path.isfile(f"{folder}/pyvenv.cfg"))
 
 
 @lru_cache(maxsize=1 << 12)

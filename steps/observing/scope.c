@@ -3,6 +3,7 @@
 #include "log.h"
 
 #define MACHINE "/proc\0/sys\0/dev\0/run\0/etc\0/usr/lib/locale\0/usr/share/locale\0/usr/share/zoneinfo\0"
+#define MOUNTED "/dev/shm\0/run/media\0"
 #define COMMANDS "/usr/bin\0/usr/sbin\0/bin\0/sbin\0"
 
 static uint32_t command_folders[96]; /* Hashes. */
@@ -100,11 +101,11 @@ bool is_worth_logging(char kind, struct path *path) {
 
     size_t own = own_part(now->own, text);
     if (own) {
-        if (kind != 'R' && kind != 'U' && kind != 'D') return kind == 'K';
+        if (kind != 'R' && kind != 'U' && kind != 'D' && kind != 'G') return kind == 'K';
         /* A process's first look into /proc costs far more than asking whether there is a link at all. */
         return has_link_after(path, own) && leads_outside(now->own, text);
     }
-    if (is_under(text, MACHINE) || contains(text, "/gconv/")) return false;
+    if ((is_under(text, MACHINE) && !is_under(text, MOUNTED)) || contains(text, "/gconv/")) return false;
     if (kind != 'S' && kind != 'M') return true;
     if (is_under(text, COMMANDS) || is_system_library(text) || is_in_command_folder(text)) return false;
     return kind == 'M' || !is_above_own(now->own, path);

@@ -6,14 +6,17 @@
 static void listed(bool succeeded, int folder, const char *name) {
     if (!observing()) return;
     if (succeeded)
-        note_existing('D', folder, name);
+        note_existing(is_defined("shell_glob_filename") ? 'G' : 'D', folder, name);
     else if (errno == ENOENT && name && *name)
         note('M', folder, name, NULL);
 }
 
 EXPORT void *opendir(const char *name) {
     void *listing = NEXT(opendir)(name);
-    if (!listing || !is_listed_for_import(name, __builtin_return_address(0))) listed(listing, AT_FDCWD, name);
+    if (!listing || !is_listed_for_import(name, __builtin_return_address(0)))
+        listed(listing, AT_FDCWD, name);
+    else if (observing())
+        note('I', AT_FDCWD, name, NULL);
     return listing;
 }
 

@@ -11,8 +11,8 @@ from iterating import ECHO
 from steps.iterate.attributes import Attributes
 from steps.iterate.checkpoint import Checkpoint, Saved
 from steps.iterate.faults import Bug
+from steps.iterate.parcel import pack
 from steps.iterate.reduction import Reducer, joined, nodes_within, shares
-from steps.iterate.serialize import pack
 
 np = pytest.importorskip("numpy")
 

@@ -150,7 +150,8 @@ def test_a_tiny_task_logs_only_its_programs_and_its_input(task):
     [
         ("read line < a.txt", {"R a.txt"}),
         ("[ -e a.txt ]; [ -r b.txt ]; [ -e no ] || cat nor || :", {"S a.txt", "S b.txt", "M no", "M nor"}),
-        ("echo sub/*", {"D sub"}),
+        ("echo sub/*", {"G sub"}),
+        ("readlink -f sub; cd sub", {"F sub"}),
         ("find . -name c.txt", {"D .", "D sub"}),
         ("gzip -c a.txt | wc -c; sed -n p b.txt", {"R a.txt", "R b.txt"}),
         ("stat -c %s a.txt", {"S a.txt"}),
@@ -229,8 +230,9 @@ def test_the_c_library(task, built):
     task.run("env", task.compile("calls", source, *flags, compiler=compiler))
     temporary = {record for record in task.seen if record.startswith("W tmp")}
     assert len(temporary) == 2
-    assert task.seen - temporary == {
-        *("R sub/c.txt", "S b.txt", "U a.txt", "D .", "D sub", "M no", "W made", "W sub/moved")
+    assert task.seen - temporary - {"F ."} == {
+        "F sub",
+        *("R sub/c.txt", "S b.txt", "U a.txt", "D .", "D sub", "M no", "W made", "W sub/moved"),
     }
     assert task.names("X") == {"env", "calls"}
 
@@ -513,7 +515,7 @@ def test_static_programs(traced):
         busybox mkdir sub || busybox mkdir made/; rmdir made
         busybox env busybox env -i /bin/cat sub/c.txt
     """)
-    assert {record for record in traced.seen if record[0] not in "SM"} == {
+    assert {record for record in traced.seen if record[0] not in "SMF"} == {
         *("R a.txt", "D sub", "K link", "T b.txt", "W link", "W moved", "W made", "R sub/c.txt")
     }
     assert traced.seen >= {"M no", "S sub"}

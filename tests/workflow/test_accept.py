@@ -95,3 +95,15 @@ def test_what_is_not_a_whole_result_of_the_step_is_refused(done, edit, why):
 def test_a_misspelt_target_is_an_error(done):
     assert 'did you mean "align"' in done.wf("accept", "aling", status=2).err
     assert "name the steps" in done.wf("accept", "pipeline.yaml", status=2).err
+
+
+@pytest.mark.parametrize("run", ["test ! -e ${{ in.g }}.alt || cat ${{ in.g }}.alt", "cat ${{ in.g }}*"])
+def test_a_file_whose_coming_was_accepted_counts_from_then_on(project, run):
+    project.write("g.fa", "")
+    project.pipeline(f"steps: {{a: {{in: {{g: g.fa}}, run: '{run}'}}}}")
+    project.run()
+    project.write("g.fa.alt", "one")
+    project.wf("accept", "a")
+    assert project.run().submitted == {}
+    project.write("g.fa.alt", "two")
+    assert project.run().submitted == {"a": 1}

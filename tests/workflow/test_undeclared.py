@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sqlite3
 import subprocess
 import sys
 
@@ -45,6 +46,7 @@ READERS = {
     "linked in scratch": "ln -s ${{ in.g }}.fai $TMPDIR/x; cat $TMPDIR/x > t",
     "hard link": "ln ${{ in.g }}.fai x; cat x > t; rm x",
     "copy": "cp ${{ in.g }}.* .; cat g.fa.fai > t",
+    "touched first": "touch ${{ in.g }}.fai; cat ${{ in.g }}.fai > t",
     "no environment": "env -i /bin/cat ${{ in.g }}.fai > t",
     "perl": "perl -e 'open F, shift; print <F>' ${{ in.g }}.fai > t",
     "awk": "awk -v f=${{ in.g }}.fai 'BEGIN { getline x < f; print x }' > t",
@@ -479,3 +481,77 @@ def test_with_no_observer_the_rules_that_need_none_still_apply(project):
         assert project.run().submitted == {"a": 1}, name
     project.env["MODE"] = "b"
     reruns(project, "the variable MODE changed")
+
+
+@pytest.mark.parametrize(
+    "run",
+    [
+        "(cd ROOT/current; cat db) > t",
+        "tar -C ROOT/current -cf - db | tar -xOf - > t",
+        "cat $(readlink -f ROOT/current)/db > t",
+        "perl -MCwd=abs_path -e 'open F, abs_path(shift); print <F>' ROOT/current/db > t",
+        "ROOT/current/tool > t",
+    ],
+)
+def test_a_link_that_is_repointed_counts_even_if_the_task_resolved_it(project, run):
+    one_step(project, run)
+    for version, text in (("v1", "old"), ("copy", "old"), ("v2", "new")):
+        project.write(f"{version}/db", text)
+        script(project, f"{version}/tool", 'cat "$(dirname "$(readlink -f "$0")")/db"')
+    runs = []
+    for version in ("v1", "copy", "v2"):
+        (project.root / "current").unlink(missing_ok=True)
+        (project.root / "current").symlink_to(version)
+        runs.append(project.run().submitted)
+    assert runs == [{"a": 1}, {}, {"a": 1}] and project.result("a/t") == "new"
+
+
+def test_the_index_beside_the_target_of_a_linked_input_counts(project):
+    project.pipeline("steps: {a: {in: {g: g.fa}, out: {t: t}, run: 'cat $(realpath ${{ in.g }}).fai > t'}}")
+    for version in ("v1", "v2"):
+        project.write(f"{version}/g.fa.fai", version)
+        (project.root / "g.fa").unlink(missing_ok=True)
+        (project.root / "g.fa").symlink_to(project.write(f"{version}/g.fa", "same"))
+        assert project.run().submitted == {"a": 1} and project.result("a/t") == version
+
+
+def test_a_glob_of_one_sample_is_not_upset_by_another_and_misses_no_file_of_its_own(project):
+    project.pipeline(f"""
+        tables: {{t: {{values: {{s: [S1]}}}}}}
+        steps:
+          a:
+            each: [s]
+            run: shopt -s nullglob; cat {project.root}/reads/${{{{ s }}}}_*.fq {project.root}/reads/${{{{ s }}}}_*.fq.gz
+    """)
+    project.write("reads/S1_1.fq", "")
+    project.run()
+    project.write("reads/S10_1.fq", "")
+    assert project.run().submitted == {}
+    project.write("reads/S1_2.fq.gz", "")
+    assert project.run().submitted == {"a": 1}
+
+
+@pytest.mark.parametrize(
+    ("variable", "file", "text", "run"),
+    [
+        ("PERL5LIB", "Lab.pm", "print 'WHICH'; 1;", "perl -MLab -e 1"),
+        ("PYTHONPATH", "lab.py", "print(end='WHICH')", f"{sys.executable} ROOT/script.py"),
+    ],
+)
+def test_a_module_that_is_put_earlier_on_a_search_path_counts(project, variable, file, text, run):
+    project.env[variable] = f"{project.root}/user:{project.root}/site"
+    project.write("script.py", "import lab")
+    project.write("user/other", "")
+    project.write(f"site/{file}", text.replace("WHICH", "site"))
+    one_step(project, f"{run} > t")
+    project.run()
+    project.write(f"user/{file}", text.replace("WHICH", "user"))
+    reruns(project, f"user/{file}, which it looked for, is there now")
+    assert project.result("a/t") == "user"
+
+
+def test_a_database_that_tasks_only_add_to_does_not_count(project):
+    add = "import sqlite3, sys; open(sys.argv[1], 'rb').read(); d = sqlite3.connect(sys.argv[1]); "
+    one_step(project, f"{sys.executable} -c \"{add}d.execute('create table b(x)')\" ROOT/h.db > t")
+    sqlite3.connect(project.root / "h.db").execute("create table a(x)").connection.close()
+    assert project.run().json["results"]["outdated"] == 0 and project.run().submitted == {}

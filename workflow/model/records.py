@@ -44,6 +44,8 @@ class Kind(StrEnum):
     PRESENCE = "presence"
     # A folder, and a digest of the names in it that match the patterns in `detail`.
     LISTING = "listing"
+    # An input that is a link, and the path that it leads to.
+    TARGET = "target"
     # An input folder, and a digest of which files may be executed, or of where its links lead.
     MODES = "modes"
     LINKS = "links"

@@ -84,4 +84,4 @@ class Anchors:
         anchor, _, below = restored(name).partition("/")
         path = self.path_of(name) or f"{below or 'the folder'} beside {anchor.partition(':')[2]}"
         text = "the project's folder" if path == self.project else path.removeprefix(f"{self.project}/")
-        return os.fsencode(text).decode(errors="backslashreplace")
+        return os.fsencode(text).decode(errors="backslashreplace").replace("\n", "\\n")

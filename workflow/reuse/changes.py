@@ -1,13 +1,14 @@
 """Whether what a result's task used without declaring is still the same and, if not, what changed."""
 
-from collections.abc import Iterable, Sequence
+import os
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
-from steps.files import digest_of
+from steps.files import digest_of, restored, status_of, storable
 from workflow.model.errors import some
 from workflow.model.manifest import UNKNOWN
 from workflow.model.records import Kind, Seen, Used
@@ -19,8 +20,8 @@ from workflow.reuse.surroundings import (
     UNSTEADY,
     Surroundings,
     is_command,
+    matches,
     stamp_of,
-    status_of,
 )
 
 _ONLY_RECORDED = (Kind.NOTED, Kind.UNOBSERVED)
@@ -124,7 +125,8 @@ class Comparer:
         for one in ids:
             used = self._used(one) or []
             moves = self._now.moved_installations(used, task.step, anchors)
-            lines.append(seen_line(self._updated(each, task, anchors, moves) for each in used))
+            updated = [self._updated(each, task, anchors, moves) for each in used]
+            lines.append(seen_line([*updated, *self._newcomers(used, updated, anchors)]))
         return lines
 
     def _updated(self, used: Used, task: Task, anchors: Anchors, moves: dict[str, str]) -> Used:
@@ -135,6 +137,21 @@ class Comparer:
         blank = replace(used, value="?", detail="" if used.kind is Kind.FILE else used.detail)
         value = self._now.value(blank, task.step, anchors, moves)
         return used if value in (used.value, UNKNOWN, NO_ANSWER) else replace(blank, value=value, version="")
+
+    def _newcomers(self, before: list[Used], after: list[Used], anchors: Anchors) -> Iterator[Used]:
+        """Yield the files that have appeared where the task looked: it might read them, so their changes count."""
+        known = {one.name for one in before if one.kind is Kind.FILE}
+        for old, new in zip(before, after, strict=True):
+            names = [new.name] if old != new and new.kind is Kind.PRESENCE else []
+            if old != new and new.kind is Kind.LISTING and os.path.isdir(folder := anchors.path_of(new.name)):
+                patterns, stem = restored(new.detail).split("/"), new.name.rstrip("/")
+                slash = "" if stem.endswith(":") else "/"
+                names = [
+                    f"{stem}{slash}{storable(one)}" for one in os.listdir(folder) if matches(one, patterns)
+                ]
+            for name in names:
+                if name not in known and os.path.isfile(path := anchors.path_of(name)):
+                    yield Used(Kind.FILE, name, self._now.content(path))
 
     def is_settled(self, ids: Sequence[str] | None) -> bool:
         """False while a large file is known only by its size and time."""
@@ -178,6 +195,7 @@ _CHANGED = {
     Kind.SOFTWARE: "{}, which it loaded, changed",
     Kind.PRESENCE: "the size of {}, which it looked at, changed",
     Kind.LISTING: "{}, which it listed, has other files",
+    Kind.TARGET: "the link {} leads elsewhere",
     Kind.MODES: "other files in {} are executable",
     Kind.LINKS: "the links in {} lead elsewhere",
     Kind.VARIABLE: "the variable {} changed",

@@ -6,10 +6,9 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 
 from steps.attempt import Access, How
-from steps.files import files_below, storable
+from steps.files import files_below, status_of, storable
 from workflow.model.records import Outset
 from workflow.reuse.anchors import stem
-from workflow.reuse.surroundings import status_of
 
 
 def companions(inputs: Iterable[str]) -> Iterator[str]:

@@ -6,15 +6,16 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 
+from steps.files import read_start
 from steps.processes import OF_ONE_HOST
 from workflow.model.task import Step
 
 # These differ between hosts, logins and jobs, say nothing of the analysis, or must not be stored at all.
 _PASSED_OVER = (
-    rf"{OF_ONE_HOST}|HOME|USER|USERNAME|LOGNAME|SHELL|MAIL|TERM\w*|TMUX\w*|STY|LANG|LANGUAGE|LC_\w+|PS\d"
-    r"|PATH|MANPATH|LD_\w+|XDG_\w+|WF_\w+|_wf\w*|BASH\w*|RANDOM|SECONDS|LINENO|PPID|E?UID|IFS|OSTYPE|COLUMNS"
-    r"|LINES|PIPESTATUS|FUNCNAME|REPLY|OPT(ARG|IND)|CONDA_\w+|VIRTUAL_ENV|MODULE\w+|LOADEDMODULES|LMOD_\w+"
-    r"|(SLURM|SLURMD|SGE|PBS|LSB|LSF|OMPI|PMIX?|MPI|JOB)_\w+|NSLOTS|NHOSTS|QUEUE|PE_HOSTFILE|\w+_NUM_THREADS"
+    rf"{OF_ONE_HOST}|HOME|USER|USERNAME|LOGNAME|SHELL|MAIL|TERM|TERM(INFO|CAP|_PROGRAM)|TMUX(_PANE)?|STY|LANG|LANGUAGE|LC_\w+|PS\d"
+    r"|PATH|MANPATH|LD_(LIBRARY_PATH|PRELOAD)|XDG_\w+|WF_\w+|_wf\w*|BASH\w*|RANDOM|SECONDS|LINENO|PPID|E?UID|IFS|OSTYPE|COLUMNS"
+    r"|LINES|PIPESTATUS|FUNCNAME|REPLY|OPT(ARG|IND)|CONDA_\w+|VIRTUAL_ENV|MODULE(PATH|SHOME|S_\w+)|LOADEDMODULES|LMOD_\w+"
+    r"|(SLURM|SLURMD|SGE|PBS|LSB|LSF|OMPI|PMIX?)_\w+|JOB_(ID|NAME)|NSLOTS|NHOSTS|QUEUE|PE_HOSTFILE|\w+_NUM_THREADS"
     r"|(?i:\w*_proxy|(\w*_)?(token|secret|password|passwd|passphrase|credentials?|(api|access|private)_?key)(_\w*)?)"
 )
 _NAME = r"([A-Za-z_]\w*)"
@@ -23,13 +24,29 @@ _LOOKED_UP = re.compile(
     rf"""(?:(?:environb?(?:\.\w+)?|getenv|ENVIRON|ENV(?:\.fetch)?)\s*[\[({{]\s*b?["']?|printenv\s+){_NAME}"""
 )
 # Code with one of these may name a variable anywhere.
-_INDIRECT = re.compile(r"environ|getenv|\(\(|\$\{!|\[\[ -v ")
+_INDIRECT = re.compile(r"environ|getenv|use Env|\$\([A-Z_]+\)|\(\(|\$\{!|\[\[ -v ")
 _WORD = re.compile(r"[\w.+-]+")
 _COMMENT = re.compile(r"^\s*#.*", re.MULTILINE)
 _PATH = re.compile(r"""(?<![\w./}):-])(?:~|\$HOME|\$\{HOME\})?/[^\s"'`;|&<>(){}$*?,:]+""")
 _QUOTED_PATH = re.compile(r"""(["'])(/[^"'\n$]+)\1""")
-_SCRIPT_SUFFIXES = (".sh", ".bash", ".py", ".R", ".r", ".Rmd", ".pl", ".pm", ".awk", ".rb", ".jl")
-_LONGEST_SCRIPT = 1 << 20
+_SCRIPT_SUFFIXES = (
+    ".sh",
+    ".bash",
+    ".py",
+    ".R",
+    ".r",
+    ".Rmd",
+    ".pl",
+    ".pm",
+    ".awk",
+    ".rb",
+    ".jl",
+    ".mk",
+    "akefile",
+)
+_LISTS = re.compile(
+    r"\b(ls|find|du|tar|rsync|dirname|i?r?glob|listdir|scandir|iterdir|walk|list\.files|opendir)\b"
+)
 
 
 def variables_in(code: str, is_shell: bool, inherited: Collection[str]) -> set[str]:
@@ -64,15 +81,10 @@ def variables_in_file(path: str, inherited: Collection[str], is_program: bool) -
     """None unless it is a script."""
     if not (is_program or path.endswith(_SCRIPT_SUFFIXES)):
         return set()
-    try:
-        with open(path, "rb") as file:
-            content = file.read(_LONGEST_SCRIPT)
-    except OSError:
+    content = read_start(path)
+    if not (content.startswith("#!") or path.endswith(_SCRIPT_SUFFIXES)):
         return set()
-    if not (content.startswith(b"#!") or path.endswith(_SCRIPT_SUFFIXES)):
-        return set()
-    is_shell = path.endswith("sh") or bool(re.match(rb"#!.*sh\b", content))
-    return variables_in(os.fsdecode(content), is_shell, inherited)
+    return variables_in(content, path.endswith("sh") or bool(re.match(r"#!.*sh\b", content)), inherited)
 
 
 def paths_in(text: str) -> list[str]:
@@ -93,6 +105,15 @@ class Mentions:
     @cached_property
     def words(self) -> set[str]:
         return {*_WORD.findall(_COMMENT.sub("", self.step.code)), *self.step.tools}
+
+    @cached_property
+    def may_list(self) -> bool:
+        """Whether the code itself may list a folder, or hand an input's folder to a program."""
+        return bool(self.step.function or _LISTS.search(self.step.code))
+
+    def sets(self, variable: str) -> bool:
+        """Return whether the script gives a variable a value of its own, before anything can read it."""
+        return variable in self.words and _is_set_first(variable, self.step.code)
 
     @cached_property
     def uses_checkpoint(self) -> bool:

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, cached_property
 
 from steps.attempt import Access, How, Outcome
-from steps.files import restored, storable
+from steps.files import restored, status_of, storable
 from steps.observing.places import (
     Place,
     is_of_login,
@@ -36,15 +36,16 @@ from workflow.reuse.surroundings import (
     Surroundings,
     home_of,
     installed_file,
+    matches,
     names_in,
     presence_of,
     stamp_of,
-    status_of,
 )
 from workflow.reuse.versions import Versions, r_package_version, system_version
 
-_OF_SOFTWARE = (How.RAN, How.LOADED, How.IMPORTED, How.UNOBSERVED)
+_OF_SOFTWARE = (How.RAN, How.LOADED, How.IMPORTED, How.BYPASSED, How.UNOBSERVED)
 _PART_OF_A_PROGRAM = re.compile(r"/(bin|lib|lib64|libexec|share|etc|conf|jre|release)(/|$)")
+_SMALL_BYTES = 1 << 20
 _LONGEST_LIST_BYTES = 1 << 24
 
 
@@ -71,7 +72,8 @@ class Recorder:
                 name = self.anchors(inputs).name_of(os.path.normpath(path))
                 used = [*used, *(Used(kind, name, self._attributes(kind, path)) for kind in kinds)]
             elif names := self.file_variables(path, False):
-                used = [*used, *self.variables(step, names)]
+                inherited = {name for name in names if not self.mentions(step).sets(name)}
+                used = [*used, *self.variables(step, inherited)]
         return Outset(time.time(), inputs, typed, used)
 
     def anchors(self, inputs: list[str]) -> Anchors:
@@ -102,7 +104,7 @@ class Recorder:
     def seen(self, step: Step, outset: Outset, outcome: Outcome) -> list[Seen]:
         """Its software, which most of a step's tasks share, and its data, if it has any."""
         accesses = outcome.accesses
-        is_plain = accesses is not None and all(one.how in _OF_SOFTWARE[:3] for one in accesses)
+        is_plain = accesses is not None and all(one.how in _OF_SOFTWARE[:4] for one in accesses)
         key = step, outcome.host, *(accesses or ()), *outset.used
         if is_plain and key in self._known:
             return [self._known[key]]
@@ -161,7 +163,7 @@ class _Record:
                 continue
             if path.startswith(f"{self._now.layout.results}/") and access.how is not How.UNOBSERVED:
                 data.append((path, access))
-            elif access.how in _OF_SOFTWARE or self._is_part_of_program(path):
+            elif access.how in _OF_SOFTWARE or (not access.patterns and self._is_part_of_program(path)):
                 software += self._of_software(path, access)
             elif not is_of_login(path, self._root_of(path)):
                 data.append((path, access))
@@ -169,7 +171,8 @@ class _Record:
         software += [Used(Kind.NOTED, "system", version=system_version()), *self._of_step()]
         for used in self._outset.used:
             (software if used.kind is Kind.VARIABLE else files).append(used)
-        named = self._variables - {used.name for used in self._outset.used}
+        named = {name for name in self._variables if not self._mentions.sets(name)}
+        named -= {used.name for used in self._outset.used}
         return [*software, *self._recorder.variables(self._step, named)], files
 
     def _of_step(self) -> Iterator[Used]:
@@ -217,6 +220,8 @@ class _Record:
     def _of_software(self, path: str, access: Access) -> Iterator[Used]:
         if access.how is How.UNOBSERVED:
             yield Used(Kind.UNOBSERVED, storable(os.path.basename(path)))
+        elif access.how is How.BYPASSED:
+            yield Used(Kind.PRESENCE, self._plain.name_of(path), ABSENT)
         elif access.how is How.RAN:
             yield self._program(path, access)
         elif access.how is How.IMPORTED and (package := self._now.packages.owner(path)):
@@ -299,19 +304,27 @@ class _Record:
             name = self._anchors.name_of(path, follows_inputs=not self._step.function)
             if access.how is How.LISTED:
                 yield self._listing(path, name, access, touched.get(path, set()))
+            elif access.how is How.FOLLOWED:
+                yield Used(Kind.TARGET, name, self._now.target_of(path))
             elif access.how not in (How.PROBED, How.MISSED):
                 yield from self._file(path, name, access, read)
             elif path not in above and (
                 os.path.dirname(path) in folders or self._is_worth_looking_for(path, name)
             ):
-                yield Used(
-                    Kind.PRESENCE, name, ABSENT if access.how is How.MISSED else presence_of(access.size)
-                )
+                yield self._presence(path, name, access)
         for folder, stems in self._anchors.by_folder.items() if self._is_guessed else ():
             patterns = storable("/".join(sorted(f"{glob.escape(one)}.*" for one in stems)))
             used = Used(Kind.LISTING, self._anchors.name_of(folder), "", patterns)
             value = self._now.value(used, self._step, self._anchors, {})
             yield Used(Kind.LISTING, used.name, value, patterns)
+
+    def _presence(self, path: str, name: str, access: Access) -> Used:
+        """Record a path that was only looked at. A small file counts by content, since its time may have mattered."""
+        if access.how is How.MISSED:
+            return Used(Kind.PRESENCE, name, ABSENT)
+        if 0 < access.size <= _SMALL_BYTES:
+            return Used(Kind.FILE, name, self._recorded(name, access) or self._content(path, access))
+        return Used(Kind.PRESENCE, name, presence_of(access.size))
 
     def _file(self, path: str, name: str, access: Access, read: Sequence[str]) -> Iterator[Used]:
         value = self._recorded(name, access) or self._content(path, access)
@@ -347,22 +360,23 @@ class _Record:
     _has_list: bool | None = None
 
     def _listing(self, path: str, name: str, access: Access, touched: set[str]) -> Used:
-        """A pattern such as `ref.*` or `*.fa` lists a whole folder, of which only its matches matter."""
-        beside = {stem(one) for one in self._outset.inputs if os.path.dirname(one) == path}
-        suffixes = {os.path.splitext(one)[1] for one in touched}
-        patterns = ["*"]
-        if touched and {stem(one) for one in touched} <= beside:
-            patterns = [f"{glob.escape(one)}*" for one in sorted(beside)]
-        elif touched and all(one and self._has_pattern(one) for one in suffixes):
-            patterns = [f"*{glob.escape(one)}" for one in sorted(suffixes)]
+        """Record a listed folder. A pattern such as `ref.*` lists all of it, but only its matches matter."""
+        patterns = [restored(pattern) for pattern in access.patterns]
+        stems = {stem(one) for one in touched}
+        is_asked_for = self._mentions.may_list or path in self._typed or path in self._variable_paths
+        if not patterns and len(stems) == 1 and not is_asked_for:
+            # A program that is given the start of an index's names looks for the rest.
+            patterns = [f"{glob.escape(stems.pop())}.*"]
+        if not patterns:
+            patterns = ["*", ".*"]
+        # It may have opened these by name, or by a pattern that the script does not show.
+        elif any(not matches(one, patterns) for one in touched if one not in self._mentions.words):
+            patterns = ["*"]
         joined, names = storable("/".join(patterns)), set(access.names)
         place = self._now.producer(name) if name.startswith(RESULTS) else None
         if place and (result := self._now.journal.results.get(place[0])):
             names = names_in(result, place[1])
         return Used(Kind.LISTING, name, self._now.listing(path, names, joined), joined)
-
-    def _has_pattern(self, suffix: str) -> bool:
-        return bool(re.search(rf"\*[\w.]*{re.escape(suffix)}\b", self._step.code))
 
 
 def _folders_above(paths: Iterable[str]) -> set[str]:

@@ -9,14 +9,14 @@ from collections.abc import Callable, Iterable, Mapping
 from fnmatch import fnmatchcase
 from functools import cache
 
-from steps.files import digest_of, restored, storable
+from steps.files import digest_of, restored, status_of, storable
 from steps.observing.places import is_system_interpreter
 from workflow.model.frontend import Frontend
 from workflow.model.manifest import UNKNOWN
 from workflow.model.records import Kind, Result, Used
 from workflow.model.software import Places
 from workflow.model.task import State, Step, Task
-from workflow.reuse.anchors import RESULTS, Anchors
+from workflow.reuse.anchors import PROJECT, RESULTS, Anchors
 from workflow.reuse.packages import Packages
 from workflow.state.digests import Digests
 from workflow.state.journal import Journal
@@ -31,13 +31,6 @@ _CLUTTER = ("__pycache__", ".DS_Store", ".git", ".wf", ".nfs*")
 
 def stamp_of(size: int, mtime_ns: int) -> str:
     return f"@{size}:{mtime_ns}"
-
-
-def status_of(path: str) -> os.stat_result | None:
-    try:
-        return os.stat(path)
-    except OSError:
-        return None
 
 
 def presence_of(size: int) -> str:
@@ -95,7 +88,11 @@ class Surroundings:
         path = anchors.path_of(used.name)
         if used.kind in (Kind.PROGRAM, Kind.SOFTWARE, Kind.ORIGINAL):
             moved = _moved(path, moves)
-            return self._software(path, used) if moved == path else self.content(moved, used)
+            # A project brings its own helpers along, so one that is gone has been removed.
+            may_lack = moved == path and not (used.kind is Kind.PROGRAM and used.name.startswith(PROJECT))
+            return self._software(path, used) if may_lack else self.content(moved, used)
+        if used.kind is Kind.TARGET:
+            return self.target_of(path)
         if used.kind in (Kind.MODES, Kind.LINKS):
             return self.attributes(used.kind, path)
         if used.name.startswith(RESULTS) and (recorded := self._in_results(used)):
@@ -130,6 +127,9 @@ class Surroundings:
     def _software(self, path: str, used: Used) -> str:
         return NO_ANSWER if (value := self.content(path, used)) in (ABSENT, UNREADABLE) else value
 
+    def target_of(self, link: str) -> str:
+        return storable(os.path.realpath(link).removeprefix(f"{self.frontend.folder}/"))
+
     def variable(self, name: str) -> tuple[str, str]:
         """Digests of its value, and of that with the project's folder left out."""
         if (text := self.environment.get(name)) is None:
@@ -145,7 +145,7 @@ class Surroundings:
         kept = (
             name
             for name in map(restored, names)
-            if any(fnmatchcase(name, pattern) for pattern in wanted)
+            if matches(name, wanted)
             and not any(fnmatchcase(name, pattern) for pattern in _CLUTTER)
             and f"{folder}/{name}" != self.layout.results
         )
@@ -179,10 +179,19 @@ class Surroundings:
         """The old and new homes of commands that now lead elsewhere. A launcher may be the same in both."""
         moves = {}
         for one in used:
-            if one.kind is Kind.PROGRAM and is_command(one.name):
-                now = self.which(one.name, self.search_path(step))
+            if one.kind is Kind.PROGRAM:
+                now = (
+                    self.which(one.name, self.search_path(step))
+                    if is_command(one.name)
+                    else anchors.path_of(one.name)
+                )
                 old = home_of(anchors.path_of(one.detail))
-                if now and old not in ("/", "/usr", "/usr/local") and old != home_of(installed_file(now)):
+                if (
+                    now
+                    and os.path.exists(now)
+                    and old not in ("/", "/usr", "/usr/local")
+                    and old != home_of(installed_file(now))
+                ):
                     moves[old] = home_of(installed_file(now))
         return moves
 
@@ -215,6 +224,13 @@ class Surroundings:
         if used.kind is Kind.PRESENCE and names_in(result, inside):
             return FOLDER
         return self._on_disk(used, f"{self.found_in.get(name) or self.layout.current(name)}/{inside}")
+
+
+def matches(name: str, patterns: Iterable[str]) -> bool:
+    """Return whether a name matches one of the patterns as in the shell, where a wildcard skips hidden files."""
+    return any(
+        fnmatchcase(name, one) and (one.startswith(".") or not name.startswith(".")) for one in patterns
+    )
 
 
 def is_command(name: str) -> bool:

@@ -1,0 +1,64 @@
+"""Where a task would have found a file or package first, had it been there. One that is put there later wins."""
+
+import os
+import re
+import site
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+
+from steps.files import read_start
+from steps.observing.places import Place, place_of, python_package
+
+_IMPORT = re.compile(r"^\s*(?:from|import)\s+(\w+)", re.MULTILINE)
+_R_CODE = re.compile(r".*/([^/]+)/R/\1\.rdb")
+_USERS_R_LIBRARY = re.compile(r".*/R/[^/]+-library/[\d.]+")
+
+
+def missed_on_the_way(missed: Iterable[str], used: Sequence[str]) -> Iterator[str]:
+    """Yield the missed paths that were tries at a file, or an R package, that was then found elsewhere."""
+    names = {os.path.basename(path) for path in used}
+    packages = {found[1] for path in used if (found := _R_CODE.fullmatch(path))}
+    for path in missed:
+        folder, name = os.path.split(path)
+        if name in names or name in packages or os.path.basename(folder) in packages:
+            yield path
+        elif _USERS_R_LIBRARY.fullmatch(path):
+            yield from (f"{path}/{package}" for package in packages)
+
+
+def earlier_python_modules(
+    folders: Iterable[str], used: Sequence[str], scripts: Iterable[str]
+) -> Iterator[str]:
+    """Yield where each module that was imported, or that `scripts` try to import, would have been found earlier.
+
+    `folders` are those that Python's import system looked in, in order.
+    """
+    searched = [
+        folder
+        for folder in dict.fromkeys(folders)
+        if (folder.endswith("-packages") or place_of(folder) is Place.DATA)
+        and not os.path.exists(f"{folder}/__init__.py")
+    ]
+    modules = {
+        python_package(path)[1].partition(".")[0] for path in used if place_of(path) is Place.PYTHON_PACKAGE
+    }
+    for script in scripts:
+        modules.update(_IMPORT.findall(read_start(script)))
+    for module in sorted(modules - sys.stdlib_module_names - {"steps"}):
+        for folder in searched:
+            if os.path.exists(f"{folder}/{module}") or os.path.exists(f"{folder}/{module}.py"):
+                break
+            yield from (f"{folder}/{module}.py", f"{folder}/{module}/__init__.py")
+
+
+def path_files_leading_to(sources: Sequence[str], read: Iterable[str], in_this_python: bool) -> Iterator[str]:
+    """Yield the .pth files and editable installs' finders that name the folder of one of these Python files."""
+    files = [path for path in read if path.endswith(".pth") or "/__editable__" in path]
+    for folder in filter(os.path.isdir, site.getsitepackages()) if in_this_python else ():
+        files += (
+            f"{folder}/{name}" for name in os.listdir(folder) if re.fullmatch(r"__editable__.*|.*\.pth", name)
+        )
+    for file in files:
+        named = re.findall(r"^/.+$|(?<=['\"])/[^'\"]+", read_start(file), re.MULTILINE)
+        if any(source.startswith((f"{path}/", f"{path}.py")) for path in named for source in sources):
+            yield file
