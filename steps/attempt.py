@@ -31,7 +31,7 @@ class Kind(StrEnum):
     EXCLUSIVE = "exclusive"
 
 
-class Span(Struct, frozen=True, omit_defaults=True):
+class RankRequest(Struct, frozen=True, omit_defaults=True):
     """The ranks of an MPI step, each of which takes `cpus`. No `ranks` is every slot."""
 
     ranks: int | None = None
@@ -51,7 +51,7 @@ class Resources(Struct, frozen=True, omit_defaults=True):
     queue: str | None = None
     hosts: tuple[str, ...] = ()
     native: str | None = None
-    span: Span | None = None
+    span: RankRequest | None = None
 
 
 class Program(Struct, frozen=True, omit_defaults=True):

@@ -33,7 +33,7 @@ for _ in 1 2 3; do
 done"""
 
 
-class Worker:
+class JobWorker:
     def __init__(self, files: JobFiles) -> None:
         self._files = files
         self._born = time.monotonic()
@@ -172,7 +172,7 @@ def main() -> None:
     # A thread's stack counts against a limit on virtual memory.
     threading.stack_size(512 * 1024)
     try:
-        worker = Worker(JobFiles(sys.argv[1], int(sys.argv[2])))
+        worker = JobWorker(JobFiles(sys.argv[1], int(sys.argv[2])))
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU):
             signal.signal(number, worker.interrupt)
         signal.signal(signal.SIGCONT, worker.warn)

@@ -247,14 +247,14 @@ class World:
 
     # The lanes.
     def start(self):
-        self.survivors, self.jobs = self.jobs, {}
+        self.earlier_jobs, self.jobs = self.jobs, {}
 
     def abandon(self, task):
-        self.survivors.pop(task, None)
+        self.earlier_jobs.pop(task, None)
 
     def stop(self, *, detach):
-        self.jobs = self.survivors | self.jobs if detach else {}
-        self.survivors = {}
+        self.jobs = self.earlier_jobs | self.jobs if detach else {}
+        self.earlier_jobs = {}
 
     def lane_of(self, kind):
         return Lane.CLUSTER if self.has_cluster else Lane.POOL

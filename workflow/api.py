@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from workflow.engine.options import Observer, Options
 from workflow.engine.plan import Preview, Previewer
-from workflow.engine.run import Session
+from workflow.engine.run import Run
 from workflow.model.errors import PipelineError
 from workflow.state.status import Report
 from workflow.yaml.pipeline import Pipeline
@@ -48,7 +48,7 @@ def run(
 ) -> Report:
     """Run what is needed, by the files as they are now. PipelineError means that nothing ran."""
     options = Options(os.fspath(results), _names(targets), _names(force), cpus, memory_mb, fail_fast)
-    return Session(pipeline.as_now().frontend(), options, Observer()).run()
+    return Run(pipeline.as_now().frontend(), options, Observer()).run()
 
 
 def _optional(path: _Path | None) -> str | None:

@@ -35,7 +35,7 @@ class Ending:
     killed: bool = True
 
 
-class State(Enum):
+class JobState(Enum):
     LIVE = auto()
     # Its node does not answer. It may still be running.
     UNREACHABLE = auto()
@@ -47,7 +47,7 @@ class State(Enum):
 @dataclass(frozen=True, slots=True)
 class Listed:
     id: str
-    state: State = State.LIVE
+    state: JobState = JobState.LIVE
     ending: Ending | None = None
     # The id of the array that it is part of.
     array: str | None = None

@@ -2,10 +2,10 @@
 
 from math import ceil
 
-from steps.attempt import Resources, Span
+from steps.attempt import RankRequest, Resources
 
 
-def refusal(span: Span, system: str | None) -> tuple[str, str] | None:
+def refusal(span: RankRequest, system: str | None) -> tuple[str, str] | None:
     """Why it cannot be asked for, and the remedy. `system` is slurm, a DRMAA dialect, or not known yet."""
     if not span.ranks:
         return "on a cluster `mpi` needs `ranks`", "add it, as in `mpi: {ranks: 4}`"

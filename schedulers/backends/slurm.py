@@ -14,8 +14,8 @@ from schedulers.backends.base import (
     Ending,
     Full,
     JobKey,
+    JobState,
     Listed,
-    State,
     Unavailable,
     limit_ending,
 )
@@ -148,7 +148,7 @@ class Slurm:
                 continue
             index = int(element) if element.isdigit() else 1
             if state in _ENDED:
-                ended = Listed(job_id, State.ENDED, _ending(batch, index, state, why))
+                ended = Listed(job_id, JobState.ENDED, _ending(batch, index, state, why))
                 jobs.setdefault((name, index), ended)
             # With several partitions, the reason is that of only one of them.
             elif state == "PENDING" and _NEVER_STARTS.search(why) and "," not in partitions:
@@ -156,9 +156,9 @@ class Slurm:
                     f"Slurm will never start the job ({why}): {partitions} does not allow what it asks for"
                 )
                 never = Ending(words, Failure.REFUSED)
-                jobs[name, index] = Listed(job_id, State.STUCK, never)
+                jobs[name, index] = Listed(job_id, JobState.STUCK, never)
             elif state == "PENDING" and "launch failed" in why.replace("_", " "):
-                jobs[name, index] = Listed(job_id, State.STUCK, Ending(f"Slurm says: {why}"))
+                jobs[name, index] = Listed(job_id, JobState.STUCK, Ending(f"Slurm says: {why}"))
             else:
                 jobs[name, index] = Listed(job_id, array=job_id.partition("_")[0])
         return jobs

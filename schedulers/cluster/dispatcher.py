@@ -6,8 +6,8 @@ from contextlib import suppress
 
 from schedulers.backends.base import Backend, BackendError, Full, Unavailable
 from schedulers.backends.launcher import job_script, portable
-from schedulers.cluster.job import Job, Reports, Slot, Wish
-from schedulers.cluster.packing import LONG, MOST_WORK, WIDTH, Backlog, Plan
+from schedulers.cluster.job import Intent, Job, JobCallbacks, PackedTask
+from schedulers.cluster.packing import LONG, MOST_WORK, WIDTH, Backlog, JobPlan
 from schedulers.cluster.spool import create_batch, save_batch
 from schedulers.cluster.tracker import Tracker
 from schedulers.profile import Profile
@@ -30,9 +30,9 @@ class Dispatcher:
         self._backend, self._profile, self._folder = backend, profile, folder
         self._environment, self._secrets, self._listener = portable(environment), secrets, post
         self._backlog = Backlog()
-        reports = Reports(self._post, self._requeue, self._backlog.keep_alone, profile.grace)
+        reports = JobCallbacks(self._post, self._requeue, self._backlog.keep_alone, profile.grace)
         self.tracker = Tracker(backend, folder, reports)
-        self._survivors: dict[str, Slot] = {}
+        self._earlier_jobs: dict[str, PackedTask] = {}
         # Jobs whose size was chosen here, with their seconds of work, and tasks that are measuring.
         self._packs: dict[Job, float] = {}
         self._probes: set[str] = set()
@@ -47,27 +47,27 @@ class Dispatcher:
     def is_idle(self) -> bool:
         return not (self._backlog or self.tracker.jobs)
 
-    def find_survivors(self) -> dict[str, Attempt]:
-        self._survivors = {slot.attempt.folder: slot for slot in self.tracker.slots()}
-        return {slot.attempt.task: slot.attempt for slot in self._survivors.values()}
+    def find_earlier_jobs(self) -> dict[str, Attempt]:
+        self._earlier_jobs = {slot.attempt.folder: slot for slot in self.tracker.slots()}
+        return {slot.attempt.task: slot.attempt for slot in self._earlier_jobs.values()}
 
     def submit(self, attempts: list[Attempt]) -> None:
         for attempt in attempts:
-            if slot := self._take_survivor(attempt):
-                slot.job.wish(slot, Wish.RUN)
+            if slot := self._take_earlier_job(attempt):
+                slot.job.wish(slot, Intent.RUN)
                 if attempt.pack is None:
                     self._packs.setdefault(slot.job, MOST_WORK)
             else:
                 self._requeue(attempt)
 
     def abandon(self, attempts: list[Attempt]) -> None:
-        for slot in filter(None, map(self._take_survivor, attempts)):
-            slot.job.wish(slot, Wish.ABANDON)
+        for slot in filter(None, map(self._take_earlier_job, attempts)):
+            slot.job.wish(slot, Intent.ABANDON)
 
     def cancel(self, tasks: Collection[str] | None) -> None:
         for slot in self.tracker.slots():
-            if slot.wish is Wish.RUN and (tasks is None or slot.attempt.task in tasks):
-                slot.job.wish(slot, Wish.CANCEL)
+            if slot.wish is Intent.RUN and (tasks is None or slot.attempt.task in tasks):
+                slot.job.wish(slot, Intent.CANCEL)
         self.end_waiting(CANCELLED, tasks)
 
     def end_waiting(self, outcome: Outcome, tasks: Collection[str] | None = None) -> None:
@@ -102,8 +102,8 @@ class Dispatcher:
     def _live_packs(self, step: str) -> int:
         return sum(next(iter(job.slots.values())).attempt.step == step for job in self._packs if job.slots)
 
-    def _take_survivor(self, attempt: Attempt) -> Slot | None:
-        slot = self._survivors.pop(attempt.folder, None)
+    def _take_earlier_job(self, attempt: Attempt) -> PackedTask | None:
+        slot = self._earlier_jobs.pop(attempt.folder, None)
         return slot if slot and slot.position in slot.job.slots else None
 
     def _requeue(self, attempt: Attempt) -> None:
@@ -131,7 +131,7 @@ class Dispatcher:
         now = time.monotonic()
         self._packs = {job: work for job, work in self._packs.items() if job.slots}
         for job in self.tracker.jobs.values():
-            if not (slot := job.running) or slot.wish is not Wish.RUN or slot.attempt.pack is not None:
+            if not (slot := job.running) or slot.wish is not Intent.RUN or slot.attempt.pack is not None:
                 continue
             attempt, pace = slot.attempt, self._backlog.paces[slot.attempt.step]
             is_slow = now - (slot.started_at or now) >= LONG
@@ -147,7 +147,7 @@ class Dispatcher:
             if (is_slow or is_misjudged) and job.take_back():
                 pace.is_uneven = True
 
-    def _send(self, plan: Plan) -> None:
+    def _send(self, plan: JobPlan) -> None:
         attempts = [attempt for pack in plan.packs for attempt in pack]
         if plan.are_probes:
             self._probes.update(attempt.folder for attempt in attempts)
@@ -188,9 +188,9 @@ class Dispatcher:
         if self._doubt:
             (jobs, error), self._doubt = self._doubt, None
             if jobs[0].batch.name not in self.tracker.listed:
-                self._withdraw(jobs, error)
+                self._retire(jobs, error)
 
-    def _withdraw(self, jobs: list[Job], error: BackendError) -> None:
+    def _retire(self, jobs: list[Job], error: BackendError) -> None:
         """The scheduler has no such jobs. Should they turn up, they will find their attempts claimed."""
         refusal = None
         if isinstance(error, Full) and len(jobs) > 1:

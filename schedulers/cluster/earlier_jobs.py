@@ -6,14 +6,14 @@ from collections.abc import Mapping
 
 from schedulers.backends import open_backend
 from schedulers.backends.base import Batch
-from schedulers.cluster.job import Job, Reports, Wish
+from schedulers.cluster.job import Intent, Job, JobCallbacks
 from schedulers.cluster.spool import load_batches, open_attempts
 from schedulers.cluster.tracker import Tracker
 from schedulers.profile import Profile
 from schedulers.protocol import SchedulerError
 
 
-def end_survivors(profile: Profile, folder: str, environment: Mapping[str, str] | None = None) -> int:
+def end_earlier_jobs(profile: Profile, folder: str, environment: Mapping[str, str] | None = None) -> int:
     """End every job that `folder` knows of. Returns how many still had work to do."""
     return end_batches(
         load_batches(folder), profile, folder, os.environ if environment is None else environment
@@ -22,7 +22,7 @@ def end_survivors(profile: Profile, folder: str, environment: Mapping[str, str] 
 
 def end_batches(batches: list[Batch], profile: Profile, folder: str, environment: Mapping[str, str]) -> int:
     ended = 0
-    reports = Reports(lambda _: None, lambda _: None, lambda _: None, profile.grace)
+    reports = JobCallbacks(lambda _: None, lambda _: None, lambda _: None, profile.grace)
     for name in {batch.backend for batch in batches}:
         own = [batch for batch in batches if batch.backend == name]
         try:
@@ -41,12 +41,14 @@ def end_batches(batches: list[Batch], profile: Profile, folder: str, environment
     return ended
 
 
-def _end_through_files(batches: list[Batch], reports: Reports) -> int:
+def _end_through_files(batches: list[Batch], reports: JobCallbacks) -> int:
     """Without the scheduler: a queued job will find nothing to do, and a running one is asked to stop."""
-    jobs = [Job(b, n, attempts, Wish.UNDECIDED, reports) for b in batches for n, attempts in open_attempts(b)]
+    jobs = [
+        Job(b, n, attempts, Intent.UNDECIDED, reports) for b in batches for n, attempts in open_attempts(b)
+    ]
     busy = [job for job in jobs if job.slots]
     for job in busy:
         for slot in job.slots.values():
-            job.wish(slot, Wish.ABANDON)
+            job.wish(slot, Intent.ABANDON)
         job.advance(time.monotonic())
     return len(busy)

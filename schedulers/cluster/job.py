@@ -18,7 +18,7 @@ from steps.run.logs import tail
 from steps.run.out_of_memory import FAILED_ALLOCATION
 
 
-class Wish(Enum):
+class Intent(Enum):
     RUN = auto()
     CANCEL = auto()
     # A survivor that has not been adopted yet, and one that never will be. Neither gets events.
@@ -26,17 +26,17 @@ class Wish(Enum):
     ABANDON = auto()
 
 
-_UNWANTED = (Wish.CANCEL, Wish.ABANDON)
+_UNWANTED = (Intent.CANCEL, Intent.ABANDON)
 
 
 @dataclass(slots=True, eq=False)
-class Slot:
+class PackedTask:
     """An attempt's place in a job. Times are this host's, and tell when the news came."""
 
     job: "Job"
     position: int
     attempt: Attempt
-    wish: Wish
+    wish: Intent
     started_at: float | None = None
     recorded_at: float | None = None
     is_stopped: bool = False
@@ -44,7 +44,7 @@ class Slot:
 
 
 @dataclass(frozen=True)
-class Reports:
+class JobCallbacks:
     post: Listener
     # Takes an attempt that never started, to give it to another job.
     requeue: Callable[[Attempt], None]
@@ -55,11 +55,11 @@ class Reports:
 
 class Job:
     def __init__(
-        self, batch: Batch, index: int, attempts: dict[int, Attempt], wish: Wish, reports: Reports
+        self, batch: Batch, index: int, attempts: dict[int, Attempt], wish: Intent, reports: JobCallbacks
     ) -> None:
         self.batch, self.index, self.files = batch, index, JobFiles(batch.folder, index)
-        self.slots = {n: Slot(self, n, attempt, wish) for n, attempt in attempts.items()}
-        self.is_survivor = wish is not Wish.RUN
+        self.slots = {n: PackedTask(self, n, attempt, wish) for n, attempt in attempts.items()}
+        self.is_survivor = wish is not Intent.RUN
         self.first_started_at: float | None = None
         # The listings' part: since when it has been gone, stuck or out of reach, and why.
         self.missing_since: float | None = None
@@ -71,12 +71,12 @@ class Job:
         self.must_be_killed = not attempts
         self.was_killed = False
         self._reports = reports
-        self._seen: dict[int, Slot] = {}
+        self._seen: dict[int, PackedTask] = {}
         self._has_unwanted = False
         self._pulse = 0
 
     @property
-    def running(self) -> Slot | None:
+    def running(self) -> PackedTask | None:
         return next((slot for slot in self._seen.values() if slot.recorded_at is None), None)
 
     @property
@@ -89,7 +89,7 @@ class Job:
         is_waited_for = any(slot.recorded_at is None for slot in self.slots.values())
         return self.missing_since is not None and not self.ending and not self.was_killed and is_waited_for
 
-    def note(self, slot: Slot, mark: str, now: float) -> None:
+    def note(self, slot: PackedTask, mark: str, now: float) -> None:
         self._seen[slot.position] = slot
         slot.started_at = slot.started_at or now
         self.first_started_at = self.first_started_at or now
@@ -97,7 +97,7 @@ class Job:
         if mark == Mark.ENDED:
             slot.recorded_at = slot.recorded_at or now
 
-    def wish(self, slot: Slot, wish: Wish) -> None:
+    def wish(self, slot: PackedTask, wish: Intent) -> None:
         slot.wish = wish
         self._has_unwanted |= wish in _UNWANTED
 
@@ -128,19 +128,19 @@ class Job:
     def give_up(self, outcome: Outcome) -> None:
         """Report what is left as ended, and leave the files for a later controller."""
         for slot in self.slots.values():
-            if slot.wish in (Wish.RUN, Wish.CANCEL):
+            if slot.wish in (Intent.RUN, Intent.CANCEL):
                 self._reports.post(Ended(slot.attempt, outcome))
-            slot.wish = Wish.ABANDON
+            slot.wish = Intent.ABANDON
 
     def _collect(self, now: float) -> None:
         for slot in sorted(self._seen.values(), key=lambda slot: slot.position):
-            if slot.wish is Wish.UNDECIDED:
+            if slot.wish is Intent.UNDECIDED:
                 continue
-            if slot.wish is not Wish.ABANDON and not slot.is_announced:
+            if slot.wish is not Intent.ABANDON and not slot.is_announced:
                 slot.is_announced = True
                 self._reports.post(Started(slot.attempt))
             if slot.recorded_at is not None:
-                if slot.wish is Wish.ABANDON:
+                if slot.wish is Intent.ABANDON:
                     self._close(slot, None)
                 elif outcome := _visible_outcome(slot.attempt):
                     self._close(slot, outcome)
@@ -183,7 +183,7 @@ class Job:
         *earlier, last = self.slots.values()
         for slot in earlier:
             self.note(slot, Mark.ENDED, now)
-        if last.recorded_at is not None or last.wish is Wish.UNDECIDED:
+        if last.recorded_at is not None or last.wish is Intent.UNDECIDED:
             return
         if not (self.is_overdue or is_dead or (self.ending and (self.ending.killed or last.is_stopped))):
             return
@@ -216,7 +216,7 @@ class Job:
             message += "; it wrote nothing, so `wf doctor` may find that the nodes cannot see this folder"
         return Outcome(Failure.LOST, message)
 
-    def _reclaim(self, slots: list[Slot]) -> list[Slot]:
+    def _reclaim(self, slots: list[PackedTask]) -> list[PackedTask]:
         """Those that the worker now cannot start. From the back, so that it is left with no gaps."""
         freed = []
         for slot in reversed(slots):
@@ -225,20 +225,20 @@ class Job:
             freed.append(slot)
         return freed[::-1]
 
-    def _release(self, slot: Slot, outcome: Outcome | None) -> None:
-        if slot.wish is Wish.CANCEL:
+    def _release(self, slot: PackedTask, outcome: Outcome | None) -> None:
+        if slot.wish is Intent.CANCEL:
             outcome = CANCELLED
         self._close(slot, outcome)
-        if slot.wish is Wish.RUN and not outcome:
+        if slot.wish is Intent.RUN and not outcome:
             self._reports.requeue(slot.attempt)
         if not self.slots:
             self._kill()
 
-    def _close(self, slot: Slot, outcome: Outcome | None) -> None:
+    def _close(self, slot: PackedTask, outcome: Outcome | None) -> None:
         close_attempt(self.batch, self.index, slot.position)
         del self.slots[slot.position]
         self._seen.pop(slot.position, None)
-        if outcome and slot.wish in (Wish.RUN, Wish.CANCEL):
+        if outcome and slot.wish in (Intent.RUN, Intent.CANCEL):
             self._reports.post(Ended(slot.attempt, outcome))
 
     def _kill(self) -> None:

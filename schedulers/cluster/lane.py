@@ -36,15 +36,15 @@ class ClusterScheduler(BaseScheduler):
         self._profile, self._folder = profile, os.path.abspath(folder)
         self._environment = dict(os.environ if environment is None else environment)
         self._secrets = dict(secrets or {})
-        self._survivors: dict[str, Attempt] = {}
+        self._earlier_jobs: dict[str, Attempt] = {}
         # Calls for the lane's thread. Attempts are handed over, and a bool is a stop's `detach`.
         self._requests: SimpleQueue[Callable[[], None] | list[Attempt] | bool] = SimpleQueue()
         self._thread = threading.Thread(target=self._serve, name="cluster lane", daemon=True)
 
-    def survivors(self) -> dict[str, Attempt]:
+    def earlier_jobs(self) -> dict[str, Attempt]:
         """The attempts in jobs that an earlier controller left, by task. Submitting one adopts it."""
         self._require("started", "ask for survivors of")
-        return dict(self._survivors)
+        return dict(self._earlier_jobs)
 
     def abandon(self, attempts: Iterable[Attempt]) -> None:
         """End survivors that are not wanted. No events are posted for them."""
@@ -60,7 +60,7 @@ class ClusterScheduler(BaseScheduler):
         batches = load_batches(self._folder)
         end_batches([b for b in batches if b.backend != name], self._profile, self._folder, self._environment)
         self._dispatcher.tracker.load(batch for batch in batches if batch.backend == name)
-        self._survivors = self._dispatcher.find_survivors()
+        self._earlier_jobs = self._dispatcher.find_earlier_jobs()
         self._thread.start()
 
     def _close(self, detach: bool) -> None:

@@ -50,7 +50,7 @@ class _Group:
 
 
 @dataclass(frozen=True)
-class Plan:
+class JobPlan:
     packs: list[list[Attempt]]
     # For packs made by duration, the seconds of work that each was thought to hold.
     work: float | None = None
@@ -103,7 +103,7 @@ class Backlog:
         keys = [key for key in self._groups if key[0] == request_of(attempt)]
         return [entry[2] for key in keys for entry in self._groups.pop(key).heap]
 
-    def take(self, now: float, room: int, width: int, live_packs: Callable[[str], int]) -> Plan | None:
+    def take(self, now: float, room: int, width: int, live_packs: Callable[[str], int]) -> JobPlan | None:
         """The most urgent array that is ready, of at most `room` jobs."""
         for key, group in sorted(self._groups.items(), key=lambda item: item[1].heap[0][:2]):
             if now - group.last_at < _QUIET and now - group.first_at < _PATIENCE:
@@ -120,16 +120,16 @@ class Backlog:
 
     def _plan(
         self, group: _Group, now: float, room: int, width: int, live_packs: Callable[[str], int]
-    ) -> Plan:
+    ) -> JobPlan:
         first = group.heap[0][2]
         pace = self.paces[first.step]
         measured = pace.seconds
         if group.pack or measured == LONG:
-            return Plan([pack for _ in range(room) if group.heap and (pack := group.pop(group.pack or 1))])
+            return JobPlan([pack for _ in range(room) if group.heap and (pack := group.pop(group.pack or 1))])
         if measured is None and first.expected_seconds is None:
             probes = group.pop(min(room, WIDTH - pace.probes))
             pace.probes += len(probes)
-            return Plan([[attempt] for attempt in probes], are_probes=True)
+            return JobPlan([[attempt] for attempt in probes], are_probes=True)
 
         def cost(attempt: Attempt) -> float:
             return max(attempt.expected_seconds or 0, measured or 0, _LEAST_COST)
@@ -138,14 +138,14 @@ class Backlog:
         live = live_packs(first.step)
         least = 0.0 if pace.is_uneven else LEAST_WORK
         if live and total < least and now - group.first_at < LEAST_WORK:
-            return Plan([])
+            return JobPlan([])
         if live >= width and not pace.is_uneven:
             # The step has its share of jobs. Only full ones are added; the rest wait for one to end.
             work, room = MOST_WORK, min(room, int(total / MOST_WORK))
         else:
             work = min(MOST_WORK, max(least, total / (width if pace.is_uneven else width - live)))
         packs = [[*_fill(group, work, cost)] for _ in range(room) if group.heap]
-        return Plan(packs, work)
+        return JobPlan(packs, work)
 
 
 def _fill(group: _Group, work: float, cost: Callable[[Attempt], float]) -> Iterator[Attempt]:

@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
-from schedulers.backends.base import Backend, BackendError, Batch, JobKey, Listed, State
-from schedulers.cluster.job import Job, Reports, Slot, Wish
+from schedulers.backends.base import Backend, BackendError, Batch, JobKey, JobState, Listed
+from schedulers.cluster.job import Intent, Job, JobCallbacks, PackedTask
 from schedulers.cluster.spool import open_attempts, remove_batch
 from schedulers.protocol import Notice
 from steps.attempt import CANCELLED, Attempt
@@ -19,7 +19,7 @@ _SLOWEST_LISTING = 30.0
 
 
 class Tracker:
-    def __init__(self, backend: Backend, folder: str, reports: Reports) -> None:
+    def __init__(self, backend: Backend, folder: str, reports: JobCallbacks) -> None:
         self.jobs: dict[str, Job] = {}
         # Names of the batches in the latest listing.
         self.listed: set[str] = set()
@@ -31,7 +31,7 @@ class Tracker:
 
     def add(self, batch: Batch, packs: list[list[Attempt]]) -> list[Job]:
         jobs = [
-            Job(batch, n, dict(enumerate(pack)), Wish.RUN, self._reports) for n, pack in enumerate(packs, 1)
+            Job(batch, n, dict(enumerate(pack)), Intent.RUN, self._reports) for n, pack in enumerate(packs, 1)
         ]
         self.jobs.update((job.files.key, job) for job in jobs)
         return jobs
@@ -39,10 +39,10 @@ class Tracker:
     def load(self, batches: Iterable[Batch]) -> None:
         for batch in batches:
             for index, attempts in open_attempts(batch):
-                job = Job(batch, index, attempts, Wish.UNDECIDED, self._reports)
+                job = Job(batch, index, attempts, Intent.UNDECIDED, self._reports)
                 self.jobs[job.files.key] = job
 
-    def slots(self) -> Iterator[Slot]:
+    def slots(self) -> Iterator[PackedTask]:
         return (slot for job in self.jobs.values() for slot in job.slots.values())
 
     def poll(self) -> bool:
@@ -113,7 +113,7 @@ class Tracker:
     def end_all(self, seconds: float = 30) -> None:
         """Cancel everything and see it leave the queue. What does not is left for a later controller."""
         for slot in self.slots():
-            slot.job.wish(slot, Wish.CANCEL if slot.wish in (Wish.RUN, Wish.CANCEL) else Wish.ABANDON)
+            slot.job.wish(slot, Intent.CANCEL if slot.wish in (Intent.RUN, Intent.CANCEL) else Intent.ABANDON)
         began = time.monotonic()
         self.poll()
         while self.jobs:
@@ -133,9 +133,9 @@ class Tracker:
 
     def _observe(self, job: Job, listed: Listed | None) -> None:
         now = self._listed_at
-        job.is_listed = listed is not None and listed.state is not State.ENDED
-        job.is_unreachable = listed is not None and listed.state is State.UNREACHABLE
-        if listed and listed.state is State.LIVE:
+        job.is_listed = listed is not None and listed.state is not JobState.ENDED
+        job.is_unreachable = listed is not None and listed.state is JobState.UNREACHABLE
+        if listed and listed.state is JobState.LIVE:
             job.missing_since, job.ending, job.is_overdue = None, None, False
         elif job.slots:
             if job.shows_life() or job.missing_since is None:

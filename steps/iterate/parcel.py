@@ -2,6 +2,8 @@
 
 Every value is packed, even one that stays in its process. So the user's code is given the same
 thing however the partitions are shared out, and whether or not the run was resumed.
+
+Stored checkpoints name this module and its classes, so none of them may be renamed.
 """
 
 import copyreg
@@ -69,7 +71,7 @@ def pack(value: Any, what: str) -> Parcel:
         return Parcel(b"", [value.copy()])
     arrays: list[Any] = []
 
-    def set_aside(array: Any) -> Any:
+    def move_to_edited(array: Any) -> Any:
         if not _is_plain(array):
             return array.__reduce__()
         arrays.append(array.copy())
@@ -79,7 +81,7 @@ def pack(value: Any, what: str) -> Parcel:
         if not numpy:
             return Parcel(pickle.dumps(value, _PROTOCOL), arrays)
         pickler = pickle.Pickler(file := io.BytesIO(), _PROTOCOL)
-        pickler.dispatch_table = {**copyreg.dispatch_table, numpy.ndarray: set_aside}
+        pickler.dispatch_table = {**copyreg.dispatch_table, numpy.ndarray: move_to_edited}
         pickler.dump(value)
     except Exception as error:
         raise Bug(f"{what} cannot be pickled: {error}") from None

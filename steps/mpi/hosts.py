@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from itertools import product
 from pathlib import Path
 
-from steps.mpi.placement import MpiError, Node
+from steps.mpi.placement import Host, MpiError
 
 THIS_HOST = "localhost"
 _HOST = re.compile(r"(\w[\w.@-]*)(?::(\d{1,6}))?", re.ASCII)
@@ -23,7 +23,7 @@ class HostfileError(MpiError):
         self.line, self.reason = line, reason
 
 
-def read_hostfile(path: str) -> list[Node]:
+def read_hostfile(path: str) -> list[Host]:
     """Open MPI's format, and Hydra's `name:4`. The lines of one host add up."""
     example = "a line is like `node1 slots=4 max_slots=8`"
     try:
@@ -31,7 +31,7 @@ def read_hostfile(path: str) -> list[Node]:
     except OSError as error:
         hint = "mend the profile's `hostfile`"
         raise HostfileError(path, 0, f"the hostfile cannot be read ({error.strerror})", hint) from None
-    nodes: dict[str, Node] = {}
+    nodes: dict[str, Host] = {}
     for number, line in enumerate(lines, 1):
         if not (words := re.sub(r"\s*=\s*", "=", line.partition("#")[0]).split()):
             continue
@@ -48,13 +48,13 @@ def read_hostfile(path: str) -> list[Node]:
             is_unlimited = most is None and before.max_slots is None
             most = None if is_unlimited else (most or slots) + (before.max_slots or before.slots)
             slots += before.slots
-        nodes[host[1]] = Node(host[1], slots, most)
+        nodes[host[1]] = Host(host[1], slots, most)
     if not nodes:
         raise HostfileError(path, 0, "the hostfile names no host", example)
     return list(nodes.values())
 
 
-def read_allocation(environment: Mapping[str, str]) -> list[Node]:
+def read_allocation(environment: Mapping[str, str]) -> list[Host]:
     cpus: Counter[str] = Counter()
     try:
         if names := environment.get("SLURM_JOB_NODELIST"):
@@ -69,7 +69,7 @@ def read_allocation(environment: Mapping[str, str]) -> list[Node]:
         raise MpiError(f"the job's list of nodes is not understood ({error})") from None
     if not cpus:
         raise MpiError("the job has no list of its nodes", "`mpi` needs Slurm or Grid Engine")
-    return [Node(name, count) for name, count in cpus.items()]
+    return [Host(name, count) for name, count in cpus.items()]
 
 
 def _expanded(names: str) -> Iterator[str]:

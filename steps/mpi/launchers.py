@@ -39,7 +39,7 @@ exec srun --quiet --overlap --mpi=none --export=ALL --cpu-bind=none --nodes=1 --
 
 
 @dataclass
-class Line:
+class CommandLine:
     words: list[str]
     # The variable that tells a rank its number.
     rank_variable: str
@@ -90,7 +90,7 @@ def choose(world: World, library: Family | None) -> tuple[Family, list[str]]:
 
 def launch_line(
     family: Family, words: list[str], world: World, folder: str, rank: list[str], passed: Sequence[str]
-) -> Line:
+) -> CommandLine:
     """`rank` is the command of every rank, and `passed` the variables that must reach it."""
     counts = [len(hosts) for hosts in world.placed]
     hosts = [host for program in world.placed for host in program]
@@ -109,21 +109,21 @@ def launch_line(
             *(["--overcommit"] if world.mpi.oversubscribe else []),
         ]
         line = [words[0], *ours, *words[1:], *rank]
-        return Line(line, "SLURM_PROCID", job_shape | {"SLURM_HOSTFILE": hostfile})
+        return CommandLine(line, "SLURM_PROCID", job_shape | {"SLURM_HOSTFILE": hostfile})
     if family is Family.HYDRA:
         ours = ["-f", hostfile]
         if world.in_slurm_job and not _has(words, "launcher|bootstrap"):
             Path(ssh := f"{folder}/ssh").write_text(_SRUN_AS_SSH)
             os.chmod(ssh, 0o700)
             ours += ["-rmk", "user", "-launcher", "ssh", "-launcher-exec", ssh]
-        return Line([*words, *ours, *_programs(counts, rank)], "PMI_RANK", job_shape)
+        return CommandLine([*words, *ours, *_programs(counts, rank)], "PMI_RANK", job_shape)
     ours = ["--default-hostfile" if len(counts) > 1 else "--hostfile", hostfile]
     ours += ["--map-by", "seq:oversubscribe"]
     if not _has(words, "bind-to"):
         # Each mpirun would bind from the first core on, whatever else runs there.
         ours += ["--bind-to", "none"]
     exported = [word for name in passed for word in ("-x", name)]
-    return Line([*words, *ours, *_programs(counts, [*exported, *rank])], "OMPI_COMM_WORLD_RANK")
+    return CommandLine([*words, *ours, *_programs(counts, [*exported, *rank])], "OMPI_COMM_WORLD_RANK")
 
 
 def _programs(counts: list[int], words: list[str]) -> list[str]:

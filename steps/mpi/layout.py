@@ -5,20 +5,20 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
 
-from steps.attempt import Mpi, Program, Resources, Span
+from steps.attempt import Mpi, Program, RankRequest, Resources
 from steps.mpi.hosts import THIS_HOST, is_same_host, read_hostfile
-from steps.mpi.placement import Demand, MpiError, Node, place
+from steps.mpi.placement import Demand, Host, MpiError, place
 
 
-def local_hosts(hostfile: str | None, cpus: int) -> list[Node]:
-    return read_hostfile(hostfile) if hostfile else [Node(THIS_HOST, cpus)]
+def local_hosts(hostfile: str | None, cpus: int) -> list[Host]:
+    return read_hostfile(hostfile) if hostfile else [Host(THIS_HOST, cpus)]
 
 
 def lay_out(
-    hosts: Sequence[Node], asked: Resources, mpi: Mpi, busy_cpus: Mapping[str, int] | None = None
+    hosts: Sequence[Host], asked: Resources, mpi: Mpi, busy_cpus: Mapping[str, int] | None = None
 ) -> list[list[str]]:
     """For each program, the host of each rank."""
-    span = asked.span or Span()
+    span = asked.span or RankRequest()
     nodes = [
         _in_ranks(host, asked.cpus, span.per_node, (busy_cpus or {}).get(host.name, 0)) for host in hosts
     ]
@@ -33,7 +33,7 @@ def lay_out(
     return place(nodes, programs or [Demand(span.ranks)], mpi.map_by, mpi.oversubscribe)
 
 
-def every_slot(hosts: Sequence[Node], asked: Resources) -> int:
+def every_slot(hosts: Sequence[Host], asked: Resources) -> int:
     """How many ranks a task gets that names no number."""
     named = asked.span.hosts if asked.span else ()
     return len(lay_out(hosts, asked, Mpi(programs=(Program((), hosts=named),)))[0])
@@ -51,16 +51,16 @@ def describe(placed: Sequence[Sequence[str]]) -> str:
     return " | ".join(programs)
 
 
-def _in_ranks(host: Node, cpus: int, per_node: int | None, busy_cpus: int) -> Node:
+def _in_ranks(host: Host, cpus: int, per_node: int | None, busy_cpus: int) -> Host:
     most = None if host.max_slots is None else host.max_slots // cpus
-    node = Node(host.name, host.slots // cpus, most, -(-busy_cpus // cpus))
+    node = Host(host.name, host.slots // cpus, most, -(-busy_cpus // cpus))
     if per_node:
         limit = node.in_use + per_node
         return replace(node, max_slots=limit if most is None else min(most, limit))
     return node
 
 
-def _as_listed(names: Sequence[str], nodes: Sequence[Node]) -> tuple[str, ...]:
+def _as_listed(names: Sequence[str], nodes: Sequence[Host]) -> tuple[str, ...]:
     listed = [node.name for node in nodes]
     return tuple(
         name if name in listed else next((one for one in listed if is_same_host(one, name)), name)
@@ -68,7 +68,7 @@ def _as_listed(names: Sequence[str], nodes: Sequence[Node]) -> tuple[str, ...]:
     )
 
 
-def _chosen(nodes: list[Node], span: Span, named: set[str]) -> list[Node]:
+def _chosen(nodes: list[Host], span: RankRequest, named: set[str]) -> list[Host]:
     """`span.nodes` of them: those that programs name, and then those with most room."""
     assert span.nodes
     usable = [node for node in nodes if node.slots]

@@ -14,7 +14,7 @@ class MpiError(Exception):
 
 
 @dataclass(frozen=True)
-class Node:
+class Host:
     name: str
     slots: int
     # None: no hard limit.
@@ -31,7 +31,7 @@ class Demand:
 
 
 def place(
-    nodes: Sequence[Node], programs: Sequence[Demand], map_by: str = "slot", oversubscribe: bool = False
+    nodes: Sequence[Host], programs: Sequence[Demand], map_by: str = "slot", oversubscribe: bool = False
 ) -> list[list[str]]:
     """For each program, the node of each of its ranks."""
     if not nodes:
@@ -63,7 +63,7 @@ def place(
 class _Dealer:
     """A policy yields the index of one node at a time, and sees the load that `take` then adds."""
 
-    def __init__(self, nodes: Sequence[Node]) -> None:
+    def __init__(self, nodes: Sequence[Host]) -> None:
         self._nodes = nodes
         self._load = [node.in_use for node in nodes]
         self._last = -1

@@ -12,10 +12,10 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from steps.attempt import HOSTFILE, LAUNCHER, STATUS, Attempt, Mpi, Span
+from steps.attempt import HOSTFILE, LAUNCHER, STATUS, Attempt, Mpi, RankRequest
 from steps.mpi.hosts import is_same_host, read_allocation
 from steps.mpi.layout import describe, lay_out, local_hosts
-from steps.mpi.placement import MpiError, Node
+from steps.mpi.placement import Host, MpiError
 from steps.python.status import RANKS_SUFFIX
 
 _WORLD = "mpi.json"
@@ -74,7 +74,7 @@ def prepare(attempt: Attempt, environment: Mapping[str, str], in_job: bool) -> A
 
 def _place(attempt: Attempt, mpi: Mpi, environment: Mapping[str, str], in_job: bool) -> list[list[str]]:
     asked = attempt.resources
-    span = asked.span or Span()
+    span = asked.span or RankRequest()
     if not in_job:
         return lay_out(local_hosts(mpi.hostfile, (span.ranks or 1) * asked.cpus), asked, mpi)
     nodes = read_allocation(environment)
@@ -87,7 +87,7 @@ def _place(attempt: Attempt, mpi: Mpi, environment: Mapping[str, str], in_job: b
         raise MpiError(f"{error.message} (the job's CPUs are {given})", error.hint) from None
 
 
-def _granted(hosts: tuple[str, ...], nodes: Sequence[Node]) -> tuple[str, ...]:
+def _granted(hosts: tuple[str, ...], nodes: Sequence[Host]) -> tuple[str, ...]:
     """A job need not have every host that a program may use."""
     return tuple(host for host in hosts if any(is_same_host(host, node.name) for node in nodes)) or hosts
 

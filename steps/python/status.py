@@ -86,11 +86,11 @@ class _FileWriter(StatusWriter):
         if slot == 0:
             with contextlib.suppress(FileExistsError):
                 os.mkdir(self._tallies)
-            self._tally = f"{self._tallies}/{os.getpid()}-{os.urandom(4).hex()}"
-            with open(self._tally, "w+b", buffering=0) as file:
+            self._task_counts = f"{self._tallies}/{os.getpid()}-{os.urandom(4).hex()}"
+            with open(self._task_counts, "w+b", buffering=0) as file:
                 file.write(bytes(_NAMES_START))
                 self._numbers = memoryview(mmap.mmap(file.fileno(), _NAMES_START)).cast("d")
-        with open(self._tally, "ab") as names:
+        with open(self._task_counts, "ab") as names:
             names.write(f"{escaped(name)}\n".encode(errors="replace"))
         self._cells[name] = self._numbers, slot
         return self._cells[name]
@@ -128,25 +128,25 @@ class _FileWriter(StatusWriter):
 
     def _flush(self, *, last: bool) -> None:
         with contextlib.suppress(OSError):
-            for tally in os.listdir(self._tallies):
+            for task_counts in os.listdir(self._tallies):
                 # NFS keeps a deleted file that is still open under a name of its own.
-                if (pid := tally.partition("-")[0]).isdigit():
-                    self._collect(tally, finished=last or not _alive(int(pid)))
+                if (pid := task_counts.partition("-")[0]).isdigit():
+                    self._collect(task_counts, finished=last or not _alive(int(pid)))
             if last:
                 os.rmdir(self._tallies)
         values, counts = self._values, self._counts
         self._values, self._counts = {}, {}
         self._append(values, counts)
 
-    def _collect(self, tally: str, *, finished: bool) -> None:
-        with open(f"{self._tallies}/{tally}", "rb") as file:
+    def _collect(self, task_counts: str, *, finished: bool) -> None:
+        with open(f"{self._tallies}/{task_counts}", "rb") as file:
             content = file.read()
         for slot, name in enumerate(content[_NAMES_START:].split(b"\n")[:-1]):
             total = memoryview(content)[:_NAMES_START].cast("d")[slot]
-            before = self._collected.get((tally, slot))
+            before = self._collected.get((task_counts, slot))
             if total != before:
                 self.add(unescaped(name.decode()), total - (before or 0.0))
-                self._collected[tally, slot] = total
+                self._collected[task_counts, slot] = total
         if finished:
             os.unlink(file.name)
 

@@ -10,7 +10,7 @@ from steps.job import JobFiles
 
 
 def adopt(bench, lane):
-    return [outcome.failure for outcome in bench.finish(lane, lane.survivors().values()).values()]
+    return [outcome.failure for outcome in bench.finish(lane, lane.earlier_jobs().values()).values()]
 
 
 def test_a_job_that_was_written_but_never_submitted_is_submitted(bench, cluster):
@@ -39,7 +39,7 @@ def test_a_finished_survivor_that_awaits_a_decision_takes_no_room(bench, slurm):
     bench.resume("old")
 
     lane = bench.started(slurm, max_jobs=1)
-    [old] = lane.survivors().values()
+    [old] = lane.earlier_jobs().values()
     assert bench.finish(lane, bench.attempt("new"))["new"].failure is None
     assert (bench.finish(lane, old)["old"].failure, log_of(old)) == (None, "old\n")
 
@@ -50,5 +50,5 @@ def test_jobs_of_another_back_end_are_ended(bench, slurm, gridengine):
     lane.submit(bench.attempt("a"))
     eventually(lambda: slurm.jobs(bench.step))
     lane.stop(detach=True)
-    assert bench.started(gridengine).survivors() == {}
+    assert bench.started(gridengine).earlier_jobs() == {}
     assert (slurm.jobs(bench.step), os.listdir(bench.jobs)) == ([], ["inbox"])

@@ -6,7 +6,7 @@ import pytest
 from harness import eventually
 from schedulers.backends.drmaa.backend import find_library
 from schedulers.backends.drmaa.gridengine import GridEngine
-from schedulers.cluster.earlier_jobs import end_survivors
+from schedulers.cluster.earlier_jobs import end_earlier_jobs
 from schedulers.profile import DrmaaSettings, Profile
 from schedulers.protocol import SchedulerError
 from steps.attempt import Failure
@@ -64,8 +64,8 @@ def test_drmaa_alone_can_follow_adopt_and_end_jobs(bench, gridengine, monkeypatc
 
     lane = bench.started(gridengine, grace=1)
     bench.resume("adopted")
-    assert bench.finish(lane, lane.survivors()[f"{bench.step}/adopted"])["adopted"].failure is None
+    assert bench.finish(lane, lane.earlier_jobs()[f"{bench.step}/adopted"])["adopted"].failure is None
     lane.stop(detach=True)
 
-    assert end_survivors(Profile(), str(bench.jobs), bench.environment | gridengine.env) == 1
+    assert end_earlier_jobs(Profile(), str(bench.jobs), bench.environment | gridengine.env) == 1
     eventually(lambda: not gridengine.jobs(bench.step))

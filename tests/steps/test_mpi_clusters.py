@@ -14,7 +14,7 @@ from harness import eventually
 from schedulers.backends.base import BackendError, Batch
 from schedulers.backends.drmaa.dialects import native_specification
 from schedulers.profile import DrmaaSettings, Profile
-from steps.attempt import Resources, Span
+from steps.attempt import RankRequest, Resources
 
 # Grid Engine fills one node of 8 slots before it takes the other.
 SHAPES = {"drmaa": {"ranks": 9}, "slurm": {"ranks": 5, "nodes": 3}}
@@ -34,13 +34,13 @@ def requested(dialect, span):
 
 
 def test_a_job_has_the_cpus_of_all_ranks_and_shares_out_the_memory():
-    assert requested("gridengine", Span(6)).endswith("-pe orte 12 -l h_vmem=100M")
-    assert requested("gridengine", Span(3, nodes=1)).endswith("-pe smp 6 -l h_vmem=200M")
-    assert requested("slurm", Span(6, per_node=4)).endswith(
+    assert requested("gridengine", RankRequest(6)).endswith("-pe orte 12 -l h_vmem=100M")
+    assert requested("gridengine", RankRequest(3, nodes=1)).endswith("-pe smp 6 -l h_vmem=200M")
+    assert requested("slurm", RankRequest(6, per_node=4)).endswith(
         "--cpus-per-task=2 --ntasks=6 --nodes=2 --ntasks-per-node=4 --mem-per-cpu=100"
     )
     with pytest.raises(BackendError, match="cannot run `mpi` steps on lsf"):
-        requested("lsf", Span(6))
+        requested("lsf", RankRequest(6))
 
 
 def write_steps(site, **steps):

@@ -10,16 +10,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from harness import need_data
-from steps.attempt import Mpi, Resources, Span
+from steps.attempt import Mpi, RankRequest, Resources
 from steps.mpi.hosts import read_allocation, read_hostfile
 from steps.mpi.layout import lay_out
-from steps.mpi.placement import Demand, MpiError, Node, place
+from steps.mpi.placement import Demand, Host, MpiError, place
 
 POLICIES = ("slot", "node", "fill")
-X = (Node("A", 2), Node("B", 4), Node("C", 2))
-LOADED = (Node("A", 2, in_use=2), Node("B", 4, in_use=1), Node("C", 2))
-LIMITED = (Node("A", 2, 3), Node("B", 2), Node("C", 1, 1))
-OVERLOADED = (Node("A", 2), Node("B", 2), Node("C", 2, in_use=3))
+X = (Host("A", 2), Host("B", 4), Host("C", 2))
+LOADED = (Host("A", 2, in_use=2), Host("B", 4, in_use=1), Host("C", 2))
+LIMITED = (Host("A", 2, 3), Host("B", 2), Host("C", 1, 1))
+OVERLOADED = (Host("A", 2), Host("B", 2), Host("C", 2, in_use=3))
 TABLE = [
     (X, [Demand(5)], False, "AABBB ABCAB AABBB"),
     (X, [Demand()], False, "AABBBBCC ABCABCBB AABBBBCC"),
@@ -55,10 +55,10 @@ def test_the_table(nodes, programs, oversubscribe, cells, policy):
     ("nodes", "programs", "message"),
     [
         ([], [Demand(1)], "no nodes"),
-        ([Node("A", 0)], [Demand(1)], "no slots on A"),
+        ([Host("A", 0)], [Demand(1)], "no slots on A"),
         (X, [Demand(1, ("Z",))], "no host Z: choose from A, B, C"),
         (X, [Demand(1), Demand()], "each needs `ranks`"),
-        ([Node("A", 1, 2)], [Demand(3)], "3 ranks, but max_slots allows only 2"),
+        ([Host("A", 1, 2)], [Demand(3)], "3 ranks, but max_slots allows only 2"),
     ],
 )
 def test_what_cannot_be_placed_says_why(nodes, programs, message):
@@ -92,7 +92,7 @@ def requests(draw):
     nodes = []
     for name in "ABCD"[: draw(st.integers(1, 4))]:
         slots, extra = draw(st.integers(1, 4)), draw(st.none() | st.integers(0, 3))
-        nodes.append(Node(name, slots, None if extra is None else slots + extra, draw(st.integers(0, 5))))
+        nodes.append(Host(name, slots, None if extra is None else slots + extra, draw(st.integers(0, 5))))
     hosts = st.lists(st.sampled_from([node.name for node in nodes]), unique=True).map(tuple)
     programs = draw(st.lists(st.builds(Demand, st.integers(1, 8), hosts), min_size=1, max_size=3))
     return nodes, programs, draw(st.sampled_from(POLICIES)), draw(st.booleans())
@@ -133,13 +133,13 @@ def test_node_and_fill_go_on_from_one_program_to_the_next(request):
 @pytest.mark.parametrize(
     ("asked", "busy", "expected"),
     [
-        (Resources(cpus=2, span=Span()), {}, "ABBC"),
-        (Resources(cpus=2, span=Span()), {"B": 1}, "ABC"),
-        (Resources(span=Span(per_node=1)), {}, "ABC"),
-        (Resources(span=Span(4, nodes=3)), {}, "AABC"),
-        (Resources(span=Span(4, nodes=1)), {}, "BBBB"),
-        (Resources(span=Span(nodes=2, per_node=2)), {"A": 2}, "BBCC"),
-        (Resources(hosts=("C", "A"), span=Span(3)), {}, "AAC"),
+        (Resources(cpus=2, span=RankRequest()), {}, "ABBC"),
+        (Resources(cpus=2, span=RankRequest()), {"B": 1}, "ABC"),
+        (Resources(span=RankRequest(per_node=1)), {}, "ABC"),
+        (Resources(span=RankRequest(4, nodes=3)), {}, "AABC"),
+        (Resources(span=RankRequest(4, nodes=1)), {}, "BBBB"),
+        (Resources(span=RankRequest(nodes=2, per_node=2)), {"A": 2}, "BBCC"),
+        (Resources(hosts=("C", "A"), span=RankRequest(3)), {}, "AAC"),
     ],
 )
 def test_a_request_shapes_the_hosts(asked, busy, expected):
@@ -150,9 +150,9 @@ def test_hostfiles_and_allocations_are_read(tmp_path):
     (path := tmp_path / "hosts").write_text(
         "# ours\na slots=2 max-slots = 3 # old\r\nb:4\n\nc\nc\nd max_slots=2"
     )
-    assert read_hostfile(str(path)) == [Node("a", 2, 3), Node("b", 4), Node("c", 2), Node("d", 2, 2)]
+    assert read_hostfile(str(path)) == [Host("a", 2, 3), Host("b", 4), Host("c", 2), Host("d", 2, 2)]
     path.write_text("n2.site 8 all.q@n2 UNDEFINED\nn1 2 all.q@n1 UNDEFINED\nn2.site 1 long.q@n2 UNDEFINED\n")
-    assert read_allocation({"PE_HOSTFILE": str(path)}) == [Node("n2.site", 9), Node("n1", 2)]
+    assert read_allocation({"PE_HOSTFILE": str(path)}) == [Host("n2.site", 9), Host("n1", 2)]
     job = {"SLURM_JOB_NODELIST": "r[1-2]n[09-10],big,x[1,3]", "SLURM_JOB_CPUS_PER_NODE": "2(x4),64,1(x2)"}
     assert [f"{node.name}:{node.slots}" for node in read_allocation(job)] == [
         *("r1n09:2", "r1n10:2", "r2n09:2", "r2n10:2", "big:64", "x1:1", "x3:1")

@@ -17,8 +17,8 @@ from harness import eventually, lacking, need_tools
 from steps.attempt import Usage
 from steps.files import read_state
 from steps.live import LiveValues
-from workflow.engine.counts import Tally
-from workflow.engine.graph import Judge, Machine
+from workflow.engine.counts import TaskCounts
+from workflow.engine.graph import JudgeTask, TaskGraph
 from workflow.model.manifest import Describer, fingerprint
 from workflow.model.records import Grant, Result
 from workflow.model.targets import Targets
@@ -288,8 +288,8 @@ def invent_run(folder, tasks):
     pipeline = Pipeline(str(folder / "pipeline.yaml"), {}, None, None, None)
     journal, describer = Journal(layout), Describer(str(folder), str)
     journal.open(pipeline.name)
-    machine = Machine(pipeline.frontend(), Targets(()), Tally())
-    while isinstance(action := machine.next_action(), Judge):
+    graph = TaskGraph(pipeline.frontend(), Targets(()), TaskCounts())
+    while isinstance(action := graph.next_action(), JudgeTask):
         task, wall = action.task, chance.uniform(20, 200)
         began = heapq.heapreplace(slots, slots[0] + wall)
         manifest, paths = describer.manifest(task), task.output_paths()
@@ -310,7 +310,7 @@ def invent_run(folder, tasks):
             grant=Grant("cluster", began, 8, 16384, 3600),
         )
         journal.record(result)
-        machine.reusable(task, result, set())
+        graph.reusable(task, result, set())
     journal.close()
     steps = {name: StepReport("cluster", done=tasks // 2, tasks=tasks // 2) for name in pipeline.steps}
     report = Report("succeeded", steps, {"done": tasks}, pipeline=pipeline.name, seconds=max(slots) - 1.8e9)

@@ -13,7 +13,7 @@ from workflow.cli.options import load_pipeline, pipeline_options, print_json
 @pipeline_options
 def check(pipeline: str, **typed: Any) -> None:
     """Report every error in the pipeline, its sheets, inputs and tools."""
-    from workflow.model.errors import counted
+    from workflow.model.errors import plural
     from workflow.model.frontend import check_before_run
     from workflow.model.targets import Targets
 
@@ -24,8 +24,8 @@ def check(pipeline: str, **typed: Any) -> None:
         if not step.tasks and not step.awaits:
             click.echo(f'step "{step.name}" has no tasks', err=True)
     more = ", and more once their tables are written" if any(step.awaits for step in steps) else ""
-    tasks = counted(sum(len(step.tasks) for step in steps), "task")
-    click.echo(f"{pipeline} has no errors: {counted(len(steps), 'step')}, {tasks}{more}", err=True)
+    tasks = plural(sum(len(step.tasks) for step in steps), "task")
+    click.echo(f"{pipeline} has no errors: {plural(len(steps), 'step')}, {tasks}{more}", err=True)
 
 
 @click.command()
@@ -35,15 +35,15 @@ def init(folder: Path) -> None:
     import shlex
     import shutil
 
-    from workflow.model.errors import mistake, some
+    from workflow.model.errors import abbreviate, user_error
 
     starter = Path(__file__).with_name("starter")
     names = [
         path.relative_to(starter) for path in starter.rglob("*") if path.is_file() and path.suffix != ".pyc"
     ]
     if taken := [str(folder / name) for name in names if (folder / name).exists()]:
-        raise mistake(
-            f"this would overwrite {some(sorted(taken))}", hint="name a new folder: wf init my-project"
+        raise user_error(
+            f"this would overwrite {abbreviate(sorted(taken))}", hint="name a new folder: wf init my-project"
         )
     for name in names:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)

@@ -61,11 +61,11 @@ def load_last_run(layout: "Layout") -> "Frontend":
 
 
 def recorded_invocation(layout: "Layout") -> "Invocation":
-    from workflow.model.errors import mistake
+    from workflow.model.errors import user_error
     from workflow.state.status import last_invocation
 
     if not (last := last_invocation(layout)):
-        raise mistake("these results were not made from a pipeline file")
+        raise user_error("these results were not made from a pipeline file")
     return last
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from workflow.cli.options import load_last_run, load_pipeline, pipeline_options, results_option
-from workflow.model.errors import mistake
+from workflow.model.errors import user_error
 
 
 @click.command()
@@ -34,7 +34,7 @@ def report(results: str, html: str | None, crate: str | None) -> None:
     from workflow.state.status import read_status
 
     if crate and not find_spec("rocrate"):
-        raise mistake("--crate needs the rocrate package", hint="in wf's folder: pip install '.[crate]'")
+        raise user_error("--crate needs the rocrate package", hint="in wf's folder: pip install '.[crate]'")
     layout = Layout(results)
     status = read_status(layout, say)
     if html or not crate:

@@ -90,7 +90,7 @@ def _run(
         preview = Previewer(loaded.frontend(), options).preview()
         print_json(preview) if as_json else click.echo(printable("\n".join(describe_preview(preview))))
         return 0
-    from workflow.engine.run import Session
+    from workflow.engine.run import Run
     from workflow.report.terminal.progress import PlainProgress
 
     progress = PlainProgress()
@@ -99,7 +99,7 @@ def _run(
 
         progress = LiveProgress()
     with contextlib.closing(progress):
-        report = Session(loaded.frontend(), options, progress).run()
+        report = Run(loaded.frontend(), options, progress).run()
     progress.conclude(report)
     if as_json:
         print_json(report)
@@ -139,18 +139,18 @@ def clean(pipeline: str | None, results: str, dry_run: bool, **typed: Any) -> No
     With no PIPELINE, it is the last run's, with that run's params.
     """
     from workflow.engine import clean as cleaning
-    from workflow.model.errors import counted
+    from workflow.model.errors import plural
     from workflow.model.units import show_memory
     from workflow.report.terminal.progress import say
-    from workflow.state.layout import Layout, shown
+    from workflow.state.layout import Layout, display_path
 
     layout = Layout(results)
     with _as_last_run(layout, pipeline, typed, "its results could pass for waste") as loaded:
         found = cleaning.clean(loaded, layout, dry_run, say)
     for waste in found:
-        click.echo(f"{shown(waste.path)}: {waste.reason}")
+        click.echo(f"{display_path(waste.path)}: {waste.reason}")
     size = show_memory(sum(waste.size for waste in found) / 2**20)
-    say(f"{'would free' if dry_run else 'freed'} {size} in {counted(len(found), 'folder')}")
+    say(f"{'would free' if dry_run else 'freed'} {size} in {plural(len(found), 'folder')}")
 
 
 @click.command()
@@ -164,7 +164,7 @@ def accept(targets: tuple[str, ...], results: str, dry_run: bool, **typed: Any) 
     With no PIPELINE, it is the last run's, with that run's params. Later changes count again.
     """
     from workflow.engine import accept as accepting
-    from workflow.model.errors import counted, printable
+    from workflow.model.errors import plural, printable
     from workflow.report.terminal.progress import say
     from workflow.state.layout import Layout
 
@@ -179,7 +179,7 @@ def accept(targets: tuple[str, ...], results: str, dry_run: bool, **typed: Any) 
         click.echo(printable(f"{one.result.task}: {'; '.join(one.result.accepted[-1].reasons)}"))
     for task, why in found.refused.items():
         say(f"{task} has no result that can be accepted: {why}")
-    say(f"{'would accept' if dry_run else 'accepted'} {counted(len(found.accepted), 'result')}")
+    say(f"{'would accept' if dry_run else 'accepted'} {plural(len(found.accepted), 'result')}")
     return 1 if found.refused and not found.accepted else 0
 
 
@@ -191,7 +191,7 @@ def _as_last_run(
 
     `harm` is what leaving out the last run's params could do, which is then refused.
     """
-    from workflow.model.errors import mistake
+    from workflow.model.errors import user_error
     from workflow.yaml.pipeline import load_again
 
     last = recorded_invocation(layout)
@@ -199,13 +199,15 @@ def _as_last_run(
         raise click.UsageError("these options need a PIPELINE")
     typed_in = "." if pipeline else last.typed_in(layout.results)
     if not os.path.isdir(typed_in):
-        raise mistake(f"the last run was started in {typed_in}, which is gone", hint="name the PIPELINE")
+        raise user_error(f"the last run was started in {typed_in}, which is gone", hint="name the PIPELINE")
     with contextlib.chdir(typed_in):
         loaded = load_pipeline(pipeline, **typed) if pipeline else load_again(last, layout.results)
         if left_out := loaded.options_left_out(last):
             message = f"the last run had {' '.join(left_out)}, without which {harm}"
             command = click.get_current_context().info_name
-            raise mistake(message, hint=f"type `wf {command}` with no pipeline, or give those params again")
+            raise user_error(
+                message, hint=f"type `wf {command}` with no pipeline, or give those params again"
+            )
         yield loaded.frontend()
 
 

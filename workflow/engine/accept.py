@@ -15,7 +15,7 @@ from workflow.model.manifest import NEW_ATTEMPT, UNKNOWN, fingerprint
 from workflow.model.records import Acceptance, Begun, Result, Seen
 from workflow.model.targets import Targets
 from workflow.model.task import Task, file_leaves
-from workflow.reuse.decision import Candidate, NeedDigest, Run, objections
+from workflow.reuse.decision import Candidate, MustRun, NeedDigest, objections
 from workflow.reuse.judge import Verdict
 from workflow.state.journal import Journal
 from workflow.state.layout import Layout
@@ -80,7 +80,7 @@ class _Acceptor(Previewer):
 
     def verdict(self, task: Task) -> Verdict:
         verdict = super().verdict(task)
-        is_outdated = isinstance(verdict.decision, Run) and verdict.latest
+        is_outdated = isinstance(verdict.decision, MustRun) and verdict.latest
         if not is_outdated or task in self._tried or not self._chosen.covers(task):
             return verdict
         self.digests.awaited = None

@@ -12,34 +12,42 @@ from schedulers.protocol import Ended, Started
 from steps.attempt import WORK, Failure, Outcome
 from steps.folders import remove_tree
 from workflow.engine.attempts import AttemptMaker
-from workflow.engine.counts import Standing
-from workflow.engine.graph import Action, Complain, Delete, Judge, Machine, Run, same_content
+from workflow.engine.counts import TaskStatus
+from workflow.engine.graph import (
+    Action,
+    DeleteTemp,
+    JudgeTask,
+    ReportError,
+    StartTask,
+    TaskGraph,
+    same_content,
+)
 from workflow.engine.recovery import result_of
-from workflow.engine.running import Flight
+from workflow.engine.running import RunningTask
 from workflow.engine.services import Services
 from workflow.engine.withdrawal import under_blocked
-from workflow.model.errors import PipelineError, some
+from workflow.model.errors import PipelineError, abbreviate
 from workflow.model.frontend import Frontend
 from workflow.model.records import Begun, Dropped, Failed, Grant, Result, Seen
 from workflow.model.targets import Targets
 from workflow.model.task import Later, State, Task
 from workflow.reuse import decision, judge
 from workflow.reuse.decision import FIRST_TIME, Candidate, NeedDigest, Origin, Use
-from workflow.reuse.judge import NeedTasks, Verdict, revival_reason
+from workflow.reuse.judge import NeedTasks, Verdict, remake_reason
 from workflow.reuse.surroundings import UNSTEADY
 from workflow.state.inspection import inspect
 
 
-class Driver:
+class Pass:
     def __init__(
         self, services: Services, frontend: Frontend, on_failure: Callable[[], None], is_first: bool
     ) -> None:
         self._services, self._frontend, self._on_failure = services, frontend, on_failure
         self._recorder = recorder = services.recorder_for(frontend)
         self._layout, self._journal, self._results = services.layout, services.journal, services.results
-        self._reporter, self._tally = services.reporter, services.reporter.tally
+        self._reporter, self._task_counts = services.reporter, services.reporter.task_counts
         # A later pass deletes nothing until it ends, so that no task is revived twice and the passes end.
-        self.machine = Machine(frontend, services.targets, self._tally, deletes_early=is_first)
+        self.graph = TaskGraph(frontend, services.targets, self._task_counts, deletes_early=is_first)
         self._judge = judge.Judge(recorder.now, Targets(services.options.force), self._reporter.warnings)
         self._maker = AttemptMaker(recorder, services.lock.run)
         # Of the tasks that must run, and have yet to be launched.
@@ -56,32 +64,32 @@ class Driver:
         services.digests.on_read = self._resume
 
     def act(self, action: Action) -> None:
-        if isinstance(action, Judge):
+        if isinstance(action, JudgeTask):
             self._decide(action.task)
-        elif isinstance(action, Run):
+        elif isinstance(action, StartTask):
             self._launch(action.task)
-        elif isinstance(action, Delete):
+        elif isinstance(action, DeleteTemp):
             task = action.task
             assert task.result
             self._results.delete_temp(
-                task.result, action.output, task.step.temp_outputs, self.machine.temp.gone[task]
+                task.result, action.output, task.step.temp_outputs, self.graph.temp.gone[task]
             )
-        elif isinstance(action, Complain):
-            self._reporter.complain(action.node, action.error)
+        elif isinstance(action, ReportError):
+            self._reporter.report_error(action.node, action.error)
             self._on_failure()
         elif isinstance(action.node, Task):
-            self._withdraw(action.node.name)
+            self._retire(action.node.name)
         else:
             self._blocked_prefixes.append(action.node)
 
     def finish(self) -> None:
         for task in under_blocked(self._blocked_prefixes, self._journal):
-            self._withdraw(task)
+            self._retire(task)
         for result in [result for result in self._journal.results.values() if self._altered]:
             folder = self._layout.current(result.task)
             is_suspect = any(path.startswith(f"{folder}/") for path in self._altered)
             if is_suspect and (edited := inspect(result, folder, ()).edited):
-                self._results.set_aside(result, folder, edited)
+                self._results.move_to_edited(result, folder, edited)
 
     def outdated_meanwhile(self) -> dict[str, list[str]]:
         """The tasks whose undeclared files changed after they were reused or had read them, with what did."""
@@ -98,26 +106,26 @@ class Driver:
         result = self._journal.results.get(task)
         return bool(result and self._judge.comparer.producers(result.seen))
 
-    def _withdraw(self, task: str) -> None:
+    def _retire(self, task: str) -> None:
         self._services.lanes.abandon(task)
         if task in self._journal.results:
-            self._results.shelve(task)
+            self._results.move_to_stale(task)
             self._results.tidy(task)
 
     def _resume(self, path: str) -> None:
         for sequel in self.parked.pop(path, ()):
-            if not self.machine.is_halted:
+            if not self.graph.is_halted:
                 sequel()
 
     def _decide(self, task: Task) -> None:
-        standing = self._tally.standings[task.name]
-        if standing is Standing.FAILED:
-            self.machine.failed(task)
+        status = self._task_counts.statuses[task.name]
+        if status is TaskStatus.FAILED:
+            self.graph.failed(task)
             return
         try:
-            verdict = self._judge.verdict(task, has_run=standing is Standing.SUCCEEDED)
+            verdict = self._judge.verdict(task, has_run=status is TaskStatus.SUCCEEDED)
         except PipelineError as error:
-            self.machine.refuse(task, error)
+            self.graph.refuse(task, error)
             return
         self._apply(task, verdict)
 
@@ -128,14 +136,14 @@ class Driver:
             self.parked[decided.path].append(partial(self._decide, task))
             return
         if isinstance(decided, NeedTasks):
-            self.machine.defer(task, decided.tasks)
+            self.graph.defer(task, decided.tasks)
             return
         if latest and latest.origin is Origin.CURRENT and latest.condition and latest.condition.edited:
             assert isinstance(latest.record, Result)
-            self._results.set_aside(latest.record, latest.folder, latest.condition.edited)
+            self._results.move_to_edited(latest.record, latest.folder, latest.condition.edited)
         if not isinstance(decided, Use):
             self.verdicts[task] = verdict
-            self.machine.outdated(task)
+            self.graph.outdated(task)
         elif decided.candidate.origin is Origin.SHARED:
             stored, entry = decided.candidate.record, os.path.dirname(decided.candidate.folder)
             assert isinstance(stored, Result)
@@ -154,9 +162,9 @@ class Driver:
         if condition.gone and self._services.targets.covers(task):
             self._mention_gone(task, condition.gone)
         self._services.lanes.abandon(task.name)
-        if self._tally.standings[task.name] is Standing.WANTED:
+        if self._task_counts.statuses[task.name] is TaskStatus.WANTED:
             self._reporter.count(task, result.live)
-        self.machine.reusable(task, result, condition.gone)
+        self.graph.reusable(task, result, condition.gone)
         self._settle(task, is_new=False)
 
     def _settle(self, task: Task, is_new: bool) -> None:
@@ -190,7 +198,7 @@ class Driver:
         if task.step.name not in self._has_mentioned_gone:
             self._has_mentioned_gone.add(task.step.name)
             self._services.observer.notice(
-                f"{task.name} is up to date, but its temp output {some(sorted(outputs))} is gone: "
+                f"{task.name} is up to date, but its temp output {abbreviate(sorted(outputs))} is gone: "
                 "to keep that, remove `temp`"
             )
 
@@ -203,22 +211,24 @@ class Driver:
             self._results.publish(result, f"{self._layout.attempt(result.attempt)}/{WORK}")
             self._results.drop_superseded(result)
             self._services.observer.notice(f"{task.name}: {result.reasons[0]}")
-        if not self.machine.is_halted:
+        if not self.graph.is_halted:
             self._decide(task)
 
     def _launch(self, task: Task) -> None:
-        consumer = self.machine.revived.get(task)
+        consumer = self.graph.remaking.get(task)
         verdict = (
-            self._judge.verdict(task, has_run=True, is_revival=True) if consumer else self.verdicts.pop(task)
+            self._judge.verdict(task, has_run=True, remakes_temp=True)
+            if consumer
+            else self.verdicts.pop(task)
         )
         wanted, decided = verdict.wanted, verdict.decision
         reasons, adopts = (
-            (decided.reasons, decided.adopts) if isinstance(decided, decision.Run) else ([], False)
+            (decided.reasons, decided.adopts) if isinstance(decided, decision.MustRun) else ([], False)
         )
         if consumer:
-            reasons = [revival_reason(consumer)]
+            reasons = [remake_reason(consumer)]
         else:
-            self._results.shelve(task.name)
+            self._results.move_to_stale(task.name)
         if wanted.forced == "--force" or self._may_have_read_other_input(task):
             remove_tree(self._layout.checkpoint(task.name, wanted.fingerprint))
         paths = task.output_paths()
@@ -251,9 +261,9 @@ class Driver:
             self._fail(task, Outcome(Failure.SYSTEM, failure), "provision", "")
             return
         self._ask_tools(task)
-        reads_temp = self.machine.temp.is_reader(task)
-        self._services.flights.launch(task, begun, self._maker, reads_temp, may_adopt)
-        self._tally.set(task, Standing.QUEUED)
+        reads_temp = self.graph.temp.is_reader(task)
+        self._services.running.launch(task, begun, self._maker, reads_temp, may_adopt)
+        self._task_counts.set(task, TaskStatus.QUEUED)
 
     def _ask_tools(self, task: Task) -> None:
         step, now = task.step, self._recorder.now
@@ -263,22 +273,22 @@ class Driver:
             self._recorder.versions.prepare(filter(None, found))
 
     def started(self, event: Started) -> None:
-        self._tally.set(self._services.flights.started(event.attempt), Standing.RUNNING)
+        self._task_counts.set(self._services.running.started(event.attempt), TaskStatus.RUNNING)
 
     def ended(self, event: Ended) -> None:
-        flights, outcome = self._services.flights, event.outcome
-        flight, had_started = flights.land(event.attempt.task)
-        task, begun = flight.task, flight.begun
+        running, outcome = self._services.running, event.outcome
+        running_task, had_started = running.finish(event.attempt.task)
+        task, begun = running_task.task, running_task.begun
         for warning in outcome.warnings:
             self._services.observer.notice(f"warning: {task.name}: {warning}")
         asked = event.attempt.resources
         cpus = asked.cpus * ((asked.span and asked.span.ranks) or 1)
         began = round(time.time() - outcome.usage.wall_seconds, 3)
-        grant = Grant(flight.lane.value, began, cpus, asked.memory_mb, asked.seconds)
+        grant = Grant(running_task.lane.value, began, cpus, asked.memory_mb, asked.seconds)
         if outcome.wrote_elsewhere or outcome.accesses is None:
             self._judge.comparer.forget()
         if not outcome.failure:
-            self._publish(flight, outcome, grant)
+            self._publish(running_task, outcome, grant)
             return
         if outcome.failure is Failure.CANCELLED and not had_started:
             self._journal.record(Dropped(task.name, begun.attempt, never_started=True))
@@ -290,21 +300,23 @@ class Driver:
         for path in outcome.changed_inputs:
             self._services.digests.read_again(path)
         if outcome.failure is Failure.CANCELLED and self._services.is_stopping:
-            self._tally.set(task, Standing.CANCELLED)
-        elif not self._services.is_stopping and flights.retry(flight, event.attempt, outcome, self._maker):
-            self._tally.set(task, Standing.QUEUED)
+            self._task_counts.set(task, TaskStatus.CANCELLED)
+        elif not self._services.is_stopping and running.retry(
+            running_task, event.attempt, outcome, self._maker
+        ):
+            self._task_counts.set(task, TaskStatus.QUEUED)
         else:
             self._fail(task, outcome, outcome.failure.value, event.attempt.folder)
 
     def _fail(self, task: Task, outcome: Outcome, kind: str, folder: str) -> None:
         self._reporter.failure(task, outcome, kind, folder)
         self._results.tidy(task.name)
-        self.machine.failed(task)
+        self.graph.failed(task)
         self._on_failure()
 
-    def _publish(self, flight: Flight, outcome: Outcome, grant: Grant) -> None:
-        task, folder = flight.task, self._layout.attempt(flight.begun.attempt)
-        result = result_of(flight.begun, outcome, f"{folder}/{WORK}", self._recorder)
+    def _publish(self, running_task: RunningTask, outcome: Outcome, grant: Grant) -> None:
+        task, folder = running_task.task, self._layout.attempt(running_task.begun.attempt)
+        result = result_of(running_task.begun, outcome, f"{folder}/{WORK}", self._recorder)
         result.grant = grant
         if (earlier := task.result) and same_content(earlier, result):
             result.stands_for = earlier.stands_for or earlier.attempt
@@ -314,19 +326,20 @@ class Driver:
             self._frontend.accept(task, result, current, current, self._reporter.warnings)
         except PipelineError as error:
             # It comes back from there if it was the pipeline's `columns` that were wrong.
-            self._results.shelve(task.name)
-            message = f"the table that it wrote cannot be used:\n{error}\nIts files are in {self._layout.shelf(result)}"
+            self._results.move_to_stale(task.name)
+            kept = self._layout.stale_folder(result)
+            message = f"the table that it wrote cannot be used:\n{error}\nIts files are in {kept}"
             self._journal.record(Failed(task.name, result.attempt, message, result.reasons))
             self._fail(task, replace(outcome, failure=Failure.OUTPUT, message=message), "table", folder)
             return
         self._results.drop_superseded(result)
-        if flight.is_adopted and self._judge.comparer.changes(task, result.seen).reasons:
+        if running_task.is_adopted and self._judge.comparer.changes(task, result.seen).reasons:
             # It read something that was changed before this run began.
             self._decide(task)
             return
         self._reporter.success(task, outcome)
         self._review_use(task, result)
-        self.machine.succeeded(task, result)
+        self.graph.succeeded(task, result)
         self._settle(task, is_new=True)
 
     def _review_use(self, task: Task, result: Result) -> None:

@@ -12,9 +12,9 @@ from steps.outputs import folder_prefix
 from workflow.model.graph import remaining_seconds
 from workflow.model.mpi_request import iteration_of, mpi_of
 from workflow.model.paths import is_url
-from workflow.model.records import Begun, Kind, Outset
+from workflow.model.records import Begun, Outset, UsedKind
 from workflow.model.render import Rendering
-from workflow.model.task import File, Made, Member, Step, Task, file_leaves, leaves
+from workflow.model.task import File, OutputFileRef, OutputRef, Step, Task, file_leaves, leaves
 from workflow.reuse.recording import Recorder
 from workflow.software.downloads import Download
 
@@ -111,7 +111,7 @@ class AttemptMaker:
             # With no slash after them, since a database has its journal beside it.
             observing = replace(observing, ignored=(*untracked, *map(os.path.realpath, untracked)))
         if begun.outset and begun.outset.used:
-            variables = [used.detail for used in begun.outset.used if used.kind is Kind.VARIABLE]
+            variables = [used.detail for used in begun.outset.used if used.kind is UsedKind.VARIABLE]
             observing = replace(observing, variables=digest_of(" ".join(variables).encode()))
         return observing
 
@@ -142,13 +142,13 @@ class AttemptMaker:
                     folders[leaf.path] = len(names)
             elif isinstance(leaf, File):
                 untracked.append(leaf.path)
-            elif isinstance(leaf, Made | Member):
+            elif isinstance(leaf, OutputRef | OutputFileRef):
                 result, folder = leaf.task.result, self._layout.current(leaf.task.name)
                 assert result
-                members = result.outputs[leaf.output] if isinstance(leaf, Made) else leaf.files
+                members = result.outputs[leaf.output] if isinstance(leaf, OutputRef) else leaf.files
                 for member in members:
                     files[f"{folder}/{member}"] = result.files[member]
-                if isinstance(leaf, Made) and (path := result.paths[leaf.output]).endswith("/"):
+                if isinstance(leaf, OutputRef) and (path := result.paths[leaf.output]).endswith("/"):
                     folders[f"{folder}/{path}"] = sum(
                         member.startswith(folder_prefix(path)) for member in members
                     )

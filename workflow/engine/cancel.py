@@ -6,7 +6,7 @@ from collections.abc import Callable
 from schedulers.profile import Profile
 from workflow.engine.lanes import end_jobs
 from workflow.engine.recovery import end_orphans
-from workflow.model.errors import counted
+from workflow.model.errors import plural
 from workflow.state.journal import Journal
 from workflow.state.layout import Layout
 from workflow.state.lock import Lock, live_holder, request_cancel
@@ -28,5 +28,7 @@ def cancel(layout: Layout, profile: Profile, notify: Callable[[str], None]) -> s
     if first:
         return "cancelled the run"
     if tasks or jobs:
-        return f"the run's controller is gone: cancelled {counted(jobs, 'job')} and {counted(tasks, 'local task')}"
+        return (
+            f"the run's controller is gone: cancelled {plural(jobs, 'job')} and {plural(tasks, 'local task')}"
+        )
     return "nothing was running"

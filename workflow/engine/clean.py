@@ -14,7 +14,7 @@ from workflow.engine.recovery import end_orphans
 from workflow.model.frontend import Frontend
 from workflow.model.records import Dropped
 from workflow.model.task import State
-from workflow.reuse.sweep import Makers, sweep
+from workflow.reuse.sweep import KnownTasks, sweep
 from workflow.state.journal import Journal
 from workflow.state.layout import Layout, folders_in
 from workflow.state.lock import Lock
@@ -50,7 +50,7 @@ def clean(frontend: Frontend, layout: Layout, dry_run: bool, notify: Callable[[s
 def _waste(frontend: Frontend, layout: Layout, journal: Journal, results: Results) -> Iterator[Waste]:
     previewer = Previewer(frontend, Options(layout.results), checks_surroundings=False)
     previewer.preview()
-    makers, undecided = Makers(previewer.frontend), set(previewer.machine.undecided)
+    makers, undecided = KnownTasks(previewer.frontend), set(previewer.graph.undecided)
 
     def is_open(name: str) -> bool:
         """Nobody can say yet what the pipeline wants of it."""
@@ -69,7 +69,9 @@ def _waste(frontend: Frontend, layout: Layout, journal: Journal, results: Result
             not is_open(result.task) or result.task in journal.results
         ):
             yield _at(
-                layout.shelf(result), "it is outdated", partial(results.drop, result, layout.shelf(result))
+                layout.stale_folder(result),
+                "it is outdated",
+                partial(results.drop, result, layout.stale_folder(result)),
             )
 
     jobs = [begun for begun in journal.begun.values() if begun.fingerprint]

@@ -7,7 +7,7 @@ from workflow.model.task import Task
 from workflow.state.status import StepReport
 
 
-class Standing(IntEnum):
+class TaskStatus(IntEnum):
     WANTED = auto()
     QUEUED = auto()
     RUNNING = auto()
@@ -18,31 +18,31 @@ class Standing(IntEnum):
     BLOCKED = auto()
 
 
-_ENDED = (Standing.SUCCEEDED, Standing.FAILED, Standing.CANCELLED)
+_ENDED = (TaskStatus.SUCCEEDED, TaskStatus.FAILED, TaskStatus.CANCELLED)
 
 
-class Tally:
+class TaskCounts:
     """By name, so that a task counts once however many attempts and passes it takes."""
 
     def __init__(self) -> None:
-        self.standings: dict[str, Standing] = {}
-        self._counts: defaultdict[str, Counter[Standing]] = defaultdict(Counter)
+        self.statuses: dict[str, TaskStatus] = {}
+        self._counts: defaultdict[str, Counter[TaskStatus]] = defaultdict(Counter)
 
-    def set(self, task: Task, standing: Standing) -> None:
-        before, counts = self.standings.get(task.name), self._counts[task.step.name]
+    def set(self, task: Task, status: TaskStatus) -> None:
+        before, counts = self.statuses.get(task.name), self._counts[task.step.name]
         if before:
-            if standing is Standing.WANTED or (
-                before in _ENDED and standing in (Standing.REUSED, Standing.BLOCKED)
+            if status is TaskStatus.WANTED or (
+                before in _ENDED and status in (TaskStatus.REUSED, TaskStatus.BLOCKED)
             ):
                 return
             counts[before] -= 1
-        self.standings[task.name] = standing
-        counts[standing] += 1
+        self.statuses[task.name] = status
+        counts[status] += 1
 
     def fill(self, step: str, report: StepReport) -> None:
         counts = self._counts[step]
-        report.running, report.failed = counts[Standing.RUNNING], counts[Standing.FAILED]
-        report.done = sum(counts[standing] for standing in _ENDED)
-        report.submitted = counts[Standing.QUEUED] + report.running + report.done
-        report.reused, report.blocked = counts[Standing.REUSED], counts[Standing.BLOCKED]
-        report.cancelled, report.tasks = counts[Standing.CANCELLED], counts.total()
+        report.running, report.failed = counts[TaskStatus.RUNNING], counts[TaskStatus.FAILED]
+        report.done = sum(counts[status] for status in _ENDED)
+        report.submitted = counts[TaskStatus.QUEUED] + report.running + report.done
+        report.reused, report.blocked = counts[TaskStatus.REUSED], counts[TaskStatus.BLOCKED]
+        report.cancelled, report.tasks = counts[TaskStatus.CANCELLED], counts.total()

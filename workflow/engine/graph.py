@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 
-from workflow.engine.counts import Standing, Tally
+from workflow.engine.counts import TaskCounts, TaskStatus
 from workflow.engine.temp import TempOutputs
 from workflow.model.errors import PipelineError
 from workflow.model.frontend import Frontend
@@ -18,46 +18,46 @@ from workflow.model.targets import Targets
 from workflow.model.task import Group, Later, Node, Pending, State, Task, outputs_used
 
 
-class Judge(Struct, frozen=True):
+class JudgeTask(Struct, frozen=True):
     """Answer with `reusable`, `outdated`, `defer` or `refuse`."""
 
     task: Task
 
 
-class Run(Struct, frozen=True):
+class StartTask(Struct, frozen=True):
     """Answer with `succeeded` or `failed`; in a dry run, with `assume`."""
 
     task: Task
 
 
-class Withdraw(Struct, frozen=True):
+class MoveToStale(Struct, frozen=True):
     """Earlier results of these blocked tasks must not look current."""
 
     node: Task | Later
 
 
-class Delete(Struct, frozen=True):
+class DeleteTemp(Struct, frozen=True):
     task: Task
     output: str
 
 
-class Complain(Struct, frozen=True):
+class ReportError(Struct, frozen=True):
     node: Task | Later
     error: PipelineError
 
 
-Action = Judge | Run | Withdraw | Delete | Complain
+Action = JudgeTask | StartTask | MoveToStale | DeleteTemp | ReportError
 
 
-class Machine:
+class TaskGraph:
     def __init__(
-        self, frontend: Frontend, targets: Targets, tally: Tally, deletes_early: bool = True
+        self, frontend: Frontend, targets: Targets, task_counts: TaskCounts, deletes_early: bool = True
     ) -> None:
-        self._targets, self._tally, self._deletes_early = targets, tally, deletes_early
+        self._targets, self._task_counts, self._deletes_early = targets, task_counts, deletes_early
         self._frontend = frontend
         self.temp = TempOutputs(frontend)
         # Each task that runs only to remake a temp output, and a task that needs it.
-        self.revived: dict[Task, Task] = {}
+        self.remaking: dict[Task, Task] = {}
         # In a dry run: what depends on a table or optional output that a task would write first.
         self.undecided: list[Task | Later] = []
         # A revived task wrote something else, so tasks that were reused must be judged again.
@@ -76,7 +76,7 @@ class Machine:
             self._advance(self._ready.popleft())
         while self._actions:
             action = self._actions.popleft()
-            if not (self.is_halted and isinstance(action, Judge | Run)):
+            if not (self.is_halted and isinstance(action, JudgeTask | StartTask)):
                 return action
         return self.next_action() if self._ready else None
 
@@ -86,7 +86,7 @@ class Machine:
         self._ready.clear()
 
     def reusable(self, task: Task, result: Result, gone: set[str]) -> None:
-        self._tally.set(task, Standing.REUSED)
+        self._task_counts.set(task, TaskStatus.REUSED)
         task.result = result
         if gone:
             self.temp.gone[task] = gone
@@ -104,7 +104,7 @@ class Machine:
                 if producer.step.temp_outputs:
                     producers.add(producer)
                     if producer.state is State.DONE and output in self.temp.gone.get(producer, ()):
-                        self._revive(producer, task)
+                        self._remake_temp(producer, task)
         task.state = State.WAITING
         if self._must_wait(task, list(producers)):
             return
@@ -116,11 +116,11 @@ class Machine:
             self._producers_of[task] = producers
             self._running_readers.update(producers)
         task.state = State.SUBMITTED
-        self._actions.append(Run(task))
+        self._actions.append(StartTask(task))
 
     def succeeded(self, task: Task, result: Result) -> None:
-        self._tally.set(task, Standing.SUCCEEDED)
-        if task in self.revived and task.result and not same_content(task.result, result):
+        self._task_counts.set(task, TaskStatus.SUCCEEDED)
+        if task in self.remaking and task.result and not same_content(task.result, result):
             # Whatever was reused came from what it wrote before, and must not be mixed with this.
             self.needs_another_pass = True
             self.halt()
@@ -134,13 +134,13 @@ class Machine:
         self._settle(task, State.DONE)
 
     def failed(self, task: Task) -> None:
-        self._tally.set(task, Standing.FAILED)
+        self._task_counts.set(task, TaskStatus.FAILED)
         self._end_run(task)
         self._settle(task, State.FAILED)
 
     def refuse(self, node: Task | Later, error: PipelineError) -> None:
         """A mistake keeps it from running."""
-        self._actions.append(Complain(node, error))
+        self._actions.append(ReportError(node, error))
         self._end_run(node) if isinstance(node, Task) else None
         self._settle(node, State.BLOCKED)
 
@@ -154,7 +154,7 @@ class Machine:
             node.state = State.WAITING
             self._ready.append(node)
             if isinstance(node, Task):
-                self._tally.set(node, Standing.WANTED)
+                self._task_counts.set(node, TaskStatus.WANTED)
 
     def _advance(self, node: Node) -> None:
         if node.state is not State.WAITING or self.is_halted:
@@ -180,7 +180,7 @@ class Machine:
             self._delete_unneeded(self.temp.resolve(task))
         if not self._must_wait(task, task.needs):
             task.state = State.JUDGING
-            self.outdated(task) if task in self.revived else self._actions.append(Judge(task))
+            self.outdated(task) if task in self.remaking else self._actions.append(JudgeTask(task))
 
     def _expand(self, prefix: Later) -> None:
         children = self._frontend.expand(prefix)
@@ -210,10 +210,10 @@ class Machine:
         node.state = state
         while settled:
             node = settled.pop()
-            if node.state is State.BLOCKED and isinstance(node, Task | Later) and node not in self.revived:
-                self._actions.append(Withdraw(node))
+            if node.state is State.BLOCKED and isinstance(node, Task | Later) and node not in self.remaking:
+                self._actions.append(MoveToStale(node))
                 if isinstance(node, Task):
-                    self._tally.set(node, Standing.BLOCKED)
+                    self._task_counts.set(node, TaskStatus.BLOCKED)
             waiters, node.waiters = node.waiters or (), None
             for waiter in reversed(waiters):
                 waiter.missing -= 1
@@ -228,15 +228,15 @@ class Machine:
         self._settle(task, State.DONE)
         self._delete_unneeded(self.temp.release(task))
 
-    def _revive(self, producer: Task, consumer: Task) -> None:
-        self.revived[producer] = consumer
+    def _remake_temp(self, producer: Task, consumer: Task) -> None:
+        self.remaking[producer] = consumer
         self.temp.hold(producer)
         producer.state = State.WAITING
         self._ready.append(producer)
 
     def _end_run(self, task: Task) -> None:
-        if task in self.revived:
-            del self.revived[task]
+        if task in self.remaking:
+            del self.remaking[task]
             self.temp.gone.pop(task, None)
         for producer in self._producers_of.pop(task, ()):
             self._running_readers[producer] -= 1
@@ -247,7 +247,7 @@ class Machine:
     def _delete_unneeded(self, producers: Iterable[Task]) -> None:
         if self._deletes_early and not self.needs_another_pass:
             self._actions.extend(
-                Delete(task, name) for task in producers for name in self.temp.take_unneeded(task)
+                DeleteTemp(task, name) for task in producers for name in self.temp.take_unneeded(task)
             )
 
 

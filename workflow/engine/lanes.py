@@ -41,17 +41,17 @@ class Lanes:
         )
         single = SingleThread(environment=local, secrets=secrets)
         self.scheduler = CombinedScheduler(pool, single, self._cluster, listener)
-        self.survivors: dict[str, Attempt] = {}
+        self.earlier_jobs: dict[str, Attempt] = {}
 
     def start(self) -> None:
         if not self._cluster:
             end_jobs(self._profile, self._layout)
         self.scheduler.start()
         os.mkdir(self._scratch, 0o700)
-        self.survivors = self._cluster.survivors() if self._cluster else {}
+        self.earlier_jobs = self._cluster.earlier_jobs() if self._cluster else {}
 
     def abandon(self, task: str) -> None:
-        if (attempt := self.survivors.pop(task, None)) and self._cluster:
+        if (attempt := self.earlier_jobs.pop(task, None)) and self._cluster:
             self._cluster.abandon([attempt])
 
     def stop(self, *, detach: bool) -> None:
@@ -62,6 +62,7 @@ class Lanes:
 def end_jobs(profile: Profile, layout: Layout) -> int:
     if not os.path.isdir(layout.jobs):
         return 0
-    from schedulers.cluster.earlier_jobs import end_survivors
 
-    return end_survivors(profile, layout.jobs)
+    from schedulers.cluster.earlier_jobs import end_earlier_jobs
+
+    return end_earlier_jobs(profile, layout.jobs)

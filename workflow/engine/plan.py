@@ -8,24 +8,24 @@ from queue import SimpleQueue
 from msgspec import Struct
 
 from schedulers.combined import route
-from workflow.engine.counts import Tally
+from workflow.engine.counts import TaskCounts
 from workflow.engine.forcing import Forcing
-from workflow.engine.graph import Complain, Judge, Machine, Run
+from workflow.engine.graph import JudgeTask, ReportError, StartTask, TaskGraph
 from workflow.engine.options import Options
 from workflow.engine.recovery import finished_meanwhile
-from workflow.model.errors import PipelineError, Problems, TaskProblems, some
+from workflow.model.errors import PipelineError, Problems, TaskProblems, abbreviate
 from workflow.model.frontend import Frontend, check_before_run
 from workflow.model.graph import in_order
 from workflow.model.manifest import UNKNOWN
 from workflow.model.records import Result, Shelved
 from workflow.model.targets import Targets
-from workflow.model.task import Later, Made, Member, Ran, State, Task, leaves, outputs_used
+from workflow.model.task import AfterRef, Later, OutputFileRef, OutputRef, State, Task, leaves, outputs_used
 from workflow.reuse import judge
 from workflow.reuse.decision import FIRST_TIME, Candidate, Maybe, NeedDigest, Use
-from workflow.reuse.judge import NeedTasks, Verdict, revival_reason
+from workflow.reuse.judge import NeedTasks, Verdict, remake_reason
 from workflow.reuse.recording import Recorder
 from workflow.reuse.surroundings import Surroundings
-from workflow.reuse.sweep import Makers
+from workflow.reuse.sweep import KnownTasks
 from workflow.reuse.versions import Versions
 from workflow.state.digests import Digests
 from workflow.state.journal import Journal
@@ -73,7 +73,7 @@ class Previewer:
             journal.record(result)
         Forcing(self.frontend, journal, options)
         self.judge = judge.Judge(now, Targets(options.force), Problems())
-        self.machine = Machine(self.frontend, targets, Tally(), deletes_early=False)
+        self.graph = TaskGraph(self.frontend, targets, TaskCounts(), deletes_early=False)
         self._parked: defaultdict[str, list[Task]] = defaultdict(list)
         self._reasons: dict[Task, list[str]] = {}
         self._reused: dict[Task, None] = {}
@@ -93,12 +93,12 @@ class Previewer:
     def preview(self) -> Preview:
         mistakes = TaskProblems()
         try:
-            while (action := self.machine.next_action()) or self._parked:
-                if isinstance(action, Judge):
+            while (action := self.graph.next_action()) or self._parked:
+                if isinstance(action, JudgeTask):
                     self._decide(action.task)
-                elif isinstance(action, Run):
+                elif isinstance(action, StartTask):
                     self._would_run(action.task)
-                elif isinstance(action, Complain):
+                elif isinstance(action, ReportError):
                     mistakes.add(action.node, action.error)
                 elif not action:
                     self._events.get()()
@@ -106,7 +106,7 @@ class Previewer:
             self.digests.close()
         if problems := list(mistakes.grouped()):
             raise PipelineError(*problems)
-        for node in self.machine.undecided:
+        for node in self.graph.undecided:
             step = self._steps[node.step.name]
             if isinstance(node, Later):
                 step.awaits = list(node.step.awaits)
@@ -117,7 +117,7 @@ class Previewer:
         self._follow_temp_outputs(self._add_possibly_needed())
         for task in sorted(self._reused, key=lambda task: task.rank):
             self._steps[task.step.name].reused.append(task.name)
-        if not self.machine.undecided and (
+        if not self.graph.undecided and (
             problems := list(self._targets.unknown(self.frontend.steps, (), has_run=True))
         ):
             raise PipelineError(*problems)
@@ -125,8 +125,8 @@ class Previewer:
 
     def _add_possibly_needed(self) -> set[str]:
         """What tasks that are not known yet may need. Returns their steps, and those upstream of them."""
-        above = {node.step.name for node in self.machine.undecided}
-        makers = Makers(self.frontend)
+        above = {node.step.name for node in self.graph.undecided}
+        makers = KnownTasks(self.frontend)
         for step in reversed(in_order(self.frontend.steps)):
             if (name := step.name) in above:
                 above.update(step.needs)
@@ -139,7 +139,7 @@ class Previewer:
 
     def _follow_temp_outputs(self, above_unknown: set[str]) -> None:
         """A task that might run may need a deleted temp output, and one that is remade may then differ."""
-        gone = self.machine.temp.gone
+        gone = self.graph.temp.gone
         if not (self._remade or (gone and (self._doubtful or above_unknown))):
             return
         readers = self._readers()
@@ -176,7 +176,9 @@ class Previewer:
         for task in self._reused:
             assert task.result
             declared = (
-                leaf.task for leaf in leaves(task.values or ()) if isinstance(leaf, Made | Member | Ran)
+                leaf.task
+                for leaf in leaves(task.values or ())
+                if isinstance(leaf, OutputRef | OutputFileRef | AfterRef)
             )
             others = map(self.judge.now.task_named, self.judge.comparer.producers(task.result.seen))
             for producer in {*declared, *filter(None, others)}:
@@ -214,49 +216,49 @@ class Previewer:
     def _decide(self, task: Task) -> None:
         if self.judge.is_new(task):
             self._reasons[task] = _NEW
-            self.machine.outdated(task)
+            self.graph.outdated(task)
             return
         try:
             verdict = self.verdict(task)
         except PipelineError as error:
-            self.machine.refuse(task, error)
+            self.graph.refuse(task, error)
             return
         decided, wanted = verdict.decision, verdict.wanted
         if isinstance(decided, NeedDigest):
             self._parked[decided.path].append(task)
         elif isinstance(decided, NeedTasks):
-            self.machine.defer(task, decided.tasks)
+            self.graph.defer(task, decided.tasks)
         elif isinstance(decided, Use):
             self._would_reuse(task, decided.candidate)
         elif isinstance(decided, Maybe):
             self.fingerprints[task.name] = ""
             self.useful.update(candidate.record.attempt for candidate in decided.candidates)
             self._steps[task.step.name].maybe[task.name] = [
-                f"only if {some(decided.doubts)} comes out differently"
+                f"only if {abbreviate(decided.doubts)} comes out differently"
             ]
             self._doubtful.append(task)
-            self.machine.assume(task)
+            self.graph.assume(task)
         else:
             self.fingerprints[task.name] = "" if UNKNOWN in wanted.manifest.values() else wanted.fingerprint
             self._reasons[task] = decided.reasons
-            self.machine.outdated(task)
+            self.graph.outdated(task)
 
     def _would_reuse(self, task: Task, found: Candidate) -> None:
         assert isinstance(found.record, Result)
         self._reused[task] = None
         self.useful.add(found.record.attempt)
         self.judge.now.found_in[task.name] = found.folder
-        self.machine.reusable(task, found.record, found.condition.gone if found.condition else set())
+        self.graph.reusable(task, found.record, found.condition.gone if found.condition else set())
 
     def _would_run(self, task: Task) -> None:
-        consumer = self.machine.revived.get(task)
+        consumer = self.graph.remaking.get(task)
         self._reused.pop(task, None)
         self._remade.append(task) if consumer else self.judge.describer.will_run.add(task)
-        reasons = [revival_reason(consumer)] if consumer else self._reasons.pop(task)
+        reasons = [remake_reason(consumer)] if consumer else self._reasons.pop(task)
         self._steps[task.step.name].run[task.name] = reasons
         if task.step.has_ranks:
             from workflow.model.placements import placement_text
 
             if text := placement_text(task, self._site, self._cpus):
                 self._steps[task.step.name].placements[task.name] = text
-        self.machine.assume(task)
+        self.graph.assume(task)

@@ -8,7 +8,7 @@ from functools import partial
 from queue import SimpleQueue
 
 from workflow.model.paths import is_url
-from workflow.model.software import Places, Provision, ProvisionError
+from workflow.model.software import InstallDirs, Provision, ProvisionError
 from workflow.model.task import File, Task, leaves
 from workflow.software.downloads import Download
 from workflow.state.digests import Post
@@ -24,7 +24,7 @@ class _Request:
 
 
 class Provisioner:
-    def __init__(self, places: Places, post: Post, notify: Callable[[str], None]) -> None:
+    def __init__(self, places: InstallDirs, post: Post, notify: Callable[[str], None]) -> None:
         self._places, self._post, self._notify = places, post, notify
         self._failures: dict[str, str | None] = {}
         self.awaited: dict[str, list[_Request]] = {}

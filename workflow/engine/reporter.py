@@ -11,7 +11,7 @@ from msgspec.structs import asdict
 from schedulers.combined import route
 from steps.attempt import Outcome
 from steps.live import LiveValues
-from workflow.engine.counts import Standing, Tally
+from workflow.engine.counts import TaskCounts, TaskStatus
 from workflow.engine.options import Observer
 from workflow.model.errors import PipelineError, Problem, Problems, TaskProblems
 from workflow.model.frontend import Frontend
@@ -35,7 +35,7 @@ class Reporter:
         self.report = Report(
             "running", steps, pipeline=frontend.name, host=socket.gethostname(), pid=os.getpid()
         )
-        self.tally = Tally()
+        self.task_counts = TaskCounts()
         # Of the tasks that have ended, by step.
         self._counters: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self.warnings = Problems()
@@ -63,7 +63,7 @@ class Reporter:
         )
         self._observer.ended(task.name, outcome)
 
-    def complain(self, about: object, error: PipelineError) -> None:
+    def report_error(self, about: object, error: PipelineError) -> None:
         self._mistakes.add(about, error)
 
     def set_live(self, values: Iterable[tuple[str, LiveValues]]) -> None:
@@ -72,10 +72,10 @@ class Reporter:
     def update(self) -> None:
         report = self.report
         for name, step in report.steps.items():
-            self.tally.fill(name, step)
+            self.task_counts.fill(name, step)
             step.counters = dict(self._counters[name])
         for task, live in report.live.items():
-            if self.tally.standings[task] is Standing.RUNNING:
+            if self.task_counts.statuses[task] is TaskStatus.RUNNING:
                 counters = report.steps[task.partition("/")[0]].counters
                 counters.update(
                     {name: counters.get(name, 0) + value for name, value in live.counters.items()}

@@ -11,14 +11,14 @@ from queue import Empty, SimpleQueue
 
 from schedulers.combined import Lane
 from schedulers.protocol import Ended, Event, Notice, SchedulerError, Started
-from workflow.engine.apply import Driver
+from workflow.engine.apply import Pass
 from workflow.engine.options import Observer, Options
 from workflow.engine.services import Services
-from workflow.model.errors import Problem, counted, mistake, some
+from workflow.model.errors import Problem, abbreviate, plural, user_error
 from workflow.model.frontend import Frontend, check_before_run
 from workflow.model.targets import Targets
 from workflow.reuse.sweep import sweep
-from workflow.state.layout import shown
+from workflow.state.layout import display_path
 from workflow.state.lock import LockLost
 from workflow.state.status import Report, ResultCounts
 
@@ -30,7 +30,7 @@ _MOST_CATCH_UPS = 3
 _BACKLOG, _GATHERING_SECONDS = 100, 0.03
 
 
-class Session:
+class Run:
     """Runs a pipeline once. One thread handles every event, so no state needs a lock."""
 
     def __init__(self, frontend: Frontend, options: Options, observer: Observer) -> None:
@@ -51,12 +51,14 @@ class Session:
             try:
                 self._open(undo)
             except SchedulerError as error:
-                raise mistake(str(error)) from None
+                raise user_error(str(error)) from None
             except OSError as error:
                 remedy = (
                     "ask its owner for access" if isinstance(error, PermissionError) else "free some space"
                 )
-                raise mistake(_explain(error), hint=f"{remedy}, or choose another folder with -o") from None
+                raise user_error(
+                    _explain(error), hint=f"{remedy}, or choose another folder with -o"
+                ) from None
             late: list[Problem] = []
             try:
                 self._run_passes()
@@ -89,49 +91,47 @@ class Session:
         self._services.lanes.start()
 
     def _run_passes(self) -> None:
-        self._driver = self._new_pass(is_first=True)
+        self._pass = self._new_pass(is_first=True)
         catch_ups = 0
         while True:
             self._drive()
-            self._outdated = self._driver.outdated_meanwhile()
-            behind = [task for task in self._outdated if self._driver.reads_results(task)]
+            self._outdated = self._pass.outdated_meanwhile()
+            behind = [task for task in self._outdated if self._pass.reads_results(task)]
             if self._services.is_stopping:
                 break
-            if self._driver.machine.needs_another_pass:
+            if self._pass.graph.needs_another_pass:
                 why = "a temp output came out differently when it was remade, so its other users run again"
             elif behind and (catch_ups := catch_ups + 1) <= _MOST_CATCH_UPS:
-                why = (
-                    f"{some(behind, 3)} read results that have been made again since, without declaring them"
-                )
+                why = f"{abbreviate(behind, 3)} read results that have been made again since, without declaring them"
             else:
                 break
-            self._driver.finish()
+            self._pass.finish()
             self._observer.notice(why)
             self._frontend = self._frontend.again()
-            self._driver = self._new_pass(is_first=False)
+            self._pass = self._new_pass(is_first=False)
         if not self._services.is_stopping:
-            self._driver.machine.conclude()
+            self._pass.graph.conclude()
             self._drive()
-        self._driver.finish()
+        self._pass.finish()
 
-    def _new_pass(self, is_first: bool) -> Driver:
-        return Driver(self._services, self._frontend, self._on_failure, is_first)
+    def _new_pass(self, is_first: bool) -> Pass:
+        return Pass(self._services, self._frontend, self._on_failure, is_first)
 
     def _drive(self) -> None:
-        driver = self._driver
+        current_pass = self._pass
         while True:
             is_busy = True
             for _ in range(_ACTIONS_AT_A_TIME):
-                if not (action := driver.machine.next_action()):
+                if not (action := current_pass.graph.next_action()):
                     is_busy = False
                     break
-                driver.act(action)
-            self._services.flights.send()
+                current_pass.act(action)
+            self._services.running.send()
             if not is_busy and not self._expects_events():
                 return
             if time.monotonic() >= self._next_tick:
                 self._tick()
-            if not is_busy and self._services.flights.queued > _BACKLOG and not self._services.is_stopping:
+            if not is_busy and self._services.running.queued > _BACKLOG and not self._services.is_stopping:
                 # The lanes have work enough, and events cost far less in a batch than one by one.
                 time.sleep(_GATHERING_SECONDS)
             with suppress(Empty):
@@ -141,22 +141,22 @@ class Session:
                     event = self._events.get_nowait()
 
     def _expects_events(self) -> bool:
-        flights = self._services.flights.by_task.values()
+        running = self._services.running.by_task.values()
         if self._detaches or self._is_impatient:
-            return any(flight.lane is not Lane.CLUSTER for flight in flights)
+            return any(running_task.lane is not Lane.CLUSTER for running_task in running)
         return bool(
-            flights
+            running
             or (
                 not self._services.is_stopping
-                and (self._driver.parked or self._services.sharing.busy or self._services.provisioner.awaited)
+                and (self._pass.parked or self._services.sharing.busy or self._services.provisioner.awaited)
             )
         )
 
     def _handle(self, event: Event | Callable[[], None]) -> None:
         if isinstance(event, Started):
-            self._driver.started(event)
+            self._pass.started(event)
         elif isinstance(event, Ended):
-            self._driver.ended(event)
+            self._pass.ended(event)
         elif isinstance(event, Notice):
             self._observer.notice(event.text)
         else:
@@ -166,7 +166,7 @@ class Session:
         self._services.lock.confirm()
         self._services.journal.sync()
         if time.monotonic() >= self._next_live:
-            self._reporter.set_live(self._services.flights.live_values())
+            self._reporter.set_live(self._services.running.live_values())
             self._next_live = time.monotonic() + self._frontend.site.update_interval
         self._reporter.report.preparing = self._services.provisioner.progress.copy()
         self._reporter.update()
@@ -182,7 +182,9 @@ class Session:
             return
         self._is_impatient = self._is_interrupted
         self._is_interrupted, self._detaches = True, detach and not self._services.is_stopping
-        has_jobs = any(flight.lane is Lane.CLUSTER for flight in self._services.flights.by_task.values())
+        has_jobs = any(
+            running_task.lane is Lane.CLUSTER for running_task in self._services.running.by_task.values()
+        )
         if self._detaches and has_jobs:
             self._observer.notice("stopping: cluster jobs go on, and the same command adopts them")
         else:
@@ -193,8 +195,8 @@ class Session:
 
     def _stop(self) -> None:
         self._services.is_stopping = True
-        self._driver.machine.halt()
-        self._services.flights.send()
+        self._pass.graph.halt()
+        self._services.running.send()
         self._services.lanes.scheduler.cancel_local() if self._detaches else self._services.lanes.scheduler.cancel()
 
     @contextmanager
@@ -215,7 +217,7 @@ class Session:
 
     def _sweep(self) -> None:
         """Say which of the results in place are not known to be current."""
-        waiting = {task.name for task in self._driver.verdicts}
+        waiting = {task.name for task in self._pass.verdicts}
         found = sweep(self._frontend, self._services.journal, waiting | self._outdated.keys())
         counts = (len(names) for names in (found.current, found.outdated, found.unchecked, found.dropped))
         self._reporter.report.results = ResultCounts(*counts)
@@ -226,15 +228,17 @@ class Session:
                 for task in found.outdated
             ]
             notify(
-                f"warning: {counted(len(why), 'outdated result')} will be made again by the next run: {some(why, 3)}"
+                f"warning: {plural(len(why), 'outdated result')} will be made again by the next run: {abbreviate(why, 3)}"
             )
         if found.unchecked:
             notify(
-                f"this run did not check {counted(len(found.unchecked), 'result')}, which may be outdated: "
-                f"{some(found.unchecked, 3)}"
+                f"this run did not check {plural(len(found.unchecked), 'result')}, which may be outdated: "
+                f"{abbreviate(found.unchecked, 3)}"
             )
         if found.dropped:
-            notify(f"the pipeline no longer makes {some(found.dropped, 3)}: `wf clean` frees such results")
+            notify(
+                f"the pipeline no longer makes {abbreviate(found.dropped, 3)}: `wf clean` frees such results"
+            )
 
     def _late_problems(self) -> list[Problem]:
         """Mistakes that show only once every table has been written."""
@@ -250,5 +254,5 @@ class Session:
 
 
 def _explain(error: OSError) -> str:
-    where = f" {shown(os.fsdecode(error.filename))}" if error.filename else " its results"
+    where = f" {display_path(os.fsdecode(error.filename))}" if error.filename else " its results"
     return f"cannot write{where}: {error.strerror or error}"

@@ -13,17 +13,17 @@ from workflow.engine.attempts import AttemptMaker
 from workflow.engine.lanes import Lanes
 from workflow.engine.options import Observer
 from workflow.engine.retries import Tries, doubled, with_needs
-from workflow.model.errors import counted
+from workflow.model.errors import plural
 from workflow.model.records import Begun
 from workflow.model.resources import asked_resources
 from workflow.model.task import Task
 from workflow.model.units import show_memory, show_seconds
 from workflow.state.journal import Journal
-from workflow.state.layout import Layout, shown
+from workflow.state.layout import Layout, display_path
 
 
 @dataclass(slots=True)
-class Flight:
+class RunningTask:
     task: Task
     begun: Begun
     lane: Lane
@@ -34,11 +34,11 @@ class Flight:
     is_adopted: bool = False
 
 
-class Flights:
+class RunningTasks:
     def __init__(self, layout: Layout, journal: Journal, lanes: Lanes, run: str, observer: Observer) -> None:
         self._layout, self._journal, self._lanes, self._observer = layout, journal, lanes, observer
         self._attempts = (f"{run}/{number}" for number in itertools.count(1))
-        self.by_task: dict[str, Flight] = {}
+        self.by_task: dict[str, RunningTask] = {}
         self._running: dict[str, StatusReader] = {}
         self._unsent: list[Attempt] = []
         self._must_sync = False
@@ -50,34 +50,45 @@ class Flights:
 
     def launch(
         self, task: Task, begun: Begun, maker: AttemptMaker, reads_temp: bool, may_adopt: bool
-    ) -> Flight:
+    ) -> RunningTask:
         """`begun` has no attempt yet."""
         lane = self._lanes.scheduler.lane_of(task.step.kind)
-        flight = Flight(task, begun, lane, reads_temp, Tries(), begun)
-        survivor, earlier = self._lanes.survivors.get(task.name), self._journal.begun.get(task.name)
-        if may_adopt and survivor and earlier and survivor.folder == self._layout.attempt(earlier.attempt):
-            flight.is_adopted = True
-            flight.begun, flight.lane, flight.tries.number = earlier, Lane.CLUSTER, survivor.number
-            self._unsent.append(self._lanes.survivors.pop(task.name))
-            self._observer.submitted(task.name, flight.lane, ["adopting its job from an earlier run"])
+        running_task = RunningTask(task, begun, lane, reads_temp, Tries(), begun)
+        earlier_job, earlier = self._lanes.earlier_jobs.get(task.name), self._journal.begun.get(task.name)
+        if (
+            may_adopt
+            and earlier_job
+            and earlier
+            and earlier_job.folder == self._layout.attempt(earlier.attempt)
+        ):
+            running_task.is_adopted = True
+            running_task.begun, running_task.lane, running_task.tries.number = (
+                earlier,
+                Lane.CLUSTER,
+                earlier_job.number,
+            )
+            self._unsent.append(self._lanes.earlier_jobs.pop(task.name))
+            self._observer.submitted(task.name, running_task.lane, ["adopting its job from an earlier run"])
         else:
             self._lanes.abandon(task.name)
-            self._attempt(flight, maker)
-            self._observer.submitted(task.name, flight.lane, begun.reasons)
-        self.by_task[task.name] = flight
-        return flight
+            self._attempt(running_task, maker)
+            self._observer.submitted(task.name, running_task.lane, begun.reasons)
+        self.by_task[task.name] = running_task
+        return running_task
 
-    def _attempt(self, flight: Flight, maker: AttemptMaker) -> None:
-        task, name = flight.task, next(self._attempts)
-        resources = self._resources(task, flight.tries.number)
-        flight.begun = begun = replace(flight.fresh, attempt=name)
-        flight.is_adopted = False
-        flight.lane = self._lanes.scheduler.lane_of(task.step.kind)
-        self._unsent.append(maker.make(task, begun, flight.tries.number, resources, flight.reads_temp))
-        self._must_sync |= flight.lane is Lane.CLUSTER
+    def _attempt(self, running_task: RunningTask, maker: AttemptMaker) -> None:
+        task, name = running_task.task, next(self._attempts)
+        resources = self._resources(task, running_task.tries.number)
+        running_task.begun = begun = replace(running_task.fresh, attempt=name)
+        running_task.is_adopted = False
+        running_task.lane = self._lanes.scheduler.lane_of(task.step.kind)
+        self._unsent.append(
+            maker.make(task, begun, running_task.tries.number, resources, running_task.reads_temp)
+        )
+        self._must_sync |= running_task.lane is Lane.CLUSTER
         # Only a job can outlive the controller and still give a result.
         self._journal.record(
-            begun if flight.lane is Lane.CLUSTER else Begun(task.name, name, "", {}, {}, begun.reasons)
+            begun if running_task.lane is Lane.CLUSTER else Begun(task.name, name, "", {}, {}, begun.reasons)
         )
 
     def _resources(self, task: Task, number: int) -> Resources:
@@ -106,20 +117,22 @@ class Flights:
         self._running[attempt.task] = StatusReader(f"{attempt.folder}/{STATUS}")
         return self.by_task[attempt.task].task
 
-    def land(self, task: str) -> tuple[Flight, bool]:
+    def finish(self, task: str) -> tuple[RunningTask, bool]:
         """With whether it had started."""
         return self.by_task.pop(task), self._running.pop(task, None) is not None
 
-    def retry(self, flight: Flight, attempt: Attempt, outcome: Outcome, maker: AttemptMaker) -> bool:
-        task = flight.task
+    def retry(
+        self, running_task: RunningTask, attempt: Attempt, outcome: Outcome, maker: AttemptMaker
+    ) -> bool:
+        task = running_task.task
         assert outcome.failure
-        number, step = flight.tries.number, task.step
-        if not flight.tries.again(outcome.failure, step.retries, "memory" in step.resources):
+        number, step = running_task.tries.number, task.step
+        if not running_task.tries.again(outcome.failure, step.retries, "memory" in step.resources):
             return False
         how = (
             "submitting it again"
-            if flight.tries.number == number
-            else f"trying again (attempt {flight.tries.number})"
+            if running_task.tries.number == number
+            else f"trying again (attempt {running_task.tries.number})"
         )
         if needs := doubled(task.name, asked_resources(task), attempt.resources, outcome):
             self._journal.record(needs)
@@ -129,9 +142,11 @@ class Flights:
                 else show_seconds(needs.seconds or 0)
             )
             how += f" with {more}"
-        self._observer.notice(f"{task.name}: {outcome.message}; {how}. Its log is in {shown(attempt.folder)}")
-        self._attempt(flight, maker)
-        self.by_task[task.name] = flight
+        self._observer.notice(
+            f"{task.name}: {outcome.message}; {how}. Its log is in {display_path(attempt.folder)}"
+        )
+        self._attempt(running_task, maker)
+        self.by_task[task.name] = running_task
         return True
 
     def live_values(self) -> Iterator[tuple[str, LiveValues]]:
@@ -141,6 +156,6 @@ class Flights:
 
 
 def _size(resources: Resources) -> str:
-    return counted(resources.cpus, "CPU") + (
+    return plural(resources.cpus, "CPU") + (
         f" and {show_memory(resources.memory_mb)}" if resources.memory_mb else ""
     )

@@ -12,19 +12,19 @@ from workflow.engine.options import Observer, Options
 from workflow.engine.provisioning import Provisioner
 from workflow.engine.recovery import end_orphans, finished_meanwhile
 from workflow.engine.reporter import Reporter
-from workflow.engine.running import Flights
+from workflow.engine.running import RunningTasks
 from workflow.engine.sharing import Sharing
 from workflow.engine.withdrawal import of_another_each
-from workflow.model.errors import counted
+from workflow.model.errors import plural
 from workflow.model.frontend import Frontend
-from workflow.model.software import Places
+from workflow.model.software import InstallDirs
 from workflow.model.targets import Targets
 from workflow.reuse.recording import Recorder
 from workflow.reuse.surroundings import Surroundings
 from workflow.reuse.versions import Versions
 from workflow.state.digests import Digests
 from workflow.state.journal import Journal
-from workflow.state.layout import Layout, shown
+from workflow.state.layout import Layout, display_path
 from workflow.state.lock import Lock
 from workflow.state.results import Results, check_ownership
 
@@ -58,7 +58,7 @@ class Services:
         self.journal.open(frontend.name)
         if self.journal.damaged:
             notify(
-                f"warning: passed over {counted(self.journal.damaged, 'damaged line')} of {shown(layout.journal)}"
+                f"warning: passed over {plural(self.journal.damaged, 'damaged line')} of {display_path(layout.journal)}"
             )
         self.results = Results(layout, self.journal, self.lock.confirm, notify)
         self.digests = Digests(self.journal, layout, post)
@@ -69,32 +69,32 @@ class Services:
         os.makedirs(layout.attempt(self.lock.run))
         undo.callback(_remove_if_empty, layout.attempt(self.lock.run))
         self.sharing = Sharing(layout, self.journal, self.lock.run, post, notify)
-        self.provisioner = Provisioner(Places(layout.own, frontend.site.store), post, notify)
+        self.provisioner = Provisioner(InstallDirs(layout.own, frontend.site.store), post, notify)
         undo.callback(self.provisioner.close)
         self.lanes = Lanes(frontend, frontend.site, self.options, layout, self.lock.run, post)
-        self.flights = Flights(layout, self.journal, self.lanes, self.lock.run, self.observer)
+        self.running = RunningTasks(layout, self.journal, self.lanes, self.lock.run, self.observer)
 
     def recorder_for(self, frontend: Frontend) -> Recorder:
         return Recorder(Surroundings(frontend, self.layout, self.journal, self.digests), self._versions)
 
     def _recover(self) -> None:
         if ended := end_orphans(self.layout, self.journal):
-            self.observer.notice(f"ended the processes of {counted(ended, 'task')} that a dead run had left")
+            self.observer.notice(f"ended the processes of {plural(ended, 'task')} that a dead run had left")
         finished = list(finished_meanwhile(self.recorder_for(self._frontend)))
         for result, folder in finished:
             self.results.publish(result, folder)
             self.results.drop_superseded(result)
         if finished:
             self.observer.notice(
-                f"adopted {counted(len(finished), 'task')} that finished while no wf was running"
+                f"adopted {plural(len(finished), 'task')} that finished while no wf was running"
             )
         outdated = of_another_each(self._frontend, self.journal)
         for task in outdated:
-            self.results.shelve(task)
+            self.results.move_to_stale(task)
             self.results.tidy(task)
         if outdated:
             self.observer.notice(
-                f"moved {counted(len(outdated), 'result')} to {shown(self.layout.stale)}: `each` changed"
+                f"moved {plural(len(outdated), 'result')} to {display_path(self.layout.stale)}: `each` changed"
             )
 
 

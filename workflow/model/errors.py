@@ -40,7 +40,7 @@ class PipelineError(Exception):
         return "\n".join(describe(problem) for problem in self.problems)
 
 
-def mistake(message: str, position: Position | None = None, hint: str | None = None) -> PipelineError:
+def user_error(message: str, position: Position | None = None, hint: str | None = None) -> PipelineError:
     return PipelineError(Problem(message, position, hint))
 
 
@@ -89,15 +89,15 @@ def suggest(name: str, known: Iterable[str]) -> str | None:
     spellings = {candidate.casefold(): candidate for candidate in known}
     if close := difflib.get_close_matches(name.casefold(), spellings, n=1):
         return f'did you mean "{spellings[close[0]]}"?'
-    return f"choose from: {some(list(spellings.values()), 30)}" if spellings else None
+    return f"choose from: {abbreviate(list(spellings.values()), 30)}" if spellings else None
 
 
-def some(items: Sequence[str], most: int = 5, separator: str = ", ") -> str:
+def abbreviate(items: Sequence[str], most: int = 5, separator: str = ", ") -> str:
     shown = separator.join(items[:most])
     return shown if len(items) <= most else f"{shown}{separator}and {len(items) - most:,} more"
 
 
-def counted(number: int, noun: str) -> str:
+def plural(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
@@ -143,5 +143,5 @@ class TaskProblems:
 
     def grouped(self) -> Iterator[Problem]:
         for problem, tasks in self._found.values():
-            more = f" (likewise for {counted(len(tasks) - 1, 'more task')})" if len(tasks) > 1 else ""
+            more = f" (likewise for {plural(len(tasks) - 1, 'more task')})" if len(tasks) > 1 else ""
             yield Problem(problem.message + more, problem.position, problem.hint)

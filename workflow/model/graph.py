@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from workflow.model.errors import mistake
+from workflow.model.errors import user_error
 from workflow.model.task import Step
 
 
@@ -24,7 +24,7 @@ def in_order(steps: Mapping[str, Step]) -> list[Step]:
         needs = ", which needs ".join(f'"{name}"' for name in [*cycle[1:], cycle[0]])
         message = f'these steps form a cycle: "{cycle[0]}" needs {needs}'
         hint = "a step needs another if it names it, or uses a column of a table that it writes"
-        raise mistake(message, steps[cycle[0]].needs[cycle[1 % len(cycle)]], hint) from None
+        raise user_error(message, steps[cycle[0]].needs[cycle[1 % len(cycle)]], hint) from None
 
 
 def remaining_seconds(steps: Mapping[str, Step], seconds: Mapping[str, float]) -> dict[str, float]:

@@ -12,18 +12,18 @@ from steps.files import digest_of
 from workflow.model.paths import is_url
 from workflow.model.records import Manifest, Result
 from workflow.model.task import (
+    AfterRef,
     File,
     Flagged,
-    Given,
     Joined,
     Lines,
-    Made,
-    Many,
-    Member,
-    Ran,
+    OutputFileRef,
+    OutputRef,
+    RuntimeValue,
     Step,
     Task,
     Value,
+    ValueList,
 )
 
 FINGERPRINT_VERSION = 1
@@ -56,7 +56,7 @@ class Describer:
     def __init__(self, project: str, digest: Callable[[str], str]) -> None:
         """`digest` gives a file's or a folder's, or UNKNOWN while it is still being read."""
         self._project, self._digest = project, digest
-        self._lists: dict[Many, str] = {}
+        self._lists: dict[ValueList, str] = {}
         self._constants: dict[Step, Manifest] = {}
         # In a dry run: the tasks that are sure to run.
         self.will_run: set[Task] = set()
@@ -81,7 +81,7 @@ class Describer:
     def _describe(self, value: Value) -> str:
         if isinstance(value, str):
             return _quoted(value)
-        if isinstance(value, Made | Member | Ran):
+        if isinstance(value, OutputRef | OutputFileRef | AfterRef):
             return self._describe_result(value)
         if isinstance(value, File):
             if is_url(value.path):
@@ -89,9 +89,9 @@ class Describer:
             if value.tracked:
                 return f"{_quoted(value.path.rpartition('/')[2])} #{self._digest(value.path)}"
             return f"{_quoted(value.path.removeprefix(f'{self._project}/'))} (not tracked)"
-        if isinstance(value, Many):
+        if isinstance(value, ValueList):
             return self._lists.get(value) or self._describe_list(value)
-        if isinstance(value, Given):
+        if isinstance(value, RuntimeValue):
             return f"task.{value.name}"
         if isinstance(value, Joined):
             return f"{self._describe(value.parts)} | join({_quoted(value.separator)})"
@@ -107,21 +107,21 @@ class Describer:
             )
         return "none"
 
-    def _describe_result(self, value: Made | Member | Ran) -> str:
+    def _describe_result(self, value: OutputRef | OutputFileRef | AfterRef) -> str:
         if not (result := value.task.result):
-            is_sure = isinstance(value, Ran) and value.task in self.will_run
+            is_sure = isinstance(value, AfterRef) and value.task in self.will_run
             return f"the run of {value.task.name} {NEW_ATTEMPT}" if is_sure else UNKNOWN
-        if isinstance(value, Ran):
+        if isinstance(value, AfterRef):
             return (
                 f"the run of {value.task.name} #{digest_of((result.stands_for or result.attempt).encode())}"
             )
-        if isinstance(value, Made):
+        if isinstance(value, OutputRef):
             path, files = result.paths.get(value.output, ""), result.outputs.get(value.output, [])
         else:
             path, files = value.path, [file for file in value.files if file in result.files]
         return f"{_quoted(f'{value.task.name}/{path}')} #{digest_of_files(result, files)}"
 
-    def _describe_list(self, value: Many) -> str:
+    def _describe_list(self, value: ValueList) -> str:
         text = f"[{', '.join(map(self._describe, value.items))}]"
         if NEW_ATTEMPT in text:
             return f"{len(value.items)} items {NEW_ATTEMPT}"

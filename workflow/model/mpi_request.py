@@ -7,10 +7,10 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from steps.attempt import Iteration, Mpi, Program, Span
-from workflow.model.errors import mistake
+from steps.attempt import Iteration, Mpi, Program, RankRequest
+from workflow.model.errors import user_error
 from workflow.model.render import Rendering
-from workflow.model.task import Given, Task, Value, items_of, leaves
+from workflow.model.task import RuntimeValue, Task, Value, items_of, leaves
 from workflow.model.units import parse_count, parse_seconds, parse_truth
 
 ITERATION_KEYS = ("max_rounds", "chunk_size", "recoveries")
@@ -35,9 +35,9 @@ class _Keys:
 
     def words(self, key: str) -> tuple[str, ...]:
         if key in _TEXT_ONLY and not all(
-            isinstance(one, str | Given) for one in leaves([self.values.get(key)])
+            isinstance(one, str | RuntimeValue) for one in leaves([self.values.get(key)])
         ):
-            raise mistake(f"`{key}` takes text, a column or a param", self._task.step.position)
+            raise user_error(f"`{key}` takes text, a column or a param", self._task.step.position)
         return tuple(self._rendering.words(self.values.get(key)))
 
     def parsed(self, key: str, parse: Callable[[str], _Parsed]) -> _Parsed | None:
@@ -45,7 +45,7 @@ class _Keys:
             return parse(words[0]) if (words := self.words(key)) else None
         except ValueError as error:
             message = f'for {self._task}, `{key}` cannot be "{words[0]}"'
-            raise mistake(message, self._task.step.position, str(error)) from None
+            raise user_error(message, self._task.step.position, str(error)) from None
 
     def passed(self) -> Any:
         words = self.words("pass_env")
@@ -55,28 +55,30 @@ class _Keys:
         return [_Keys(self._task, self._rendering, one) for one in items_of(self.values.get("programs"))]
 
 
-def span_of(task: Task, rendering: Rendering) -> Span:
+def span_of(task: Task, rendering: Rendering) -> RankRequest:
     keys = _Keys(task, rendering, rendering.field("mpi"))
-    if any(isinstance(leaf, Given) and leaf.name == "mpi" for leaf in leaves([keys.values])):
-        raise mistake("task.mpi cannot stand inside `mpi`", task.step.position, "use it in `run`")
+    if any(isinstance(leaf, RuntimeValue) and leaf.name == "mpi" for leaf in leaves([keys.values])):
+        raise user_error("task.mpi cannot stand inside `mpi`", task.step.position, "use it in `run`")
     ranks = keys.parsed("ranks", parse_count)
     counts = [program.parsed("ranks", parse_count) for program in keys.programs()]
     if counts and all(counts):
         total = sum(filter(None, counts))
         if ranks and ranks != total:
             message = f"`mpi` has {ranks} ranks, but its programs have {total}"
-            raise mistake(message, task.step.position, "remove `ranks` from `mpi`")
+            raise user_error(message, task.step.position, "remove `ranks` from `mpi`")
         ranks = total
     nodes, per_node = keys.parsed("nodes", parse_count), keys.parsed("per_node", parse_count)
     if ranks and nodes and not nodes <= ranks <= nodes * (per_node or ranks):
         shape = f"{nodes} nodes" + (f" with {per_node} on each" if per_node else "")
         message = f"for {task}, `ranks: {ranks}` does not suit {shape}"
-        raise mistake(message, task.step.position, "change `ranks`, `nodes` or `per_node`")
+        raise user_error(message, task.step.position, "change `ranks`, `nodes` or `per_node`")
     named = [program.words("hosts") for program in keys.programs()]
     load: Counter[str] = Counter()
     for hosts, count in zip(named, counts, strict=True):
         load.update({host: ceil((count or ranks or 0) / len(set(hosts))) for host in hosts})
-    return Span(ranks, nodes, per_node, tuple(load), max(load.values(), default=0), bool(load) and all(named))
+    return RankRequest(
+        ranks, nodes, per_node, tuple(load), max(load.values(), default=0), bool(load) and all(named)
+    )
 
 
 def placing_of(task: Task, rendering: Rendering) -> Mpi:

@@ -2,7 +2,7 @@
 
 import re
 
-from workflow.model.errors import some
+from workflow.model.errors import abbreviate
 from workflow.model.manifest import UNKNOWN, name_of
 from workflow.model.records import Manifest
 
@@ -38,7 +38,7 @@ def _explain(label: str, old: str | None, new: str | None) -> str:
             "it gained {}": [file for file in news if file not in olds],
             "it lost {}": [file for file in olds if file not in news] if news else [],
         }
-        if told := [text.format(some(files)) for text, files in changes.items() if files]:
+        if told := [text.format(abbreviate(files)) for text, files in changes.items() if files]:
             return f"{name}: {', and '.join(told)}"
     before, now = (_FILTERS.sub("", _DIGEST.sub("", text)) for text in (old, new))
     if before == now and not _DIGEST.search(new):

@@ -31,7 +31,7 @@ class Header(Line, tag="header"):
     pipeline: str
 
 
-class Kind(StrEnum):
+class UsedKind(StrEnum):
     """What a task can use without declaring it. Each says what `name` and `value` then hold."""
 
     # A path, and its content's digest. `detail` is its size.
@@ -66,7 +66,7 @@ class Kind(StrEnum):
 class Used(Struct, frozen=True, array_like=True, gc=False):
     """One thing that a task used and did not declare. Paths are as `workflow.reuse.anchors` writes them."""
 
-    kind: Kind
+    kind: UsedKind
     name: str
     value: str = ""
     detail: str = ""

@@ -5,7 +5,18 @@ from pathlib import PurePath
 from typing import Any
 
 from workflow.model.paths import download_path, is_url
-from workflow.model.task import File, Flagged, Given, Joined, Lines, Made, Many, Member, Task, Value
+from workflow.model.task import (
+    File,
+    Flagged,
+    Joined,
+    Lines,
+    OutputFileRef,
+    OutputRef,
+    RuntimeValue,
+    Task,
+    Value,
+    ValueList,
+)
 
 
 class Rendering:
@@ -33,17 +44,17 @@ class Rendering:
     def words(self, value: Value) -> list[str]:
         if isinstance(value, str):
             return [value]
-        if isinstance(value, Made):
+        if isinstance(value, OutputRef):
             assert value.task.result
             path = value.task.result.paths[value.output].removeprefix("./")
             return [f"{self._results}/{value.task.name}/{path}".removesuffix("/")]
         if isinstance(value, File):
             return [download_path(f"{self._results}/.wf", value.path) if is_url(value.path) else value.path]
-        if isinstance(value, Member):
+        if isinstance(value, OutputFileRef):
             return [f"{self._results}/{value.task.name}/{value.path}"]
-        if isinstance(value, Many):
+        if isinstance(value, ValueList):
             return [word for item in value.items for word in self.words(item)]
-        if isinstance(value, Given):
+        if isinstance(value, RuntimeValue):
             return [] if self._given.get(value.name) is None else [str(self._given[value.name])]
         if isinstance(value, Joined):
             return [value.separator.join(self.words(value.parts))]
@@ -62,11 +73,11 @@ class Rendering:
     def argument(self, value: Value) -> Any:
         if isinstance(value, dict):
             return ["map", {name: self.argument(item) for name, item in value.items()}]
-        if isinstance(value, Many):
+        if isinstance(value, ValueList):
             return ["list", [self.argument(item) for item in value.items]]
         words = self.words(value)
         if isinstance(value, Flagged):
             return ["list", words]
-        if isinstance(value, File | Made | Member | Lines):
+        if isinstance(value, File | OutputRef | OutputFileRef | Lines):
             return ["path", words[0]]
         return words[0] if words else None

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from typing import Any
 
 from steps.attempt import Resources
-from workflow.model.errors import mistake
+from workflow.model.errors import user_error
 from workflow.model.mpi_request import span_of
 from workflow.model.render import Rendering
-from workflow.model.task import Given, Task, leaves
+from workflow.model.task import RuntimeValue, Task, leaves
 from workflow.model.units import parse_count, parse_memory_mb, parse_seconds
 
 _FIELDS: dict[str, tuple[str, Callable[[str], object]]] = {
@@ -31,12 +31,14 @@ def asked_resources(task: Task, number: int = 1) -> Resources:
     for key, at in step.resources.items():
         value = rendering.field(key)
         for leaf in leaves([value]):
-            if not (isinstance(leaf, str) or (isinstance(leaf, Given) and leaf.name in ("attempt", "name"))):
-                raise mistake(f"`{key}` takes text, a column, a param or task.attempt", at)
+            if not (
+                isinstance(leaf, str) or (isinstance(leaf, RuntimeValue) and leaf.name in ("attempt", "name"))
+            ):
+                raise user_error(f"`{key}` takes text, a column, a param or task.attempt", at)
         if words := rendering.words(value):
             name, parse = _FIELDS[key]
             try:
                 found[name] = tuple(words) if key == "hosts" else parse(words[0])
             except ValueError as error:
-                raise mistake(f'for {task}, `{key}` cannot be "{words[0]}"', at, str(error)) from None
+                raise user_error(f'for {task}, `{key}` cannot be "{words[0]}"', at, str(error)) from None
     return Resources(**found)

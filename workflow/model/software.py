@@ -24,7 +24,7 @@ class Provision(Protocol):
 
 
 @dataclass(frozen=True)
-class Places:
+class InstallDirs:
     # The results' own folder, .wf, and the profile's store.
     own: str
     store: str | None
@@ -46,10 +46,10 @@ class Software(Protocol):
     def search_path(self, environment: Mapping[str, str]) -> str:
         """The PATH on which its tasks find the host's programs. Empty if there is none, or it is not known."""
 
-    def record(self, places: Places, with_image: bool = False) -> list[Used]:
+    def record(self, places: InstallDirs, with_image: bool = False) -> list[Used]:
         """What it holds, as far as it has been got: its conda packages and, if asked, its image's digest."""
 
-    def provisions(self, places: Places) -> Sequence[Provision]: ...
+    def provisions(self, places: InstallDirs) -> Sequence[Provision]: ...
 
-    def wrap(self, attempt: Attempt, places: Places, reads: Sequence[str]) -> Attempt:
+    def wrap(self, attempt: Attempt, places: InstallDirs, reads: Sequence[str]) -> Attempt:
         """The same attempt, inside the software. `reads` are the paths of all its inputs, tracked or not."""

@@ -1,6 +1,6 @@
 """Steps, their tasks and the values that tasks are given: the graph that a front end builds and the engine runs.
 
-A value that refers to another task, such as `Made`, is an edge of the graph. It is symbolic: its path and its
+A value that refers to another task, such as `OutputRef`, is an edge of the graph. It is symbolic: its path and its
 digest are filled in once that task has ended.
 """
 
@@ -232,16 +232,16 @@ class File(Struct, frozen=True, gc=False):
     """A file or folder that no task wrote."""
 
     path: str
-    named_at: Position
+    named_at: Position | None = None
     tracked: bool = True
 
 
-class Made(Struct, frozen=True, gc=False):
+class OutputRef(Struct, frozen=True, gc=False):
     task: Task
     output: str
 
 
-class Member(Struct, frozen=True, gc=False):
+class OutputFileRef(Struct, frozen=True, gc=False):
     """A file or folder among a task's results, named in a table that the task wrote."""
 
     task: Task
@@ -251,13 +251,13 @@ class Member(Struct, frozen=True, gc=False):
     outputs: tuple[str, ...]
 
 
-class Ran(Struct, frozen=True, gc=False):
+class AfterRef(Struct, frozen=True, gc=False):
     """For `after`: that this task ran, and which time."""
 
     task: Task
 
 
-class Given(Struct, frozen=True, gc=False):
+class RuntimeValue(Struct, frozen=True, gc=False):
     """`task.cpus` and its like, which each attempt is given."""
 
     name: str
@@ -277,35 +277,37 @@ class Lines(Struct, frozen=True):
     parts: "Value"
 
 
-class Many(Group):
+class ValueList(Group):
     """A list. Tasks that gather the same one share it, as one node with one digest."""
 
     __slots__ = ("is_partial", "items")
 
     def __init__(self, items: Sequence["Value"], is_partial: bool = False) -> None:
-        producers = (leaf.task for leaf in leaves(items) if isinstance(leaf, Made | Member | Ran))
+        producers = (
+            leaf.task for leaf in leaves(items) if isinstance(leaf, OutputRef | OutputFileRef | AfterRef)
+        )
         super().__init__(list(dict.fromkeys(producers)))
         self.items, self.is_partial = items, is_partial
 
 
-Leaf = str | File | Made | Member | Ran | Given
+Leaf = str | File | OutputRef | OutputFileRef | AfterRef | RuntimeValue
 # None is absent.
-Value = Leaf | Many | Joined | Flagged | Lines | dict[str, "Value"] | None
+Value = Leaf | ValueList | Joined | Flagged | Lines | dict[str, "Value"] | None
 
 # Made once: `A | B` inside a call would be built again for every value of every task.
 _WRAPPERS = (Joined, Flagged, Lines)
-_NESTED = (*_WRAPPERS, Many, dict)
-_OF_A_TASK = (Made, Member)
-_FILES = (File, Made, Member)
+_NESTED = (*_WRAPPERS, ValueList, dict)
+_OF_A_TASK = (OutputRef, OutputFileRef)
+_FILES = (File, OutputRef, OutputFileRef)
 
 
-def leaves(values: Iterable[Value], seen: set[Many] | None = None) -> Iterator[Leaf]:
+def leaves(values: Iterable[Value], seen: set[ValueList] | None = None) -> Iterator[Leaf]:
     """With `seen`, a list that it holds is passed over."""
     for value in values:
         if not isinstance(value, _NESTED):
             if value is not None:
                 yield value
-        elif isinstance(value, Many):
+        elif isinstance(value, ValueList):
             if seen is None or value not in seen:
                 if seen is not None:
                     seen.add(value)
@@ -320,7 +322,7 @@ def needs_of(values: Iterable[Value]) -> Iterator[Node]:
             continue
         if isinstance(value, _OF_A_TASK):
             yield value.task
-        elif isinstance(value, Many):
+        elif isinstance(value, ValueList):
             if value.tasks:
                 yield value
         elif isinstance(value, _WRAPPERS):
@@ -331,26 +333,26 @@ def needs_of(values: Iterable[Value]) -> Iterator[Node]:
 
 def outputs_used(task: Task) -> Iterator[tuple[Task, str]]:
     for leaf in leaves(task.values or ()):
-        if isinstance(leaf, Made):
+        if isinstance(leaf, OutputRef):
             yield leaf.task, leaf.output
-        elif isinstance(leaf, Member):
+        elif isinstance(leaf, OutputFileRef):
             yield from ((leaf.task, output) for output in leaf.outputs)
 
 
 def is_absent(value: Value) -> bool:
-    return value is None or (isinstance(value, Many) and not value.items)
+    return value is None or (isinstance(value, ValueList) and not value.items)
 
 
 def items_of(value: Value) -> Sequence[Value]:
-    return value.items if isinstance(value, Many) else () if value is None else (value,)
+    return value.items if isinstance(value, ValueList) else () if value is None else (value,)
 
 
 def join(parts: Sequence[Value], separator: str = "") -> Value:
     texts = [part for part in parts if isinstance(part, str)]
-    return separator.join(texts) if len(texts) == len(parts) else Joined(Many(parts), separator)
+    return separator.join(texts) if len(texts) == len(parts) else Joined(ValueList(parts), separator)
 
 
-def file_leaves(task: Task) -> list[File | Made | Member]:
+def file_leaves(task: Task) -> list[File | OutputRef | OutputFileRef]:
     """Return a task's input files, in an order that only a change of its fingerprint can alter."""
     values = task.values or ()
     ordered = [values[place] for place in task.step.fingerprinted] if values else ()

@@ -11,15 +11,15 @@ from urllib.parse import quote
 from rocrate.model import ComputerLanguage, ContextEntity  # type: ignore[import-untyped]
 from rocrate.rocrate import ROCrate  # type: ignore[import-untyped]
 
-from workflow.model.errors import counted, mistake, some
+from workflow.model.errors import abbreviate, plural, user_error
 from workflow.model.frontend import Frontend
 from workflow.model.paths import is_url
-from workflow.model.records import Kind, Result
-from workflow.model.task import File, Made, Member, Ran, Task, leaves
+from workflow.model.records import Result, UsedKind
+from workflow.model.task import AfterRef, File, OutputFileRef, OutputRef, Task, leaves
 from workflow.model.units import show_memory
 from workflow.report.provenance import Provenance, Traced, files_in, given, without_credentials
 from workflow.report.usage import describe_acceptance, tools_of
-from workflow.state.layout import shown
+from workflow.state.layout import display_path
 from workflow.state.status import Report
 
 # These versions of the profiles are built on this version of RO-Crate.
@@ -38,13 +38,15 @@ Entity = Any
 
 def write_crate(provenance: Provenance, status: Report, folder: str, notify: Callable[[str], None]) -> None:
     if os.path.lexists(folder) and (not os.path.isdir(folder) or os.listdir(folder)):
-        raise mistake(f"{shown(folder)} is there already", hint="give --crate a new or empty folder")
+        raise user_error(
+            f"{display_path(folder)} is there already", hint="give --crate a new or empty folder"
+        )
     if status.state == "running":
-        raise mistake("the run has not ended", hint="wait for it with `wf status --watch`")
+        raise user_error("the run has not ended", hint="wait for it with `wf status --watch`")
     if not provenance.frontend or not provenance.frontend.files:
         message = f"a crate holds the pipeline, which no longer loads: {provenance.obstacle}"
-        raise mistake(message, hint="put it back as it was; --html works without it")
-    builder, kept, left_out = _Builder(provenance, provenance.frontend), set[Task](), []
+        raise user_error(message, hint="put it back as it was; --html works without it")
+    builder, kept, left_out = _CrateBuilder(provenance, provenance.frontend), set[Task](), []
     for traced in provenance.trace(reads_large=True):
         if reason := _objection(traced, kept):
             left_out.append(f"{traced.task.name} ({reason})")
@@ -52,12 +54,12 @@ def write_crate(provenance: Provenance, status: Report, folder: str, notify: Cal
             kept.add(traced.task)
             builder.add_task(traced)
     if not kept:
-        hint = "run it first" + (f". Outdated: {some(left_out, 3)}" if left_out else "")
-        raise mistake("there is no result that the pipeline, as it is now, has made", hint=hint)
+        hint = "run it first" + (f". Outdated: {abbreviate(left_out, 3)}" if left_out else "")
+        raise user_error("there is no result that the pipeline, as it is now, has made", hint=hint)
     if left_out:
-        notify(f"warning: left out {counted(len(left_out), 'outdated result')}: {some(left_out, 3)}")
+        notify(f"warning: left out {plural(len(left_out), 'outdated result')}: {abbreviate(left_out, 3)}")
     builder.add_run(status, len(left_out))
-    notify(f"copying {show_memory(builder.size / 2**20)}: the results of {counted(len(kept), 'task')}")
+    notify(f"copying {show_memory(builder.size / 2**20)}: the results of {plural(len(kept), 'task')}")
     # Half a crate must not pass for one.
     folder = os.path.realpath(folder)
     partial = f"{folder}.{os.getpid()}.partial"
@@ -74,12 +76,12 @@ def _objection(traced: Traced, kept: set[Task]) -> str | None:
     if changes := traced.changes:
         return changes[0]
     for leaf in leaves(task.values or ()):
-        if isinstance(leaf, Made | Member | Ran) and leaf.task not in kept:
+        if isinstance(leaf, OutputRef | OutputFileRef | AfterRef) and leaf.task not in kept:
             return f"it follows {leaf.task.name}"
     return None
 
 
-class _Builder:
+class _CrateBuilder:
     def __init__(self, provenance: Provenance, frontend: Frontend) -> None:
         self._provenance, self._frontend = provenance, frontend
         self.crate, self.size = ROCrate(version=_RO_CRATE), 0
@@ -171,7 +173,7 @@ class _Builder:
                 if isinstance(file, File):
                     yield self._input(file)
                 elif made := file.task.result:
-                    paths = made.outputs.get(file.output, []) if isinstance(file, Made) else file.files
+                    paths = made.outputs.get(file.output, []) if isinstance(file, OutputRef) else file.files
                     yield from (self._files[made.task, path] for path in paths if path in made.files)
             if not files and text != "none":
                 value = confirmed[label] if isinstance(confirmed.get(label), str) else text
@@ -182,7 +184,7 @@ class _Builder:
                     value=without_credentials(str(value)),
                 )
         for used in self._provenance.journal.used_by(traced.result.seen):
-            if used.kind is Kind.FILE and len(used.value) == 32:
+            if used.kind is UsedKind.FILE and len(used.value) == 32:
                 path = traced.anchors.shown(used.name)
                 yield self._add(
                     f"undeclared/{used.value}/{path}",
@@ -225,13 +227,13 @@ class _Builder:
                 if len(tasks) < sum(result.task.partition("/")[0] == step for result in self._results):
                     # The step's results were not all made with it.
                     entity.append_to("subjectOf", [actions[task] for task in tasks])
-        omitted = f" {counted(left_out, 'outdated result')} left out." if left_out else ""
-        failures = some([failure.task for failure in status.failures]) or status.state
+        omitted = f" {plural(left_out, 'outdated result')} left out." if left_out else ""
+        failures = abbreviate([failure.task for failure in status.failures]) or status.state
         run = self._add(
             "run",
             "CreateAction",
             name=f"Run of {name}",
-            description=f"{counted(len(self._actions), 'task')}, over one or more invocations of wf.{omitted}",
+            description=f"{plural(len(self._actions), 'task')}, over one or more invocations of wf.{omitted}",
             instrument=self._workflow,
             object=[*self._params(), *self._inputs.values()],
             result=self._copied,

@@ -11,14 +11,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from queue import SimpleQueue
 
-from workflow.engine.counts import Tally
-from workflow.engine.graph import Judge, Machine, Run
-from workflow.model.errors import PipelineError, Problems, mistake
+from workflow.engine.counts import TaskCounts
+from workflow.engine.graph import JudgeTask, StartTask, TaskGraph
+from workflow.model.errors import PipelineError, Problems, user_error
 from workflow.model.frontend import Frontend, ParamValue
 from workflow.model.manifest import UNKNOWN, name_of
 from workflow.model.records import Manifest, Result
 from workflow.model.targets import Targets
-from workflow.model.task import File, Made, Member, Task, Value, leaves
+from workflow.model.task import File, OutputFileRef, OutputRef, Task, Value, leaves
 from workflow.reuse import judge
 from workflow.reuse.anchors import Anchors
 from workflow.reuse.decision import Maybe, NeedDigest, Origin, Use, objections
@@ -75,7 +75,7 @@ class Provenance:
         try:
             frontend = load()
             if self.journal.header and frontend.name != self.journal.header.pipeline:
-                raise mistake(f'its file is now the pipeline "{frontend.name}"')
+                raise user_error(f'its file is now the pipeline "{frontend.name}"')
             self.frontend = frontend
         except PipelineError as error:
             self.obstacle = next(problem.message for problem in error.problems if not problem.warning)
@@ -121,23 +121,23 @@ class Provenance:
             Targets(targets),
         )
         judging = judge.Judge(now, Targets(()), Problems(), digest)
-        machine = Machine(self.frontend, wanted, Tally(), deletes_early=False)
+        graph = TaskGraph(self.frontend, wanted, TaskCounts(), deletes_early=False)
         with contextlib.closing(digests):
-            while action := machine.next_action():
-                if isinstance(action, Run):
-                    machine.assume(action.task)
-                elif isinstance(action, Judge):
+            while action := graph.next_action():
+                if isinstance(action, StartTask):
+                    graph.assume(action.task)
+                elif isinstance(action, JudgeTask):
                     task = action.task
                     verdict = self._verdict(judging, task, posted)
                     if verdict and isinstance(verdict.decision, NeedTasks):
-                        machine.defer(task, verdict.decision.tasks)
+                        graph.defer(task, verdict.decision.tasks)
                     elif verdict and (result := self._result_of(self.frontend, task)):
-                        machine.reusable(task, result, set())
+                        graph.reusable(task, result, set())
                         if not wanted or wanted.covers(task):
                             anchors = judging.comparer.anchors_of(task)
                             yield Traced(task, result, verdict.wanted.manifest, _changes(verdict), anchors)
                     else:
-                        machine.outdated(task)
+                        graph.outdated(task)
 
     def _verdict(
         self, judging: judge.Judge, task: Task, posted: SimpleQueue[Callable[[], None]]
@@ -160,11 +160,11 @@ class Provenance:
             return None
         return result
 
-    def path_of(self, file: File | Made | Member) -> str:
+    def path_of(self, file: File | OutputRef | OutputFileRef) -> str:
         if isinstance(file, File):
             return file.path
         assert file.task.result
-        path = file.task.result.paths[file.output] if isinstance(file, Made) else file.path
+        path = file.task.result.paths[file.output] if isinstance(file, OutputRef) else file.path
         return os.path.normpath(f"{self.layout.current(file.task.name)}/{path}")
 
 
@@ -177,20 +177,20 @@ def anchors_of_last_run(layout: Layout) -> Anchors:
 
 def _changes(verdict: Verdict) -> list[str]:
     decided = verdict.decision
-    standing = (
+    status = (
         [decided.candidate]
         if isinstance(decided, Use)
         else decided.candidates
         if isinstance(decided, Maybe)
         else []
     )
-    if not verdict.latest or any(candidate.origin is Origin.CURRENT for candidate in standing):
+    if not verdict.latest or any(candidate.origin is Origin.CURRENT for candidate in status):
         return []
     return objections(verdict.wanted, verdict.latest)
 
 
-def files_in(value: Value) -> list[File | Made | Member]:
-    return [leaf for leaf in leaves([value]) if isinstance(leaf, File | Made | Member)]
+def files_in(value: Value) -> list[File | OutputRef | OutputFileRef]:
+    return [leaf for leaf in leaves([value]) if isinstance(leaf, File | OutputRef | OutputFileRef)]
 
 
 def given(manifest: Manifest) -> Iterator[tuple[str, str, str]]:

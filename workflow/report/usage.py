@@ -5,21 +5,21 @@ import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from workflow.model.records import Acceptance, Kind, Result, Used
+from workflow.model.records import Acceptance, Result, Used, UsedKind
 from workflow.reuse.anchors import Anchors
 from workflow.reuse.surroundings import ABSENT, UNSTEADY, is_command
 from workflow.reuse.versions import stated_version
 from workflow.state.journal import Journal
 
 _HEADINGS = {
-    Kind.FILE: "read",
-    Kind.LISTING: "listed",
-    Kind.PRESENCE: "looked for",
-    Kind.VARIABLE: "variable",
-    Kind.PROGRAM: "program",
-    Kind.PACKAGE: "Python package",
-    Kind.SOFTWARE: "loaded",
-    Kind.NOTED: "ran with",
+    UsedKind.FILE: "read",
+    UsedKind.LISTING: "listed",
+    UsedKind.PRESENCE: "looked for",
+    UsedKind.VARIABLE: "variable",
+    UsedKind.PROGRAM: "program",
+    UsedKind.PACKAGE: "Python package",
+    UsedKind.SOFTWARE: "loaded",
+    UsedKind.NOTED: "ran with",
 }
 
 
@@ -42,18 +42,18 @@ def describe_use(journal: Journal, result: Result, anchors: Anchors) -> Iterator
     if result.seen is None:
         yield "an earlier version of wf made it, and did not record what it used"
     for one in used:
-        if one.kind is Kind.UNOBSERVED:
+        if one.kind is UsedKind.UNOBSERVED:
             what = f"{one.name} read" if one.name else "it read"
             yield f"wf could not see which files {what}, and tracks those that it names or that lie beside an input"
     order = list(_HEADINGS)
     listed = sorted((one for one in used if one.kind in _HEADINGS), key=lambda one: order.index(one.kind))
     if listed:
         yield "it used, without declaring:"
-    plain = [one.name for one in listed if one.kind is Kind.NOTED and not one.version]
-    others = (one for one in listed if one.kind is not Kind.NOTED or one.version)
+    plain = [one.name for one in listed if one.kind is UsedKind.NOTED and not one.version]
+    others = (one for one in listed if one.kind is not UsedKind.NOTED or one.version)
     yield from dict.fromkeys(f"  {_HEADINGS[one.kind]} {_described(one, anchors)}" for one in others)
     if plain:
-        yield f"  {_HEADINGS[Kind.NOTED]} {', '.join(dict.fromkeys(plain))}"
+        yield f"  {_HEADINGS[UsedKind.NOTED]} {', '.join(dict.fromkeys(plain))}"
 
 
 def describe_acceptance(acceptance: Acceptance) -> str:
@@ -64,7 +64,7 @@ def describe_acceptance(acceptance: Acceptance) -> str:
 def _described(used: Used, anchors: Anchors) -> str:
     notes = [
         used.version,
-        _file_of(used, anchors) if used.kind is Kind.PROGRAM and is_command(used.name) else "",
+        _file_of(used, anchors) if used.kind is UsedKind.PROGRAM and is_command(used.name) else "",
     ]
     if used.value in (ABSENT, UNSTEADY):
         notes.append("it changed meanwhile" if used.value == UNSTEADY else "absent")
@@ -73,7 +73,7 @@ def _described(used: Used, anchors: Anchors) -> str:
 
 
 def _name_of(used: Used, anchors: Anchors) -> str:
-    return used.name if used.kind in (Kind.NOTED, Kind.VARIABLE) else anchors.shown(used.name)
+    return used.name if used.kind in (UsedKind.NOTED, UsedKind.VARIABLE) else anchors.shown(used.name)
 
 
 def _file_of(used: Used, anchors: Anchors) -> str:
@@ -92,7 +92,7 @@ def tools_of(journal: Journal, results: Iterable[Result], anchors: Anchors) -> l
     tools: dict[tuple[str, ...], Tool] = {}
     for one, tasks in by_set.items():
         for used in journal.used_by([one]):
-            if used.kind is Kind.PROGRAM or used.version or used.name.startswith("module "):
+            if used.kind is UsedKind.PROGRAM or used.version or used.name.startswith("module "):
                 tool = _tool(used, anchors)
                 tool = tools.setdefault((tool.name, tool.version, tool.path, used.value), tool)
                 for task in tasks:
@@ -107,10 +107,10 @@ def tools_of(journal: Journal, results: Iterable[Result], anchors: Anchors) -> l
 
 def _tool(used: Used, anchors: Anchors) -> Tool:
     name, version, path = _name_of(used, anchors), used.version, _file_of(used, anchors)
-    if used.kind is Kind.SOFTWARE:
+    if used.kind is UsedKind.SOFTWARE:
         package, _, version = used.version.partition(" ")
         name, path = f"R package {package}", os.path.dirname(os.path.dirname(name))
-    elif used.kind is Kind.PACKAGE:
+    elif used.kind is UsedKind.PACKAGE:
         name = f"Python package {name}"
     doubt = (
         f"its content's digest starts with {used.value[:12]}" if not version and len(used.value) == 32 else ""

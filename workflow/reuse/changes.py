@@ -9,9 +9,9 @@ import msgspec
 from msgspec.structs import replace
 
 from steps.files import digest_of, restored, status_of, storable
-from workflow.model.errors import some
+from workflow.model.errors import abbreviate
 from workflow.model.manifest import UNKNOWN
-from workflow.model.records import Kind, Seen, Used
+from workflow.model.records import Seen, Used, UsedKind
 from workflow.model.task import File, Task, file_leaves
 from workflow.reuse.anchors import BESIDE, RESULTS, Anchors
 from workflow.reuse.surroundings import (
@@ -24,7 +24,7 @@ from workflow.reuse.surroundings import (
     stamp_of,
 )
 
-_ONLY_RECORDED = (Kind.NOTED, Kind.UNOBSERVED)
+_ONLY_RECORDED = (UsedKind.NOTED, UsedKind.UNOBSERVED)
 
 
 class Changes(NamedTuple):
@@ -116,7 +116,7 @@ class Comparer:
                     doubts.append(name)
                 else:
                     changed.setdefault(_wording(one, value), []).append(name)
-        reasons = [text.format(some(list(dict.fromkeys(names)), 3)) for text, names in changed.items()]
+        reasons = [text.format(abbreviate(list(dict.fromkeys(names)), 3)) for text, names in changed.items()]
         return Changes(reasons, doubts) if reasons or doubts else _NONE
 
     def as_now(self, task: Task, ids: Sequence[str]) -> list[Seen]:
@@ -132,18 +132,22 @@ class Comparer:
     def _updated(self, used: Used, task: Task, anchors: Anchors, moves: dict[str, str]) -> Used:
         if used.kind in _ONLY_RECORDED:
             return used
-        if used.kind is Kind.VARIABLE:
+        if used.kind is UsedKind.VARIABLE:
             return Used(used.kind, used.name, *self._now.variable(used.name))
-        blank = replace(used, value="?", detail="" if used.kind is Kind.FILE else used.detail)
+        blank = replace(used, value="?", detail="" if used.kind is UsedKind.FILE else used.detail)
         value = self._now.value(blank, task.step, anchors, moves)
         return used if value in (used.value, UNKNOWN, NO_ANSWER) else replace(blank, value=value, version="")
 
     def _newcomers(self, before: list[Used], after: list[Used], anchors: Anchors) -> Iterator[Used]:
         """Yield the files that have appeared where the task looked: it might read them, so their changes count."""
-        known = {one.name for one in before if one.kind is Kind.FILE}
+        known = {one.name for one in before if one.kind is UsedKind.FILE}
         for old, new in zip(before, after, strict=True):
-            names = [new.name] if old != new and new.kind is Kind.PRESENCE else []
-            if old != new and new.kind is Kind.LISTING and os.path.isdir(folder := anchors.path_of(new.name)):
+            names = [new.name] if old != new and new.kind is UsedKind.PRESENCE else []
+            if (
+                old != new
+                and new.kind is UsedKind.LISTING
+                and os.path.isdir(folder := anchors.path_of(new.name))
+            ):
                 patterns, stem = restored(new.detail).split("/"), new.name.rstrip("/")
                 slash = "" if stem.endswith(":") else "/"
                 names = [
@@ -151,7 +155,7 @@ class Comparer:
                 ]
             for name in names:
                 if name not in known and os.path.isfile(path := anchors.path_of(name)):
-                    yield Used(Kind.FILE, name, self._now.content(path))
+                    yield Used(UsedKind.FILE, name, self._now.content(path))
 
     def is_settled(self, ids: Sequence[str] | None) -> bool:
         """False while a large file is known only by its size and time."""
@@ -164,7 +168,7 @@ class Comparer:
 
     def _with_digest(self, used: Used, anchors: Anchors) -> Used:
         if used.value.startswith("@"):
-            path = anchors.path_of(used.detail if used.kind is Kind.PROGRAM else used.name)
+            path = anchors.path_of(used.detail if used.kind is UsedKind.PROGRAM else used.name)
             if (found := status_of(path)) and used.value == stamp_of(found.st_size, found.st_mtime_ns):
                 value = self._now.content(path)
                 return used if value == UNKNOWN else replace(used, value=value)
@@ -177,29 +181,29 @@ def _tracked_files(task: Task) -> list[str]:
 
 
 def _is_plain_name(used: Used) -> bool:
-    is_named = used.kind in (Kind.VARIABLE, Kind.PACKAGE, Kind.ENVIRONMENT)
-    return is_named or (used.kind is Kind.PROGRAM and is_command(used.name))
+    is_named = used.kind in (UsedKind.VARIABLE, UsedKind.PACKAGE, UsedKind.ENVIRONMENT)
+    return is_named or (used.kind is UsedKind.PROGRAM and is_command(used.name))
 
 
 def _wording(used: Used, value: str) -> str:
     if used.value == UNSTEADY:
         return "{} changed while it ran"
-    if used.kind in (Kind.FILE, Kind.PRESENCE, Kind.LISTING) and ABSENT in (used.value, value):
+    if used.kind in (UsedKind.FILE, UsedKind.PRESENCE, UsedKind.LISTING) and ABSENT in (used.value, value):
         return "{}, which it used, is gone" if value == ABSENT else "{}, which it looked for, is there now"
     return _CHANGED[used.kind]
 
 
 _CHANGED = {
-    Kind.FILE: "{}, which it read, changed",
-    Kind.ORIGINAL: "{}, which it read, changed",
-    Kind.SOFTWARE: "{}, which it loaded, changed",
-    Kind.PRESENCE: "the size of {}, which it looked at, changed",
-    Kind.LISTING: "{}, which it listed, has other files",
-    Kind.TARGET: "the link {} leads elsewhere",
-    Kind.MODES: "other files in {} are executable",
-    Kind.LINKS: "the links in {} lead elsewhere",
-    Kind.VARIABLE: "the variable {} changed",
-    Kind.PROGRAM: "the program {} changed",
-    Kind.PACKAGE: "the Python package {} changed",
-    Kind.ENVIRONMENT: "the conda environment {} has other packages",
+    UsedKind.FILE: "{}, which it read, changed",
+    UsedKind.ORIGINAL: "{}, which it read, changed",
+    UsedKind.SOFTWARE: "{}, which it loaded, changed",
+    UsedKind.PRESENCE: "the size of {}, which it looked at, changed",
+    UsedKind.LISTING: "{}, which it listed, has other files",
+    UsedKind.TARGET: "the link {} leads elsewhere",
+    UsedKind.MODES: "other files in {} are executable",
+    UsedKind.LINKS: "the links in {} lead elsewhere",
+    UsedKind.VARIABLE: "the variable {} changed",
+    UsedKind.PROGRAM: "the program {} changed",
+    UsedKind.PACKAGE: "the Python package {} changed",
+    UsedKind.ENVIRONMENT: "the conda environment {} has other packages",
 }

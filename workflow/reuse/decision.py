@@ -6,11 +6,11 @@ from enum import Enum, auto
 
 from msgspec import Struct
 
-from workflow.model.errors import some
+from workflow.model.errors import abbreviate
 from workflow.model.manifest import UNKNOWN, name_of
 from workflow.model.reasons import differences
 from workflow.model.records import Acceptance, Begun, Manifest, Result
-from workflow.state.inspection import Condition
+from workflow.state.inspection import Inspection
 
 FIRST_TIME = "it has no result yet"
 _LONG_LIST = re.compile(r"(\d+) items #")
@@ -57,7 +57,7 @@ class Candidate(Struct, gc=False):
     terms: Result | Begun | Acceptance
     folder: str = ""
     # None if its files were not looked at.
-    condition: Condition | None = None
+    condition: Inspection | None = None
     # Outputs that it left out, and that are no longer optional.
     unwritten: Sequence[str] = ()
     # What it used without declaring and has changed; and what may, once other tasks have run.
@@ -73,7 +73,7 @@ class Use(Struct, gc=False):
     candidate: Candidate
 
 
-class Run(Struct, gc=False):
+class MustRun(Struct, gc=False):
     reasons: list[str]
     # A job that is already at work on it will do.
     adopts: bool = False
@@ -90,7 +90,7 @@ class NeedDigest(Struct, gc=False):
     path: str
 
 
-Decision = Use | Run | Maybe | NeedDigest
+Decision = Use | MustRun | Maybe | NeedDigest
 
 
 def decide(task: Wanted, candidates: Iterable[Candidate]) -> Decision:
@@ -114,8 +114,8 @@ def decide(task: Wanted, candidates: Iterable[Candidate]) -> Decision:
         unknown = [name_of(label) for label, text in task.manifest.items() if text == UNKNOWN]
         return Maybe(possible, [*(name.removeprefix("after ") for name in unknown), *possible[0].doubts])
     if task.forced or task.must_run:
-        return Run([_demand(task)], adopts)
-    return Run([*filter(None, [task.last_attempt]), *reasons] or [FIRST_TIME], adopts)
+        return MustRun([_demand(task)], adopts)
+    return MustRun([*filter(None, [task.last_attempt]), *reasons] or [FIRST_TIME], adopts)
 
 
 def objections(task: Wanted, candidate: Candidate) -> list[str]:
@@ -149,12 +149,12 @@ def _damaged(task: Wanted, candidate: Candidate) -> Sequence[str]:
     if candidate.origin is not Origin.CURRENT:
         return ["its earlier result is no longer whole"]
     if condition.edited:
-        return [f"its result was changed: {some(condition.edited)}"]
-    return [f"its result is missing {some(condition.missing)}"]
+        return [f"its result was changed: {abbreviate(condition.edited)}"]
+    return [f"its result is missing {abbreviate(condition.missing)}"]
 
 
 def _incomplete(task: Wanted, candidate: Candidate) -> Sequence[str]:
-    return [f"its result is missing {some(candidate.unwritten)}"] if candidate.unwritten else ()
+    return [f"its result is missing {abbreviate(candidate.unwritten)}"] if candidate.unwritten else ()
 
 
 def _declared_changes(task: Wanted, candidate: Candidate) -> Sequence[str]:

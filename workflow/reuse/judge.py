@@ -7,17 +7,17 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from steps.attempt import WORK
-from workflow.model.errors import PipelineError, Problems, mistake
+from workflow.model.errors import PipelineError, Problems, user_error
 from workflow.model.frontend import ConflictError, OutdatedResultError
 from workflow.model.manifest import UNKNOWN, Describer, fingerprint
 from workflow.model.reasons import differences
 from workflow.model.records import Acceptance, Begun, Result
 from workflow.model.targets import Targets
-from workflow.model.task import File, Flagged, Joined, Lines, Made, Many, State, Task, leaves
+from workflow.model.task import File, Flagged, Joined, Lines, OutputRef, State, Task, ValueList, leaves
 from workflow.reuse.changes import Comparer
 from workflow.reuse.decision import Candidate, Decision, NeedDigest, Origin, Wanted, decide, objections
 from workflow.reuse.surroundings import Surroundings
-from workflow.state.inspection import Condition, inspect
+from workflow.state.inspection import Inspection, inspect
 from workflow.state.results import locate, recorded_outcome
 from workflow.state.store import Store, read_entry
 
@@ -78,19 +78,19 @@ class Judge:
         is_untracked = any(isinstance(leaf, File) and not leaf.tracked for leaf in leaves(task.values or ()))
         return not (step.always or step.temp_outputs or is_untracked)
 
-    def verdict(self, task: Task, has_run: bool = False, is_revival: bool = False) -> Verdict:
-        """`has_run`: earlier in this same run. `is_revival`: its temp output is needed, so no result will do."""
+    def verdict(self, task: Task, has_run: bool = False, remakes_temp: bool = False) -> Verdict:
+        """`has_run`: earlier in this same run. `remakes_temp`: its temp output is needed, so no result will do."""
         self._digests.awaited = None
         try:
             wanted = self._wanted(task, has_run)
             if self._digests.awaited:
                 return Verdict(wanted, NeedDigest(self._digests.awaited))
-            if not is_revival and (unsettled := self._unsettled_producers(task, wanted)):
+            if not remakes_temp and (unsettled := self._unsettled_producers(task, wanted)):
                 return Verdict(wanted, NeedTasks(unsettled))
             looked_at: list[Candidate] = []
-            decision = decide(wanted, self._candidates(task, wanted, is_revival, looked_at))
+            decision = decide(wanted, self._candidates(task, wanted, remakes_temp, looked_at))
         except OSError as error:
-            raise mistake(
+            raise user_error(
                 f"{task.name} cannot read {error.filename}: {error.strerror}", task.step.position
             ) from None
         return Verdict(wanted, decision, looked_at[0] if looked_at else None)
@@ -140,11 +140,11 @@ class Judge:
         return True
 
     def _candidates(
-        self, task: Task, wanted: Wanted, is_revival: bool, looked_at: list[Candidate]
+        self, task: Task, wanted: Wanted, remakes_temp: bool, looked_at: list[Candidate]
     ) -> Iterator[Candidate]:
         """In order of preference. Each is looked into only when it is asked for."""
         name, journal = task.name, self._journal
-        if not is_revival:
+        if not remakes_temp:
             if current := journal.results.get(name):
                 folder, condition = self._look(task, current)
                 for terms in current.terms:
@@ -153,7 +153,9 @@ class Judge:
                     yield self._weighed(task, wanted, candidate)
             for result in reversed(journal.stale.get(name, ())):
                 for terms in result.terms:
-                    looked_at.append(Candidate(Origin.EARLIER, result, terms, self._layout.shelf(result)))
+                    looked_at.append(
+                        Candidate(Origin.EARLIER, result, terms, self._layout.stale_folder(result))
+                    )
                     yield self._weighed(task, wanted, looked_at[-1])
             if self.store and self.is_shared(task):
                 yield from self._shared(task, wanted, self.store)
@@ -216,7 +218,7 @@ class Judge:
             return "the table that it wrote cannot be used"
         return ""
 
-    def _look(self, task: Task, result: Result) -> tuple[str, Condition]:
+    def _look(self, task: Task, result: Result) -> tuple[str, Inspection]:
         folder = self._layout.current(task.name)
         condition = self.inspect(task, result, folder)
         is_doubtful = not condition.is_intact or condition.gone or condition.restamped
@@ -224,7 +226,7 @@ class Judge:
             return found_in, self.inspect(task, result, found_in)
         return folder, condition
 
-    def inspect(self, task: Task, result: Result, folder: str) -> Condition:
+    def inspect(self, task: Task, result: Result, folder: str) -> Inspection:
         return inspect(result, folder, task.step.temp_outputs, self._digests.state)
 
 
@@ -238,10 +240,14 @@ def _list_sizes(task: Task, manifest: dict[str, str]) -> Iterator[tuple[str, int
     for field, value in zip(task.step.fields, task.values or (), strict=True):
         while isinstance(value, Joined | Flagged | Lines):
             value = value.parts
-        is_unknown_list = isinstance(value, Many) and manifest.get(field.label) == UNKNOWN
-        if is_unknown_list and isinstance(value, Many) and all(isinstance(one, Made) for one in value.items):
+        is_unknown_list = isinstance(value, ValueList) and manifest.get(field.label) == UNKNOWN
+        if (
+            is_unknown_list
+            and isinstance(value, ValueList)
+            and all(isinstance(one, OutputRef) for one in value.items)
+        ):
             yield field.label, len(value.items)
 
 
-def revival_reason(consumer: Task) -> str:
+def remake_reason(consumer: Task) -> str:
     return f"its temp output is gone, and {consumer.name} needs it"

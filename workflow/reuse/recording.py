@@ -21,7 +21,7 @@ from steps.observing.places import (
     python_package,
 )
 from workflow.model.manifest import UNKNOWN
-from workflow.model.records import Kind, Outset, Seen, Used
+from workflow.model.records import Outset, Seen, Used, UsedKind
 from workflow.model.task import Step, Task, leaves
 from workflow.reuse import guesses
 from workflow.reuse.anchors import BESIDE, PROJECT, RESULTS, Anchors, stem
@@ -68,7 +68,7 @@ class Recorder:
         used = self._step_variables(step)
         for path in inputs:
             if path in self.now.digests.folders:
-                kinds = [Kind.MODES, *([Kind.LINKS] if step.gives_paths else [])]
+                kinds = [UsedKind.MODES, *([UsedKind.LINKS] if step.gives_paths else [])]
                 name = self.anchors(inputs).name_of(os.path.normpath(path))
                 used = [*used, *(Used(kind, name, self._attributes(kind, path)) for kind in kinds)]
             elif names := self.file_variables(path, False):
@@ -89,7 +89,7 @@ class Recorder:
         if step.software and step.software.is_contained:
             return []
         inherited = sorted(names - self._secrets - set(step.env))
-        return [Used(Kind.VARIABLE, name, *self.now.variable(name)) for name in inherited]
+        return [Used(UsedKind.VARIABLE, name, *self.now.variable(name)) for name in inherited]
 
     def _names_project(self, path: str) -> bool:
         """Whether a file spells out the project's folder, as a list of absolute paths would."""
@@ -168,20 +168,20 @@ class _Record:
             elif not is_of_login(path, self._root_of(path)):
                 data.append((path, access))
         files = list(self._of_data(data))
-        software += [Used(Kind.NOTED, "system", version=system_version()), *self._of_step()]
+        software += [Used(UsedKind.NOTED, "system", version=system_version()), *self._of_step()]
         for used in self._outset.used:
-            (software if used.kind is Kind.VARIABLE else files).append(used)
+            (software if used.kind is UsedKind.VARIABLE else files).append(used)
         named = {name for name in self._variables if not self._mentions.sets(name)}
         named -= {used.name for used in self._outset.used}
         return [*software, *self._recorder.variables(self._step, named)], files
 
     def _of_step(self) -> Iterator[Used]:
         if not self._is_observed:
-            yield Used(Kind.UNOBSERVED, "")
+            yield Used(UsedKind.UNOBSERVED, "")
         if software := self._step.software:
             yield from software.record(self._now.places, with_image=True)
         elif self._step.function:
-            yield Used(Kind.NOTED, "Python", detail=sys.executable, version=platform.python_version())
+            yield Used(UsedKind.NOTED, "Python", detail=sys.executable, version=platform.python_version())
 
     def _content(self, path: str, access: Access) -> str:
         """The digest of the file as the task saw it, or as this host had it then."""
@@ -219,9 +219,9 @@ class _Record:
 
     def _of_software(self, path: str, access: Access) -> Iterator[Used]:
         if access.how is How.UNOBSERVED:
-            yield Used(Kind.UNOBSERVED, storable(os.path.basename(path)))
+            yield Used(UsedKind.UNOBSERVED, storable(os.path.basename(path)))
         elif access.how is How.BYPASSED:
-            yield Used(Kind.PRESENCE, self._plain.name_of(path), ABSENT)
+            yield Used(UsedKind.PRESENCE, self._plain.name_of(path), ABSENT)
         elif access.how is How.RAN:
             yield self._program(path, access)
         elif access.how is How.IMPORTED and (package := self._now.packages.owner(path)):
@@ -231,11 +231,11 @@ class _Record:
                 # A built-in step has a version of its own, which says when its results differ.
                 is_built_in = function and function.module.startswith("steps.builtin.")
                 detail = "" if is_wfs else self._plain.name_of(folder)
-                kind, value = (Kind.NOTED, "") if is_built_in else (Kind.PACKAGE, package.digest)
+                kind, value = (UsedKind.NOTED, "") if is_built_in else (UsedKind.PACKAGE, package.digest)
                 yield Used(kind, package.name, value, detail, package.version)
         elif access.how in (How.LOADED, How.IMPORTED, How.READ) and not self._is_frozen(path):
             value = self._software_content(path, access)
-            yield Used(Kind.SOFTWARE, self._plain.name_of(path), value, version=r_package_version(path))
+            yield Used(UsedKind.SOFTWARE, self._plain.name_of(path), value, version=r_package_version(path))
 
     def _software_content(self, path: str, access: Access) -> str:
         return self._content(path, access) if os.path.exists(path) else NO_ANSWER
@@ -246,7 +246,7 @@ class _Record:
         is_unnamed_interpreter = is_system_interpreter(path) and name not in self._mentions.words
         if is_wfs or is_unnamed_interpreter or is_shell_tool(path):
             version = self._recorder.versions.of(path, True) if name in step.tools else ""
-            return Used(Kind.NOTED, storable(name), detail=storable(path), version=version)
+            return Used(UsedKind.NOTED, storable(name), detail=storable(path), version=version)
         here = self._now.which(name, self._search_path) if path not in self._typed else None
         by_name = here and (
             os.path.normpath(here) == path or (self._is_remote and folder in self._search_path.split(":"))
@@ -256,7 +256,7 @@ class _Record:
         if place_of(installed := installed_file(file)) is Place.DATA:
             self._variables |= self._recorder.file_variables(file, True)
         return Used(
-            Kind.PROGRAM,
+            UsedKind.PROGRAM,
             storable(name) if by_name else self._plain.name_of(path),
             NO_ANSWER if value == SYSTEM and not by_name else value,
             self._plain.name_of(installed),
@@ -277,7 +277,7 @@ class _Record:
 
     @cached_property
     def _variable_paths(self) -> list[str]:
-        names = (used.name for used in self._outset.used if used.kind is Kind.VARIABLE)
+        names = (used.name for used in self._outset.used if used.kind is UsedKind.VARIABLE)
         values = (self._now.environment.get(name, "") for name in names)
         return [path for value in values if "/" in value for path in _paths_in_value(value)]
 
@@ -305,7 +305,7 @@ class _Record:
             if access.how is How.LISTED:
                 yield self._listing(path, name, access, touched.get(path, set()))
             elif access.how is How.FOLLOWED:
-                yield Used(Kind.TARGET, name, self._now.target_of(path))
+                yield Used(UsedKind.TARGET, name, self._now.target_of(path))
             elif access.how not in (How.PROBED, How.MISSED):
                 yield from self._file(path, name, access, read)
             elif path not in above and (
@@ -314,25 +314,25 @@ class _Record:
                 yield self._presence(path, name, access)
         for folder, stems in self._anchors.by_folder.items() if self._is_guessed else ():
             patterns = storable("/".join(sorted(f"{glob.escape(one)}.*" for one in stems)))
-            used = Used(Kind.LISTING, self._anchors.name_of(folder), "", patterns)
+            used = Used(UsedKind.LISTING, self._anchors.name_of(folder), "", patterns)
             value = self._now.value(used, self._step, self._anchors, {})
-            yield Used(Kind.LISTING, used.name, value, patterns)
+            yield Used(UsedKind.LISTING, used.name, value, patterns)
 
     def _presence(self, path: str, name: str, access: Access) -> Used:
         """Record a path that was only looked at. A small file counts by content, since its time may have mattered."""
         if access.how is How.MISSED:
-            return Used(Kind.PRESENCE, name, ABSENT)
+            return Used(UsedKind.PRESENCE, name, ABSENT)
         if 0 < access.size <= _SMALL_BYTES:
-            return Used(Kind.FILE, name, self._recorded(name, access) or self._content(path, access))
-        return Used(Kind.PRESENCE, name, presence_of(access.size))
+            return Used(UsedKind.FILE, name, self._recorded(name, access) or self._content(path, access))
+        return Used(UsedKind.PRESENCE, name, presence_of(access.size))
 
     def _file(self, path: str, name: str, access: Access, read: Sequence[str]) -> Iterator[Used]:
         value = self._recorded(name, access) or self._content(path, access)
         is_as_seen = value not in (ABSENT, UNSTEADY) and not self._is_remote
-        yield Used(Kind.FILE, name, value, str(access.size) if is_as_seen else "")
+        yield Used(UsedKind.FILE, name, value, str(access.size) if is_as_seen else "")
         self._variables |= self._recorder.file_variables(path, access.how is How.RAN)
         if name != storable(path) and not name.startswith(RESULTS) and self._was_spelt_out(path, read):
-            yield Used(Kind.ORIGINAL, storable(path), value)
+            yield Used(UsedKind.ORIGINAL, storable(path), value)
 
     def _recorded(self, name: str, access: Access) -> str | None:
         """The digest of another task's output, from its record."""
@@ -376,7 +376,7 @@ class _Record:
         place = self._now.producer(name) if name.startswith(RESULTS) else None
         if place and (result := self._now.journal.results.get(place[0])):
             names = names_in(result, place[1])
-        return Used(Kind.LISTING, name, self._now.listing(path, names, joined), joined)
+        return Used(UsedKind.LISTING, name, self._now.listing(path, names, joined), joined)
 
 
 def _folders_above(paths: Iterable[str]) -> set[str]:

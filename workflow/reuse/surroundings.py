@@ -13,8 +13,8 @@ from steps.files import digest_of, restored, status_of, storable
 from steps.observing.places import is_system_interpreter
 from workflow.model.frontend import Frontend
 from workflow.model.manifest import UNKNOWN
-from workflow.model.records import Kind, Result, Used
-from workflow.model.software import Places
+from workflow.model.records import Result, Used, UsedKind
+from workflow.model.software import InstallDirs
 from workflow.model.task import State, Step, Task
 from workflow.reuse.anchors import PROJECT, RESULTS, Anchors
 from workflow.reuse.packages import Packages
@@ -53,7 +53,7 @@ def home_of(installed: str) -> str:
 class Surroundings:
     def __init__(self, frontend: Frontend, layout: Layout, journal: Journal, digests: Digests) -> None:
         self.frontend, self.layout, self.journal, self.digests = frontend, layout, journal, digests
-        self.places = Places(layout.own, frontend.site.store)
+        self.places = InstallDirs(layout.own, frontend.site.store)
         self.environment: Mapping[str, str] = dict(os.environ)
         self.packages = Packages()
         # In a dry run: where the results are that would be brought back.
@@ -73,36 +73,36 @@ class Surroundings:
 
         `moves` are from `moved_installations`.
         """
-        if used.kind is Kind.VARIABLE:
+        if used.kind is UsedKind.VARIABLE:
             value, if_moved = self.variable(used.name)
             return used.value if if_moved == used.detail else value
-        if used.kind is Kind.ENVIRONMENT:
+        if used.kind is UsedKind.ENVIRONMENT:
             software = step.software
             found = software.record(self.places) if software else []
-            return next((one.value for one in found if one.kind is Kind.ENVIRONMENT), NO_ANSWER)
-        if used.kind is Kind.PACKAGE:
+            return next((one.value for one in found if one.kind is UsedKind.ENVIRONMENT), NO_ANSWER)
+        if used.kind is UsedKind.PACKAGE:
             return self._package(used, anchors, moves)
-        if used.kind is Kind.PROGRAM and is_command(used.name):
+        if used.kind is UsedKind.PROGRAM and is_command(used.name):
             file = self.which(used.name, self.search_path(step)) or anchors.path_of(used.detail)
             return SYSTEM if is_system_interpreter(file) else self._software(file, used)
         path = anchors.path_of(used.name)
-        if used.kind in (Kind.PROGRAM, Kind.SOFTWARE, Kind.ORIGINAL):
+        if used.kind in (UsedKind.PROGRAM, UsedKind.SOFTWARE, UsedKind.ORIGINAL):
             moved = _moved(path, moves)
             # A project brings its own helpers along, so one that is gone has been removed.
-            may_lack = moved == path and not (used.kind is Kind.PROGRAM and used.name.startswith(PROJECT))
+            may_lack = moved == path and not (used.kind is UsedKind.PROGRAM and used.name.startswith(PROJECT))
             return self._software(path, used) if may_lack else self.content(moved, used)
-        if used.kind is Kind.TARGET:
+        if used.kind is UsedKind.TARGET:
             return self.target_of(path)
-        if used.kind in (Kind.MODES, Kind.LINKS):
+        if used.kind in (UsedKind.MODES, UsedKind.LINKS):
             return self.attributes(used.kind, path)
         if used.name.startswith(RESULTS) and (recorded := self._in_results(used)):
             return recorded
         return self._on_disk(used, path)
 
     def _on_disk(self, used: Used, path: str) -> str:
-        if used.kind is Kind.FILE:
+        if used.kind is UsedKind.FILE:
             return self.content(path, used)
-        if used.kind is Kind.PRESENCE:
+        if used.kind is UsedKind.PRESENCE:
             found = status_of(path)
             return presence_of(-1 if stat.S_ISDIR(found.st_mode) else found.st_size) if found else ABSENT
         try:
@@ -116,7 +116,7 @@ class Surroundings:
             return ABSENT
         if known and known.value == (stamp := stamp_of(found.st_size, found.st_mtime_ns)):
             return stamp
-        if known and known.kind is Kind.FILE and known.detail not in ("", str(found.st_size)):
+        if known and known.kind is UsedKind.FILE and known.detail not in ("", str(found.st_size)):
             return stamp_of(found.st_size, found.st_mtime_ns)
         try:
             digest = self.digests.of_file(path, found)
@@ -151,10 +151,10 @@ class Surroundings:
         )
         return digest_of(os.fsencode("/".join(sorted(kept))))
 
-    def attributes(self, kind: Kind, folder: str) -> str:
+    def attributes(self, kind: UsedKind, folder: str) -> str:
         """Of an input folder, which has been read by now."""
         names = self.digests.folders.get(folder, ())
-        if kind is Kind.MODES:
+        if kind is UsedKind.MODES:
             lines = [name for name in names if f"{folder}/{name}" in self.digests.executables]
         else:
             real = os.path.realpath(folder)
@@ -179,7 +179,7 @@ class Surroundings:
         """The old and new homes of commands that now lead elsewhere. A launcher may be the same in both."""
         moves = {}
         for one in used:
-            if one.kind is Kind.PROGRAM:
+            if one.kind is UsedKind.PROGRAM:
                 now = (
                     self.which(one.name, self.search_path(step))
                     if is_command(one.name)
@@ -217,11 +217,11 @@ class Surroundings:
         result = task.result if task and task.state is State.DONE else self.journal.results.get(name)
         if not result:
             return UNKNOWN if task and task.state is State.DONE else None
-        if used.kind is Kind.LISTING:
+        if used.kind is UsedKind.LISTING:
             return self.listing("", names_in(result, inside), used.detail)
         if state := result.files.get(inside):
-            return state.digest if used.kind is Kind.FILE else presence_of(state.size)
-        if used.kind is Kind.PRESENCE and names_in(result, inside):
+            return state.digest if used.kind is UsedKind.FILE else presence_of(state.size)
+        if used.kind is UsedKind.PRESENCE and names_in(result, inside):
             return FOLDER
         return self._on_disk(used, f"{self.found_in.get(name) or self.layout.current(name)}/{inside}")
 

@@ -21,7 +21,7 @@ class Sweep:
     dropped: list[str] = field(default_factory=list)
 
 
-class Makers:
+class KnownTasks:
     """Which tasks the pipeline has, as far as the tables that have been read can tell."""
 
     def __init__(self, frontend: Frontend) -> None:
@@ -68,7 +68,7 @@ class Makers:
 
 def sweep(frontend: Frontend, journal: Journal, outdated: Collection[str]) -> Sweep:
     """`outdated` are the tasks that were found so, and have not run since."""
-    found, makers = Sweep(), Makers(frontend)
+    found, makers = Sweep(), KnownTasks(frontend)
     for name in journal.results:
         if name in outdated:
             found.outdated.append(name)

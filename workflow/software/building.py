@@ -19,7 +19,7 @@ from steps.files import digest_of
 from steps.folders import remove_tree
 from steps.run.logs import log_tail
 from workflow.model.errors import PipelineError
-from workflow.model.software import Places, ProvisionError
+from workflow.model.software import InstallDirs, ProvisionError
 from workflow.state.layout import Layout
 from workflow.state.lock import Lock
 
@@ -80,7 +80,7 @@ def finished_in(folder: str) -> str | None:
     return os.path.realpath(ready) if os.path.isdir(ready) else None
 
 
-def build_folder(places: Places, kind: str, recipe: str) -> str:
+def build_folder(places: InstallDirs, kind: str, recipe: str) -> str:
     """Where it lies is part of its name, since a copy or a moved one would point back to the old place."""
     root = os.path.realpath(f"{places.store or places.own}/software")
     system = os.uname()

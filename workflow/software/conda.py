@@ -10,7 +10,7 @@ from pathlib import Path
 
 from steps.files import digest_of
 from workflow.model.errors import Position
-from workflow.model.software import Places
+from workflow.model.software import InstallDirs
 from workflow.software.building import Build, build_folder, finished_in
 from workflow.software.modules import Modules, leniently
 
@@ -38,12 +38,12 @@ class Recipe:
         pip = f" and pip's [{', '.join(self.pip)}]" if self.pip else ""
         return f"[{', '.join(sorted(self.packages))}] from [{', '.join(self.channels)}]{pip}"
 
-    def prefix(self, places: Places) -> str | None:
+    def prefix(self, places: InstallDirs) -> str | None:
         """None until it has been built."""
         built = finished_in(build_folder(places, "conda", self.describe()))
         return built and f"{built}/env"
 
-    def build(self, places: Places, builder: str, modules: Modules) -> Build:
+    def build(self, places: InstallDirs, builder: str, modules: Modules) -> Build:
         def prepare(folder: str) -> list[str]:
             # Not `env create`: the builders disagree on which channels a file leaves in use.
             create = [builder, "create", "--yes", "--prefix", f"{folder}/env"]
@@ -75,7 +75,7 @@ class Prefix:
     position: Position
     path: str
 
-    def prefix(self, places: Places) -> str | None:
+    def prefix(self, places: InstallDirs) -> str | None:
         return self.path
 
     def describe(self) -> str:

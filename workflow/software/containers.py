@@ -14,7 +14,7 @@ from steps.observing.watch import DEFERRED, OBSERVER
 from steps.outputs import entries_below
 from workflow.model.errors import Position
 from workflow.model.manifest import UNKNOWN
-from workflow.model.software import Places, Provision
+from workflow.model.software import InstallDirs, Provision
 from workflow.software.building import Build, build_folder, run_builder
 from workflow.software.modules import ask
 
@@ -80,23 +80,23 @@ class Runtime:
     def runs_files(self) -> bool:
         return self.name in FILE_RUNTIMES
 
-    def pull(self, image: Image, places: Places) -> Provision:
+    def pull(self, image: Image, places: InstallDirs) -> Provision:
         return (
             self._file_of(image, places) if self.runs_files else _Pull(f"image {image.source}", self, image)
         )
 
-    def _file_of(self, image: Image, places: Places) -> Build:
+    def _file_of(self, image: Image, places: InstallDirs) -> Build:
         words = self.command(
             f"exec {self.name} pull --disable-cache {IMAGE_FILE} {shlex.quote(image.source)}"
         )
         return Build(f"image {image.source}", build_folder(places, "image", image.source), lambda _: words)
 
-    def locate(self, image: Image, places: Places) -> str:
+    def locate(self, image: Image, places: InstallDirs) -> str:
         if image.is_local or not self.runs_files:
             return image.source.removeprefix("docker://")
         return f"{self._file_of(image, places).finished()}/{IMAGE_FILE}"
 
-    def digest(self, image: Image, places: Places) -> str:
+    def digest(self, image: Image, places: InstallDirs) -> str:
         """Of the image that tasks run in: the runtime's own id for it, or the hash of its file or folder."""
         if image.is_local:
             return f"blake3:{image.content}"

@@ -18,9 +18,9 @@ from steps.files import digest_of
 from steps.observing.watch import DEFERRED, SEEN
 from steps.processes import MARKER
 from workflow.model.errors import Position, Problem
-from workflow.model.records import Kind, Used
+from workflow.model.records import Used, UsedKind
 from workflow.model.site import RUNTIMES, Site
-from workflow.model.software import Places, Provision
+from workflow.model.software import InstallDirs, Provision
 from workflow.software.building import Build
 from workflow.software.conda import BUILDERS, SHADOWING, Prefix, Recipe, activation, installed_packages
 from workflow.software.containers import FILE_RUNTIMES, OBSERVER_INSIDE, Image, Runtime
@@ -65,9 +65,9 @@ class StepSoftware:
     image: Image | None
     # What scripts printed, shared by a pipeline's steps, which mostly ask the same.
     answers: dict[str, list[str]]
-    _activations: dict[Places, str] = field(default_factory=dict)
-    _provisions: dict[Places, list[Provision]] = field(default_factory=dict)
-    _image_digests: dict[Places, str] = field(default_factory=dict)
+    _activations: dict[InstallDirs, str] = field(default_factory=dict)
+    _provisions: dict[InstallDirs, list[Provision]] = field(default_factory=dict)
+    _image_digests: dict[InstallDirs, str] = field(default_factory=dict)
 
     def manifest(self, digest: Callable[[str], str]) -> Mapping[str, str]:
         return self._fixed | {"container": self.image.describe(digest)} if self.image else self._fixed
@@ -150,23 +150,25 @@ class StepSoftware:
             return "".join(self._ask('printf "%s\\n" "$PATH"', environment))
         return ""
 
-    def record(self, places: Places, with_image: bool = False) -> list[Used]:
-        found = [Used(Kind.NOTED, f"module {name}") for name in self.modules.names]
+    def record(self, places: InstallDirs, with_image: bool = False) -> list[Used]:
+        found = [Used(UsedKind.NOTED, f"module {name}") for name in self.modules.names]
         if self.conda and (prefix := self.conda.prefix(places)):
             packages = installed_packages(prefix)
             found += [
-                Used(Kind.NOTED, f"conda package {name}", version=text) for name, text in packages.items()
+                Used(UsedKind.NOTED, f"conda package {name}", version=text) for name, text in packages.items()
             ]
             # An existing environment's packages are in the fingerprint. A recipe may be built again, otherwise.
             if isinstance(self.conda, Recipe):
-                found.append(Used(Kind.ENVIRONMENT, self.conda.title, digest_of(repr(packages).encode())))
+                found.append(Used(UsedKind.ENVIRONMENT, self.conda.title, digest_of(repr(packages).encode())))
         if self.image and with_image:
             if places not in self._image_digests:
                 self._image_digests[places] = self._runtime.digest(self.image, places)
-            found.append(Used(Kind.NOTED, f"image {self.image.source}", version=self._image_digests[places]))
+            found.append(
+                Used(UsedKind.NOTED, f"image {self.image.source}", version=self._image_digests[places])
+            )
         return found
 
-    def provisions(self, places: Places) -> Sequence[Provision]:
+    def provisions(self, places: InstallDirs) -> Sequence[Provision]:
         if places not in self._provisions:
             found = self._provisions[places] = list[Provision]()
             if isinstance(self.conda, Recipe):
@@ -175,10 +177,10 @@ class StepSoftware:
                 found.append(self._runtime.pull(self.image, places))
         return self._provisions[places]
 
-    def _environment(self, recipe: Recipe, places: Places) -> Build:
+    def _environment(self, recipe: Recipe, places: InstallDirs) -> Build:
         return recipe.build(places, self._program(), self.modules)
 
-    def wrap(self, attempt: Attempt, places: Places, reads: Sequence[str]) -> Attempt:
+    def wrap(self, attempt: Attempt, places: InstallDirs, reads: Sequence[str]) -> Attempt:
         if isinstance(call := attempt.command, PythonCall):
             reads = [*reads, _STEPS, *filter(None, [call.root])]
             lists = attempt.lists | {_CALL: [_describe_call(attempt, call)]}
@@ -196,7 +198,7 @@ class StepSoftware:
                 attempt = replace(attempt, observing=replace(attempt.observing, ignored=ignored))
         return replace(attempt, command=setup + body)
 
-    def _activation(self, conda: Recipe | Prefix, places: Places) -> str:
+    def _activation(self, conda: Recipe | Prefix, places: InstallDirs) -> str:
         if places not in self._activations:
             self._activations[places] = activation(conda.prefix(places) or "")
         return self._activations[places]
@@ -209,7 +211,7 @@ class StepSoftware:
         return f'# {call.module}:{call.function}\n{choice}exec "$_wf_python" {guest} "${MARKER}/{_CALL}"\n'
 
     def _in_container(
-        self, image: Image, attempt: Attempt, body: str, places: Places, reads: Sequence[str]
+        self, image: Image, attempt: Attempt, body: str, places: InstallDirs, reads: Sequence[str]
     ) -> Attempt:
         # `env` is for the tool. PATH or LD_LIBRARY_PATH out here would upset the runtime.
         exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in attempt.env.items())

@@ -14,7 +14,7 @@ Reader = Callable[[str, os.stat_result], FileState | None]
 
 
 @dataclass(slots=True)
-class Condition:
+class Inspection:
     # Files that were changed, or added to a folder output; files that are missing.
     edited: list[str] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)
@@ -34,8 +34,8 @@ def read_now(path: str, found: os.stat_result) -> FileState:
     return read_state(path)
 
 
-def inspect(result: Result, folder: str, temp: Collection[str], read: Reader = read_now) -> Condition:
-    condition = Condition()
+def inspect(result: Result, folder: str, temp: Collection[str], read: Reader = read_now) -> Inspection:
+    condition = Inspection()
     for path, state in result.files.items():
         try:
             found = os.stat(f"{folder}/{path}")

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from steps.files import write_atomically
-from workflow.model.errors import mistake
+from workflow.model.errors import user_error
 from workflow.model.records import (
     AnyLine,
     Begun,
@@ -23,7 +23,7 @@ from workflow.model.records import (
     Used,
 )
 from workflow.state import lines
-from workflow.state.layout import Layout, shown
+from workflow.state.layout import Layout, display_path
 
 FORMAT = 1
 
@@ -109,8 +109,9 @@ class Journal:
         elif isinstance(line, Forced):
             self._take_force(line)
         elif line.format > FORMAT:
-            raise mistake(
-                f"{shown(self._path)} was written by a later version of wf", hint="upgrade wf to use it"
+            raise user_error(
+                f"{display_path(self._path)} was written by a later version of wf",
+                hint="upgrade wf to use it",
             )
         else:
             self.header = line

@@ -36,7 +36,7 @@ class Layout:
             folder = f"{self.checkpoints}/{name}"
             yield folder, f"{folder.rpartition('-')[0]}-"
 
-    def shelf(self, result: Result) -> str:
+    def stale_folder(self, result: Result) -> str:
         return f"{self.stale}/{result.task}~{result.attempt.replace('/', '-')}"
 
 
@@ -46,6 +46,6 @@ def folders_in(parent: str) -> list[str]:
     )
 
 
-def shown(path: str) -> str:
+def display_path(path: str) -> str:
     """The path as it is handiest to type."""
     return path.removeprefix(f"{os.getcwd()}/")

@@ -14,8 +14,8 @@ import msgspec
 import psutil
 from msgspec import Struct
 
-from workflow.model.errors import mistake
-from workflow.state.layout import Layout, shown
+from workflow.model.errors import user_error
+from workflow.state.layout import Layout, display_path
 
 BEAT_SECONDS = 1.0
 # How long a controller on another host may be silent before it is taken for dead.
@@ -116,8 +116,10 @@ class Lock:
     def _take(self, layout: Layout, notify: Callable[[str], None]) -> bool:
         last, holder = _watch(layout, notify)
         if holder:
-            message = f"another wf is using {shown(layout.results)}: pid {holder.pid} on host {holder.host}"
-            raise mistake(
+            message = (
+                f"another wf is using {display_path(layout.results)}: pid {holder.pid} on host {holder.host}"
+            )
+            raise user_error(
                 message, hint="wait for it, end it with `wf cancel`, or choose another folder with -o"
             )
         self._number = last + 1

@@ -12,11 +12,11 @@ import msgspec
 from steps.attempt import RECORD, WORK, Outcome
 from steps.folders import make_writable, remove_tree
 from steps.outputs import folder_prefix
-from workflow.model.errors import mistake, some
+from workflow.model.errors import abbreviate, user_error
 from workflow.model.records import Begun, Dropped, Result, Shelved
 from workflow.state.inspection import disposable_files, foreign_files, inspect
 from workflow.state.journal import Journal
-from workflow.state.layout import Layout, shown
+from workflow.state.layout import Layout, display_path
 
 _IN_THE_WAY = (errno.ENOTEMPTY, errno.EEXIST, errno.ENOTDIR)
 
@@ -24,18 +24,20 @@ _IN_THE_WAY = (errno.ENOTEMPTY, errno.EEXIST, errno.ENOTDIR)
 def check_ownership(layout: Layout, journal: Journal | None, pipeline: str) -> None:
     hint = "choose another results folder with -o"
     if journal and journal.header and journal.header.pipeline != pipeline:
-        message = f'{shown(layout.results)} holds the results of pipeline "{journal.header.pipeline}", not "{pipeline}"'
-        raise mistake(
+        folder = display_path(layout.results)
+        message = f'{folder} holds the results of pipeline "{journal.header.pipeline}", not "{pipeline}"'
+        raise user_error(
             message, hint=f"{hint}; or, if it is the same pipeline, give it `name: {journal.header.pipeline}`"
         )
     if os.path.exists(layout.results) and not os.path.isdir(layout.own):
         if not os.path.isdir(layout.results):
-            raise mistake(f"{shown(layout.results)} is a file, not a folder", hint=hint)
+            raise user_error(f"{display_path(layout.results)} is a file, not a folder", hint=hint)
         if found := sorted(
             set(os.listdir(layout.results)) - {".DS_Store", ".gitkeep", ".gitignore", "lost+found"}
         ):
-            raise mistake(
-                f"{shown(layout.results)} is not a results folder of wf's: it holds {some(found)}", hint=hint
+            raise user_error(
+                f"{display_path(layout.results)} is not a results folder of wf's: it holds {abbreviate(found)}",
+                hint=hint,
             )
 
 
@@ -53,7 +55,7 @@ class Results:
 
     def publish(self, result: Result, source: str) -> None:
         """Make the folder `source` the task's results."""
-        self.shelve(result.task)
+        self.move_to_stale(result.task)
         self._intend(result)
         self._move_in(result, source)
 
@@ -80,30 +82,34 @@ class Results:
                 raise
             while not os.path.lexists(destination):
                 destination = os.path.dirname(destination)
-            self._keep(destination, result.task, f"{shown(destination)} was not written by wf")
+            self._keep(destination, result.task, f"{display_path(destination)} was not written by wf")
             _move(source, self._layout.current(result.task))
         if source.startswith(self._layout.stale):
             _prune(os.path.dirname(source), self._layout.stale)
 
-    def shelve(self, task: str) -> None:
+    def move_to_stale(self, task: str) -> None:
         if not (result := self._journal.results.get(task)):
             return
-        source, shelf = locate(self._layout, result), self._layout.shelf(result)
+        source, stale_folder = locate(self._layout, result), self._layout.stale_folder(result)
         # The move comes first: a current result that is found on its shelf can be told from any other.
         self._confirm()
-        if source != shelf and os.path.lexists(source):
-            _move(source, shelf)
-            if foreign := foreign_files(result, shelf):
-                self._notify(f"{task} is outdated, and has moved to {shown(shelf)} with your {some(foreign)}")
+        if source != stale_folder and os.path.lexists(source):
+            _move(source, stale_folder)
+            if foreign := foreign_files(result, stale_folder):
+                self._notify(
+                    f"{task} is outdated, and has moved to {display_path(stale_folder)} with your {abbreviate(foreign)}"
+                )
         self._intend(Shelved(task))
 
     def tidy(self, task: str) -> None:
         """Remove the folders above a result that has gone, if they are empty."""
         _prune(os.path.dirname(self._layout.current(task)), self._layout.results)
 
-    def set_aside(self, result: Result, folder: str, edited: list[str]) -> None:
+    def move_to_edited(self, result: Result, folder: str, edited: list[str]) -> None:
         self._keep(
-            folder, result.task, f"{some(edited)} in {shown(folder)} changed after {result.task} wrote it"
+            folder,
+            result.task,
+            f"{abbreviate(edited)} in {display_path(folder)} changed after {result.task} wrote it",
         )
         self._intend(Dropped(result.task, result.attempt))
 
@@ -113,16 +119,16 @@ class Results:
         while os.path.lexists(kept := f"{self._layout.edited}/{task}~{count}"):
             count += 1
         _move(path, kept)
-        self._notify(f"{reason}, so it was set aside as {shown(kept)}")
+        self._notify(f"{reason}, so it was set aside as {display_path(kept)}")
 
     def drop(self, result: Result, folder: str) -> None:
         """Delete a result, unless some of it is not wf's. One that lies behind a link is only forgotten."""
         if is_behind_link(folder):
             self._intend(Dropped(result.task, result.attempt))
-            self._notify(f"{shown(folder)} lies behind a link, so its files were left there")
+            self._notify(f"{display_path(folder)} lies behind a link, so its files were left there")
             return
         if changed := foreign_files(result, folder) + inspect(result, folder, ()).edited:
-            self.set_aside(result, folder, sorted(set(changed)))
+            self.move_to_edited(result, folder, sorted(set(changed)))
         else:
             self._intend(Dropped(result.task, result.attempt))
             remove_tree(folder)
@@ -140,7 +146,7 @@ class Results:
         others = (old for old in reversed(stale) if (old.fingerprint, old.seen) != made_of)
         kept = next((old for old in others if old.forces >= force), None)
         for old in [old for old in stale if old is not kept]:
-            self.drop(old, self._layout.shelf(old))
+            self.drop(old, self._layout.stale_folder(old))
 
     def delete_temp(self, result: Result, output: str, temp: Collection[str], done: Collection[str]) -> None:
         """`done` are the temp outputs that nothing needs any more. Two outputs may share a companion."""
@@ -183,7 +189,7 @@ def is_behind_link(path: str) -> bool:
 
 def locate(layout: Layout, result: Result) -> str:
     """Where a task's current result is: elsewhere if a move was cut short."""
-    for folder in (f"{layout.attempt(result.attempt)}/{WORK}", layout.shelf(result)):
+    for folder in (f"{layout.attempt(result.attempt)}/{WORK}", layout.stale_folder(result)):
         if os.path.isdir(folder):
             return folder
     return layout.current(result.task)

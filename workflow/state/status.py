@@ -8,9 +8,9 @@ from msgspec import Struct
 
 from steps.files import write_atomically
 from steps.live import LiveValues
-from workflow.model.errors import mistake
+from workflow.model.errors import user_error
 from workflow.model.records import Invocation
-from workflow.state.layout import Layout, shown
+from workflow.state.layout import Layout, display_path
 from workflow.state.lock import live_holder
 
 RunState = Literal["running", "succeeded", "failed", "interrupted"]
@@ -90,7 +90,7 @@ def _read(layout: Layout) -> _Stored:
             return msgspec.json.decode(file.read(), type=_Stored)
     except (FileNotFoundError, NotADirectoryError, msgspec.DecodeError):
         hint = "run this where you ran `wf run`, or name its results folder with -o"
-        raise mistake(f"no run is recorded in {shown(layout.results)}", hint=hint) from None
+        raise user_error(f"no run is recorded in {display_path(layout.results)}", hint=hint) from None
 
 
 def last_invocation(layout: Layout) -> Invocation | None:

@@ -11,7 +11,7 @@ from contextlib import suppress
 from glob import escape, glob
 from typing import Any
 
-from schedulers.backends.base import BackendError, Batch, Ending, Full, JobKey, Listed, State, Unavailable
+from schedulers.backends.base import BackendError, Batch, Ending, Full, JobKey, JobState, Listed, Unavailable
 from schedulers.backends.drmaa.dialects import choose_dialect, native_specification
 from schedulers.backends.drmaa.gridengine import GridEngine
 from schedulers.profile import Profile
@@ -145,7 +145,7 @@ class Drmaa:
         keys = {job: (name, n) for name, batch in batches.items() for n, job in enumerate(batch.ids, 1)}
         ended = {"done": Ending("the job ended", killed=False), "failed": Ending("DRMAA says that it failed")}
         return {
-            keys[job]: Listed(job, State.ENDED if state in ended else State.LIVE, ended.get(state))
+            keys[job]: Listed(job, JobState.ENDED if state in ended else JobState.LIVE, ended.get(state))
             for job, state in self._session.call("states", [*keys]).items()
         }
 

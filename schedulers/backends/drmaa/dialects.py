@@ -9,7 +9,7 @@ from schedulers.backends.base import BackendError, Batch
 from schedulers.backends.mpi_request import refusal, slurm_options
 from schedulers.profile import DrmaaSettings, Profile
 from schedulers.protocol import SchedulerError
-from steps.attempt import Resources, Span
+from steps.attempt import RankRequest, Resources
 
 _MB_IN = {"KB": 1 / 1024, "MB": 1, "GB": 1024}
 
@@ -21,7 +21,7 @@ def _clock(seconds: int) -> str:
 def _grid_engine(asked: Resources, site: DrmaaSettings) -> Iterator[str]:
     # With -notify a warning comes before SIGKILL, so that the task's TERM traps can run.
     yield "-b y -shell no -r n -notify"
-    span = asked.span or Span(ranks=1, nodes=1)
+    span = asked.span or RankRequest(ranks=1, nodes=1)
     cpus = asked.cpus * (span.ranks or 1)
     if cpus > 1 or asked.span:
         yield f"-pe {site.parallel_environment if span.nodes == 1 else site.mpi_environment} {cpus}"

@@ -15,8 +15,8 @@ from schedulers.backends.base import (
     Batch,
     Ending,
     JobKey,
+    JobState,
     Listed,
-    State,
     Unavailable,
     limit_ending,
 )
@@ -56,9 +56,9 @@ class GridEngine:
                     continue
                 number, element = job.findtext("JB_job_number", ""), job.findtext("tasks")
                 key = (name, int(element or 1))
-                state = State.UNREACHABLE if "u" in holder.findtext("state", "") else State.LIVE
+                state = JobState.UNREACHABLE if "u" in holder.findtext("state", "") else JobState.LIVE
                 if "E" in job.findtext("state", ""):
-                    state, self._stuck[key] = State.STUCK, number
+                    state, self._stuck[key] = JobState.STUCK, number
                 jobs[key] = Listed(f"{number}.{element}" if element else number, state, array=number)
         return jobs
 

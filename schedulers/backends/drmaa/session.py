@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import Any
 
 
-class Session:
+class DrmaaSession:
     def __init__(self) -> None:
         import drmaa
 
@@ -80,7 +80,7 @@ def main() -> None:
         method, *arguments = json.loads(line)
         answer: dict[str, Any]
         try:
-            session = session or Session()
+            session = session or DrmaaSession()
             answer = {"value": getattr(session, method)(*arguments)}
         except Exception as error:
             answer = {"error": type(error).__name__, "message": str(error)}

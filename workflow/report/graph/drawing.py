@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from unicodedata import east_asian_width
 
-from workflow.model.errors import counted, printable
+from workflow.model.errors import plural, printable
 from workflow.model.frontend import Frontend
 from workflow.model.graph import in_order
 from workflow.report.graph.layout import place
@@ -26,7 +26,7 @@ class Box:
 def boxes_of(frontend: Frontend) -> list[Box]:
     boxes = []
     for step in in_order(frontend.steps):
-        count = "tasks known at run time" if step.awaits else counted(len(step.tasks), "task")
+        count = "tasks known at run time" if step.awaits else plural(len(step.tasks), "task")
         each = [f"each {', '.join(step.each)}"] if step.each else []
         boxes.append(Box(step.name, step.needs, [*each, count], step.description.strip()))
     return boxes

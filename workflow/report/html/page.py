@@ -15,7 +15,7 @@ from markupsafe import Markup
 
 from steps.files import write_atomically
 from steps.run.logs import log_tail
-from workflow.model.errors import counted, mistake
+from workflow.model.errors import plural, user_error
 from workflow.model.graph import in_order
 from workflow.report.graph.drawing import Box, as_svg
 from workflow.report.html import timeline as report_timeline
@@ -60,15 +60,15 @@ class StepSummary:
 
 def check_destination(file: str) -> None:
     if os.path.isdir(file):
-        raise mistake(f"{file} is a folder", hint="name a file, as in --html report.html")
+        raise user_error(f"{file} is a folder", hint="name a file, as in --html report.html")
     if not os.path.isdir(folder := os.path.dirname(file) or "."):
-        raise mistake(f"there is no folder {folder}", hint="make it first")
+        raise user_error(f"there is no folder {folder}", hint="make it first")
     if os.path.exists(file):
         if not os.path.isfile(file):
-            raise mistake(f"{file} is not a file", hint="name a file, as in --html report.html")
+            raise user_error(f"{file} is not a file", hint="name a file, as in --html report.html")
         with open(file, "rb") as there:
             if (start := there.read(512)) and _SIGNATURE not in start:
-                raise mistake(
+                raise user_error(
                     f"{file} is there already, and is not a report of wf", hint="give --html another name"
                 )
 
@@ -183,7 +183,7 @@ def _box(step: StepSummary, provenance: Provenance) -> Box:
     states["to do"] = counts.tasks - states.total()
     said = [f"{count:,} {state}" for state, count in (+states).items()]
     notes = [", ".join(said[at : at + 2]) for at in range(0, len(said), 2)]
-    idle = counted(step.results, "earlier result") if step.results else "no tasks"
+    idle = plural(step.results, "earlier result") if step.results else "no tasks"
     needs = frontend.steps[step.name].needs if frontend and step.name in frontend.steps else {}
     return Box(step.name, needs, notes or [idle], step.description, dict(+states))
 

@@ -51,7 +51,7 @@ def task_rows(journal: Journal, status: Report, outdated: dict[str, str]) -> Ite
 
 
 @dataclass
-class Use:
+class ResourceUse:
     """One resource, over the tasks of a step that succeeded."""
 
     typical: float
@@ -64,9 +64,9 @@ class Use:
 class Cost:
     tasks: int
     cpu_seconds: float
-    cpus: Use
-    memory: Use | None
-    time: Use
+    cpus: ResourceUse
+    memory: ResourceUse | None
+    time: ResourceUse
     # As step keys.
     suggested: dict[str, str]
 
@@ -95,8 +95,8 @@ def cost_of(rows: Sequence[TaskRow], ran_out_of: Collection[str]) -> Cost | None
     return Cost(len(measured), cpu_seconds, cpus, memory, time, suggested)
 
 
-def _use(used: Sequence[float], given: Sequence[int | None]) -> Use:
-    return Use(median(used), max(used), max(filter(None, given), default=None))
+def _use(used: Sequence[float], given: Sequence[int | None]) -> ResourceUse:
+    return ResourceUse(median(used), max(used), max(filter(None, given), default=None))
 
 
 def counters_of(rows: Sequence[TaskRow]) -> dict[str, float]:

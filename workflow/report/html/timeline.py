@@ -45,7 +45,7 @@ class Bar(NamedTuple):
 
 
 @dataclass
-class Lane:
+class LaneChart:
     name: str
     # Either a bar for each task, in rows...
     rows: list[list[Bar]] = field(default_factory=list)
@@ -56,7 +56,7 @@ class Lane:
 
 @dataclass
 class Timeline:
-    lanes: list[Lane]
+    lanes: list[LaneChart]
     ticks: list[tuple[float, str]]
     # Where the idle time between two runs was cut out.
     cuts: list[float]
@@ -99,7 +99,7 @@ def _ticks(seconds: float) -> Iterator[tuple[float, str]]:
         yield number * apart, show_seconds(number * apart).replace("m00s", "m").replace("h00m", "h")
 
 
-def _lane(name: str, bars: list[Bar]) -> Lane:
+def _lane(name: str, bars: list[Bar]) -> LaneChart:
     if len(bars) <= _MOST_BARS:
         rows: list[list[Bar]] = []
         busy: list[tuple[float, int]] = []
@@ -114,11 +114,11 @@ def _lane(name: str, bars: list[Bar]) -> Lane:
             rows[row := heapq.heappop(free)].append(bar)
             heapq.heappush(busy, (bar.right, row))
         if len(rows) <= _MOST_ROWS:
-            return Lane(name, rows)
+            return LaneChart(name, rows)
     return _stacked(name, bars)
 
 
-def _stacked(name: str, bars: list[Bar]) -> Lane:
+def _stacked(name: str, bars: list[Bar]) -> LaneChart:
     # Sums of these give the mean number running in each bin, at a cost that does not depend on a bar's length.
     changes: defaultdict[str, list[float]] = defaultdict(lambda: [0.0] * (_BINS + 2))
     for left, right, task in bars:
@@ -137,4 +137,4 @@ def _stacked(name: str, bars: list[Bar]) -> Lane:
         return f"M0,{AREA_HEIGHT}{''.join(steps)}V{AREA_HEIGHT}z"
 
     # The tallest is painted first.
-    return Lane(name, areas={step: outline(tops[step]) for step in reversed(tops)}, peak=peak)
+    return LaneChart(name, areas={step: outline(tops[step]) for step in reversed(tops)}, peak=peak)

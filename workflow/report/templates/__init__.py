@@ -5,7 +5,7 @@ from functools import cache
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from workflow.model.errors import counted, printable, some
+from workflow.model.errors import abbreviate, plural, printable
 from workflow.model.units import show_memory, show_seconds
 
 
@@ -25,7 +25,7 @@ def _environment() -> Environment:
         lstrip_blocks=True,
     )
     environment.filters.update(
-        memory=show_memory, seconds=show_seconds, counted=counted, some=some, number="{:,}".format
+        memory=show_memory, seconds=show_seconds, plural=plural, abbreviate=abbreviate, number="{:,}".format
     )
     return environment
 

@@ -7,8 +7,8 @@ from textwrap import indent
 
 from steps.attempt import LOG, SCRIPT, WORK
 from steps.run.logs import log_tail
-from workflow.model.errors import counted, some
-from workflow.state.layout import shown
+from workflow.model.errors import abbreviate, plural
+from workflow.state.layout import display_path
 from workflow.state.status import TaskFailure
 
 _HINTS = {
@@ -25,12 +25,12 @@ def describe_failures(failures: Sequence[TaskFailure]) -> Iterator[str]:
             failure
         )
     for (step, kind, _), group in groups.items():
-        first, folder = group[0], shown(group[0].folder)
+        first, folder = group[0], display_path(group[0].folder)
         lines = [f"{first.task} failed: {first.message}"]
         if len(group) > 1:
-            keys = some([failure.task.partition("/")[2] for failure in group], 20)
+            keys = abbreviate([failure.task.partition("/")[2] for failure in group], 20)
             lines = [
-                f"{counted(len(group), 'task')} of step {step} failed: {keys}",
+                f"{plural(len(group), 'task')} of step {step} failed: {keys}",
                 f"  {first.task}: {first.message}",
             ]
         if folder and (tail := log_tail(first.folder)):

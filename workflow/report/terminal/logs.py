@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import BinaryIO
 
 from steps.attempt import LOG, SCRIPT
-from workflow.model.errors import mistake, printable, some, suggest
+from workflow.model.errors import abbreviate, printable, suggest, user_error
 from workflow.model.frontend import Frontend
 from workflow.model.names import is_within, spellings
 from workflow.model.records import Begun, Failed, Result
@@ -17,7 +17,7 @@ from workflow.report.provenance import anchors_of_last_run
 from workflow.report.terminal.progress import say
 from workflow.report.usage import describe_use
 from workflow.state.journal import Journal
-from workflow.state.layout import Layout, shown
+from workflow.state.layout import Layout, display_path
 from workflow.state.lock import live_holder
 
 
@@ -36,7 +36,7 @@ def show_logs(
         for name, offset in done.items():
             with suppress(FileNotFoundError), open(f"{folder}/{name}", "rb") as file:
                 if offset < 0:
-                    out.write(f"\n# {shown(folder)}/{name}\n".encode())
+                    out.write(f"\n# {display_path(folder)}/{name}\n".encode())
                 file.seek(max(0, offset))
                 shutil.copyfileobj(file, out)
                 done[name] = file.tell()
@@ -70,14 +70,16 @@ def _find(
             return origin.layout, origin.result, list(describe_origin(origin, load))
         if os.path.lexists(target):
             hint = "name a task, or a file in a task's folder of results"
-            raise mistake(f"{target} is not the result of a task", hint=hint)
+            raise user_error(f"{target} is not the result of a task", hint=hint)
         hint = (
             suggest(target, list(latest)[:10_000])
             or "run this where you ran `wf run`, or name its folder with -o"
         )
-        raise mistake(f'no task "{target}" has run in {shown(layout.results)}', hint=hint)
+        raise user_error(f'no task "{target}" has run in {display_path(layout.results)}', hint=hint)
     if len(found) > 1:
-        raise mistake(f'"{target}" has {len(found):,} tasks', hint=f"name one: {some(sorted(found), 20)}")
+        raise user_error(
+            f'"{target}" has {len(found):,} tasks', hint=f"name one: {abbreviate(sorted(found), 20)}"
+        )
     return layout, latest[found[0]], []
 
 

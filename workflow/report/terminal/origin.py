@@ -6,19 +6,19 @@ from dataclasses import dataclass
 from pathlib import PurePath
 
 from steps.files import read_state
-from workflow.model.errors import mistake, some
+from workflow.model.errors import abbreviate, user_error
 from workflow.model.frontend import Frontend
 from workflow.model.records import Result
 from workflow.model.task import File
 from workflow.report.provenance import Provenance, files_in, given
 from workflow.state.journal import Journal
-from workflow.state.layout import Layout, shown
+from workflow.state.layout import Layout, display_path
 
 _MOST_FILES = 200
 
 
 @dataclass
-class Origin:
+class FileOrigin:
     layout: Layout
     journal: Journal
     result: Result
@@ -27,23 +27,23 @@ class Origin:
     inside: str
 
 
-def find_origin(typed: str) -> Origin | None:
+def find_origin(typed: str) -> FileOrigin | None:
     """The path itself says which results folder it is in. It may be a link to a result."""
     for path in map(PurePath, dict.fromkeys((os.path.abspath(typed), os.path.realpath(typed)))):
         for root in path.parents:
             if os.path.isfile((layout := Layout(root)).journal):
                 journal = Journal(layout)
-                shelved = {layout.shelf(old): old for olds in journal.stale.values() for old in olds}
+                shelved = {layout.stale_folder(old): old for olds in journal.stale.values() for old in olds}
                 below = path.relative_to(root)
                 for folder in (below, *below.parents):
                     if result := journal.results.get(str(folder)) or shelved.get(layout.current(str(folder))):
-                        return Origin(layout, journal, result, str(path), str(below.relative_to(folder)))
+                        return FileOrigin(layout, journal, result, str(path), str(below.relative_to(folder)))
     return None
 
 
-def describe_origin(origin: Origin, load: Callable[[Layout], Frontend]) -> Iterator[str]:
+def describe_origin(origin: FileOrigin, load: Callable[[Layout], Frontend]) -> Iterator[str]:
     result = origin.result
-    yield f"{shown(origin.path)} {_standing(origin)}"
+    yield f"{display_path(origin.path)} {_standing(origin)}"
     provenance = Provenance(origin.layout, lambda: load(origin.layout))
     is_current = origin.journal.results.get(result.task) is result
     found = [
@@ -56,7 +56,7 @@ def describe_origin(origin: Origin, load: Callable[[Layout], Frontend]) -> Itera
             for file in files[:_MOST_FILES]:
                 maker = "" if isinstance(file, File) else f", made by {file.task.name}"
                 untracked = ", not tracked" if isinstance(file, File) and not file.tracked else ""
-                yield f"    {shown(provenance.path_of(file))}{maker}{untracked}"
+                yield f"    {display_path(provenance.path_of(file))}{maker}{untracked}"
             if len(files) > _MOST_FILES:
                 yield f"    and {len(files) - _MOST_FILES:,} more"
         else:
@@ -68,10 +68,10 @@ def describe_origin(origin: Origin, load: Callable[[Layout], Frontend]) -> Itera
     elif not found:
         yield "inputs are shown by name and digest, because the pipeline no longer leads to this task"
     elif changes := found[0].changes:
-        yield f"since then: {some(changes, separator='; ')}"
+        yield f"since then: {abbreviate(changes, separator='; ')}"
 
 
-def _standing(origin: Origin) -> str:
+def _standing(origin: FileOrigin) -> str:
     result, path = origin.result, origin.path
     if state := result.files.get(origin.inside):
         if not os.path.isfile(path):
@@ -84,5 +84,5 @@ def _standing(origin: Origin) -> str:
     names = (*result.files, *result.untracked, *result.paths.values())
     if origin.inside == "." or any(name.startswith(f"{origin.inside}/") for name in names):
         return f"is a folder that {result.task} made"
-    hint = f"it made: {some(sorted(result.files)) or 'no file'}"
-    raise mistake(f"{shown(path)} was not made by {result.task}, whose folder this is", hint=hint)
+    hint = f"it made: {abbreviate(sorted(result.files)) or 'no file'}"
+    raise user_error(f"{display_path(path)} was not made by {result.task}, whose folder this is", hint=hint)

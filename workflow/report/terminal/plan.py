@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from workflow.engine.plan import Preview, StepPreview
-from workflow.model.errors import counted
+from workflow.model.errors import plural
 
 _MOST_TASKS = 200
 
@@ -28,9 +28,9 @@ def describe_preview(preview: Preview) -> Iterator[str]:
     )
     more = ", and more once their tables are written" if any(step.awaits for step in steps) else ""
     if run or maybe:
-        yield f"{counted(run, 'task')} would run{more}; {maybe:,} might; {reused:,} would be reused"
+        yield f"{plural(run, 'task')} would run{more}; {maybe:,} might; {reused:,} would be reused"
     else:
-        yield f"nothing to do: {counted(reused, 'task')} would be reused"
+        yield f"nothing to do: {plural(reused, 'task')} would be reused"
 
 
 def _counts(step: StepPreview) -> str:

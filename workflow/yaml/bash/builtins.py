@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from itertools import dropwhile
 
-from workflow.yaml.bash.source import HOLE, NAME, Findings, Source, Word, not_a_name
+from workflow.yaml.bash.source import HOLE, NAME, Findings, ScriptSource, Word, not_a_name
 
 ASSIGNMENT = re.compile(rf"({NAME})(\[.*?\])?\+?=", re.DOTALL)
 DECLARATIONS = {"declare", "typeset", "local", "export", "readonly"}
@@ -13,7 +13,7 @@ TAKE_NAMES = {"read": "dinNptu", "mapfile": "dnOsuCc", "readarray": "dnOsuCc", "
 NAME_FOLLOWS = {"printf": "-v", "test": "-v", "[": "-v", "wait": "-p"}
 
 
-def simple_command(source: Source, words: Sequence[Word]) -> None:
+def simple_command(source: ScriptSource, words: Sequence[Word]) -> None:
     findings = source.findings
     rest = list(words)
     while rest and ASSIGNMENT.match(rest[0].raw):

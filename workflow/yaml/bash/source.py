@@ -89,7 +89,7 @@ class Findings:
                 )
 
 
-class Source:
+class ScriptSource:
     """The whole script, or a piece that bash reads by itself, whose first placeholder is number `first`."""
 
     def __init__(self, text: str, findings: Findings, first: int = 0) -> None:

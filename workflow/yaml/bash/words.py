@@ -10,7 +10,7 @@ from workflow.yaml.bash.source import (
     NAME,
     Findings,
     ScriptError,
-    Source,
+    ScriptSource,
     Word,
     not_a_name,
     too_deep,
@@ -32,7 +32,7 @@ class Quoting(Enum):
     ARITHMETIC = auto()
 
 
-class WordScanner(Source, ABC):
+class WordScanner(ScriptSource, ABC):
     def __init__(self, text: str, findings: Findings, first: int = 0) -> None:
         super().__init__(text, findings, first)
         self.not_arithmetic: set[int] = set()

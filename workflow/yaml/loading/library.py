@@ -6,7 +6,7 @@ from pathlib import Path
 
 import steps
 from workflow.model import limits
-from workflow.model.errors import Problems, mistake, suggest
+from workflow.model.errors import Problems, suggest, user_error
 from workflow.yaml.syntax import keys
 from workflow.yaml.syntax.document import Entries, Scalar, read_document
 
@@ -54,7 +54,7 @@ def read_step_file(path: str, problems: Problems, named_by: Scalar | None = None
     node = read_document(path, problems, named_by.position if named_by else None)
     checked = keys.STEP.check(node, "a step file", problems)
     if not isinstance(checked, Entries):
-        raise mistake("a step file holds the keys of one step, such as `run` and `out`", node.position)
+        raise user_error("a step file holds the keys of one step, such as `run` and `out`", node.position)
     return checked
 
 
@@ -62,12 +62,12 @@ def expand_use(step: Entries, problems: Problems, depth: int = 0) -> Entries:
     actions = [action for action in ACTIONS if step.scalar(action)]
     if len(actions) > 1:
         message = f"a step has one of run, python, iterate and use, but this has {' and '.join(actions)}"
-        raise mistake(message, step.key_positions[actions[1]], "split it into two steps")
+        raise user_error(message, step.key_positions[actions[1]], "split it into two steps")
     use = step.scalar("use")
     if not use:
         return step
     if depth > limits.NESTING:
-        raise mistake("these step files use each other in a circle", use.position)
+        raise user_error("these step files use each other in a circle", use.position)
     expanded = overlay(expand_use(read_step_file(_find(use), problems, use), problems, depth + 1), step)
     del expanded.entries["use"]
     return expanded
@@ -79,6 +79,6 @@ def _find(use: Scalar) -> str:
     if file := built_in_steps().get(use.text) or installed_steps().get(use.text):
         return str(file)
     hint = suggest(use.text, built_in_steps() | installed_steps())
-    raise mistake(
+    raise user_error(
         f'there is no step "{use.text}" to use', use.position, f"{hint} (a step file ends in .yaml)"
     )

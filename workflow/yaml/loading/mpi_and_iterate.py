@@ -3,7 +3,7 @@
 import shlex
 from dataclasses import replace
 
-from workflow.model.errors import Problems, mistake
+from workflow.model.errors import Problems, user_error
 from workflow.model.mpi_request import ITERATION_KEYS
 from workflow.yaml.syntax.declaration import DeclaredStep, Tree
 from workflow.yaml.syntax.document import Entries, Items, Node, Scalar
@@ -25,7 +25,7 @@ def read_iteration(step: DeclaredStep, keys: Entries, problems: Problems) -> Non
         return
     step.iteration = {key: tree_of(node, problems) for key in ITERATION_KEYS if (node := keys.scalar(key))}
     if not keys.scalars("partitions"):
-        raise mistake(
+        raise user_error(
             "an `iterate` step needs `partitions`", step.position, "as in `partitions: ${{ split.part[*] }}`"
         )
     step.partitions = tree_of(keys.entries["partitions"], problems)
@@ -66,7 +66,7 @@ def _split(line: Template) -> list[Tree]:
     try:
         words = shlex.split("\0".join(line.texts))
     except ValueError as error:
-        raise mistake(f"this cannot be split into words: {error}", line.position) from None
+        raise user_error(f"this cannot be split into words: {error}", line.position) from None
     placeholders = iter(line.placeholders)
     split = [tuple(word.split("\0")) for word in words]
     return [

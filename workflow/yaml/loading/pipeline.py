@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from workflow.model.errors import Position, Problems, mistake, suggest
+from workflow.model.errors import Position, Problems, suggest, user_error
 from workflow.model.units import parse_truth
 from workflow.yaml.loading.library import ACTIONS, expand_use, overlay
 from workflow.yaml.loading.profile import SiteProfile
@@ -18,7 +18,7 @@ from workflow.yaml.syntax.placeholders import SCOPES
 def read_root(path: str, problems: Problems) -> Entries:
     root = read_document(path, problems)
     if not isinstance(root, Entries):
-        raise mistake(
+        raise user_error(
             "this is not a pipeline: it has no `steps`", root.position, "`wf init` writes an example"
         )
     return root
@@ -106,7 +106,7 @@ def _software_keys(step: DeclaredStep, defaults: Entries, expanded: Entries, own
     """`conda` and `container` are one choice, which the nearest to the step makes."""
     if step.function and step.function.is_built_in:
         if named := [scalar for key in keys.SOFTWARE for scalar in expanded.scalars(key)]:
-            raise mistake("a built-in step runs in wf's own Python", named[0].position, "remove this")
+            raise user_error("a built-in step runs in wf's own Python", named[0].position, "remove this")
         return Entries({}, own.position)
     chosen: dict[str, Node] = {}
     for layer in (defaults, expanded, own):

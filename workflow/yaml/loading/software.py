@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from workflow.model.errors import Position, Problems, mistake, some
+from workflow.model.errors import Position, Problems, abbreviate, user_error
 from workflow.model.paths import is_url, locate
 from workflow.model.site import Site
 from workflow.software.conda import Prefix, Recipe
@@ -27,7 +27,7 @@ _IMAGE_NAME = re.compile(r"[A-Za-z0-9][\w.:/@-]*")
 _LOCAL_FOR_PIP = re.compile(r"(-[rce]|--(requirement|constraint|editable))|[./~]|.*\bfile:|[^:]*\.whl$")
 
 
-class Word(NamedTuple):
+class SoftwareWord(NamedTuple):
     text: str
     position: Position
     # What it is relative to, if it is a path.
@@ -53,21 +53,21 @@ def read_software(
         return None
     position = (conda or container or modules)[0].position
     if conda and container:
-        raise mistake(
+        raise user_error(
             "a step has `conda` or `container`, not both", position, "put the packages in the image"
         )
     if step.iteration is not None:
         hint = "install what it needs beside wf, and load any modules before `wf run`"
-        raise mistake("an `iterate` step cannot have `conda`, `container` or `modules`", position, hint)
+        raise user_error("an `iterate` step cannot have `conda`, `container` or `modules`", position, hint)
     if step.mpi is not None and container:
         hint = "start the container in each rank: ${{ task.mpi }} apptainer exec IMAGE PROGRAM"
-        raise mistake("an `mpi` step cannot have `container`", position, hint)
+        raise user_error("an `mpi` step cannot have `container`", position, hint)
     if step.mpi is not None and step.function:
         hint = "start the Python program from a `run` script"
-        raise mistake("a Python step with `mpi` cannot have `conda` or `modules`", position, hint)
+        raise user_error("a Python step with `mpi` cannot have `conda` or `modules`", position, hint)
     names = tuple(name for word in modules for name in word.text.split())
     if options := [name for name in names if name.startswith("-")]:
-        raise mistake(f'"{options[0]}" is not the name of a module', modules[0].position)
+        raise user_error(f'"{options[0]}" is not the name of a module', modules[0].position)
     return StepSoftware(
         step.name,
         step.tools,
@@ -82,7 +82,7 @@ def read_software(
     )
 
 
-def _words(scalar: Scalar, params: Mapping[str, Param], problems: Problems) -> list[Word]:
+def _words(scalar: Scalar, params: Mapping[str, Param], problems: Problems) -> list[SoftwareWord]:
     template, base = parse_template(scalar, problems), folder_of(scalar.position)
     used = [_param(placeholder, params) for placeholder in template.placeholders]
     if used and not template.texts[0]:
@@ -90,17 +90,17 @@ def _words(scalar: Scalar, params: Mapping[str, Param], problems: Problems) -> l
     if template.sole:
         texts = list(used[0].words)
     elif several := [param for param in used if len(param.words) != 1]:
-        raise mistake(f'param "{several[0].name}" must have one value to stand in text', scalar.position)
+        raise user_error(f'param "{several[0].name}" must have one value to stand in text', scalar.position)
     else:
         values = [param.words[0] for param in used]
         texts = ["".join(text + value for text, value in zip(template.texts, [*values, ""], strict=True))]
-    return [Word(text.strip(), scalar.position, base) for text in texts if text.strip()]
+    return [SoftwareWord(text.strip(), scalar.position, base) for text in texts if text.strip()]
 
 
 def _param(placeholder: Placeholder, params: Mapping[str, Param]) -> Param:
     term, at = placeholder.terms[0], placeholder.position
     if term.scope != "params" or len(placeholder.terms) > 1 or placeholder.filters or term.conditions:
-        raise mistake(
+        raise user_error(
             "software is the same for all of a step's tasks", at, "use only ${{ params.NAME }} here"
         )
     param = find_param(params, term.name, at)
@@ -108,11 +108,11 @@ def _param(placeholder: Placeholder, params: Mapping[str, Param]) -> Param:
         raise AlreadyReported
     if not (param.words or term.optional):
         hint = f"to go without it then, write ${{{{ params.{param.name}? }}}}"
-        raise mistake(f'param "{param.name}" has no value', at, hint)
+        raise user_error(f'param "{param.name}" has no value', at, hint)
     return param
 
 
-def _conda(words: list[Word], problems: Problems) -> Recipe | Prefix:
+def _conda(words: list[SoftwareWord], problems: Problems) -> Recipe | Prefix:
     paths = [
         word for word in words if word.text.startswith(_PATH_STARTS) or word.text.endswith(_RECIPE_ENDINGS)
     ]
@@ -122,14 +122,14 @@ def _conda(words: list[Word], problems: Problems) -> Recipe | Prefix:
         paths = words
     if not paths:
         packages = tuple(map(_package, words))
-        return Recipe(position, f"[{some(packages, 3)}]", _channels([], packages), packages)
+        return Recipe(position, f"[{abbreviate(packages, 3)}]", _channels([], packages), packages)
     if len(words) > 1:
-        raise mistake("`conda` is one file or a list of packages, not a mix", paths[0].position)
+        raise user_error("`conda` is one file or a list of packages, not a mix", paths[0].position)
     if os.path.isdir(f"{path}/conda-meta"):
         return Prefix(position, path)
     if not os.path.isfile(path):
         hint = "name a local environment file, or the folder of an environment"
-        raise mistake(f"{path} is not a conda environment or a file that describes one", position, hint)
+        raise user_error(f"{path} is not a conda environment or a file that describes one", position, hint)
     read = _environment_file if path.endswith((".yaml", ".yml")) else _lock_file
     return read(min(os.path.relpath(path), path, key=len), position, problems)
 
@@ -140,9 +140,9 @@ def _channels(listed: list[str], packages: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(dict.fromkeys([*first, *named]))
 
 
-def _package(word: Word | Scalar) -> str:
+def _package(word: SoftwareWord | Scalar) -> str:
     if re.match(r"-|[^\s=<>]+[\s,]+[A-Za-z]|\S+\s+[A-Za-z]", word.text):
-        raise mistake(
+        raise user_error(
             f'"{word.text}" is not one package', word.position, "write a list: [samtools=1.21, bwa]"
         )
     return word.text
@@ -151,7 +151,7 @@ def _package(word: Word | Scalar) -> str:
 def _environment_file(path: str, named_at: Position, problems: Problems) -> Recipe:
     root = keys.CONDA_FILE.check(read_document(path, problems, named_at), "a conda environment", problems)
     if not isinstance(root, Entries) or not root.scalars("dependencies"):
-        raise mistake(f"{path} lists no `dependencies`", named_at)
+        raise user_error(f"{path} lists no `dependencies`", named_at)
     nested = [
         item for item in getattr(root.entries["dependencies"], "items", ()) if isinstance(item, Entries)
     ]
@@ -169,37 +169,39 @@ def _lock_file(path: str, named_at: Position, _: Problems) -> Recipe:
     try:
         text = Path(path).read_text(encoding="utf-8-sig", errors="replace")
     except OSError as error:
-        raise mistake(f"cannot read {path}: {error.strerror}", named_at) from None
+        raise user_error(f"cannot read {path}: {error.strerror}", named_at) from None
     lines = [line for line in map(str.strip, text.splitlines()) if line and not line.startswith("#")]
     if lines[:1] != ["@EXPLICIT"] or not lines[1:] or not all(map(is_url, lines[1:])):
         hint = "write it with `conda list --explicit`, or name an environment file that ends in .yaml"
-        raise mistake(f"{path} is not @EXPLICIT followed by the addresses of packages", named_at, hint)
+        raise user_error(f"{path} is not @EXPLICIT followed by the addresses of packages", named_at, hint)
     return Recipe(named_at, os.path.basename(path), explicit=tuple(lines[1:]))
 
 
-def _image(words: list[Word], site: Site) -> Image:
+def _image(words: list[SoftwareWord], site: Site) -> Image:
     (text, position, base), *others = words
     if others:
-        raise mistake("`container` is one image", position)
+        raise user_error("`container` is one image", position)
     if is_url(text):
         if text.partition("://")[0] not in _IMAGE_SCHEMES:
-            raise mistake(f"wf cannot get the image {text}", position, f"use {', '.join(_IMAGE_SCHEMES)}")
+            raise user_error(f"wf cannot get the image {text}", position, f"use {', '.join(_IMAGE_SCHEMES)}")
         source = text
     elif text.startswith(_PATH_STARTS) or text.endswith(_IMAGE_ENDINGS):
         source = locate(text, base)
     elif os.path.exists(locate(text, base)):
         hint = f"write ./{text} or docker://{text}"
-        raise mistake(f'"{text}" could be the local path or an image in a registry', position, hint)
+        raise user_error(f'"{text}" could be the local path or an image in a registry', position, hint)
     elif _IMAGE_NAME.fullmatch(text):
         source = f"docker://{text}"
     else:
-        raise mistake(
+        raise user_error(
             f'"{text}" is not the name of an image', position, "a path starts with ./ or ends in .sif"
         )
     if source.endswith(".def"):
-        raise mistake("wf does not build images", position, f"run `apptainer build image.sif {text}` first")
+        raise user_error(
+            "wf does not build images", position, f"run `apptainer build image.sif {text}` first"
+        )
     image = Image(position, source)
     if image.needs_file_runtime and site.runtime not in (None, *FILE_RUNTIMES):
         hint = "name an image in a registry, or choose apptainer in the profile"
-        raise mistake(f"{site.runtime} cannot run {text}", position, hint)
+        raise user_error(f"{site.runtime} cannot run {text}", position, hint)
     return image

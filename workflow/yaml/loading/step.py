@@ -7,7 +7,7 @@ from pathlib import Path
 
 from steps.attempt import Kind
 from steps.files import digest_of
-from workflow.model.errors import Position, Problems, mistake
+from workflow.model.errors import Position, Problems, user_error
 from workflow.model.units import parse_truth
 from workflow.yaml.loading.mpi_and_iterate import read_iteration, read_mpi, tree_of
 from workflow.yaml.syntax.declaration import DeclaredOutput, DeclaredStep, Named, Tree, templates_in
@@ -73,7 +73,7 @@ def read_step(
         elif target := keys.scalar("python") or keys.scalar("iterate"):
             _read_function(step, target, keys, problems)
         else:
-            raise mistake(
+            raise user_error(
                 f'step "{name}" does nothing', position, "give it `run`, `python`, `iterate` or `use`"
             )
     return step
@@ -91,7 +91,7 @@ def _output(name: str, node: Node, problems: Problems) -> DeclaredOutput:
     keys = node if isinstance(node, Entries) else Entries({"path": node}, node.position)
     path = keys.scalar("path")
     if not path or not path.text:
-        raise mistake(f'output "{name}" has no path', node.position, f"write, say, `{name}: {name}.txt`")
+        raise user_error(f'output "{name}" has no path', node.position, f"write, say, `{name}: {name}.txt`")
     flags = (parse_truth(keys.text(flag, "false")) for flag in ("optional", "temp"))
     return DeclaredOutput(*flags, path=parse_template(path, problems))
 

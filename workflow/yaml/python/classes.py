@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from steps.iterate import METHODS, OPTIONAL
-from workflow.model.errors import PipelineError, Position, Problems, mistake
+from workflow.model.errors import PipelineError, Position, Problems, user_error
 from workflow.yaml.python.function import (
     FUNCTIONS,
     Function,
@@ -46,7 +46,7 @@ def inspect_class(target: str, base: Path, position: Position, problems: Problem
     definition, module, bindings = definition_of(function.name, module, library, position, "class")
     if isinstance(definition, FUNCTIONS):
         hint = f"name a class with the methods {', '.join(_required())}, or use `python`"
-        raise mistake(f'"{function.name}" is a function, and `iterate` takes a class', position, hint)
+        raise user_error(f'"{function.name}" is a function, and `iterate` takes a class', position, hint)
     if not isinstance(definition, ast.ClassDef):
         return replace(function, bindings=bindings)
     lineage = list(_lineage(_Class(definition, module), library, position, ()))
@@ -127,7 +127,7 @@ def _check_method(method: str, owner: _Class) -> None:
     too_few = given < most - len(parameters.defaults) or None in parameters.kw_defaults
     if too_few or (given > most and not parameters.vararg):
         message = f"{method}() does not take the arguments that it is called with"
-        raise mistake(message, position, f"write {_header(method)}")
+        raise user_error(message, position, f"write {_header(method)}")
 
 
 def _constructor(chain: list[_Class], is_whole: bool) -> tuple[ast.arguments | None, _Class]:

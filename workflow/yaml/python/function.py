@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from steps.python.importing import module_name
-from workflow.model.errors import Position, mistake, suggest
+from workflow.model.errors import Position, suggest, user_error
 from workflow.model.task import PythonCode
 from workflow.yaml.python.imports import origin_of
 from workflow.yaml.python.modules import OUR_STEPS, Library, Module, fingerprinted
@@ -47,7 +47,7 @@ def locate(target: str, base: Path, position: Position, kind: str) -> tuple[Func
     if not place or not name.isidentifier():
         example = "Class" if kind == "class" else kind
         hint = f"write file.py:{example} or package.module:{example}"
-        raise mistake(f'"{target}" does not name a Python {kind}', position, hint)
+        raise user_error(f'"{target}" does not name a Python {kind}', position, hint)
     find = _find_file if place.endswith(".py") or "/" in place else _find_module
     module, library = find(place, os.path.realpath(base), position)
     _check_relative_imports(module)
@@ -66,7 +66,7 @@ def _find_file(place: str, base: str, position: Position) -> tuple[Module, Libra
     if not file.endswith(".py") or not os.path.isfile(path):
         beside = [os.path.join(os.path.dirname(place), each.name) for each in Path(folder).glob("*.py")]
         hint = suggest(place, sorted(beside)) or f"it was looked for in {folder}"
-        raise mistake(f'there is no Python file "{place}"', position, hint)
+        raise user_error(f'there is no Python file "{place}"', position, hint)
     if path.startswith(f"{OUR_STEPS}/builtin/"):
         return _find_module(module_name(os.path.relpath(path, os.path.dirname(OUR_STEPS))), base, position)
     return Module(module_name(file), path, file), Library(folder)
@@ -79,12 +79,12 @@ def _find_module(name: str, base: str, position: Position) -> tuple[Module, Libr
         if module := library.find(name):
             if not module.path.endswith(".py"):
                 hint = "call it from a function in a Python file"
-                raise mistake(f'the module "{name}" is compiled, and has no Python source', position, hint)
+                raise user_error(f'the module "{name}" is compiled, and has no Python source', position, hint)
             return module, library
     packages = [".".join(parts[:length]) for length in range(len(parts))]
     known = [each for library in libraries for package in packages for each in library.names_in(package)]
     message = f'there is no Python module "{name}", in {base} or installed'
-    raise mistake(message, position, suggest(name, known))
+    raise user_error(message, position, suggest(name, known))
 
 
 def _in_scope(scope: ast.AST) -> Iterator[ast.AST]:
@@ -128,7 +128,7 @@ def definition_of(
     if name not in bindings and bindings.keys().isdisjoint({"*", "__getattr__"}):
         wanted = ast.ClassDef if kind == "class" else FUNCTIONS
         others = [each for each, nodes in bindings.items() if isinstance(nodes[-1], wanted)]
-        raise mistake(f'{module.label} has no {kind} "{name}"', position, suggest(name, others))
+        raise user_error(f'{module.label} has no {kind} "{name}"', position, suggest(name, others))
     node = certain(bindings.get(name, []), module.tree)
     if isinstance(node, ast.ImportFrom) and module.path not in seen:
         origin = library.find(origin_of(node, module.package))
@@ -142,16 +142,16 @@ def check_runs_when_called(definition: ast.FunctionDef | ast.AsyncFunctionDef, p
     name = definition.name
     if isinstance(definition, ast.AsyncFunctionDef):
         hint = "name a plain function that calls it with asyncio.run"
-        raise mistake(f'"{name}" is an async function, so calling it would run nothing', position, hint)
+        raise user_error(f'"{name}" is an async function, so calling it would run nothing', position, hint)
     if any(isinstance(node, ast.Yield | ast.YieldFrom) for node in _in_scope(definition)):
         hint = "a step writes its results to the files of `out`; take away the yield"
-        raise mistake(f'"{name}" is a generator, so calling it would run nothing', position, hint)
+        raise user_error(f'"{name}" is a generator, so calling it would run nothing', position, hint)
 
 
 def _check_relative_imports(module: Module) -> None:
     for node in module.tree.body:
         if isinstance(node, ast.ImportFrom) and node.level and not module.package:
-            raise mistake(
+            raise user_error(
                 "a relative import needs a package, and this file is run by itself",
                 Position(module.path, node.lineno, node.col_offset + 1, len("from")),
                 "import the file beside it by its plain name, or name the step as package.module:function",
@@ -164,4 +164,4 @@ def _version(module: Module) -> str:
         match node:
             case ast.Assign([ast.Name("VERSION")], ast.Constant(int(version))):
                 return f"version {version}"
-    raise mistake("a built-in step's module needs an integer VERSION", Position(module.path))
+    raise user_error("a built-in step's module needs an integer VERSION", Position(module.path))

@@ -13,7 +13,7 @@ from importlib.util import decode_source, find_spec
 
 import steps
 from steps.files import digest_of, read_state
-from workflow.model.errors import PipelineError, Position, mistake
+from workflow.model.errors import PipelineError, Position, user_error
 from workflow.yaml.python.digest import reaches_other_modules, tree_digest, without_unnamed_functions
 from workflow.yaml.python.imports import Import, imports_of
 from workflow.yaml.python.paths import added_folders
@@ -39,9 +39,9 @@ class Module:
             with open(self.path, "rb") as file:
                 return decode_source(file.read())
         except OSError as error:
-            raise mistake(f"cannot read this file: {error.strerror}", Position(self.path)) from None
+            raise user_error(f"cannot read this file: {error.strerror}", Position(self.path)) from None
         except (SyntaxError, UnicodeDecodeError):
-            raise mistake("this file is not UTF-8 text", Position(self.path), "save it as UTF-8") from None
+            raise user_error("this file is not UTF-8 text", Position(self.path), "save it as UTF-8") from None
 
     @cached_property
     def tree(self) -> ast.Module:
@@ -54,9 +54,9 @@ class Module:
             line, column = error.lineno or 0, max(error.offset or 0, 0)
             length = (error.end_offset or 0) - column if error.end_lineno == line else 1
             position = Position(self.path, line, column, max(length, 1))
-            raise mistake(f"Python syntax error: {error.msg}", position) from None
+            raise user_error(f"Python syntax error: {error.msg}", position) from None
         except (ValueError, RecursionError) as error:
-            raise mistake(f"Python cannot read this file: {error}", Position(self.path)) from None
+            raise user_error(f"Python cannot read this file: {error}", Position(self.path)) from None
 
 
 class Library:

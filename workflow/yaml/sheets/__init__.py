@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Collection
 
-from workflow.model.errors import Position, mistake
+from workflow.model.errors import Position, user_error
 from workflow.yaml.sheets.header import fold
 from workflow.yaml.sheets.records import MAX_BYTES, Sheet, past_limit
 from workflow.yaml.sheets.text import read_text
@@ -32,7 +32,7 @@ def _content(path: str, shown: str) -> bytes:
             size = os.fstat(file.fileno()).st_size  # A pipe or a device has none.
             content = file.read(size or MAX_BYTES + 1) if size <= MAX_BYTES else b""
     except OSError as error:
-        raise mistake(f"cannot read the sheet: {error.strerror}", Position(shown)) from None
+        raise user_error(f"cannot read the sheet: {error.strerror}", Position(shown)) from None
     if max(size, len(content)) > MAX_BYTES:
         raise past_limit(shown, MAX_BYTES, "bytes")
     return content

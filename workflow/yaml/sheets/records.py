@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from workflow.model.errors import PipelineError, Position, mistake
+from workflow.model.errors import PipelineError, Position, user_error
 
 MAX_BYTES = 500_000_000
 MAX_ROWS = 5_000_000
@@ -40,7 +40,7 @@ class Record(NamedTuple):
 
 
 def past_limit(shown: str, limit: int, unit: str) -> PipelineError:
-    return mistake(
+    return user_error(
         f"the sheet has more than {limit:,} {unit}, which is the limit",
         Position(shown),
         "check that this is the right file; if it is, split it, or remove what the pipeline does not use",

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence, Set
 from itertools import islice
 
-from workflow.model.errors import PipelineError, Position, Problems, counted, mistake
+from workflow.model.errors import PipelineError, Position, Problems, plural, user_error
 from workflow.yaml.sheets.header import as_seen, check_header, column_names, fold
 from workflow.yaml.sheets.records import Record, Row, Sheet
 from workflow.yaml.sheets.sections import Section
@@ -17,7 +17,7 @@ QUOTE_HINT = 'put the whole cell in double quotes, and write a quote that is ins
 
 def no_header(shown: str, section: Section) -> PipelineError:
     what = f"section [{section.name}]" if section.name else "the sheet"
-    return mistake(
+    return user_error(
         f"{what} is empty: it has no header",
         Position(shown, max(section.start, 1)),
         "its first line must name the columns, even if there are no rows",
@@ -86,15 +86,15 @@ class SheetBuilder:
         """The record's cells, one a column, or none if they don't fit."""
         width = len(self.names)
         cells = [cell for cell in record.cells if cell] if self.aligned else record.cells[: record.extent]
-        sizes = f"this row has {counted(len(cells), 'cell')}, but the header on line {self.header_line} has"
+        sizes = f"this row has {plural(len(cells), 'cell')}, but the header on line {self.header_line} has"
         if len(cells) > width:
-            self.refuse(record.line, f"{sizes} {counted(width, 'column')}", self._too_many_hint())
+            self.refuse(record.line, f"{sizes} {plural(width, 'column')}", self._too_many_hint())
         elif len(cells) < width and self.aligned:
             hint = "fill every cell: in an Eoulsan design a run of tabs is one separator"
-            self.refuse(record.line, f"{sizes} {counted(width, 'column')}", hint)
+            self.refuse(record.line, f"{sizes} {plural(width, 'column')}", hint)
         elif len(record.cells) == 1 and _has_other_separator(cells[0], width):
             hint = "separate its cells as the header's are; if it is one cell, end it with a separator"
-            self.refuse(record.line, f"{sizes} {counted(width, 'column')}", hint)
+            self.refuse(record.line, f"{sizes} {plural(width, 'column')}", hint)
         else:
             return cells + [""] * (width - len(cells))
         return []

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from workflow.model.errors import PipelineError, Position, mistake, some, suggest
+from workflow.model.errors import PipelineError, Position, abbreviate, suggest, user_error
 
 MARKER = re.compile(r'[\s,;"]*\[([^\[\],;\t]+)\][\s,;"]*')
 # In order of preference. Illumina's [Cloud_Data] and the like only annotate the samples of these.
@@ -35,7 +35,7 @@ def choose_section(lines: Sequence[str], shown: str, wanted: str | None) -> Sect
     if not chosen:
         raise no_such_section(shown, wanted, "section", [f"[{section.name}]" for section in sections])
     if len(chosen) > 1:
-        raise mistake(
+        raise user_error(
             f"[{chosen[0].name}] is there twice, on lines {chosen[0].start} and {chosen[1].start}",
             Position(shown, chosen[1].start),
             "put their rows in one section",
@@ -72,13 +72,13 @@ def _evident(sections: list[Section]) -> list[Section]:
 
 def no_such_section(shown: str, wanted: str | None, noun: str, names: Sequence[str]) -> PipelineError:
     if wanted is None:
-        return mistake(
-            f"cannot tell which {noun} holds the table: {some(names, 30)}",
+        return user_error(
+            f"cannot tell which {noun} holds the table: {abbreviate(names, 30)}",
             Position(shown),
             "name it with `section:` in the pipeline's table",
         )
-    return mistake(
-        f'there is no {noun} "{wanted}"; the file has {some(names, 30) or "none"}',
+    return user_error(
+        f'there is no {noun} "{wanted}"; the file has {abbreviate(names, 30) or "none"}',
         Position(shown),
         suggest(wanted, names) or "remove `section:` from the pipeline's table",
     )

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence, Set
 from itertools import islice
 
-from workflow.model.errors import Position, mistake
+from workflow.model.errors import Position, user_error
 from workflow.yaml.sheets.header import SEARCHED, find_header, known_names
 from workflow.yaml.sheets.records import MAX_COLUMNS, Record, Sheet, check_size
 from workflow.yaml.sheets.rows import SheetBuilder, no_header
@@ -34,16 +34,18 @@ def read_text(content: bytes, shown: str, expected: Set[str], wanted: str | None
 
 def _lines(content: bytes, shown: str) -> list[str]:
     if content.startswith(b"\x1f\x8b"):
-        raise mistake("the sheet is compressed", Position(shown), "unpack it with gunzip")
+        raise user_error("the sheet is compressed", Position(shown), "unpack it with gunzip")
     content = content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     try:
         text = content.decode().lstrip("\ufeff")
     except UnicodeDecodeError as error:
         position = Position(shown, content.count(b"\n", 0, error.start) + 1)
-        raise mistake("the sheet is not UTF-8 text", position, SAVE_AS_UTF8) from None
+        raise user_error("the sheet is not UTF-8 text", position, SAVE_AS_UTF8) from None
     if "\0" in text:
         position = Position(shown, text.count("\n", 0, text.index("\0")) + 1)
-        raise mistake("the sheet holds NUL bytes: it is damaged, or not UTF-8 text", position, SAVE_AS_UTF8)
+        raise user_error(
+            "the sheet holds NUL bytes: it is damaged, or not UTF-8 text", position, SAVE_AS_UTF8
+        )
     check_size(shown, text.count("\n"), 1)
     lines = ["" if FENCE.fullmatch(line) else line for line in text.split("\n")]
     for line in lines[:SEARCHED]:

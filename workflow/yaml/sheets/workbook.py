@@ -7,7 +7,7 @@ from collections.abc import Set
 from itertools import chain, islice
 from pathlib import Path
 
-from workflow.model.errors import Position, mistake
+from workflow.model.errors import Position, user_error
 from workflow.yaml.sheets.header import SEARCHED, find_header, fold
 from workflow.yaml.sheets.records import MAX_CELLS, Record, Sheet, check_size, past_limit
 from workflow.yaml.sheets.rows import SheetBuilder, no_header
@@ -45,7 +45,7 @@ def _worksheets(content: bytes, shown: str, wanted: str | None) -> dict[str, Gri
     if any(sign in complaint for sign in ("MemoryError", "memory allocation", "Cell limit exceeded")):
         raise past_limit(shown, MAX_CELLS, "cells between its first and its last")
     cause = complaint.rpartition("\n")[2].split(": ", 1)[-1]
-    raise mistake(
+    raise user_error(
         f"cannot read the workbook: {cause[:200]}",
         Position(shown),
         "open it in a spreadsheet and save it again, as .xlsx or CSV and with no password",

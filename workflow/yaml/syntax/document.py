@@ -8,7 +8,7 @@ from pathlib import Path
 import yaml
 
 from workflow.model import limits
-from workflow.model.errors import PipelineError, Position, Problems, mistake
+from workflow.model.errors import PipelineError, Position, Problems, user_error
 
 
 @dataclass(slots=True, eq=False)
@@ -68,14 +68,14 @@ def read_document(path: str, problems: Problems, named_at: Position | None = Non
         with Path(path).open(encoding="utf-8-sig") as file:
             text = file.read(limits.YAML_BYTES + 1)
     except OSError as error:
-        raise mistake(f"cannot read {path}: {error.strerror}", named_at) from None
+        raise user_error(f"cannot read {path}: {error.strerror}", named_at) from None
     except UnicodeDecodeError:
-        raise mistake("this file is not UTF-8 text", Position(path), "save it as UTF-8") from None
+        raise user_error("this file is not UTF-8 text", Position(path), "save it as UTF-8") from None
     except ValueError:
-        raise mistake(f"{path!r} is not a file name", named_at) from None
+        raise user_error(f"{path!r} is not a file name", named_at) from None
     if len(text) > limits.YAML_BYTES:
         hint = "keep long tables in a sheet, and name it with `file`"
-        raise mistake(
+        raise user_error(
             f"this file is over the limit of {limits.YAML_BYTES // 2**20} MiB", Position(path), hint
         )
     builder = _Builder(path, text, problems)
@@ -85,7 +85,7 @@ def read_document(path: str, problems: Problems, named_at: Position | None = Non
         raise builder.explain(error) from None
     except yaml.reader.ReaderError as error:
         line = text.encode()[: error.position].count(b"\n") + 1
-        raise mistake("this line holds a control character", Position(path, line), "remove it") from None
+        raise user_error("this line holds a control character", Position(path, line), "remove it") from None
 
 
 class _Builder:
@@ -106,7 +106,7 @@ class _Builder:
         root = self._node(next(self._events), 0)
         next(self._events)
         if not isinstance(event := next(self._events), yaml.StreamEndEvent):
-            raise mistake("a second YAML document starts here", self._position(event), "remove this `---`")
+            raise user_error("a second YAML document starts here", self._position(event), "remove this `---`")
         return root
 
     def explain(self, error: yaml.MarkedYAMLError) -> PipelineError:
@@ -117,7 +117,7 @@ class _Builder:
         for number in range(max(0, mark.line - 1), min(mark.line + 1, len(self._lines))):
             if (column := self._lines[number].find("\xa0")) >= 0:
                 at = Position(self._path, number + 1, column + 1)
-                return mistake(
+                return user_error(
                     "this is a no-break space, as pasted from a web page", at, "type a plain space"
                 )
         if "\t" in line[: mark.column + 1]:
@@ -129,7 +129,7 @@ class _Builder:
         elif error.context and error.context_mark:
             hint = f"this was {error.context} that starts on line {error.context_mark.line + 1}"
         position = Position(self._path, mark.line + 1, mark.column + 1)
-        return mistake(f"this is not valid YAML: {error.problem}", position, hint)
+        return user_error(f"this is not valid YAML: {error.problem}", position, hint)
 
     def _position(self, event: yaml.Event) -> Position:
         start, end = event.start_mark, event.end_mark
@@ -142,7 +142,7 @@ class _Builder:
         position = self._position(event)
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self._anchors:
-                raise mistake(
+                raise user_error(
                     f'no anchor "&{event.anchor}" comes before this', position, "or put it in quotes"
                 )
             node, nodes, size, height = self._anchors[event.anchor]
@@ -157,7 +157,7 @@ class _Builder:
         if isinstance(event, yaml.ScalarEvent):
             assert event.end_mark is not None
             if "\0" in event.value:
-                raise mistake("this text holds a NUL character", position, "remove it")
+                raise user_error("this text holds a NUL character", position, "remove it")
             lines = self._lines[position.line - 1 : event.end_mark.line + 1]
             node = Scalar(event.value, position, not event.value and not event.style, lines)
         elif isinstance(event, yaml.SequenceStartEvent):
@@ -174,11 +174,13 @@ class _Builder:
         self._bytes += size
         self._deepest = max(self._deepest, depth)
         if depth > limits.YAML_DEPTH:
-            raise mistake(f"this is nested deeper than the limit of {limits.YAML_DEPTH} levels", position)
+            raise user_error(f"this is nested deeper than the limit of {limits.YAML_DEPTH} levels", position)
         if self._nodes > limits.YAML_NODES or self._bytes > limits.YAML_EXPANDED_BYTES:
             most = f"{limits.YAML_NODES:,} values or {limits.YAML_EXPANDED_BYTES // 2**20} MiB"
             hint = "keep long tables in a sheet, and name it with `file`"
-            raise mistake(f"with its aliases expanded, this file is over the limit of {most}", position, hint)
+            raise user_error(
+                f"with its aliases expanded, this file is over the limit of {most}", position, hint
+            )
 
     def _children(self, depth: int) -> Iterator[Node]:
         while not isinstance(event := next(self._events), yaml.CollectionEndEvent):

@@ -4,7 +4,7 @@ from functools import partial
 
 from workflow.model.site import RUNTIMES
 from workflow.model.units import parse_count, parse_memory_mb, parse_seconds, parse_truth
-from workflow.yaml.syntax.shapes import Anything, Either, ListOf, MapOf, Record, Shape, Text
+from workflow.yaml.syntax.shapes import Anything, Either, KeyedMap, ListOf, MapOf, Shape, Text
 
 NAME = r"[A-Za-z_][A-Za-z0-9_-]{0,99}"
 VARIABLE = r"[A-Za-z_][A-Za-z0-9_]*"
@@ -31,7 +31,7 @@ def parse_pack(text: str) -> int | None:
         raise ValueError("write auto, or a number of tasks") from None
 
 
-_PARAM = Record(
+_PARAM = KeyedMap(
     {
         "type": (Text(choices=PARAM_TYPES), "What it holds. Default: text"),
         "default": (_TEXTS, "Its value if it is not set. With none, it must be set"),
@@ -42,7 +42,7 @@ _PARAM = Record(
     }
 )
 
-_TABLE = Record(
+_TABLE = KeyedMap(
     {
         "file": (_TEXT, "A sample sheet: a path, a param or a step's output"),
         "values": (Either(MapOf(_TEXTS), ListOf(MapOf(_TEXT))), "Columns that multiply, or a list of rows"),
@@ -56,7 +56,7 @@ _TABLE = Record(
     }
 )
 
-_OUTPUT = Record(
+_OUTPUT = KeyedMap(
     {
         "path": (_TEXT, "Inside the task's folder. A folder ends in /"),
         "optional": (_TRUTH, "The task may leave it out"),
@@ -67,7 +67,7 @@ _OUTPUT = Record(
 _COUNT = Text(parse_count, templated=True)
 _ENV = MapOf(_TEXT, VARIABLE, "use letters, digits and _")
 _PASS_ENV = (_TEXTS, "all, none, or the names of the variables that ranks inherit")
-_PROGRAM = Record(
+_PROGRAM = KeyedMap(
     {
         "command": (_TEXTS, "Its words"),
         "ranks": (_COUNT, "How many run it"),
@@ -77,7 +77,7 @@ _PROGRAM = Record(
         "dir": (_TEXT, "The folder that it starts in"),
     }
 )
-_MPI = Record(
+_MPI = KeyedMap(
     {
         "ranks": (_COUNT, "Default: every slot"),
         "nodes": (_COUNT, "How many nodes to ask for"),
@@ -102,7 +102,7 @@ _PLACEMENT: dict[str, tuple[Shape, str]] = {
     "retries": (_COUNT_FROM_0, "How often to try again. Default 0"),
 }
 
-STEP = Record(
+STEP = KeyedMap(
     {
         "run": (_TEXT, "A bash script"),
         "python": (_TEXT, "file.py:function or package.module:function"),
@@ -143,7 +143,7 @@ STEP = Record(
     },
 )
 
-PIPELINE = Record(
+PIPELINE = KeyedMap(
     {
         "name": (_TEXT, "Marks the results folder as this pipeline's. Default: the file's name"),
         "description": (_TEXT, "Shown by `wf run PIPELINE --help`"),
@@ -156,18 +156,18 @@ PIPELINE = Record(
 
 PARAMS_FILE = MapOf(_TEXTS)
 
-CONDA_FILE = Record(
+CONDA_FILE = KeyedMap(
     {
         "name": (_TEXT, "Ignored"),
         "prefix": (_TEXT, "Ignored"),
         "channels": (ListOf(_TEXT), "Default: conda-forge"),
-        "dependencies": (ListOf(Either(_TEXT, Record({"pip": (ListOf(_TEXT), "For pip")}))), "Packages"),
+        "dependencies": (ListOf(Either(_TEXT, KeyedMap({"pip": (ListOf(_TEXT), "For pip")}))), "Packages"),
     },
     refused={"variables": "set them in the step's `env`"},
 )
 
 _PACK = (Text(parse_pack), "Tasks of one step in one job: a number, or auto")
-_DRMAA = Record(
+_DRMAA = KeyedMap(
     {
         "dialect": (_TEXT, "Whose native options to write. Default: ask the library"),
         "library": (_TEXT, "The path of libdrmaa"),
@@ -180,20 +180,20 @@ _DRMAA = Record(
     }
 )
 
-_CONTAINER = Record(
+_CONTAINER = KeyedMap(
     {
         "runtime": (Text(choices=RUNTIMES), "Default: the first of these on PATH"),
         "options": (_TEXTS, "More words for its `exec` or `run`, such as --nv"),
     }
 )
 
-PROFILE = Record(
+PROFILE = KeyedMap(
     {
         "scheduler": (Text(choices=SCHEDULERS), "The back end"),
         "queue": (_TEXT, "For steps that name none"),
         "native": (_TEXT, "Options for every job"),
         "drmaa": (_DRMAA, "The DRMAA back end's settings"),
-        "slurm": (Record({"account": (_TEXT, "To charge")}), "The Slurm back end's settings"),
+        "slurm": (KeyedMap({"account": (_TEXT, "To charge")}), "The Slurm back end's settings"),
         "max_jobs": (Text(parse_count), "At most this many jobs queued or running"),
         "pack": _PACK,
         "grace": (_TEXT, "How long to wait for a file to show"),
@@ -202,6 +202,6 @@ PROFILE = Record(
         "launcher": (_TEXTS, "The MPI launcher, such as mpirun, mpiexec.mpich or srun --mpi=pmix"),
         "store": (_TEXT, "A folder in which projects share generators' results and software"),
         "container": (_CONTAINER, "How images are run"),
-        "steps": (MapOf(Record({**_PLACEMENT, "pack": _PACK})), "Overrides, by step"),
+        "steps": (MapOf(KeyedMap({**_PLACEMENT, "pack": _PACK})), "Overrides, by step"),
     },
 )

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from workflow.model.errors import Position, Problems, mistake, suggest
+from workflow.model.errors import Position, Problems, suggest, user_error
 from workflow.model.paths import locate
 from workflow.model.units import parse_integer, parse_number, parse_truth
 from workflow.yaml.syntax.document import Entries, Items, Node, Scalar, folder_of
@@ -34,7 +34,9 @@ class AlreadyReported(Exception):
 
 def find_param(params: Mapping[str, Param], name: str, position: Position) -> Param:
     if name not in params:
-        raise mistake(f'there is no param "{name}"', position, suggest(name, params) or "add it to `params`")
+        raise user_error(
+            f'there is no param "{name}"', position, suggest(name, params) or "add it to `params`"
+        )
     return params[name]
 
 
@@ -81,7 +83,9 @@ def _assign(param: Param, node: Node | None) -> None:
         if not param.optional:
             about = f" ({param.help})" if param.help else ""
             hint = f"add --set {param.name}=VALUE"
-            raise mistake(f'param "{param.name}"{about} has no default and was not set', param.position, hint)
+            raise user_error(
+                f'param "{param.name}"{about} has no default and was not set', param.position, hint
+            )
         return
     is_typed = not node.position.file
     position = param.position if is_typed else node.position
@@ -92,23 +96,27 @@ def _assign(param: Param, node: Node | None) -> None:
                 raise ValueError("a param cannot hold a placeholder")
             param.words = _convert(param, node.text)
         except ValueError as error:
-            raise mistake(f'param "{param.name}" cannot be "{node.text}"', position, str(error)) from None
+            raise user_error(f'param "{param.name}" cannot be "{node.text}"', position, str(error)) from None
     elif isinstance(node, Items) and param.type == "list":
         param.words = tuple(item.text for item in node.items if isinstance(item, Scalar))
     else:
-        raise mistake(f'param "{param.name}" takes one value', position, "for several, give it `type: list`")
+        raise user_error(
+            f'param "{param.name}" takes one value', position, "for several, give it `type: list`"
+        )
     if param.choices:
         allowed = {word for choice in param.choices for word in _convert_choice(param, choice)}
         if wrong := [word for word in param.words if word not in allowed]:
             hint = f"choose from: {', '.join(param.choices)}"
-            raise mistake(f'param "{param.name}" cannot be "{wrong[0]}"', position, hint)
+            raise user_error(f'param "{param.name}" cannot be "{wrong[0]}"', position, hint)
 
 
 def _convert_choice(param: Param, choice: str) -> tuple[str, ...]:
     try:
         return (choice,) if param.type == "list" else _convert(param, choice)
     except ValueError as error:
-        raise mistake(f'"{choice}" cannot be a choice for this param', param.position, str(error)) from None
+        raise user_error(
+            f'"{choice}" cannot be a choice for this param', param.position, str(error)
+        ) from None
 
 
 def _convert(param: Param, text: str) -> tuple[str, ...]:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from workflow.model.errors import Position, Problems, mistake, suggest
+from workflow.model.errors import Position, Problems, suggest, user_error
 from workflow.yaml.syntax.document import Scalar
 from workflow.yaml.syntax.tokens import Token, Tokens
 
@@ -108,7 +108,7 @@ def parse_template(scalar: Scalar, problems: Problems) -> Template:
             inside = _INSIDE.match(source, opening.end())
             if not inside:
                 hint = "close it with }}, and any quote in it; for the text itself, write ${{ '${{' }}"
-                raise mistake("this placeholder is not closed", place, hint)
+                raise user_error("this placeholder is not closed", place, hint)
             position = Position(place.file, place.line, place.column, inside.end() - opening.start())
             placeholders.append(_placeholder(Tokens(inside[1], position, _FORMS)))
             texts.append(source[done : opening.start()])
@@ -132,7 +132,7 @@ def _placeholder(tokens: Tokens) -> Placeholder:
     while tokens.skip("|"):
         name = tokens.take("name", wanted="flag, join or lines").value
         if name not in _TAKES_WORD:
-            raise mistake(f'there is no filter "{name}"', tokens.position, suggest(name, _TAKES_WORD))
+            raise user_error(f'there is no filter "{name}"', tokens.position, suggest(name, _TAKES_WORD))
         word = ""
         if _TAKES_WORD[name]:
             tokens.require("(")
@@ -159,7 +159,7 @@ def _term(tokens: Tokens) -> Term:
                 break
         tokens.require("]")
     if len({condition.column for condition in conditions}) < len(conditions):
-        raise mistake("a column has two conditions here", tokens.position, "keep one")
+        raise user_error("a column has two conditions here", tokens.position, "keep one")
     return Term(scope, name, many, tuple(conditions), tokens.skip("?"))
 
 

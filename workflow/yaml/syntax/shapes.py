@@ -110,7 +110,7 @@ class MapOf(Shape):
 
 
 @dataclass
-class Record(Shape):
+class KeyedMap(Shape):
     """Fixed keys, each with its shape and a line of help."""
 
     keys: Mapping[str, tuple[Shape, str]]

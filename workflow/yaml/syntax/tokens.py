@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from workflow.model.errors import PipelineError, Position, mistake
+from workflow.model.errors import PipelineError, Position, user_error
 
 _TOKEN = re.compile(
     r"""\s*(?:
@@ -55,7 +55,7 @@ class Tokens:
 
     def unexpected(self, wanted: str) -> PipelineError:
         found = f'"{self.next.value}"' if self._rest else "nothing more"
-        return mistake(f"expected {wanted} here, but found {found}", self.position, self._hint)
+        return user_error(f"expected {wanted} here, but found {found}", self.position, self._hint)
 
 
 def _token(match: re.Match[str]) -> Token:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from workflow.model import limits
-from workflow.model.errors import Position, Problems, mistake
+from workflow.model.errors import Position, Problems, user_error
 from workflow.model.units import parse_number
 from workflow.yaml.syntax.document import Scalar
 from workflow.yaml.syntax.params import Param, find_param
@@ -43,7 +43,7 @@ class _Operand:
 
 def parse_when(scalar: Scalar, params: Mapping[str, Param], problems: Problems) -> When:
     if "${{" in scalar.text:
-        raise mistake("`when` takes no ${{ }}", scalar.position, _FORMS)
+        raise user_error("`when` takes no ${{ }}", scalar.position, _FORMS)
     parser = _Parser(Tokens(scalar.text, scalar.position, _FORMS), params, problems)
     test = parser.either(0)
     parser.tokens.finish()
@@ -72,7 +72,9 @@ class _Parser:
     def _single(self, depth: int) -> Test:
         tokens = self.tokens
         if depth > limits.NESTING:
-            raise mistake(f"this is nested deeper than the limit of {limits.NESTING} levels", tokens.position)
+            raise user_error(
+                f"this is nested deeper than the limit of {limits.NESTING} levels", tokens.position
+            )
         if tokens.skip("not"):
             return _negated(self._single(depth + 1))
         if tokens.skip("("):
@@ -89,9 +91,9 @@ class _Parser:
         if tokens.skip("in"):
             return self._membership(left)
         if tokens.skip("="):
-            raise mistake("a comparison is written ==", tokens.position, _FORMS)
+            raise user_error("a comparison is written ==", tokens.position, _FORMS)
         if left.name not in self.columns and not left.name.startswith("params.") and not left.is_truth:
-            raise mistake(
+            raise user_error(
                 f"{left.name} alone is not a test",
                 tokens.position,
                 "for several, write: sample in ['a', 'b']",
@@ -103,7 +105,9 @@ class _Parser:
         if tokens.next.kind == "name" and tokens.next.value.startswith("params."):
             param = self._param(tokens.take("name", wanted="a list").value)
             if param.type != "list":
-                raise mistake(f"params.{param.name} is not a list", tokens.position, "give it `type: list`")
+                raise user_error(
+                    f"params.{param.name} is not a list", tokens.position, "give it `type: list`"
+                )
             options = [_constant(word) for word in param.words]
         else:
             tokens.require("[")
@@ -142,11 +146,13 @@ class _Parser:
                 return parse_number(text) if as_numbers and text else text
             except ValueError:
                 hint = "mend the cell, or put the number in quotes to compare as text"
-                raise mistake(f'{operand.name} is "{text}", which is not a number', position, hint) from None
+                raise user_error(
+                    f'{operand.name} is "{text}", which is not a number', position, hint
+                ) from None
 
         if left.is_truth or right.is_truth:
             if mark in _ORDERINGS:
-                raise mistake("true and false have no order", position, "use == or !=")
+                raise user_error("true and false have no order", position, "use == or !=")
             return lambda cells: (_holds(left, cells) == _holds(right, cells)) == (mark == "==")
         if mark not in _ORDERINGS:
             pairs = ((left, right), (right, left))

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import replace
 
-from workflow.model.errors import Position, Problem, Problems, mistake, some, suggest
+from workflow.model.errors import Position, Problem, Problems, abbreviate, suggest, user_error
 from workflow.model.task import Row
 from workflow.yaml.syntax.declaration import Declaration, DeclaredStep
 from workflow.yaml.syntax.params import AlreadyReported
-from workflow.yaml.tables.join_order import Viewpoint
+from workflow.yaml.tables.join_order import JoinOrder
 from workflow.yaml.tables.relations import Relation
 from workflow.yaml.tables.sources import TableReader
 from workflow.yaml.tables.table import Part, StaticTable, Table, without_partner
@@ -27,7 +27,7 @@ class Catalog:
         self._place(self._read(declaration, problems), problems)
         self.written = [table for table in self.tables if isinstance(table, WrittenTable)]
         self._static = [table for table in self.tables if isinstance(table, StaticTable)]
-        self._viewpoint = Viewpoint(self.tables, self._owners, self._relations, ())
+        self._join_order = JoinOrder(self.tables, self._owners, self._relations, ())
         self._needs = {name: self._named_by(step) for name, step in declaration.steps.items()}
         self._refuse_unused(problems)
         for table, other in itertools.permutations(self._static, 2):
@@ -100,15 +100,15 @@ class Catalog:
         if not self._is_whole:
             raise AlreadyReported
         if table := next((table for table in self.tables if table.name == column), None):
-            hint = f'"{column}" is a table; its columns are {some(table.columns, 30)}'
+            hint = f'"{column}" is a table; its columns are {abbreviate(table.columns, 30)}'
         hint = (
             hint or suggest(column, self._owners) or "columns come from `tables`, and this pipeline has none"
         )
-        raise mistake(f'no table has a column "{column}"', position, hint)
+        raise user_error(f'no table has a column "{column}"', position, hint)
 
     def view(self, columns: Iterable[str]) -> list[Relation]:
         """Independent relations, whose product has these columns."""
-        return self._viewpoint.view([column for column in columns if self.owner(column)])
+        return self._join_order.view([column for column in columns if self.owner(column)])
 
     def seen_by(self, step: DeclaredStep) -> "Catalog":
         below = {step.name}
@@ -118,7 +118,7 @@ class Catalog:
             below |= more
         seen = copy(self)
         unseen = [table for table in self.written if table.step.name in below]
-        seen._viewpoint = Viewpoint(self.tables, self._owners, self._relations, unseen)
+        seen._join_order = JoinOrder(self.tables, self._owners, self._relations, unseen)
         return seen
 
     def _named_by(self, step: DeclaredStep) -> set[str]:

@@ -4,7 +4,7 @@ import difflib
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from workflow.model.errors import Position, Problems, mistake, some, suggest
+from workflow.model.errors import Position, Problems, abbreviate, suggest, user_error
 from workflow.model.task import Row
 from workflow.yaml.sheets.header import fold
 from workflow.yaml.syntax.declaration import TableSpec
@@ -42,9 +42,9 @@ def shape(
         if name not in places and name not in spec.number:
             message = f'table "{spec.name}" needs the column "{name}", which {at.file} lacks'
             close = difflib.get_close_matches(name, spare, n=1)
-            hint = f"it has {some(header, 30)}. Mend the header, or add `rename: {{{name}: {(close or ['...'])[0]}}}`"
+            hint = f"it has {abbreviate(header, 30)}. Mend the header, or add `rename: {{{name}: {(close or ['...'])[0]}}}`"
             if close or name in (spec.columns or ()) or not places.keys() & spec.paths:
-                raise mistake(message, at, hint)
+                raise user_error(message, at, hint)
             problems.warn(f"{message}, so its cells are taken to be empty", at, hint)
     names = list(places) if spec.columns is None else [*always, *declared_columns(spec)]
     names = [
@@ -58,10 +58,12 @@ def shape(
     for name, group in spec.number.items():
         if name in names:
             hint = "choose another name, or list the columns that you need in `columns`"
-            raise mistake(f'`number` makes the column "{name}", but {at.file} has one', spec.position, hint)
+            raise user_error(
+                f'`number` makes the column "{name}", but {at.file} has one', spec.position, hint
+            )
         for column, position in group.items():
             if column not in names:
-                raise mistake(
+                raise user_error(
                     f'table "{spec.name}" has no column "{column}"', position, suggest(column, names)
                 )
         cells, counts = picker([names.index(column) for column in group]), Counter[Row]()
@@ -76,7 +78,9 @@ def _renamed(spec: TableSpec, header: Sequence[str], at: Position, spellings: Sp
     renamed = {}
     for ours, theirs in spec.rename.items():
         if (place := _place_of(theirs, header, at)) is None:
-            raise mistake(f'there is no column "{theirs}" to rename as "{ours}"', at, suggest(theirs, header))
+            raise user_error(
+                f'there is no column "{theirs}" to rename as "{ours}"', at, suggest(theirs, header)
+            )
         renamed[ours] = place
     kept = {}
     for place, theirs in enumerate(header):
@@ -92,7 +96,9 @@ def _place_of(name: str, header: Sequence[str], at: Position) -> int | None:
         return header.index(name)
     alike = [theirs for theirs in header if fold(theirs) == fold(name)]
     if len(alike) > 1:
-        raise mistake(
-            f'"{name}" could mean any of the columns {some(alike)}', at, "spell it exactly as one of them"
+        raise user_error(
+            f'"{name}" could mean any of the columns {abbreviate(alike)}',
+            at,
+            "spell it exactly as one of them",
         )
     return header.index(alike[0]) if alike else None

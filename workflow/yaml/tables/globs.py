@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from workflow.model.errors import Position, Problems, mistake, some
+from workflow.model.errors import Position, Problems, abbreviate, user_error
 from workflow.model.task import Row
 from workflow.yaml.tables.table import show_cells
 
@@ -38,7 +38,7 @@ class Pattern:
             self._add(token, visible + ("[^/]*" if token == "*" else "[^/]"))
         elif not re.fullmatch(r"[A-Za-z_][\w-]*", name):
             hint = "write a column's name in braces, as in reads/{sample}.fq; * and ? match within one folder"
-            raise mistake(f'a pattern cannot have "{token}"', self.position, hint)
+            raise user_error(f'a pattern cannot have "{token}"', self.position, hint)
         elif name in self.captures:
             self._add("*", f"(?:\\{self.captures.index(name) + 1})")
         else:
@@ -53,7 +53,7 @@ class Pattern:
             for folder in glob.iglob("/".join(parts[:depth]) + "/", root_dir=base):
                 if not os.access(os.path.join(base, folder), needed):
                     hint = "ask its owner for access, or make the pattern leave it out"
-                    raise mistake(
+                    raise user_error(
                         f"you may not read {folder}, which {self.shown} could match in", self.position, hint
                     )
         return glob.glob(self.wildcard, root_dir=base)
@@ -62,7 +62,7 @@ class Pattern:
         found = [match for path in sorted(paths) if (match := self._greedy.fullmatch(path))]
         for match in found:
             if not match[0].isprintable():
-                raise mistake(f"the name {match[0]!a} is not plain text", self.position, "rename the file")
+                raise user_error(f"the name {match[0]!a} is not plain text", self.position, "rename the file")
         for match in found if len(self.captures) > 1 else ():
             if (other := self._lazy.fullmatch(match[0])) and other.groups() != match.groups():
                 read = show_cells(self.captures, match.groups())
@@ -77,9 +77,13 @@ def glob_header(patterns: Mapping[str, Pattern]) -> list[str]:
     for pattern in others:
         if set(pattern.captures) != set(first.captures):
             message = "patterns that pair up must have the same captures"
-            raise mistake(message, pattern.position, f"the first has {', '.join(first.captures) or 'none'}")
+            raise user_error(
+                message, pattern.position, f"the first has {', '.join(first.captures) or 'none'}"
+            )
     for column in patterns.keys() & first.captures:
-        raise mistake(f'"{column}" names both a capture and the file', first.position, "rename the capture")
+        raise user_error(
+            f'"{column}" names both a capture and the file', first.position, "rename the capture"
+        )
     return [*first.captures, *patterns]
 
 
@@ -96,12 +100,14 @@ def glob_rows(
         return sorted(rows, key=_natural)
     for column, pattern in patterns.items():
         if lone := [next(iter(files.values()))[0] for files in found.values() if column not in files]:
-            message = f"no file matches {pattern.shown} to pair with {some(lone, 20)}"
-            raise mistake(message, pattern.position, "add the missing file, or move the lone one away")
+            message = f"no file matches {pattern.shown} to pair with {abbreviate(lone, 20)}"
+            raise user_error(message, pattern.position, "add the missing file, or move the lone one away")
         for key, files in found.items():
             if len(files[column]) > 1:
-                message = f"{show_cells(captures, key)} has several files for {column}: {some(files[column])}"
-                raise mistake(
+                message = (
+                    f"{show_cells(captures, key)} has several files for {column}: {abbreviate(files[column])}"
+                )
+                raise user_error(
                     message, pattern.position, "capture the part in which they differ, such as {lane}"
                 )
     return sorted(

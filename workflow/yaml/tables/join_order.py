@@ -6,7 +6,7 @@ from workflow.yaml.tables.relations import Join, Product, Relation
 from workflow.yaml.tables.table import Table
 
 
-class Viewpoint:
+class JoinOrder:
     def __init__(
         self,
         tables: Sequence[Table],

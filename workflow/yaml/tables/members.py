@@ -14,7 +14,7 @@ from steps.attempt import WORK
 from steps.outputs import folder_prefix, stem_of
 from workflow.model.paths import is_url
 from workflow.model.records import Result
-from workflow.model.task import File, Made, Member, Task, file_leaves
+from workflow.model.task import File, OutputFileRef, OutputRef, Task, file_leaves
 
 # A task that wrote `$PWD/x` means its results, wherever they now are.
 _PRIVATE = re.compile(rf".*/\.wf/attempts/[^/]+/[^/]+/{WORK}/")
@@ -35,7 +35,7 @@ class Members:
         self._named = set(paths)
         self._stems = Counter(map(stem_of, self._named))
 
-    def at(self, path: str) -> Member:
+    def at(self, path: str) -> OutputFileRef:
         if path in self._result.files:
             # Of part.1.bam and part.2.bam, each has only its own index.
             start = stem_of(path) if self._stems[stem_of(path)] < 2 else os.path.splitext(path)[0]
@@ -44,7 +44,7 @@ class Members:
         else:
             files = tuple(self._from(f"{path}/"))
         outputs = (name for name, members in self._outputs.items() if not members.isdisjoint(files))
-        return Member(self._task, path, files, tuple(outputs))
+        return OutputFileRef(self._task, path, files, tuple(outputs))
 
     def _from(self, start: str) -> Iterator[str]:
         following = (self._paths[at] for at in range(bisect_left(self._paths, start), len(self._paths)))
@@ -73,7 +73,7 @@ class Writer:
         folders = (folder_prefix(one) for one in result.paths.values() if one.endswith("/"))
         return inside is not None and f"{inside}/".startswith(tuple(folders))
 
-    def resolve(self, path: str) -> File | Made | Member | None:
+    def resolve(self, path: str) -> File | OutputRef | OutputFileRef | None:
         """None for a path that has nothing to do with the task."""
         if (inside := self.inside(path)) is not None:
             return self.own.at(inside)
@@ -93,9 +93,9 @@ class Writer:
         return None
 
     @cached_property
-    def _inputs(self) -> dict[str, File | Made | Member | Task]:
+    def _inputs(self) -> dict[str, File | OutputRef | OutputFileRef | Task]:
         """Its inputs and their producers, by the paths that they had when it ran. The project may have moved."""
-        found: dict[str, File | Made | Member | Task] = {}
+        found: dict[str, File | OutputRef | OutputFileRef | Task] = {}
         given = file_leaves(self._task)
         for path, leaf in zip(self._result.resolved_reads, given, strict=False):
             if isinstance(leaf, File) and not is_url(leaf.path):
@@ -103,6 +103,6 @@ class Writer:
         for path, leaf in zip(self._result.reads or [], given, strict=False):
             found[path] = leaf
             if not isinstance(leaf, File) and leaf.task.result:
-                inside = leaf.path if isinstance(leaf, Member) else leaf.task.result.paths[leaf.output]
+                inside = leaf.path if isinstance(leaf, OutputFileRef) else leaf.task.result.paths[leaf.output]
                 found.setdefault(path.removesuffix(f"/{inside.rstrip('/')}"), leaf.task)
         return found

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 
 from workflow.model import limits
-from workflow.model.errors import PipelineError, mistake
+from workflow.model.errors import PipelineError, user_error
 from workflow.model.task import Group, Node, Pending, Row, Task
 from workflow.yaml.tables.table import Part, Table, grouped, picker, show_cells
 
@@ -120,13 +120,13 @@ class Join(Relation):
         found = self._partners[part].get(cells)
         if not found and part.rows and not table.partial:
             message = f'{show_cells(self._shared, cells)} has no row in table "{table.name}"'
-            raise mistake(message, table.spec.position, "add the row, or give the table `partial: true`")
+            raise user_error(message, table.spec.position, "add the row, or give the table `partial: true`")
         return found or self._padding
 
 
 def too_many_rows(tables: Sequence[Table], size: int) -> PipelineError:
     names = " and ".join(f'"{table.name}"' for table in tables)
     message = f"tables {names} together make {size:,} rows, over the limit of {limits.JOINED_ROWS:,}"
-    return mistake(
+    return user_error(
         message, tables[-1].spec.position, "check that they share the column that should join them"
     )

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from workflow.model import limits
-from workflow.model.errors import Position, Problems, mistake, suggest
+from workflow.model.errors import Position, Problems, suggest, user_error
 from workflow.model.paths import is_url, locate
 from workflow.model.task import Row
 from workflow.yaml.sheets import read_sheet
@@ -18,7 +18,7 @@ from workflow.yaml.syntax.placeholders import Placeholder, Term, parse_template
 from workflow.yaml.tables.columns import Spellings, declared_columns, shape
 from workflow.yaml.tables.globs import Pattern, glob_header, glob_rows
 from workflow.yaml.tables.table import Part, StaticTable, Table
-from workflow.yaml.tables.written import Source, WrittenTable
+from workflow.yaml.tables.written import TableSource, WrittenTable
 
 _SOURCES = ("file", "values", "glob")
 
@@ -43,12 +43,16 @@ class TableReader:
         """Several, for `values` whose columns multiply."""
         given = [key for key in _SOURCES if key in spec.keys.entries]
         if len(given) != 1:
-            raise mistake(f'table "{spec.name}" must have one of file, values and glob', spec.position)
+            raise user_error(f'table "{spec.name}" must have one of file, values and glob', spec.position)
         node = spec.keys.entries[given[0]]
         if spec.section and given != ["file"]:
-            raise mistake("`section` is only for a table from a `file`", spec.keys.key_positions["section"])
+            raise user_error(
+                "`section` is only for a table from a `file`", spec.keys.key_positions["section"]
+            )
         if node.is_empty if isinstance(node, Scalar) else isinstance(node, Entries) and not node.entries:
-            raise mistake(f'`{given[0]}` of table "{spec.name}" is empty', spec.keys.key_positions[given[0]])
+            raise user_error(
+                f'`{given[0]}` of table "{spec.name}" is empty', spec.keys.key_positions[given[0]]
+            )
         if given == ["glob"]:
             return [self._from_glob(spec, {"path": node} if isinstance(node, Scalar) else _scalars(node))]
         if isinstance(node, Scalar):
@@ -61,12 +65,12 @@ class TableReader:
         names, rows = shape(spec, header, found.rows, at, self._spellings, self._problems, files)
         return StaticTable(spec, names, [*spec.paths, *files], replace(found, rows=rows))
 
-    def _written(self, spec: TableSpec, location: _Location, sources: dict[str, Source]) -> Table:
+    def _written(self, spec: TableSpec, location: _Location, sources: dict[str, TableSource]) -> Table:
         assert location.term and location.placeholder
         table = WrittenTable(spec, self._declaration.steps[location.term.scope], sources, self._spellings)
         terms = location.placeholder.terms
         if terms[-1] is not location.term:
-            raise mistake(
+            raise user_error(
                 "a step's output must come last here", location.placeholder.position, "put the param first"
             )
         table.may_be_absent = location.term.optional
@@ -77,10 +81,10 @@ class TableReader:
         if location.term:
             if spec.columns is None:
                 hint = "list them, as in `columns: [chunk]`, so that mistakes show before anything runs"
-                raise mistake(
+                raise user_error(
                     f'a step writes table "{spec.name}", so it needs `columns`', spec.position, hint
                 )
-            source = Source(location.term.name, "".join(location.pieces), None)
+            source = TableSource(location.term.name, "".join(location.pieces), None)
             return self._written(spec, location, {"": source})
         if not location.pieces:
             return StaticTable(spec, declared_columns(spec), spec.paths, Part([], spec.position.file, (), ""))
@@ -91,7 +95,7 @@ class TableReader:
                 if is_url(path)
                 else "a path is relative to the file that it is written in"
             )
-            raise mistake(f"the sheet {path} does not exist", location.position, hint)
+            raise user_error(f"the sheet {path} does not exist", location.position, hint)
         shown = min(os.path.relpath(path), path, key=len)
         sheet = read_sheet(path, shown, [*self._spellings.mentioned, *spec.rename.values()], spec.section)
         found = Part(sheet.rows, shown, sheet.lines, os.path.dirname(path))
@@ -102,12 +106,14 @@ class TableReader:
         first = next(iter(locations.values()))
         for location in locations.values():
             if str(location.term) != str(first.term) or location.base != first.base:
-                raise mistake("patterns that pair up must start from the same place", location.position)
+                raise user_error("patterns that pair up must start from the same place", location.position)
             if first.term and not location.pieces[0].startswith("/"):
-                raise mistake("write a folder output, then /, then the pattern", location.position)
+                raise user_error("write a folder output, then /, then the pattern", location.position)
         if first.term:
             sources = {
-                column: Source(first.term.name, "", Pattern([at.pieces[0][1:], *at.pieces[1:]], at.position))
+                column: TableSource(
+                    first.term.name, "", Pattern([at.pieces[0][1:], *at.pieces[1:]], at.position)
+                )
                 for column, at in locations.items()
             }
             return self._written(spec, first, sources)
@@ -116,7 +122,7 @@ class TableReader:
         rows = glob_rows(patterns, lambda one: one.on_disk(first.base), self._problems)
         if not rows:
             shown = "".join(first.pieces)
-            raise mistake(f"no file matches {shown}", first.position, f"it was looked for in {first.base}")
+            raise user_error(f"no file matches {shown}", first.position, f"it was looked for in {first.base}")
         found = Part(rows, first.position.file, [first.position.line] * len(rows), first.base)
         return self._static(spec, header, found, first.position, list(patterns))
 
@@ -131,7 +137,7 @@ class TableReader:
             row = tuple(cells.get(column) or None for column in header)
             if row in lines:
                 message = f"this row is there twice, on lines {lines[row]} and {item.position.line}"
-                raise mistake(message, item.position, "remove one")
+                raise user_error(message, item.position, "remove one")
             lines[row] = item.position.line
         found = Part(list(lines), node.position.file, list(lines.values()), folder_of(node.position))
         return self._static(spec, header, found, node.position)
@@ -155,14 +161,14 @@ class TableReader:
             message = (
                 f'table "{spec.name}" would have {size:,} rows, over the limit of {limits.JOINED_ROWS:,}'
             )
-            raise mistake(message, spec.position, "put each column in a table of its own")
+            raise user_error(message, spec.position, "put each column in a table of its own")
         name, (_, base) = next(
             (entry for entry in columns.items() if entry[0] in spec.paths), next(iter(columns.items()))
         )
         if alone:
             for unknown in spec.paths.keys() - node.entries.keys():
                 hint = suggest(unknown, node.entries)
-                raise mistake(f'table "{spec.name}" has no column "{unknown}"', spec.paths[unknown], hint)
+                raise user_error(f'table "{spec.name}" has no column "{unknown}"', spec.paths[unknown], hint)
             spec = replace(
                 spec, name=f"{spec.name}.{name}", paths={n: p for n, p in spec.paths.items() if n == name}
             )
@@ -185,7 +191,7 @@ class TableReader:
         seen: set[str] = set()
         for cell in cells:
             if cell in seen:
-                raise mistake(f'"{cell}" is in {name} twice', node.key_positions[name], "remove one")
+                raise user_error(f'"{cell}" is in {name} twice', node.key_positions[name], "remove one")
             seen.add(cell)
         return cells, base
 
@@ -201,7 +207,9 @@ class TableReader:
             if term:
                 location.term, location.placeholder, location.pieces = term, placeholder, [text]
             elif len(words) > 1:
-                raise mistake(f"{placeholder.label} is a list, and one value is needed", placeholder.position)
+                raise user_error(
+                    f"{placeholder.label} is a list, and one value is needed", placeholder.position
+                )
             elif not words and template.sole:
                 location.pieces = []
             else:
@@ -218,15 +226,17 @@ class TableReader:
             is_known = term.is_literal or term.scope == "params" or (term.step and may_be_output)
             if not is_known or term.conditions or term.many or placeholder.filters:
                 hint = "a table takes ${{ params.x }}, and its `file` or `glob` may start with ${{ step.output }}"
-                raise mistake(f"{term} cannot be used here", at, hint)
+                raise user_error(f"{term} cannot be used here", at, hint)
             if term.scope == "params" and find_param(self._declaration.params, term.name, at).is_wrong:
                 raise AlreadyReported
             if term.step and term.step not in steps:
-                raise mistake(f'there is no step "{term.step}"', at, suggest(term.step, [*steps, "params"]))
+                raise user_error(
+                    f'there is no step "{term.step}"', at, suggest(term.step, [*steps, "params"])
+                )
             if term.step and term.name not in (outputs := steps[term.step].outputs):
                 if steps[term.step].is_wrong:
                     raise AlreadyReported
-                raise mistake(
+                raise user_error(
                     f'step "{term.step}" has no output "{term.name}"', at, suggest(term.name, outputs)
                 )
         for term in placeholder.terms:
@@ -237,7 +247,7 @@ class TableReader:
             if (param := self._declaration.params[term.name]).words:
                 return None, param.words, param.base
         if not placeholder.terms[-1].optional:
-            raise mistake(
+            raise user_error(
                 f"{placeholder.label} is not set", at, "set it, or write ? after it for a table with no rows"
             )
         return None, (), ""

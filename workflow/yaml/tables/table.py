@@ -6,9 +6,9 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from operator import itemgetter
 
-from workflow.model.errors import Position, Problem, counted, some, suggest
+from workflow.model.errors import Position, Problem, abbreviate, plural, suggest
 from workflow.model.paths import locate
-from workflow.model.task import File, Many, Row, Value
+from workflow.model.task import File, Row, Value, ValueList
 from workflow.yaml.sheets import split_list
 from workflow.yaml.syntax.declaration import TableSpec
 
@@ -69,7 +69,7 @@ class Table(ABC):
         if paths is None or os.path.exists(locate(cell, part.base)):
             paths = [cell]
         files = [self._file(locate(path, part.base), part.position(number), gained) for path in paths]
-        return files[0] if len(files) == 1 else Many(files)
+        return files[0] if len(files) == 1 else ValueList(files)
 
     def _file(self, path: str, position: Position, gained: Row) -> Value:
         return File(path, position)
@@ -100,7 +100,7 @@ def without_partner(
         if rest := [
             f"{'/'.join(map(str, ours(row)))} (line {part.lines[row[-1] - 1]})" for part, row in lone[1:20]
         ]:
-            message += f"; {counted(len(lone) - 1, 'more row')} likewise: {some(rest, 19)}"
+            message += f"; {plural(len(lone) - 1, 'more row')} likewise: {abbreviate(rest, 19)}"
         hint = f'they are joined on {", ".join(shared)}. Add the row, or give "{other.name}" `partial: true`'
         if other.partial:
             hint = "add the row, or mend the cell"

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 from steps.files import files_below
 from steps.outputs import folder_prefix
-from workflow.model.errors import Position, Problem, Problems, mistake, some
+from workflow.model.errors import Position, Problem, Problems, abbreviate, user_error
 from workflow.model.frontend import OutdatedResultError
 from workflow.model.paths import is_url, locate
 from workflow.model.records import Result
-from workflow.model.task import File, Made, Member, Pending, Row, Task, Value
+from workflow.model.task import File, OutputFileRef, OutputRef, Pending, Row, Task, Value
 from workflow.yaml.sheets import read_sheet, split_list
 from workflow.yaml.syntax.declaration import DeclaredStep, TableSpec
 from workflow.yaml.tables.columns import Spellings, declared_columns, shape
@@ -23,7 +23,7 @@ NO_ROWS = Part([], "", (), "")
 
 
 @dataclass(frozen=True)
-class Source:
+class TableSource:
     """An output of the writer, and the path or pattern that follows it."""
 
     output: str
@@ -40,7 +40,7 @@ class WrittenTable(Table):
     other_sources = ""
 
     def __init__(
-        self, spec: TableSpec, step: DeclaredStep, sources: Mapping[str, Source], spellings: Spellings
+        self, spec: TableSpec, step: DeclaredStep, sources: Mapping[str, TableSource], spellings: Spellings
     ) -> None:
         """`sources` has a sheet under the name "", or a pattern for each column of files."""
         self.step, self.sources, self._spellings = step, sources, spellings
@@ -76,23 +76,21 @@ class WrittenTable(Table):
             )
             if not rows and (files := result.outputs[source.output]):
                 shown = next(iter(self._patterns.values())).shown
-                problems.warn(f"no file of {task.name} matches {shown}", at, f"it wrote {some(files)}")
+                problems.warn(f"no file of {task.name} matches {shown}", at, f"it wrote {abbreviate(files)}")
             for pattern in self._patterns.values():
                 if empty := _empty_matches(pattern, f"{found_in}/{inside}"):
-                    message = (
-                        f"{task.name} left {some(empty)} with no file in it, so there is no row for that"
-                    )
+                    message = f"{task.name} left {abbreviate(empty)} with no file in it, so there is no row for that"
                     problems.warn(message, at, "have the step put a file there, or remove the folder")
             lines: Sequence[int] = [at.line] * len(rows)
         else:
             shown, base = os.path.relpath(f"{found_in}/{inside}"), os.path.dirname(f"{folder}/{inside}")
             if not os.path.isfile(f"{found_in}/{inside}"):
-                raise mistake(
+                raise user_error(
                     f'it did not write the sheet {inside} for table "{self.name}"', self.spec.position
                 )
             if not os.path.getsize(f"{found_in}/{inside}"):
                 hint = f"even with no rows, write the header: {', '.join(self.spec.columns or ())}"
-                raise mistake(f'the sheet for table "{self.name}" is an empty file', Position(shown), hint)
+                raise user_error(f'the sheet for table "{self.name}" is an empty file', Position(shown), hint)
             expected = [*self.columns, *self.spec.rename.values()]
             sheet = read_sheet(f"{found_in}/{inside}", shown, expected, self.spec.section)
             at, header, rows, lines = (
@@ -125,7 +123,7 @@ class WrittenTable(Table):
                     message = (
                         f"this row has {show_cells([column], (written,))}, but the task for {task} wrote it"
                     )
-                    raise mistake(message, Position(at.file, line), "leave that column out: rows gain it")
+                    raise user_error(message, Position(at.file, line), "leave that column out: rows gain it")
         return [*header, *added], [(*row, *added.values()) for row in rows]
 
     def _check_files(self, part: Part, writer: Writer, found_in: str) -> None:
@@ -133,8 +131,8 @@ class WrittenTable(Table):
             if (inside := writer.inside(path)) is not None:
                 return bool(writer.own.at(inside).files) or os.path.isdir(f"{found_in}/{inside}")
             found = writer.resolve(path)
-            if isinstance(found, Member | Made):
-                return isinstance(found, Made) or bool(found.files)
+            if isinstance(found, OutputFileRef | OutputRef):
+                return isinstance(found, OutputRef) or bool(found.files)
             return is_url(path) or os.path.exists(found.path if found else path)
 
         places = {column: self.columns.index(column) for column in self.paths}
@@ -160,7 +158,9 @@ class WrittenTable(Table):
                 paths = split_list(cell)
                 if paths is None or not all(exists(locate(path, part.base)) for path in paths):
                     hint = "a path in a table is relative to the folder of its sheet"
-                    raise mistake(f'{column} is "{cell}", which does not exist', part.position(number), hint)
+                    raise user_error(
+                        f'{column} is "{cell}", which does not exist', part.position(number), hint
+                    )
 
     def _file(self, path: str, position: Position, gained: Row) -> Value:
         return self._writers[gained].resolve(path) or File(path, position)

@@ -6,12 +6,23 @@ from dataclasses import dataclass
 from typing import NamedTuple, cast
 
 from workflow.model import limits
-from workflow.model.errors import PipelineError, Position, Problems, mistake, suggest
+from workflow.model.errors import PipelineError, Position, Problems, suggest, user_error
 from workflow.model.mpi_request import iteration_limits
 from workflow.model.paths import locate
 from workflow.model.render import Rendering
 from workflow.model.resources import asked_resources
-from workflow.model.task import Field, File, Flagged, Given, Many, Ran, Task, Value, items_of, join
+from workflow.model.task import (
+    AfterRef,
+    Field,
+    File,
+    Flagged,
+    RuntimeValue,
+    Task,
+    Value,
+    ValueList,
+    items_of,
+    join,
+)
 from workflow.yaml.bash import ScriptError, Slot, assignment, compile_script
 from workflow.yaml.syntax.declaration import Tree, templates_in
 from workflow.yaml.syntax.document import folder_of
@@ -29,7 +40,7 @@ from workflow.yaml.tasks.terms import Alias, Column, Constant, Reference, Source
 
 _GIVEN = ("cpus", "memory_mb", "name", "attempt")
 _GIVEN_TO_MPI = ("mpi", "ranks", "hostfile")
-_NOT_ONE_WORD = (Many, Flagged, dict)
+_NOT_ONE_WORD = (ValueList, Flagged, dict)
 _OWN_SCOPES = ("in", "with", "out", "task")
 
 
@@ -110,7 +121,7 @@ class Binder:
             if slot.arithmetic or isinstance(values[place], _NOT_ONE_WORD):
                 check_slot(values[place], slot, placeholder, task)
         if len(self._outputs) > 1 and len({values[place] for place in self._outputs}) < len(self._outputs):
-            raise mistake(
+            raise user_error(
                 f"two outputs of {task} have the same path", self._step.declared.position, "rename one"
             )
         task.give(values)
@@ -145,9 +156,9 @@ class Binder:
             return self.places[label]
         if name not in self._named[scope]:
             hint = suggest(name, self._named[scope]) or f"add it to `{scope}`"
-            raise mistake(f'step "{declared.name}" has no {label}', at, hint)
+            raise user_error(f'step "{declared.name}" has no {label}', at, hint)
         if label in self._compiling or len(self._compiling) > limits.NESTING:
-            raise mistake(f"{label} is defined by itself: {' → '.join([*self._compiling, label])}", at)
+            raise user_error(f"{label} is defined by itself: {' → '.join([*self._compiling, label])}", at)
         self._compiling.append(label)
         if scope == "out":
             template = declared.outputs[name].path
@@ -187,11 +198,11 @@ class Binder:
     def _add_after(self, name: str, at: Position) -> None:
         matcher = Matcher(self._catalog, self._step, self._target(name, at))
         self.written += matcher.written
-        shared: dict[object, Many] = {}
+        shared: dict[object, ValueList] = {}
 
-        def runs(scope: Scope) -> Many:
+        def runs(scope: Scope) -> ValueList:
             if (question := matcher.question(scope.task)) not in shared:
-                shared[question] = Many([Ran(task) for task in matcher.match(scope.task).tasks])
+                shared[question] = ValueList([AfterRef(task) for task in matcher.match(scope.task).tasks])
             return shared[question]
 
         self._add(f"after {name}", Formula(runs))
@@ -200,7 +211,7 @@ class Binder:
         try:
             compiled = compile_script(script.texts)
         except ScriptError as error:
-            raise mistake(error.message, script.placeholders[error.index].position, error.hint) from None
+            raise user_error(error.message, script.placeholders[error.index].position, error.hint) from None
         self.body = compiled.body
         for placeholder, slot in zip(script.placeholders, compiled.slots, strict=True):
             self._guarded(problems, self._add_slot, placeholder, slot)
@@ -223,7 +234,7 @@ class Binder:
             return Formula(lambda scope: {name: evaluate(scope) for name, evaluate in named.items()})
         if isinstance(tree, list):
             branches = [self._tree(branch, as_files).evaluate for branch in tree]
-            gather = _flattened if as_files else Many
+            gather = _flattened if as_files else ValueList
             return Formula(lambda scope: gather([evaluate(scope) for evaluate in branches]), is_list=True)
         if tree.sole:
             return self._placeholder(tree.sole, as_files)
@@ -252,7 +263,7 @@ class Binder:
     def _placeholder(self, placeholder: Placeholder, as_files: bool = False) -> Formula:
         if placeholder.filters and "task.mpi" in map(str, placeholder.terms):
             hint = 'for one word, write: words=(${{ task.mpi }}); tool "${words[*]}"'
-            raise mistake("task.mpi takes no filter", placeholder.position, hint)
+            raise user_error("task.mpi takes no filter", placeholder.position, hint)
         term, *others = placeholder.terms
         is_output = term.scope == "out" and not (others or placeholder.filters or term.conditions or as_files)
         if (
@@ -273,7 +284,7 @@ class Binder:
             return self._reference(term, at)
         if term.conditions:
             hint = "as in ${{ align.bam[sample=control] }}"
-            raise mistake(
+            raise user_error(
                 f"conditions choose among a step's tasks, and {term.name} is not an output", at, hint
             )
         if term.is_column:
@@ -282,7 +293,7 @@ class Binder:
             reader = ColumnReader(self._catalog, self._step, term.name, at)
             if as_files and reader.table.is_written and term.name not in reader.table.paths:
                 hint = f'add `paths: [{term.name}]` to table "{reader.table.name}"'
-                raise mistake(
+                raise user_error(
                     f"{term.name} is used as a file, but the step that writes it does not track it", at, hint
                 )
             self.written += reader.written
@@ -292,15 +303,17 @@ class Binder:
         if term.scope == "task":
             if term.name in _GIVEN_TO_MPI:
                 if self._step.declared.mpi is None:
-                    raise mistake(
+                    raise user_error(
                         f"task.{term.name} is only for a step with `mpi`", at, "add `mpi: {ranks: 4}`"
                     )
-                return Constant(Many([Given("mpi")]) if term.name == "mpi" else Given(term.name))
+                return Constant(
+                    ValueList([RuntimeValue("mpi")]) if term.name == "mpi" else RuntimeValue(term.name)
+                )
             if term.name not in _GIVEN:
-                raise mistake(f"there is no task.{term.name}", at, suggest(term.name, _GIVEN))
+                raise user_error(f"there is no task.{term.name}", at, suggest(term.name, _GIVEN))
             is_unset = term.name == "memory_mb" and "memory" not in self._step.declared.resources
             absent = f'step "{self._step.name}" sets no `memory`'
-            return Constant(None if is_unset and not term.optional else Given(term.name), absent)
+            return Constant(None if is_unset and not term.optional else RuntimeValue(term.name), absent)
         if not term.scope:
             is_nothing = term.name == NOTHING and not term.is_literal
             return Constant(
@@ -310,7 +323,7 @@ class Binder:
         convert: Callable[[Value], Value] | None = (lambda value: _as_files(value, at)) if as_files else None
         if term.scope == "out":
             if as_files:
-                raise mistake("a task's own output cannot be its input", at)
+                raise user_error("a task's own output cannot be its input", at)
             convert = _output_word
         return Alias(str(term).rstrip("?"), place, self.fields[place].formula.is_list, convert)
 
@@ -324,11 +337,11 @@ class Binder:
 
     def _target(self, name: str, at: Position) -> StepTasks:
         if name not in self._steps and any(table.name == name for table in self._catalog.tables):
-            raise mistake(
+            raise user_error(
                 f'"{name}" is a table, not a step', at, f'write the column alone, without "{name}."'
             )
         if name not in self._steps:
-            raise mistake(f'there is no step "{name}"', at, suggest(name, [*self._steps, *SCOPES]))
+            raise user_error(f'there is no step "{name}"', at, suggest(name, [*self._steps, *SCOPES]))
         if not (target := self._steps[name]):
             raise AlreadyReported
         return target
@@ -340,12 +353,12 @@ class Binder:
                 if target.declared.is_wrong:
                     raise AlreadyReported
                 hint = suggest(term.name, target.declared.outputs) or "add it to that step's `out`"
-                raise mistake(f'step "{target.name}" has no output "{term.name}"', at, hint)
+                raise user_error(f'step "{target.name}" has no output "{term.name}"', at, hint)
             hint = f'it needs one value for each task of step "{target.name}"'
             reader = ColumnReader(target.catalog, target, term.name, at, hint)
             if term.name in reader.table.paths:
                 message = f'"{term.name}" is a column of paths, not an output of step "{target.name}"'
-                raise mistake(message, at, f"for the sheet's own files, write ${{{{ {term.name}[*] }}}}")
+                raise user_error(message, at, f"for the sheet's own files, write ${{{{ {term.name}[*] }}}}")
             self.written += reader.written
         if term.conditions:
             matcher: Matcher = ConditionMatcher(
@@ -364,19 +377,19 @@ def _param(param: Param, as_files: bool) -> Source:
     if as_files or param.type in ("file", "dir"):
         values = [File(locate(word, param.base), param.position, param.track) for word in param.words if word]
     reason = f'param "{param.name}" is {"an empty list" if param.type == "list" else "not set"}'
-    return Constant(Many(values) if param.type == "list" else values[0] if values else None, reason)
+    return Constant(ValueList(values) if param.type == "list" else values[0] if values else None, reason)
 
 
 def _as_files(value: Value, at: Position) -> Value:
     if isinstance(value, str):
         return File(locate(value, folder_of(at)), at)
-    return Many([_as_files(item, at) for item in value.items]) if isinstance(value, Many) else value
+    return ValueList([_as_files(item, at) for item in value.items]) if isinstance(value, ValueList) else value
 
 
 def _output_word(value: Value) -> Value:
     return as_word(str(value))
 
 
-def _flattened(values: Sequence[Value]) -> Many:
-    lists = (value.items if isinstance(value, Many) else [value] for value in values)
-    return Many([item for items in lists for item in items if item is not None])
+def _flattened(values: Sequence[Value]) -> ValueList:
+    lists = (value.items if isinstance(value, ValueList) else [value] for value in values)
+    return ValueList([item for items in lists for item in items if item is not None])

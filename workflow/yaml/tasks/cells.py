@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from workflow.model.errors import Position, mistake, some
+from workflow.model.errors import Position, abbreviate, user_error
 from workflow.model.task import Row, Task, Value
 from workflow.yaml.tables.catalog import Catalog
 from workflow.yaml.tables.query import Query
@@ -43,11 +43,11 @@ class ColumnReader:
         if len(cells) > 1:
             distinct = {(cell.text, cell.gained if as_files and cell.text else ()): cell for cell in cells}
             if len(distinct) > 1:
-                shown = some([f'"{text}"' if text else "an empty cell" for text, _ in distinct])
+                shown = abbreviate([f'"{text}"' if text else "an empty cell" for text, _ in distinct])
                 each = f"one task for each {', '.join(self._step.each)}" if self._step.each else "one task"
                 whose = task if self._step.each else "it"
                 message = f'step "{self._step.name}" has {each}, but {whose} has {len(distinct)} values of {self._column}'
-                raise mistake(f"{message}: {shown}", self._at, self._hint)
+                raise user_error(f"{message}: {shown}", self._at, self._hint)
         return cells[0] if cells else None
 
     def text(self, task: Task) -> str | None:

@@ -7,11 +7,11 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 from itertools import islice
 
-from workflow.model.errors import Problem, counted, some
+from workflow.model.errors import Problem, abbreviate, plural
 from workflow.model.paths import is_url
 from workflow.model.site import Site
 from workflow.model.targets import Targets
-from workflow.model.task import File, Many, leaves
+from workflow.model.task import File, ValueList, leaves
 from workflow.software.downloads import why_not_fetchable
 from workflow.yaml.tables.table import StaticTable
 from workflow.yaml.tasks.expansion import StepTasks
@@ -25,7 +25,7 @@ def check_surroundings(
 ) -> Iterator[Problem]:
     environment = os.environ
     tasks, open_steps = targets.reachable(plan.specs)
-    seen: set[Many] = set()
+    seen: set[ValueList] = set()
     files = [leaf for task in tasks for leaf in leaves(task.values or (), seen) if isinstance(leaf, File)]
     for spec in open_steps:
         files += _files_named_by(plan.steps[spec.name], plan, whole_columns=not targets)
@@ -113,10 +113,14 @@ def _missing(files: Iterable[File]) -> Iterator[Problem]:
         if len(local) == 1:
             yield Problem(f"the input {local[0].path} {_fault(local[0].path)}", local[0].named_at, hint)
         else:
-            lines = [f"{f.named_at.file}:{f.named_at.line}: {f.path} {_fault(f.path)}" for f in local]
-            listed = some(lines, _MOST_LISTED, "\n    ")
+            lines = [
+                f"{at.file}:{at.line}: {file.path} {_fault(file.path)}"
+                for file in local
+                if (at := file.named_at)
+            ]
+            listed = abbreviate(lines, _MOST_LISTED, "\n    ")
             yield Problem(
-                f"{counted(len(local), 'input')} cannot be read:\n    {listed}", local[0].named_at, hint
+                f"{plural(len(local), 'input')} cannot be read:\n    {listed}", local[0].named_at, hint
             )
 
 

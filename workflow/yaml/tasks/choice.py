@@ -3,8 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from workflow.model.errors import mistake
-from workflow.model.task import Flagged, Joined, Lines, Many, Task, Value, is_absent, items_of, join, leaves
+from workflow.model.errors import user_error
+from workflow.model.task import (
+    Flagged,
+    Joined,
+    Lines,
+    Task,
+    Value,
+    ValueList,
+    is_absent,
+    items_of,
+    join,
+    leaves,
+)
 from workflow.yaml.syntax.placeholders import NOTHING, Placeholder
 from workflow.yaml.tasks.expansion import StepTasks
 from workflow.yaml.tasks.terms import Found, Source
@@ -31,7 +42,7 @@ class Scope:
                     if is_beside and is_paired and not is_absent(labels.value):
                         message = f"for {self.task}, ? shortened this list, so it no longer lines up with"
                         hint = "drop those rows with `when`, or let each file carry its own name"
-                        raise mistake(f"{message} {beside.label}", placeholder.position, hint)
+                        raise user_error(f"{message} {beside.label}", placeholder.position, hint)
 
 
 def _is_joined(placeholder: Placeholder) -> bool:
@@ -52,17 +63,17 @@ class Choice:
         value = self._choose(scope)
         for one in self._placeholder.filters:
             if isinstance(value, dict):
-                raise mistake(f"`{one.name}` takes a list, not a map", self._placeholder.position)
+                raise user_error(f"`{one.name}` takes a list, not a map", self._placeholder.position)
             if one.name == "lines":
                 if any(isinstance(leaf, str) and "\n" in leaf for leaf in leaves([value])):
                     message = f"for {scope.task}, an item holds a line break, so `lines` would split it"
-                    raise mistake(message, self._placeholder.position)
+                    raise user_error(message, self._placeholder.position)
                 value = Lines(value)
             elif is_absent(value):
-                value = None if one.name == "join" else Many([])
+                value = None if one.name == "join" else ValueList([])
             elif one.name == "flag":
                 value = Flagged(value, one.word)
-            elif isinstance(value, Many) and value.tasks:
+            elif isinstance(value, ValueList) and value.tasks:
                 value = Joined(value, one.word)
             else:
                 value = join(items_of(value), one.word)
@@ -79,13 +90,13 @@ class Choice:
                 continue
             if source is not last and (found.gaps or found.dropped):
                 message = f"for {task}, the list before `or` is only partly there, so neither side is right"
-                raise mistake(
+                raise user_error(
                     message, placeholder.position, "choose with `or` in a step that has a task for each"
                 )
             if not may_be_absent and (found.gaps or is_absent(value)):
                 hint = f"if it may be absent, write ${{{{ {placeholder.label}? }}}}"
                 reasons = ", and ".join(one.why_absent(task) for one in self._sources)
-                raise mistake(reasons, placeholder.position, hint)
+                raise user_error(reasons, placeholder.position, hint)
             if source.is_list and source.origin:
                 scope.lists.append((source, found, placeholder))
             break

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from workflow.model import limits
-from workflow.model.errors import PipelineError, mistake, suggest
+from workflow.model.errors import PipelineError, suggest, user_error
 from workflow.model.task import Later, Row, Step, Task
 from workflow.yaml.syntax.declaration import DeclaredStep, templates_in
 from workflow.yaml.tables.catalog import Catalog
@@ -158,12 +158,12 @@ class StepTasks:
         message = (
             f'step "{self.name}" has a task for each {absent[0]}, but a row has {show_cells(self.each, key)}'
         )
-        raise mistake(message, position, f"fill the cell, or drop such rows with `when: {absent[0]}`")
+        raise user_error(message, position, f"fill the cell, or drop such rows with `when: {absent[0]}`")
 
     def _too_many(self, size: int) -> PipelineError:
         message = f'step "{self.name}" would have {size:,} tasks, over the limit of {limits.TASKS:,} in all'
         hint = "tables that share no column multiply: check `each`, or run the data in batches"
-        return mistake(message, self.declared.position, hint)
+        return user_error(message, self.declared.position, hint)
 
     def key_cells(self, columns: list[str]) -> Picker:
         return picker([self.each.index(column) for column in columns])

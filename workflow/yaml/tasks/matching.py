@@ -5,7 +5,7 @@ from operator import attrgetter
 
 from msgspec import Struct
 
-from workflow.model.errors import Position, mistake, suggest
+from workflow.model.errors import Position, suggest, user_error
 from workflow.model.task import Node, Pending, Row, Task
 from workflow.yaml.syntax.params import AlreadyReported, Param, find_param
 from workflow.yaml.syntax.placeholders import Condition
@@ -72,7 +72,7 @@ class ConditionMatcher(Matcher):
                 message = (
                     f"{condition} releases a key column, but {condition.column} is not in this step's `each`"
                 )
-                raise mistake(message, at, "remove it")
+                raise user_error(message, at, "remove it")
         self._values = [self._value_of(condition, params) for condition in self._conditions]
         self._kept = [column for column in step.each if all(column != one.column for one in conditions)]
         self._kept_cells = step.key_cells(self._kept)
@@ -84,7 +84,7 @@ class ConditionMatcher(Matcher):
         for condition in self._conditions:
             if catalog.owner(condition.column) not in self._query.tables:
                 message = f'the tasks of step "{target.name}" have no {condition.column}, so {condition} cannot choose'
-                raise mistake(
+                raise user_error(
                     message, at, f"that step has one task for each {', '.join(target.each) or 'run'}"
                 )
         self._column_cells: dict[str, dict[Row, Row]] = {}
@@ -98,7 +98,7 @@ class ConditionMatcher(Matcher):
             if param.is_wrong:
                 raise AlreadyReported
             if param.type == "list":
-                raise mistake(f"a condition takes one value, and {condition.name} is a list", self._at)
+                raise user_error(f"a condition takes one value, and {condition.name} is a list", self._at)
             return lambda _: param.words[0] if param.words else None
         if not self._catalog.has(condition.name):
             self._catalog.owner(
@@ -130,10 +130,10 @@ class ConditionMatcher(Matcher):
             column, known = condition.column, self._all_of(condition.column)
             if condition.name and (value,) not in known:
                 message = f'{task} has {condition.name} "{value}", but there is no such {column}'
-                raise mistake(message, self._at, suggest(value, [cell for (cell,) in known if cell]))
+                raise user_error(message, self._at, suggest(value, [cell for (cell,) in known if cell]))
             if condition.name and (ruling := self._key_that_rules_out(task)):
                 message = f'{task} has {condition.name} "{value}", but that {column} has another {ruling}'
-                raise mistake(
+                raise user_error(
                     message, self._at, f"to look among the others, add {ruling}=* to the conditions"
                 )
             is_pinned = set(self._target.each) <= set(self._kept)
@@ -146,7 +146,7 @@ class ConditionMatcher(Matcher):
                     (key for key in reversed(self._kept) if key in self._target.each), self._kept[-1]
                 )
                 message = f"{task} itself has {show_cells([column], own or ())}, so {condition} can never hold for it"
-                raise mistake(
+                raise user_error(
                     message, self._at, f"to look among the others, add {fixing}=* to the conditions"
                 )
 

@@ -3,7 +3,7 @@
 import posixpath
 from collections.abc import Sequence
 
-from workflow.model.errors import mistake
+from workflow.model.errors import user_error
 from workflow.model.task import Value
 from workflow.yaml.syntax.placeholders import Template
 
@@ -13,12 +13,12 @@ def output_path(template: Template, values: Sequence[Value]) -> str:
     for placeholder, value, text in zip(template.placeholders, values, template.texts[1:], strict=True):
         if not isinstance(value, str | None):
             message = f"an output's path takes one piece of text, which {placeholder.label} is not"
-            raise mistake(message, placeholder.position, "use a column such as ${{ sample }}, or a param")
+            raise user_error(message, placeholder.position, "use a column such as ${{ sample }}, or a param")
         path += ("%2E" * len(value) if value in (".", "..") else (value or "").replace("/", "%2F")) + text
     normal = posixpath.normpath(path)
     if not path or normal.startswith(("/", "../")) or normal == ".." or path.startswith("~/"):
         message = f'the output "{path}" is not inside the task\'s folder'
-        raise mistake(message, template.position, "give a name such as out.txt; wf chooses the folder")
+        raise user_error(message, template.position, "give a name such as out.txt; wf chooses the folder")
     return f"{normal}/" if path.endswith("/") or normal == "." else normal
 
 

@@ -2,8 +2,8 @@
 
 import re
 
-from workflow.model.errors import PipelineError, mistake
-from workflow.model.task import Flagged, Given, Many, Task, Value, is_absent, leaves
+from workflow.model.errors import PipelineError, user_error
+from workflow.model.task import Flagged, RuntimeValue, Task, Value, ValueList, is_absent, leaves
 from workflow.yaml.bash import Slot
 from workflow.yaml.syntax.placeholders import Placeholder
 
@@ -13,7 +13,7 @@ _INTEGER = re.compile(r"([+-]?)0*([0-9]{1,18})")
 
 def list_in_text(placeholder: Placeholder) -> PipelineError:
     hint = "a list stands bare and alone, one word an item; for one word, add | join(' ')"
-    return mistake(
+    return user_error(
         f"{placeholder.label} is a list, and here it is inside quotes or text", placeholder.position, hint
     )
 
@@ -28,17 +28,19 @@ def check_slot(value: Value, slot: Slot, placeholder: Placeholder, task: Task) -
     if slot.comment or is_absent(value):
         return
     if isinstance(value, dict):
-        raise mistake(
+        raise user_error(
             f"{placeholder.label} is a map, which only a Python step can take", placeholder.position
         )
-    if isinstance(value, Many | Flagged) and not slot.alone:
+    if isinstance(value, ValueList | Flagged) and not slot.alone:
         raise list_in_text(placeholder)
     for leaf in leaves([value]) if slot.arithmetic else ():
         if not (
-            decimal(leaf) if isinstance(leaf, str) else isinstance(leaf, Given) and leaf.name in _NUMBERS
+            decimal(leaf)
+            if isinstance(leaf, str)
+            else isinstance(leaf, RuntimeValue) and leaf.name in _NUMBERS
         ):
             shown = f'"{leaf}"' if isinstance(leaf, str) else "not a number"
             message = f"for {task}, {placeholder.label} is {shown}, but bash does arithmetic on it here"
-            raise mistake(
+            raise user_error(
                 message, placeholder.position, "only a whole number is safe there; for fractions use awk"
             )

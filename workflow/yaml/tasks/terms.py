@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 
 from msgspec import Struct
 
-from workflow.model.errors import Position, mistake, some
-from workflow.model.task import Group, Made, Many, Pending, Row, Task, Value, items_of
+from workflow.model.errors import Position, abbreviate, user_error
+from workflow.model.task import Group, OutputRef, Pending, Row, Task, Value, ValueList, items_of
 from workflow.yaml.tasks.cells import ColumnReader
 from workflow.yaml.tasks.expansion import StepTasks
 from workflow.yaml.tasks.matching import Matcher
@@ -34,7 +34,7 @@ class Source(ABC):
 
 class Constant(Source):
     def __init__(self, value: Value, reason: str = "") -> None:
-        self._found, self._reason, self.is_list = Found(value), reason, isinstance(value, Many)
+        self._found, self._reason, self.is_list = Found(value), reason, isinstance(value, ValueList)
 
     def find(self, task: Task, earlier: Sequence[Value]) -> Found:
         return self._found
@@ -53,7 +53,7 @@ class Alias(Source):
 
     def find(self, task: Task, earlier: Sequence[Value]) -> Found:
         value = earlier[self._place]
-        is_partial = isinstance(value, Many) and value.is_partial
+        is_partial = isinstance(value, ValueList) and value.is_partial
         return Found(self._convert(value) if self._convert else value, dropped=int(is_partial))
 
     def why_absent(self, task: Task) -> str:
@@ -96,7 +96,8 @@ class Column(Remembering):
             )
         values = [reader.files(cell) if self._as_files else cell.text for cell in reader.cells(task)]
         return Found(
-            Many([item for value in values for item in items_of(value)], None in values), values.count(None)
+            ValueList([item for value in values for item in items_of(value)], None in values),
+            values.count(None),
         )
 
     def why_absent(self, task: Task) -> str:
@@ -134,7 +135,7 @@ class Reference(Remembering):
             each = f"one task for each {', '.join(task.step.each)}" if task.key else "one task"
             message = f'step "{task.step.name}" has {each}, but {task if task.key else "it"} has {len(tasks)}'
             hint = f"to take them all, write ${{{{ {self._target.name}.{self._name}[*] }}}}"
-            raise mistake(f'{message} "{self._target.name}" tasks', self._at, hint)
+            raise user_error(f'{message} "{self._target.name}" tasks', self._at, hint)
         if self._is_optional and not all(one.result for one in tasks):
             raise Pending([self._awaited.setdefault(self._matcher.question(task), Group(tasks))])
         if not self.is_list:
@@ -142,17 +143,19 @@ class Reference(Remembering):
         values = [self._value(one) for one in tasks]
         present = [value for value in values if value is not None]
         return Found(
-            Many(present, bool(dropped) or len(present) < len(values)), len(values) - len(present), dropped
+            ValueList(present, bool(dropped) or len(present) < len(values)),
+            len(values) - len(present),
+            dropped,
         )
 
     def _value(self, task: Task) -> Value:
         if self._reader:
             return self._reader.text(task)
         is_missing = self._is_optional and task.result and self._name not in task.result.outputs
-        return None if is_missing else Made(task, self._name)
+        return None if is_missing else OutputRef(task, self._name)
 
     def why_absent(self, task: Task) -> str:
         lacking = [one.name for one in self._matcher.match(task).tasks if self._value(one) is None]
         if not lacking:
             return self._matcher.why_none(task)
-        return f"{some(lacking)} {'has no' if self._reader else 'did not write the optional output'} {self._name}"
+        return f"{abbreviate(lacking)} {'has no' if self._reader else 'did not write the optional output'} {self._name}"
