@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from steps.python.status import RANKS_SUFFIX, unescaped
+from steps.status import RANKS_SUFFIX, unescaped
 
 # Anything longer is a program's output sent to the wrong file.
 _LONGEST_LINE = 4096

@@ -4,7 +4,7 @@ import atexit
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from steps.python.status import StatusWriter
+from steps.status import StatusWriter
 
 
 def _throwaway_folder() -> Path:

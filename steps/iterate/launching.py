@@ -10,7 +10,7 @@ from steps.iterate.loop import Loop
 from steps.iterate.processes import how_it_ended
 from steps.iterate.ranks import SAME_MPI
 from steps.iterate.reports import Reports
-from steps.iterate.starting import command_for, settings_of
+from steps.python.iteration import command_for, settings_of
 
 
 def launch_until_done(attempt: Attempt, loop: Loop, incidents: Incidents) -> None:

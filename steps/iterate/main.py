@@ -20,10 +20,10 @@ from steps.iterate.launching import launch_until_done
 from steps.iterate.loop import Loop
 from steps.iterate.processes import Processes, SocketLink
 from steps.iterate.ranks import be_rank
-from steps.iterate.starting import command_for
 from steps.iterate.worker import Worker
 from steps.python.call import enter_project, task_of
 from steps.python.importing import unbuffer_output
+from steps.python.iteration import command_for
 
 
 def be_first(attempt: Attempt) -> None:

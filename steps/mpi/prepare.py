@@ -16,7 +16,7 @@ from steps.attempt import HOSTFILE, LAUNCHER, STATUS, Attempt, Mpi, RankRequest
 from steps.mpi.hosts import is_same_host, read_allocation
 from steps.mpi.layout import describe, lay_out, local_hosts
 from steps.mpi.placement import Host, MpiError
-from steps.python.status import RANKS_SUFFIX
+from steps.status import RANKS_SUFFIX
 
 _WORLD = "mpi.json"
 

@@ -11,7 +11,7 @@ from steps.mpi.launchers import Family
 from steps.mpi.prepare import World
 from steps.observing.watch import RANK_LOG
 from steps.processes import OF_ONE_HOST
-from steps.python.status import RANKS_SUFFIX
+from steps.status import RANKS_SUFFIX
 
 # Each node and launcher has its own values of these, which are neither passed nor removed.
 _OF_THE_NODE = re.compile(

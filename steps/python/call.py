@@ -21,8 +21,8 @@ from typing import TYPE_CHECKING, Any, cast
 from steps.python.annotations import parameters_of
 from steps.python.conversion import ConversionError, Scope, convert, decoded
 from steps.python.importing import Project, unbuffer_output
-from steps.python.status import STATUS, writer_for
 from steps.python.tracebacks import users_traceback
+from steps.status import STATUS, writer_for
 from steps.task import Task
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ def run(attempt: Attempt, project: Project | None = None) -> int:
     """Returns the exit status, unless the function exits by itself."""
     call = cast("PythonCall", attempt.command)
     if call.iteration:
-        from steps.iterate.starting import become_first_process
+        from steps.python.iteration import become_first_process
 
         become_first_process(attempt)
     project = enter_project(attempt, project)

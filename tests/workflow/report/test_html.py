@@ -1,6 +1,6 @@
 """`wf report --html`, as a browser shows it.
 
-To time a large one: PYTHONPATH=tests python tests/workflow/test_report.py FOLDER 100000, then `wf report` in FOLDER.
+To time a large one: PYTHONPATH=tests python tests/workflow/report/test_html.py FOLDER 100000, then `wf report` in FOLDER.
 """
 
 import csv
