@@ -103,7 +103,7 @@ def test_names_of_results(project):
 
 
 def test_the_quoting_table_tells_code_from_data(project):
-    page = (REPOSITORY / "docs/language.md").read_text()
+    page = (REPOSITORY / "docs/reference/language.md").read_text()
     table = page.partition("| Runs the value as code |")[2].partition("\n\n")[0]
     rows = re.findall(r"^\| `(.*?)` \| `(.*?)`", table, re.M)
     assert rows

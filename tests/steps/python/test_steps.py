@@ -9,7 +9,7 @@ import pytest
 from harness import REPOSITORY, Project, eventually
 
 PIPELINE, QC, ENTRY_POINT, STEP_FILE = re.findall(
-    r"```\w+\n(.*?)```", (REPOSITORY / "docs/python-steps.md").read_text(), re.DOTALL
+    r"```\w+\n(.*?)```", (REPOSITORY / "docs/reference/python-steps.md").read_text(), re.DOTALL
 )
 
 
