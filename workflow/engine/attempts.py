@@ -10,10 +10,10 @@ from steps.attempt import HOSTFILE, LAUNCHER, Attempt, Observing, Promised, Pyth
 from steps.files import FileState, digest_of, write_atomically
 from steps.outputs import folder_prefix
 from workflow.model.graph import remaining_seconds
-from workflow.model.mpi_request import iteration_of, mpi_of
-from workflow.model.paths import is_url
+from workflow.model.names import is_url
 from workflow.model.records import Begun, Outset, UsedKind
 from workflow.model.render import Rendering
+from workflow.model.resources import iteration_of, mpi_of
 from workflow.model.task import File, OutputFileRef, OutputRef, Step, Task, file_leaves, leaves
 from workflow.reuse.recording import Recorder
 from workflow.software.downloads import Download

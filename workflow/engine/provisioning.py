@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from queue import SimpleQueue
 
-from workflow.model.paths import is_url
+from workflow.model.names import is_url
 from workflow.model.software import InstallDirs, Provision, ProvisionError
 from workflow.model.task import File, Task, leaves
 from workflow.software.downloads import Download

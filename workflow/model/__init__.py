@@ -1,1 +1,1 @@
-"""What the engine and the front ends share: steps, tasks, values, fingerprints, records and errors."""
+"""What the engine and the front ends share. Start at task.py, and then frontend.py."""

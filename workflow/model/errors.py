@@ -1,4 +1,4 @@
-"""Mistakes in what the user wrote: where they are, what is wrong and how to mend it."""
+"""Errors in what the user wrote, with their place and remedy, and the helpers that word messages."""
 
 import difflib
 import linecache
@@ -23,6 +23,8 @@ class Position:
 
 @dataclass(frozen=True, slots=True)
 class Problem:
+    """One error or warning for the user. `hint` is the remedy."""
+
     message: str
     position: Position | None = None
     hint: str | None = None
@@ -30,7 +32,7 @@ class Problem:
 
 
 class PipelineError(Exception):
-    """The input is wrong. `problems` has everything that was found."""
+    """The user's input is wrong. `problems` has everything that was found."""
 
     def __init__(self, *problems: Problem) -> None:
         super().__init__(*problems)
@@ -41,6 +43,7 @@ class PipelineError(Exception):
 
 
 def user_error(message: str, position: Position | None = None, hint: str | None = None) -> PipelineError:
+    """Return a `PipelineError` with one problem."""
     return PipelineError(Problem(message, position, hint))
 
 
@@ -61,6 +64,7 @@ class Problems:
 
     @contextmanager
     def collecting(self) -> Iterator[None]:
+        """Collect the problems of a `PipelineError` that the block raises, and go on."""
         try:
             yield
         except PipelineError as error:
@@ -85,7 +89,7 @@ def _reading_order(problem: Problem) -> tuple[str, int, int]:
 
 
 def suggest(name: str, known: Iterable[str]) -> str | None:
-    """A hint for an unknown name: the nearest known one, or else all of them."""
+    """Return a hint for an unknown name: the nearest known one, or else all of them."""
     spellings = {candidate.casefold(): candidate for candidate in known}
     if close := difflib.get_close_matches(name.casefold(), spellings, n=1):
         return f'did you mean "{spellings[close[0]]}"?'
@@ -93,15 +97,18 @@ def suggest(name: str, known: Iterable[str]) -> str | None:
 
 
 def abbreviate(items: Sequence[str], most: int = 5, separator: str = ", ") -> str:
+    """Join the first few items, and say how many more there are."""
     shown = separator.join(items[:most])
     return shown if len(items) <= most else f"{shown}{separator}and {len(items) - most:,} more"
 
 
 def plural(number: int, noun: str) -> str:
+    """Return a number with its noun, as in "2 tasks"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def describe(problem: Problem) -> str:
+    """Return a problem as it is printed: its place, the line itself, and the remedy."""
     at = problem.position
     place = ":".join(str(part) for part in (at.file, at.line, at.column) if part) if at else ""
     lines = [f"{place or 'wf'}: {'warning: ' if problem.warning else ''}{problem.message}"]
@@ -127,12 +134,12 @@ def _excerpt(at: Position) -> list[str]:
 
 
 def printable(text: str) -> str:
-    """A name or a log cannot move the cursor or retitle the terminal."""
+    """Escape control characters, so that a name or a log cannot move the cursor or retitle the terminal."""
     return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 class TaskProblems:
-    """A mistake that many tasks meet at one place is told once."""
+    """Collects the errors of tasks, so that one that many tasks meet at one place is told once."""
 
     def __init__(self) -> None:
         self._found: dict[tuple[Position | None, str | None], tuple[Problem, set[object]]] = {}

@@ -1,15 +1,18 @@
-"""A task's manifest: all that decides its result, as text. Its hash is the fingerprint.
+"""A task's manifest, which is all that it declares, as text; its hash, the fingerprint; and how two differ.
 
-Stored results are recognised by it, so what is written here must not change without a migration.
+Stored results are recognised by their fingerprints, so what is written here must not change without a
+migration.
 """
 
 import os
+import re
 from collections.abc import Callable, Sequence
 
 import msgspec
 
 from steps.files import digest_of
-from workflow.model.paths import is_url
+from workflow.model.errors import abbreviate
+from workflow.model.names import is_url
 from workflow.model.records import Manifest, Result
 from workflow.model.task import (
     AfterRef,
@@ -33,6 +36,9 @@ UNKNOWN = "\0"
 NEW_ATTEMPT = f"#{'0' * 32}"
 _LONGEST = 240
 _encode = msgspec.json.Encoder(order="sorted").encode
+_DIGEST = re.compile(r" ?#[0-9a-f]{32}")
+_FILE = re.compile(r'("(?:[^"\\]|\\.)*") #([0-9a-f]{32})')
+_FILTERS = re.compile(r'( \| (lines|(join|flag)\("[^"]*"\)))+$')
 
 
 def fingerprint(manifest: Manifest) -> str:
@@ -40,7 +46,7 @@ def fingerprint(manifest: Manifest) -> str:
 
 
 def name_of(label: str) -> str:
-    """A manifest's label, as a sentence calls it."""
+    """Return a manifest's label as a sentence calls it: a placeholder loses its braces."""
     return label.removeprefix("${{ ").removesuffix(" }}")
 
 
@@ -53,6 +59,8 @@ def _quoted(text: str) -> str:
 
 
 class Describer:
+    """Writes tasks' manifests, describing each value as text and each file by its name and digest."""
+
     def __init__(self, project: str, digest: Callable[[str], str]) -> None:
         """`digest` gives a file's or a folder's, or UNKNOWN while it is still being read."""
         self._project, self._digest = project, digest
@@ -139,4 +147,44 @@ def _short(text: str) -> str:
 
 
 def each_entry(step: Step) -> Manifest:
+    """Return the manifest's entry for the columns of a step's key, if it has any."""
     return {"each": ", ".join(step.each)} if step.each else {}
+
+
+def differences(old: Manifest, new: Manifest) -> list[str]:
+    """Return a sentence for each entry that differs between two manifests. An UNKNOWN one does not differ."""
+    changed = [label for label in {**new, **old} if new.get(label) not in (old.get(label), UNKNOWN)]
+    if "script" in changed:
+        # Its placeholders came and went with it.
+        changed = [
+            label for label in changed if not label.startswith("${{") or (label in old and label in new)
+        ]
+    return [_explain(label, old.get(label), new.get(label)) for label in changed]
+
+
+def _explain(label: str, old: str | None, new: str | None) -> str:
+    name = name_of(label)
+    if label == "script":
+        return "the script changed"
+    if label.startswith("code "):
+        return f"the code in {label.removeprefix('code ')} changed"
+    if label.startswith("after ") and old and new:
+        return f"{label.removeprefix('after ')} ran, and this comes after it"
+    if old is None or new is None:
+        return f"{name} was {'added' if old is None else 'removed'}"
+    if (olds := dict(_FILE.findall(old))) and len(news := dict(_FILE.findall(new))) + len(olds) > 2:
+        changes = {
+            "the content of {} changed": [file for file in news if olds.get(file, news[file]) != news[file]],
+            "it gained {}": [file for file in news if file not in olds],
+            "it lost {}": [file for file in olds if file not in news] if news else [],
+        }
+        if told := [text.format(abbreviate(files)) for text, files in changes.items() if files]:
+            return f"{name}: {', and '.join(told)}"
+    before, now = (_FILTERS.sub("", _DIGEST.sub("", text)) for text in (old, new))
+    if before == now and not _DIGEST.search(new):
+        before, now = old, new
+    if before == now and before.endswith(" items"):
+        return f"{name}: some of its {now} changed"
+    if before == now:
+        return f"{name}: the content of {now} changed"
+    return f"{name} changed from {before} to {now}"

@@ -1,16 +1,20 @@
-"""Cells as parts of a task's name, which is also the path of its results. This must never change."""
+"""How tasks and files are named. A task's name is the path of its results, so its encoding must never change."""
 
+import os
 import re
 from functools import lru_cache
+from urllib.parse import unquote
 
 from steps.files import digest_of
 
 _UNSAFE = re.compile(r"^\.|[^\w.+,=@-]")
 _LONGEST_BYTES = 200
+_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
 
 
 @lru_cache(maxsize=1 << 12)
 def encode(cell: str) -> str:
+    """Return a cell as one part of a path: unsafe characters are percent-encoded, and a long one is cut short."""
     encoded = _UNSAFE.sub(_escape, cell)
     raw = encoded.encode()
     if len(raw) <= _LONGEST_BYTES:
@@ -27,10 +31,42 @@ def task_name(step: str, key: tuple[str, ...]) -> str:
 
 
 def is_within(name: str, target: str) -> bool:
+    """Return whether a task's name is the target, or lies below it."""
     return name == target or name.startswith(f"{target}/")
 
 
 def spellings(target: str) -> set[str]:
-    """A target may be typed as it is shown, or with its cells as they are in the sheet."""
+    """Return the names that a typed target may mean: as it is, and with its cells encoded."""
     step, *cells = target.rstrip("/").split("/")
     return {target.rstrip("/"), task_name(step, tuple(cells))}
+
+
+def is_url(text: str) -> bool:
+    return "://" in text and _URL.match(text) is not None
+
+
+def locate(path: str, base: str) -> str:
+    """Return a path made absolute, or a URL as it is. `..` is resolved as the system does, after any link."""
+    if is_url(path):
+        return path
+    if (
+        "/." not in path
+        and "//" not in path
+        and path[:1].isalnum()
+        and path[-1] != "/"
+        and base[-1:] not in "/"
+    ):
+        return f"{base}/{path}"
+    joined = os.path.join(base, os.path.expanduser(path) if path.startswith("~/") else path)
+    above, dots, below = f"{joined}/".rpartition("/../")
+    return os.path.normpath(os.path.join(os.path.realpath(above + dots), below) if dots else joined)
+
+
+def without_password(url: str) -> str:
+    return re.sub(r"^(\w+://[^/:@]*):[^/]*@", r"\1@", url)
+
+
+def download_path(own: str, url: str) -> str:
+    """Return where a URL is downloaded to, below `own`. The file keeps its name, since tools go by the ending."""
+    name = unquote(url.partition("?")[0].rstrip("/").rpartition("/")[2])
+    return f"{own}/downloads/{digest_of(without_password(url).encode())}/{encode(name) or 'download'}"

@@ -14,9 +14,8 @@ from steps.mpi.launchers import USUAL
 from steps.mpi.layout import describe, lay_out, local_hosts
 from steps.mpi.placement import MpiError
 from workflow.model.errors import PipelineError, Position, Problem
-from workflow.model.mpi_request import placing_of
 from workflow.model.render import Rendering
-from workflow.model.resources import asked_resources
+from workflow.model.resources import asked_resources, placing_of
 from workflow.model.site import Site
 from workflow.model.task import Task
 
@@ -24,7 +23,7 @@ from workflow.model.task import Task
 def placement_problems(
     tasks: Iterable[Task], site: Site, cpus: int | None, environment: Mapping[str, str]
 ) -> Iterator[Problem]:
-    """`cpus` is the pool's size. Of a step's tasks that ask for the same, only the first is looked at."""
+    """Yield the reasons why MPI tasks could not start, trying each distinct request once. `cpus` is the pool's."""
     seen: set[object] = set()
     for task in tasks:
         if not task.step.has_ranks or task.values is None:
@@ -46,7 +45,7 @@ def placement_problems(
 
 
 def placement_text(task: Task, site: Site, cpus: int | None) -> str | None:
-    """Where its ranks go when no other task runs. None where a cluster chooses the hosts."""
+    """Return where a task's ranks would go if no other task ran, or None if a cluster chooses."""
     if not task.step.has_ranks or task.values is None or _is_job(task, site):
         return None
     try:

@@ -13,11 +13,11 @@ Manifest = dict[str, str]
 
 
 class Line(Struct, tag_field="is", omit_defaults=True, gc=False):
-    pass
+    """One line of the journal: a JSON object whose key "is" gives its kind."""
 
 
 class Grant(Struct, array_like=True, gc=False):
-    """What an attempt had. `began` is by the controller's clock, and only for drawing."""
+    """The lane and resources that an attempt had. `began` is by the controller's clock, and only for drawing."""
 
     lane: str
     began: float
@@ -27,12 +27,14 @@ class Grant(Struct, array_like=True, gc=False):
 
 
 class Header(Line, tag="header"):
+    """The journal's first line: its format, and the name of the pipeline that owns the results."""
+
     format: int
     pipeline: str
 
 
 class UsedKind(StrEnum):
-    """What a task can use without declaring it. Each says what `name` and `value` then hold."""
+    """The kinds of thing that a task can use without declaring it, each with what a `Used` then holds."""
 
     # A path, and its content's digest. `detail` is its size.
     FILE = "file"
@@ -81,7 +83,7 @@ class Seen(Line, tag="seen"):
 
 
 class Outset(Struct, omit_defaults=True, gc=False):
-    """What was known as an attempt was handed over, and is needed to record what it used."""
+    """What was known of an attempt when it was submitted, and is needed later to record what it used."""
 
     at: float
     # The paths of its inputs, and the absolute paths in its other values.
@@ -91,7 +93,7 @@ class Outset(Struct, omit_defaults=True, gc=False):
 
 
 class Acceptance(Struct, gc=False):
-    """A user's word that a result still stands, with what it is held against from then on."""
+    """A record of `wf accept`: who accepted a result despite what, and the state that it now stands for."""
 
     user: str
     at: float
@@ -102,7 +104,10 @@ class Acceptance(Struct, gc=False):
 
 
 class Begun(Line, tag="begun"):
-    """Written before an attempt is handed to a lane, so that a later controller can finish or adopt it."""
+    """An attempt was submitted. With this a later run can adopt its job, or publish what the job left.
+
+    A local attempt cannot outlive its run, so its line has only the task, the attempt and the reasons.
+    """
 
     task: str
     # The attempt's folder, below .wf/attempts.
@@ -121,8 +126,14 @@ class Begun(Line, tag="begun"):
     forces: int = 0
     outset: Outset | None = None
 
+    @property
+    def is_job(self) -> bool:
+        return bool(self.fingerprint)
+
 
 class Failed(Line, tag="failed"):
+    """An attempt ended without a result."""
+
     task: str
     attempt: str
     message: str
@@ -132,7 +143,7 @@ class Failed(Line, tag="failed"):
 
 
 class Result(Line, tag="result"):
-    """Written before the attempt's folder is renamed, so it is also the intent to do so."""
+    """A task's result: what it was made from, and its files. The line is written before the folder is moved in."""
 
     task: str
     attempt: str
@@ -163,18 +174,18 @@ class Result(Line, tag="result"):
 
     @property
     def terms(self) -> "tuple[Acceptance | Result, ...]":
-        """Each state of the pipeline and its surroundings that it stands for, latest first."""
+        """The states that the result stands for: those that were accepted, latest first, and its own."""
         return (*reversed(self.accepted), self) if self.accepted else (self,)
 
 
 class Shelved(Line, tag="shelved"):
-    """The task's result is outdated, and goes to .wf/stale."""
+    """A task's result is outdated, and has been moved to .wf/stale."""
 
     task: str
 
 
 class Dropped(Line, tag="dropped"):
-    """The result of this attempt is no longer kept."""
+    """An attempt, or its result, is no longer kept."""
 
     task: str
     attempt: str
@@ -182,12 +193,14 @@ class Dropped(Line, tag="dropped"):
 
 
 class Hashed(Line, tag="hashed"):
+    """The digest of a file outside the results, with the `stat` by which to know that it still holds."""
+
     path: str
     state: FileState
 
 
 class Needs(Line, tag="needs"):
-    """What a task was found to need, for as long as it asks for what it did then."""
+    """The memory and time that a task was found to need by running out. They hold while it asks for `asked`."""
 
     task: str
     asked: tuple[int | None, int | None]
@@ -203,7 +216,7 @@ class Tools(Line, tag="tools"):
 
 
 class Forced(Line, tag="forced"):
-    """No attempt at these that began before this force may be reused; or, if they are not due, it may again."""
+    """These tasks were forced: no attempt that began earlier may be reused. Unless `is_due`, that is undone."""
 
     tasks: list[str]
     is_due: bool = True
@@ -217,7 +230,10 @@ AnyLine = Forced | Tools | Header | Begun | Failed | Result | Shelved | Dropped 
 
 
 class Invocation(Struct):
-    """How the pipeline was loaded. `folder`, where that was typed, is relative to the results, so both can move."""
+    """How a run's pipeline was named on the command line, so that later commands can load it again.
+
+    `folder`, where the command was typed, is relative to the results, so that both can move.
+    """
 
     pipeline: str
     folder: str

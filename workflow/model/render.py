@@ -1,10 +1,10 @@
-"""A task's values as the words, files and arguments of one attempt."""
+"""Turning a task's symbolic values into the words, files and arguments of one attempt."""
 
 from collections.abc import Mapping
 from pathlib import PurePath
 from typing import Any
 
-from workflow.model.paths import download_path, is_url
+from workflow.model.names import download_path, is_url
 from workflow.model.task import (
     File,
     Flagged,
@@ -20,6 +20,8 @@ from workflow.model.task import (
 
 
 class Rendering:
+    """Renders one task's values. `folder` is its attempt's, and `given` has the values of `RuntimeValue`s."""
+
     def __init__(self, task: Task, results: str, folder: str, given: Mapping[str, object]) -> None:
         self._task = task
         self._results, self._folder, self._given = results, folder, given
@@ -31,6 +33,7 @@ class Rendering:
         return {name: words[0] for name, words in named.items() if words}
 
     def arguments(self) -> dict[str, Any]:
+        """Return the arguments of a Python step's function, as `PythonCall.arguments` holds them."""
         given = {
             label.partition(".")[2]: self.argument(self.field(label)) for label in self._task.step.arguments
         }
@@ -42,6 +45,7 @@ class Rendering:
         return self._task.value(label)
 
     def words(self, value: Value) -> list[str]:
+        """Return a value as a script gets it: one word for each item, with files as absolute paths."""
         if isinstance(value, str):
             return [value]
         if isinstance(value, OutputRef):

@@ -11,20 +11,24 @@ from workflow.model.records import Used
 
 
 class ProvisionError(Exception):
-    """It cannot be had. The message says why, and fails every task that needs it."""
+    """A download or an environment cannot be had. Every task that needs it fails with this message."""
 
 
 class Provision(Protocol):
+    """Something to download or build before a task can start."""
+
     @property
     def label(self) -> str:
-        """Shown to the user. Provisions with one label are made once in a run."""
+        """Its name in messages. Those with the same label are made once in a run."""
 
     def make(self, progress: Callable[[str], None], stop: Event) -> None:
-        """Runs in a thread of its own. It returns at once, and says nothing, if it is already there."""
+        """Download or build it, in a background thread. Return at once, in silence, if it is already there."""
 
 
 @dataclass(frozen=True)
 class InstallDirs:
+    """The folders under which downloads and environments are kept."""
+
     # The results' own folder, .wf, and the profile's store.
     own: str
     store: str | None
@@ -34,22 +38,22 @@ class Software(Protocol):
     """A step's `conda`, `container` and `modules`."""
 
     def manifest(self, digest: Callable[[str], str]) -> Mapping[str, str]:
-        """Its part of the fingerprint. `digest` gives that of a file or folder."""
+        """Return the software's entries in a task's manifest. `digest` gives that of a file or folder."""
 
     def problems(self, environment: Mapping[str, str]) -> Iterable[Problem]:
-        """What is missing on this host. It answers for the step's `tools` too."""
+        """Yield what this host lacks for the software, and for the step's `tools`."""
 
     @property
     def is_contained(self) -> bool:
-        """Whether it runs in an image, and inherits no variable."""
+        """Whether tasks run in an image, and so inherit no variable."""
 
     def search_path(self, environment: Mapping[str, str]) -> str:
-        """The PATH on which its tasks find the host's programs. Empty if there is none, or it is not known."""
+        """Return the PATH on which tasks find the host's programs: empty if there is none, or it is not known."""
 
     def record(self, places: InstallDirs, with_image: bool = False) -> list[Used]:
-        """What it holds, as far as it has been got: its conda packages and, if asked, its image's digest."""
+        """Return the modules and installed conda packages, and if asked the image's digest, for a result's record."""
 
     def provisions(self, places: InstallDirs) -> Sequence[Provision]: ...
 
     def wrap(self, attempt: Attempt, places: InstallDirs, reads: Sequence[str]) -> Attempt:
-        """The same attempt, inside the software. `reads` are the paths of all its inputs, tracked or not."""
+        """Return the attempt changed to run inside the software. `reads` are the paths of all its inputs."""

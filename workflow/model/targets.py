@@ -9,6 +9,8 @@ from workflow.model.task import Group, Later, Node, Step, Task
 
 
 class Targets:
+    """The steps and tasks that a command names. It is false if it names none, which means all."""
+
     def __init__(self, typed: Iterable[str]) -> None:
         self._spellings = {target: spellings(target) for target in typed}
         self._names = {name for names in self._spellings.values() for name in names}
@@ -22,6 +24,7 @@ class Targets:
         return step in self._names or (step in self.steps and any(is_within(task, n) for n in self._names))
 
     def covers(self, node: Node) -> bool:
+        """Return whether a task is a target, or tasks that are not known yet may include one."""
         if isinstance(node, Task):
             return self.covers_name(node.name)
         assert isinstance(node, Later)

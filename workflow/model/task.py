@@ -229,7 +229,7 @@ class Pending(Exception):
 
 
 class File(Struct, frozen=True, gc=False):
-    """A file or folder that no task wrote."""
+    """An input file or folder that no task wrote, or a URL."""
 
     path: str
     named_at: Position | None = None
@@ -237,12 +237,14 @@ class File(Struct, frozen=True, gc=False):
 
 
 class OutputRef(Struct, frozen=True, gc=False):
+    """One output of another task."""
+
     task: Task
     output: str
 
 
 class OutputFileRef(Struct, frozen=True, gc=False):
-    """A file or folder among a task's results, named in a table that the task wrote."""
+    """A file or folder among another task's results, which a table that it wrote names."""
 
     task: Task
     path: str
@@ -252,33 +254,39 @@ class OutputFileRef(Struct, frozen=True, gc=False):
 
 
 class AfterRef(Struct, frozen=True, gc=False):
-    """For `after`: that this task ran, and which time."""
+    """For `after`: stands for one particular run of another task, and for none of its files."""
 
     task: Task
 
 
 class RuntimeValue(Struct, frozen=True, gc=False):
-    """`task.cpus` and its like, which each attempt is given."""
+    """A value such as `task.cpus`, which is known only for an attempt and is not fingerprinted."""
 
     name: str
 
 
 class Joined(Struct, frozen=True):
+    """Values joined into one word."""
+
     parts: "Value"
     separator: str
 
 
 class Flagged(Struct, frozen=True):
+    """Values, each with a flag before it."""
+
     parts: "Value"
     flag: str
 
 
 class Lines(Struct, frozen=True):
+    """Values written to a file, one a line. It stands for that file's path."""
+
     parts: "Value"
 
 
 class ValueList(Group):
-    """A list. Tasks that gather the same one share it, as one node with one digest."""
+    """A list of values. Tasks that gather the same list share it, as one node with one digest."""
 
     __slots__ = ("is_partial", "items")
 
@@ -302,7 +310,7 @@ _FILES = (File, OutputRef, OutputFileRef)
 
 
 def leaves(values: Iterable[Value], seen: set[ValueList] | None = None) -> Iterator[Leaf]:
-    """With `seen`, a list that it holds is passed over."""
+    """Yield the plain values inside these, at any depth. A list in `seen` is skipped, and any other is added to it."""
     for value in values:
         if not isinstance(value, _NESTED):
             if value is not None:
@@ -317,6 +325,7 @@ def leaves(values: Iterable[Value], seen: set[ValueList] | None = None) -> Itera
 
 
 def needs_of(values: Iterable[Value]) -> Iterator[Node]:
+    """Yield the tasks and lists that these values refer to."""
     for value in values:
         if isinstance(value, str):
             continue
@@ -332,6 +341,7 @@ def needs_of(values: Iterable[Value]) -> Iterator[Node]:
 
 
 def outputs_used(task: Task) -> Iterator[tuple[Task, str]]:
+    """Yield each output of another task that a task's values refer to."""
     for leaf in leaves(task.values or ()):
         if isinstance(leaf, OutputRef):
             yield leaf.task, leaf.output

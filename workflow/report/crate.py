@@ -13,7 +13,7 @@ from rocrate.rocrate import ROCrate  # type: ignore[import-untyped]
 
 from workflow.model.errors import abbreviate, plural, user_error
 from workflow.model.frontend import Frontend
-from workflow.model.paths import is_url
+from workflow.model.names import is_url
 from workflow.model.records import Result, UsedKind
 from workflow.model.task import AfterRef, File, OutputFileRef, OutputRef, Task, leaves
 from workflow.model.units import show_memory

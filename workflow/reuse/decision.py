@@ -7,8 +7,7 @@ from enum import Enum, auto
 from msgspec import Struct
 
 from workflow.model.errors import abbreviate
-from workflow.model.manifest import UNKNOWN, name_of
-from workflow.model.reasons import differences
+from workflow.model.manifest import UNKNOWN, differences, name_of
 from workflow.model.records import Acceptance, Begun, Manifest, Result
 from workflow.state.inspection import Inspection
 

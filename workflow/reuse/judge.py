@@ -9,8 +9,7 @@ from msgspec.structs import replace
 from steps.attempt import WORK
 from workflow.model.errors import PipelineError, Problems, user_error
 from workflow.model.frontend import ConflictError, OutdatedResultError
-from workflow.model.manifest import UNKNOWN, Describer, fingerprint
-from workflow.model.reasons import differences
+from workflow.model.manifest import UNKNOWN, Describer, differences, fingerprint
 from workflow.model.records import Acceptance, Begun, Result
 from workflow.model.targets import Targets
 from workflow.model.task import File, Flagged, Joined, Lines, OutputRef, State, Task, ValueList, leaves

@@ -8,7 +8,7 @@ from threading import Event
 import msgspec
 
 from steps.files import FileState, read_state, write_atomically
-from workflow.model.paths import download_path, without_password
+from workflow.model.names import download_path, without_password
 from workflow.model.software import ProvisionError
 from workflow.software.transfers import cause, is_final, transfer, why_not_fetchable
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from os.path import dirname, join, normpath, realpath
 from pathlib import PurePath
 
-from workflow.model.paths import locate
+from workflow.model.names import locate
 
 # Mounting one of these would hide the image's own programs, or its places to write.
 _THE_IMAGES_OWN = re.compile(

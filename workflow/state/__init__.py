@@ -1,1 +1,1 @@
-"""What is kept on disk: the journal, the lock, digests and results."""
+"""What is kept in a results folder: the journal, the lock, digests and the results. Start at journal.py."""

@@ -1,4 +1,4 @@
-"""What files hold. Each is read once, and a large one in the background."""
+"""The digests of files. Each file is read once, and a large one in the background."""
 
 import os
 import stat
@@ -22,10 +22,14 @@ Post = Callable[[Callable[[], None]], None]
 
 
 class Digests:
-    """For one thread, on which `on_read` is told the path of each file that was read in the background."""
+    """Gives files' digests, from the journal where `stat` shows no change. Only one thread may use it.
+
+    For a large file that must be read, a method returns None and sets `awaited`. `on_read` is called with the
+    path once it has been read, and the caller then asks again.
+    """
 
     def __init__(self, journal: Journal, layout: Layout, post: Post, reads_large: bool = True) -> None:
-        """Unless it `reads_large` files, it has no answer for one that the journal does not know."""
+        """Unless `reads_large`, a large file that the journal does not know is never read, and has no digest."""
         self._reads_large = reads_large
         self._results = f"{layout.results}/"
         self._journal, self._post = journal, post
@@ -45,7 +49,7 @@ class Digests:
         self.executables: set[str] = set()
 
     def state(self, path: str, found: os.stat_result) -> FileState | None:
-        """Read a file, or return None and have it read."""
+        """Read a small file now. For a large one, return None until it has been read in the background."""
         if found.st_size <= _BACKGROUND_BYTES:
             return read_state(path)
         if not self._reads_large:
@@ -66,7 +70,7 @@ class Digests:
         return None
 
     def of_input(self, path: str) -> str | None:
-        """The digest of a file, or of a folder's names and contents."""
+        """Return the digest of an input file, or of a folder's names and contents, as first seen in this run."""
         if path in self.inputs:
             return self.inputs[path].digest
         if path in self._folder_digests:
@@ -94,7 +98,7 @@ class Digests:
         return state.digest
 
     def of_file(self, path: str, found: os.stat_result) -> str | None:
-        """The digest of what a file holds now, which unlike an input's may change during the run."""
+        """Return the digest of what a file holds now, or "" if it keeps changing. It is not fixed for the run."""
         known = self._journal.hashed.get(path)
         if known and known.state.matches(found):
             return known.state.digest
@@ -111,12 +115,12 @@ class Digests:
         return state.digest
 
     def read_again(self, path: str) -> None:
-        """A task found that an input is not as its digest says, so the next run must not trust that."""
+        """Make the next run read a file again, because a task found that it was not as its digest says."""
         if known := self._journal.hashed.get(path):
             self._journal.record(Hashed(path, replace(known.state, inode=0)))
 
     def was_rewritten(self, path: str) -> bool:
-        """Whether an input has been written to since an earlier run read it, whatever it now holds."""
+        """Return whether an input has been written to since an earlier run read it, whatever it now holds."""
         return not self._rewritten.isdisjoint(
             [path, *(f"{path}/{name}" for name in self.folders.get(path, ()))]
         )

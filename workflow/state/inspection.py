@@ -1,4 +1,4 @@
-"""Whether a result on disk is still as its task left it."""
+"""Checking whether a result on disk is still as its task left it."""
 
 import os
 from collections.abc import Callable, Collection
@@ -15,6 +15,8 @@ Reader = Callable[[str, os.stat_result], FileState | None]
 
 @dataclass(slots=True)
 class Inspection:
+    """How a result's files compare with its record."""
+
     # Files that were changed, or added to a folder output; files that are missing.
     edited: list[str] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)
@@ -35,6 +37,7 @@ def read_now(path: str, found: os.stat_result) -> FileState:
 
 
 def inspect(result: Result, folder: str, temp: Collection[str], read: Reader = read_now) -> Inspection:
+    """Compare the files in `folder` with a result's record. A deleted output is no fault if it is in `temp`."""
     condition = Inspection()
     for path, state in result.files.items():
         try:
@@ -71,13 +74,13 @@ def inspect(result: Result, folder: str, temp: Collection[str], read: Reader = r
 
 
 def disposable_files(result: Result, output: str, temp: Collection[str]) -> set[str]:
-    """A temp output's files, less those that an output which is kept also has."""
+    """Return a temp output's files, less those that also belong to an output which is kept."""
     kept = {path for name, members in result.outputs.items() if name not in temp for path in members}
     return set(result.outputs.get(output, ())) - kept
 
 
 def foreign_files(result: Result, folder: str) -> list[str]:
-    """What is in the folder that the task did not put there, or untracked and changed since."""
+    """Return the files in a result's folder that its task did not write, or that are untracked and changed."""
     if os.path.islink(folder):
         return [os.path.basename(folder)]
     with suppress(FileNotFoundError, NotADirectoryError):
@@ -87,7 +90,7 @@ def foreign_files(result: Result, folder: str) -> list[str]:
 
 
 def _is_as_written(state: FileState | None, path: str) -> bool:
-    """In a copy, only the size can tell."""
+    """Return whether an untracked file is unchanged. In a copy of the results, only its size can tell."""
     found = os.lstat(path)
     return bool(
         state

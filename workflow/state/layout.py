@@ -8,6 +8,8 @@ from workflow.model.records import Result
 
 
 class Layout:
+    """The paths of everything in one results folder."""
+
     def __init__(self, results: str | os.PathLike[str]) -> None:
         self.results = os.path.realpath(results)
         self.own = f"{self.results}/.wf"
@@ -22,6 +24,7 @@ class Layout:
         self.edited = f"{self.own}/edited"
 
     def current(self, task: str) -> str:
+        """Return the folder of a task's result."""
         return f"{self.results}/{task}"
 
     def attempt(self, attempt: str) -> str:
@@ -31,21 +34,23 @@ class Layout:
         return f"{self.checkpoints}/{digest_of(task.encode())[:16]}-{fingerprint}"
 
     def saved_checkpoints(self) -> Iterator[tuple[str, str]]:
-        """Each folder, with what `checkpoint` gives for its task and no fingerprint."""
+        """Yield each checkpoint's folder, with the start of its path that all of its task's checkpoints share."""
         for name in folders_in(self.checkpoints):
             folder = f"{self.checkpoints}/{name}"
             yield folder, f"{folder.rpartition('-')[0]}-"
 
     def stale_folder(self, result: Result) -> str:
+        """Return where a result is kept once it is outdated."""
         return f"{self.stale}/{result.task}~{result.attempt.replace('/', '-')}"
 
 
 def folders_in(parent: str) -> list[str]:
+    """Return the names of the folders in `parent`, sorted; none if it does not exist."""
     return (
         sorted(entry.name for entry in os.scandir(parent) if entry.is_dir()) if os.path.isdir(parent) else []
     )
 
 
 def display_path(path: str) -> str:
-    """The path as it is handiest to type."""
+    """Return a path for a message: relative to the current folder, if it lies in that."""
     return path.removeprefix(f"{os.getcwd()}/")

@@ -23,6 +23,8 @@ PATIENCE_SECONDS = 15.0
 
 
 class Holder(Struct):
+    """The content of a lock file: which process holds the lock, and its heartbeat."""
+
     host: str = "another host"
     pid: int = 0
     # Tells this process from any other that has had its pid, here or in a container.
@@ -35,7 +37,7 @@ class Holder(Struct):
 
 
 class LockLost(Exception):
-    pass
+    """Another run has taken the lock, or the results folder has gone."""
 
 
 def _birth(pid: int) -> str:
@@ -69,6 +71,7 @@ def _read(path: str) -> Holder:
 
 
 def live_holder(layout: Layout, notify: Callable[[str], None]) -> Holder | None:
+    """Return the holder of the lock if it is alive. For one on another host, this waits for a heartbeat."""
     return _watch(layout, notify)[1]
 
 
@@ -93,11 +96,14 @@ def _watch(layout: Layout, notify: Callable[[str], None]) -> tuple[int, Holder |
 
 
 def request_cancel(layout: Layout, holder: Holder) -> None:
+    """Ask the run that holds the lock to stop. It notices at its next heartbeat."""
     with open(f"{layout.lock}/cancel-{holder.run}", "wb"):
         pass
 
 
 class Lock:
+    """The lock on a results folder. Making one takes it, or raises if a live run has it. `run` is this run's id."""
+
     def __init__(self, layout: Layout, notify: Callable[[str], None]) -> None:
         self._folder = layout.lock
         self.on_cancel: Callable[[], None] = lambda: None
@@ -156,7 +162,7 @@ class Lock:
                 self.on_cancel()
 
     def confirm(self) -> None:
-        """Call before changing anything. It costs nothing while the heartbeat is regular."""
+        """Raise `LockLost` if the lock is no longer ours. Call it before any change; it is free while beats are regular."""
         if abs(time.time() - self._confirmed) > 2 * BEAT_SECONDS and not self._is_ours():
             raise LockLost(
                 "this run lost its lock: another took over, or the results folder was moved or removed"

@@ -17,6 +17,8 @@ RunState = Literal["running", "succeeded", "failed", "interrupted"]
 
 
 class StepReport(Struct):
+    """The counts and costs of one step in one run."""
+
     lane: str
     submitted: int = 0
     running: int = 0
@@ -37,6 +39,8 @@ class StepReport(Struct):
 
 
 class TaskFailure(Struct):
+    """How one task failed."""
+
     task: str
     # command, output, input, memory, time, lost, refused, system, table or provision.
     kind: str
@@ -47,7 +51,7 @@ class TaskFailure(Struct):
 
 
 class ResultCounts(Struct):
-    """The results in place as the run ended. `workflow.reuse.sweep` explains each."""
+    """How many results in place had each label when the run ended. `workflow.reuse.sweep` explains them."""
 
     current: int = 0
     outdated: int = 0
@@ -56,6 +60,8 @@ class ResultCounts(Struct):
 
 
 class Report(Struct):
+    """The state of one run, as `--json` prints it."""
+
     state: RunState
     steps: dict[str, StepReport]
     totals: dict[str, int] = {}
@@ -99,6 +105,7 @@ def last_invocation(layout: Layout) -> Invocation | None:
 
 
 def read_status(layout: Layout, notify: Callable[[str], None]) -> Report:
+    """Return the last run's report, marked as interrupted if its controller has died."""
     report = _read(layout).report
     if report.state == "running" and not live_holder(layout, notify):
         # It may have ended in good order meanwhile.

@@ -21,15 +21,18 @@ _SEEN = "seen.json"
 
 
 class Store:
+    """A folder of entries, each a result with its record."""
+
     def __init__(self, folder: str) -> None:
         self._folder = folder
 
     def entries(self, fingerprint: str) -> list[str]:
+        """Return the folders of the entries whose fingerprints start so."""
         records = glob.glob(f"{glob.escape(self._folder)}/{fingerprint}*/{RECORD}")
         return sorted(map(os.path.dirname, records))
 
     def put(self, result: Result, seen: list[Seen], source: str, variant: str) -> None:
-        """`variant` tells it from the other entries of its fingerprint."""
+        """Copy a result in from `source`. `variant` tells the entry from others with the same fingerprint."""
         partial = f"{self._folder}/.{result.fingerprint}.{os.urandom(6).hex()}.partial"
         entry = f"{self._folder}/{result.fingerprint}{variant and f'-{variant}'}"
         try:
@@ -47,7 +50,7 @@ class Store:
 
 
 def read_entry(entry: str) -> tuple[Result, list[Seen]]:
-    """Raises OSError if it cannot be read."""
+    """Return an entry's record and what its task used. Raises OSError if they cannot be read."""
     try:
         with open(f"{entry}/{RECORD}", "rb") as file:
             result = msgspec.json.decode(file.read(), type=Result)
@@ -60,7 +63,7 @@ def read_entry(entry: str) -> tuple[Result, list[Seen]]:
 
 
 def copy_out(entry: str, result: Result, destination: str) -> Result:
-    """Raises OSError if the entry is not as it was put."""
+    """Copy an entry's files to `destination`, and return their record. Raises OSError if one has changed."""
     return _copy_checked(result, f"{entry}/{WORK}", destination)
 
 

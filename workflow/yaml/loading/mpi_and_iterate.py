@@ -4,7 +4,7 @@ import shlex
 from dataclasses import replace
 
 from workflow.model.errors import Problems, user_error
-from workflow.model.mpi_request import ITERATION_KEYS
+from workflow.model.resources import ITERATION_KEYS
 from workflow.yaml.syntax.declaration import DeclaredStep, Tree
 from workflow.yaml.syntax.document import Entries, Items, Node, Scalar
 from workflow.yaml.syntax.placeholders import Template, parse_template

@@ -5,7 +5,7 @@ from typing import Any
 
 from schedulers.profile import DrmaaSettings, Profile, SlurmSettings
 from workflow.model.errors import Position, Problems, suggest
-from workflow.model.paths import locate
+from workflow.model.names import locate
 from workflow.model.site import Site
 from workflow.model.units import parse_number, parse_seconds, parse_truth
 from workflow.yaml.syntax import keys

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from workflow.model.errors import Position, Problems, abbreviate, user_error
-from workflow.model.paths import is_url, locate
+from workflow.model.names import is_url, locate
 from workflow.model.site import Site
 from workflow.software.conda import Prefix, Recipe
 from workflow.software.containers import FILE_RUNTIMES, Image

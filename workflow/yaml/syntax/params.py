@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from workflow.model.errors import Position, Problems, suggest, user_error
-from workflow.model.paths import locate
+from workflow.model.names import locate
 from workflow.model.units import parse_integer, parse_number, parse_truth
 from workflow.yaml.syntax.document import Entries, Items, Node, Scalar, folder_of
 

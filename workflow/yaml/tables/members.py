@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from steps.attempt import WORK
 from steps.outputs import folder_prefix, stem_of
-from workflow.model.paths import is_url
+from workflow.model.names import is_url
 from workflow.model.records import Result
 from workflow.model.task import File, OutputFileRef, OutputRef, Task, file_leaves
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from workflow.model import limits
 from workflow.model.errors import Position, Problems, suggest, user_error
-from workflow.model.paths import is_url, locate
+from workflow.model.names import is_url, locate
 from workflow.model.task import Row
 from workflow.yaml.sheets import read_sheet
 from workflow.yaml.syntax.declaration import Declaration, TableSpec

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from operator import itemgetter
 
 from workflow.model.errors import Position, Problem, abbreviate, plural, suggest
-from workflow.model.paths import locate
+from workflow.model.names import locate
 from workflow.model.task import File, Row, Value, ValueList
 from workflow.yaml.sheets import split_list
 from workflow.yaml.syntax.declaration import TableSpec

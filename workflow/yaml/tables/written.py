@@ -9,7 +9,7 @@ from steps.files import files_below
 from steps.outputs import folder_prefix
 from workflow.model.errors import Position, Problem, Problems, abbreviate, user_error
 from workflow.model.frontend import OutdatedResultError
-from workflow.model.paths import is_url, locate
+from workflow.model.names import is_url, locate
 from workflow.model.records import Result
 from workflow.model.task import File, OutputFileRef, OutputRef, Pending, Row, Task, Value
 from workflow.yaml.sheets import read_sheet, split_list

@@ -7,8 +7,8 @@ from typing import NamedTuple, cast
 
 from workflow.model import limits
 from workflow.model.errors import PipelineError, Position, Problems, suggest, user_error
-from workflow.model.mpi_request import iteration_limits
-from workflow.model.paths import locate
+from workflow.model.resources import iteration_limits
+from workflow.model.names import locate
 from workflow.model.render import Rendering
 from workflow.model.resources import asked_resources
 from workflow.model.task import (

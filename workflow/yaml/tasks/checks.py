@@ -8,7 +8,7 @@ from functools import cache
 from itertools import islice
 
 from workflow.model.errors import Problem, abbreviate, plural
-from workflow.model.paths import is_url
+from workflow.model.names import is_url
 from workflow.model.site import Site
 from workflow.model.targets import Targets
 from workflow.model.task import File, ValueList, leaves
