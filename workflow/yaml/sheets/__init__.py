@@ -5,8 +5,7 @@ import re
 from collections.abc import Collection
 
 from workflow.model.errors import Position, user_error
-from workflow.yaml.sheets.header import fold
-from workflow.yaml.sheets.records import MAX_BYTES, Sheet, past_limit
+from workflow.yaml.sheets.records import MAX_BYTES, Sheet, fold, past_limit
 from workflow.yaml.sheets.text import read_text
 
 __all__ = ["Sheet", "fold", "read_sheet", "split_list"]

@@ -1,9 +1,12 @@
 """What text files and workbooks are both read into, and the limits on its size."""
 
+import re
+import unicodedata
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from workflow.model.errors import PipelineError, Position, user_error
+from workflow.model.errors import PipelineError, Position, Problems, user_error
 
 MAX_BYTES = 500_000_000
 MAX_ROWS = 5_000_000
@@ -11,6 +14,10 @@ MAX_COLUMNS = 20_000
 MAX_CELLS = 50_000_000
 
 Row = tuple[str | None, ...]
+# How many rows from the top are searched.
+SEARCHED = 1000
+# Copying from a web page or a document brings these: no-break spaces, and characters with no width.
+UNSEEN = re.compile("([\xa0\u202f])|[\xad\u200b\u200e\u200f\u2060\ufeff]")
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,3 +62,113 @@ def check_size(shown: str, rows: int, columns: int) -> None:
     ):
         if size > limit:
             raise past_limit(shown, limit, unit)
+
+
+def as_seen(text: str) -> str:
+    """Also joins a letter and its accent, which macOS keeps apart in file names."""
+    return unicodedata.normalize("NFC", UNSEEN.sub(lambda found: " " if found[1] else "", text)).strip()
+
+
+def fold(name: str) -> str:
+    """What two spellings of one column's name have in common."""
+    return as_seen(name).casefold()
+
+
+def column_names(record: Record, expected: Set[str]) -> list[str]:
+    names = [as_seen(cell) for cell in record.cells[: record.extent]]
+    if names[0].startswith("#") and fold(names[0]) not in expected:
+        names[0] = names[0][1:].strip() or "#"
+    return names
+
+
+def known_names(record: Record, expected: Set[str]) -> set[str]:
+    return {name for name in map(str.casefold, column_names(record, expected)) if name in expected}
+
+
+def find_header(top: Sequence[Record], expected: Set[str]) -> int | None:
+    """Which of a sheet's first records is its header. None if there are only comments."""
+    known = [known_names(record, expected) if expected else set() for record in top]
+    plain = [number for number, record in enumerate(top) if not record.hashed]
+    named = next((number for number in plain if known[number]), None)
+    if named is not None:
+        for number in plain:
+            if known[number] > known[named] and _is_label(top[named], top[number]):
+                named = number
+    hashed = [
+        number
+        for number in range(len(top) if named is None else named)
+        if top[number].hashed and known[number] and _spans_next_row(top, number)
+    ]
+    if hashed:
+        best = max(reversed(hashed), key=lambda number: len(known[number]))
+        # A comment may describe the columns, and a row under #SampleID may hold the word "control".
+        if named is None or not (known[named] & known[best] or len(known[named]) > len(known[best])):
+            is_next = named is not None and named == next(number for number in plain if number > best)
+            if not (is_next and top[best].cells[0].startswith("# ")):
+                return best
+    return _by_shape(top, plain) if named is None else named
+
+
+def _is_label(record: Record, header: Record) -> bool:
+    """A title block may have a line such as "Sample,blood". The header of an earlier table is not one."""
+    shared = set(map(fold, record.cells)) & set(map(fold, header.cells)) - {""}
+    return record.filled <= 2 and record.filled < header.filled and len(shared) == 1
+
+
+def _spans_next_row(top: Sequence[Record], number: int) -> bool:
+    following = next((top[at] for at in range(number + 1, len(top)) if not top[at].hashed), None)
+    return following is None or top[number].extent >= min(following.extent, 2)
+
+
+def _by_shape(top: Sequence[Record], plain: Sequence[int]) -> int | None:
+    """The header of a sheet that has none of the expected names."""
+    wide = [number for number in plain if top[number].filled > 1]
+    for number in reversed(range(wide[0] if wide else len(top))):
+        record = top[number]
+        if record.filled > 1 and re.match(r"#(?!q2:)[^\s#]", record.cells[0]):
+            if not wide or record.extent >= top[wide[0]].extent:
+                return number
+            break
+    if len(wide) > 1 and all(len(top[number].cells) > 1 for number in plain if number > wide[0]):
+        return wide[0]
+    return plain[0] if plain else None
+
+
+def check_header(top: Sequence[Record], at: int, expected: Set[str], shown: str, problems: Problems) -> None:
+    header = top[at]
+    names = column_names(header, expected)
+    position = Position(shown, header.line)
+    columns: dict[str, int] = {}
+    for number, name in enumerate(names, 1):
+        if name and (first := columns.setdefault(name, number)) != number:
+            problems.add(
+                f'columns {first} and {number} are both called "{name}"', position, "rename or remove one"
+            )
+    words = [fold(word) for word in re.split(r"[\s|]+", names[0]) if word]
+    if len(names) == 1 and fold(names[0]) not in expected and len(expected & set(words)) > 1:
+        problems.add(
+            "the header's names are separated by spaces or bars",
+            position,
+            "separate the columns with commas, tabs or semicolons",
+        )
+    if stray := _row_above(top, at):
+        problems.add(
+            f"this line is above the header, which is on line {header.line}, but looks like a row of data",
+            Position(shown, stray.line),
+            'move it below the header; if it is a title, start it with "# " or leave a blank line under it',
+        )
+
+
+def _row_above(top: Sequence[Record], at: int) -> Record | None:
+    header = top[at]
+    rows = [record for record in top[at + 1 :] if not record.hashed]
+    fewest = max(min(record.filled for record in [header, *rows]), min(header.filled, 2))
+    # In a sheet of one column, only its spaces tell a title from an id.
+    spaces_tell = header.filled == 1 and not any(" " in cell for row in rows for cell in row.cells)
+    for distance, record in enumerate(reversed(top[:at]), 1):
+        if record.line != header.line - distance:
+            break
+        prose = record.cells[0].startswith(("#", "sep=")) or (spaces_tell and " " in "".join(record.cells))
+        if record.filled >= fewest and not prose:
+            return record
+    return None

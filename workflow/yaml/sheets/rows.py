@@ -5,8 +5,7 @@ from collections.abc import Iterable, Sequence, Set
 from itertools import islice
 
 from workflow.model.errors import PipelineError, Position, Problems, plural, user_error
-from workflow.yaml.sheets.header import as_seen, check_header, column_names, fold
-from workflow.yaml.sheets.records import Record, Row, Sheet
+from workflow.yaml.sheets.records import Record, Row, Sheet, as_seen, check_header, column_names, fold
 from workflow.yaml.sheets.sections import Section
 
 MOST_PROBLEMS = 50

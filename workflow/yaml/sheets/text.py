@@ -6,8 +6,15 @@ from collections.abc import Iterator, Sequence, Set
 from itertools import islice
 
 from workflow.model.errors import Position, user_error
-from workflow.yaml.sheets.header import SEARCHED, find_header, known_names
-from workflow.yaml.sheets.records import MAX_COLUMNS, Record, Sheet, check_size
+from workflow.yaml.sheets.records import (
+    MAX_COLUMNS,
+    SEARCHED,
+    Record,
+    Sheet,
+    check_size,
+    find_header,
+    known_names,
+)
 from workflow.yaml.sheets.rows import SheetBuilder, no_header
 from workflow.yaml.sheets.sections import Section, choose_section
 

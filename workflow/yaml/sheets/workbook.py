@@ -8,8 +8,16 @@ from itertools import chain, islice
 from pathlib import Path
 
 from workflow.model.errors import Position, user_error
-from workflow.yaml.sheets.header import SEARCHED, find_header, fold
-from workflow.yaml.sheets.records import MAX_CELLS, Record, Sheet, check_size, past_limit
+from workflow.yaml.sheets.records import (
+    MAX_CELLS,
+    SEARCHED,
+    Record,
+    Sheet,
+    check_size,
+    find_header,
+    fold,
+    past_limit,
+)
 from workflow.yaml.sheets.rows import SheetBuilder, no_header
 from workflow.yaml.sheets.sections import choose_section, find_sections, no_such_section, section_key
 

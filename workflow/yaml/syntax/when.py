@@ -11,7 +11,7 @@ from workflow.model.errors import Position, Problems, user_error
 from workflow.model.units import parse_number
 from workflow.yaml.syntax.document import Scalar
 from workflow.yaml.syntax.params import Param, find_param
-from workflow.yaml.syntax.tokens import Tokens
+from workflow.yaml.syntax.placeholders import Tokens
 
 Cells = Sequence[str | None]
 Test = Callable[[Cells], bool]

@@ -10,8 +10,7 @@ from workflow.model.errors import Position, Problem, Problems, abbreviate, sugge
 from workflow.model.task import Row
 from workflow.yaml.syntax.declaration import Declaration, DeclaredStep
 from workflow.yaml.syntax.params import AlreadyReported
-from workflow.yaml.tables.join_order import JoinOrder
-from workflow.yaml.tables.relations import Relation
+from workflow.yaml.tables.joins import JoinOrder, Relation
 from workflow.yaml.tables.sources import TableReader
 from workflow.yaml.tables.table import Part, StaticTable, Table, without_partner
 from workflow.yaml.tables.written import WrittenTable

@@ -8,7 +8,7 @@ from workflow.model import limits
 from workflow.model.task import Node, Pending, Row
 from workflow.yaml.syntax.when import When
 from workflow.yaml.tables.catalog import Catalog
-from workflow.yaml.tables.relations import too_many_rows
+from workflow.yaml.tables.joins import too_many_rows
 from workflow.yaml.tables.table import picker
 from workflow.yaml.tables.written import WrittenTable
 

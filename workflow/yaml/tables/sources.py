@@ -15,9 +15,8 @@ from workflow.yaml.syntax.declaration import Declaration, TableSpec
 from workflow.yaml.syntax.document import Entries, Items, Scalar, folder_of
 from workflow.yaml.syntax.params import AlreadyReported, find_param
 from workflow.yaml.syntax.placeholders import Placeholder, Term, parse_template
-from workflow.yaml.tables.columns import Spellings, declared_columns, shape
 from workflow.yaml.tables.globs import Pattern, glob_header, glob_rows
-from workflow.yaml.tables.table import Part, StaticTable, Table
+from workflow.yaml.tables.table import Part, Spellings, StaticTable, Table, declared_columns, shape
 from workflow.yaml.tables.written import TableSource, WrittenTable
 
 _SOURCES = ("file", "values", "glob")

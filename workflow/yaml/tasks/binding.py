@@ -7,10 +7,9 @@ from typing import NamedTuple, cast
 
 from workflow.model import limits
 from workflow.model.errors import PipelineError, Position, Problems, suggest, user_error
-from workflow.model.resources import iteration_limits
 from workflow.model.names import locate
 from workflow.model.render import Rendering
-from workflow.model.resources import asked_resources
+from workflow.model.resources import asked_resources, iteration_limits
 from workflow.model.task import (
     AfterRef,
     Field,
@@ -30,13 +29,10 @@ from workflow.yaml.syntax.params import AlreadyReported, Param, find_param
 from workflow.yaml.syntax.placeholders import NOTHING, SCOPES, Placeholder, Template, Term
 from workflow.yaml.tables.catalog import Catalog
 from workflow.yaml.tables.written import WrittenTable
-from workflow.yaml.tasks.cells import ColumnReader
-from workflow.yaml.tasks.choice import Choice, Scope
 from workflow.yaml.tasks.expansion import StepTasks
-from workflow.yaml.tasks.matching import ConditionMatcher, Matcher
-from workflow.yaml.tasks.outputs import as_word, output_path
-from workflow.yaml.tasks.slots import check_slot, decimal, list_in_text
-from workflow.yaml.tasks.terms import Alias, Column, Constant, Reference, Source
+from workflow.yaml.tasks.matching import ColumnReader, ConditionMatcher, Matcher
+from workflow.yaml.tasks.terms import Alias, Choice, Column, Constant, Reference, Scope, Source
+from workflow.yaml.tasks.words import as_word, check_slot, decimal, list_in_text, output_path
 
 _GIVEN = ("cpus", "memory_mb", "name", "attempt")
 _GIVEN_TO_MPI = ("mpi", "ranks", "hostfile")
