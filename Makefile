@@ -32,7 +32,7 @@ $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
 # One marker for each extra that has been installed. Installing also compiles the observer.
-$(VENV)/.%: pyproject.toml hatch_build.py $(wildcard steps/observing/*.[ch]) | $(BIN)/pip
+$(VENV)/.%: pyproject.toml hatch_build.py $(wildcard steps/observing/native/*.[ch]) | $(BIN)/pip
 	$(BIN)/pip install --quiet --use-pep517 --editable '.[$*]'
 	$(BIN)/python -m compileall -q workflow schedulers steps
 	@touch $@

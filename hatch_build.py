@@ -1,4 +1,4 @@
-"""Compiles steps/observing when the package is built. Run as a script, it does so in place.
+"""Compiles steps/observing/native when the package is built. Run as a script, it does so in place.
 
 The compiler is the clang in PyPI's ziglang, so that installing needs none on the machine.
 """
@@ -16,7 +16,8 @@ from typing import Any
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 PACKAGE = "steps/observing"
-SOURCES = Path(__file__).resolve().parent / PACKAGE
+IN_PLACE = Path(__file__).resolve().parent / PACKAGE
+SOURCES = IN_PLACE / "native"
 PAGE_SIZES = {"x86_64": 4096, "aarch64": 65536}
 
 SHARED = ["text", "path", "log", "scope", "events", "programs"]
@@ -81,7 +82,7 @@ class ObserverHook(BuildHookInterface):  # type: ignore[type-arg]
             return
         machine = platform.machine()
         if version == "editable":
-            build(SOURCES, machine)
+            build(IN_PLACE, machine)
             return
         self._built = tempfile.TemporaryDirectory()
         build(Path(self._built.name), machine)
@@ -96,4 +97,4 @@ class ObserverHook(BuildHookInterface):  # type: ignore[type-arg]
 
 
 if __name__ == "__main__" and is_supported():
-    build(SOURCES, platform.machine())
+    build(IN_PLACE, platform.machine())
