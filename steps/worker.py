@@ -16,8 +16,7 @@ from steps.attempt import LOG, RECORD, Attempt, Failure, Outcome, PythonCall
 from steps.files import write_atomically
 from steps.job import JobFiles, Mark, Order, touch
 from steps.run.execute import Execution, Runner
-from steps.run.logs import tail
-from steps.run.out_of_memory import FAILED_ALLOCATION, allocations_are_limited, kernel_kills
+from steps.run.logs import FAILED_ALLOCATION, allocations_are_limited, kernel_kills, tail
 
 _DIED_OF_A_SIGNAL = {-signal.SIGTERM, -signal.SIGKILL, 128 + signal.SIGTERM, 128 + signal.SIGKILL}
 _TRAP_SECONDS = 10

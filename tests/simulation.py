@@ -19,7 +19,7 @@ from schedulers.combined import Lane
 from schedulers.protocol import Ended, Started
 from steps.attempt import RECORD, WORK, Failure, Outcome
 from steps.outputs import take_stock
-from steps.run.inputs import InputGuard
+from steps.run.execute import InputGuard
 from workflow.engine import run as session
 from workflow.engine.options import Observer, Options
 from workflow.state.journal import Journal

@@ -14,8 +14,7 @@ from schedulers.cluster.spool import close_attempt
 from schedulers.protocol import Ended, Listener, Started
 from steps.attempt import CANCELLED, RECORD, WORK, Attempt, Failure, Outcome
 from steps.job import JobFiles, Mark, touch
-from steps.run.logs import tail
-from steps.run.out_of_memory import FAILED_ALLOCATION
+from steps.run.logs import FAILED_ALLOCATION, tail
 
 
 class Intent(Enum):

@@ -6,8 +6,7 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from steps.attempt import Attempt, Resources
-from steps.mpi.hosts import THIS_HOST, is_same_host
-from steps.mpi.layout import every_slot, lay_out, local_hosts
+from steps.mpi.layout import THIS_HOST, every_slot, is_same_host, lay_out, local_hosts
 from steps.mpi.placement import MpiError
 from steps.run.launch import Refused
 

@@ -8,9 +8,8 @@ from steps.attempt import Attempt, PythonCall
 from steps.iterate import METHODS, OPTIONAL
 from steps.iterate.faults import Bug, guarded
 from steps.iterate.reduction import Reducer
-from steps.python.annotations import parameters_of
 from steps.python.call import arguments_for
-from steps.python.conversion import ConversionError, convert, decoded
+from steps.python.conversion import ConversionError, convert, decoded, parameters_of
 from steps.python.importing import Project
 from steps.task import Task
 

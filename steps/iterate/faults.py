@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from steps.attempt import WARNINGS
-from steps.python.tracebacks import users_traceback
+from steps.python.call import users_traceback
 from steps.task import Task
 
 

@@ -6,8 +6,7 @@ from typing import Any, Protocol
 
 from steps.iterate import Done
 from steps.iterate.algorithm import Algorithm
-from steps.iterate.attributes import Attributes
-from steps.iterate.checkpoint import Checkpoint, Saved
+from steps.iterate.checkpoint import Attributes, Checkpoint, Saved
 from steps.iterate.faults import Bug, Fault, Loss, guarded
 from steps.iterate.parcel import Frames, Parcel, encode, pack
 from steps.iterate.reduction import Cut, Node, agreed, joined, nodes_within, shares

@@ -1,23 +1,29 @@
 """Workers as MPI ranks. Rank 0 runs the loop, and is a worker too."""
 
+import contextlib
+import json
 import os
+import pickle
 import socket
+import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from steps.attempt import WORK, Attempt
+from steps.attempt import HOSTFILE, WORK, Attempt
+from steps.files import write_atomically
 from steps.iterate.algorithm import Algorithm
 from steps.iterate.checkpoint import Checkpoint
-from steps.iterate.faults import Bug, Fault, Loss
+from steps.iterate.faults import Bug, Fault, Incidents, Loss
 from steps.iterate.loop import Loop
 from steps.iterate.parcel import Frames, decode
 from steps.iterate.processes import how_it_ended
-from steps.iterate.reports import Reports
 from steps.iterate.worker import Link, Message, Worker
 from steps.python.call import enter_project, task_of
+from steps.python.iteration import command_for, settings_of
 
+_STARTED, _VERDICT, _DEATH, _WARNING = "started", "verdict", "death", "warning"
 SAME_MPI = (
     "mpi4py and the launcher must be of the same MPI: "
     "set the profile's `launcher`, or name the library in MPI4PY_LIBMPI"
@@ -26,6 +32,73 @@ SAME_MPI = (
 _LARGEST_MESSAGE = 1 << 30
 _SPIN_SECONDS = 0.002
 _LONGEST_SLEEP = 0.005
+
+
+class Reports:
+    def __init__(self, folder: str) -> None:
+        self.folder = folder
+
+    def started(self) -> None:
+        self._write(_STARTED, None)
+
+    def ended_by(self, fault: Fault) -> None:
+        self._write(_VERDICT, fault)
+
+    def died(self, fault: Fault) -> None:
+        self._write(_DEATH, fault)
+
+    def warn_of(self, fault: Fault) -> None:
+        self._write(_WARNING, fault)
+
+    def has_started(self) -> bool:
+        return bool(self._read(_STARTED))
+
+    def fault(self) -> Fault | None:
+        """A verdict comes first, since acting on it kills ranks."""
+        return next(iter(self._read(_VERDICT) + self._read(_DEATH)), None)
+
+    def warnings(self) -> list[Fault]:
+        return self._read(_WARNING)
+
+    def _write(self, kind: str, fault: Fault | None) -> None:
+        os.makedirs(self.folder, exist_ok=True)
+        write_atomically(f"{self.folder}/{kind}-{os.urandom(4).hex()}.pickle", pickle.dumps(fault))
+
+    def _read(self, kind: str) -> list[Fault]:
+        found = []
+        with contextlib.suppress(FileNotFoundError):
+            for entry in sorted(os.scandir(self.folder), key=lambda entry: entry.stat().st_mtime_ns):
+                if entry.name.startswith(kind) and entry.name.endswith(".pickle"):
+                    with open(entry, "rb") as file:
+                        found.append(pickle.load(file))
+        return found
+
+
+def launch_until_done(attempt: Attempt, loop: Loop, incidents: Incidents) -> None:
+    launcher = json.loads(os.environ["WF_LAUNCHER"])
+    # Through `env`, so that they arrive whatever `pass_env` says.
+    settings = ["env", *(f"{name}={value}" for name, value in settings_of(attempt).items())]
+    while not loop.is_done:
+        reports = Reports(f"{attempt.folder}/ranks-{os.urandom(4).hex()}")
+        words = [*launcher, *settings, *command_for(attempt, "rank"), reports.folder, str(_ranks(attempt))]
+        code = subprocess.call(words, cwd=f"{attempt.folder}/{WORK}")
+        fault = reports.fault()
+        if isinstance(fault, Bug):
+            raise fault
+        if not reports.has_started():
+            raise Bug(f"MPI did not start. {SAME_MPI}" if fault else "the ranks were not launched")
+        loss = Loss(*fault.args) if fault else Loss(f"the ranks' launcher {how_it_ended(code)}")
+        loop.resume()
+        if not loop.is_done:
+            incidents.recover_from(loss)
+        else:
+            for warning in reports.warnings() + ([loss] if fault or code else []):
+                incidents.warn_of(warning)
+
+
+def _ranks(attempt: Attempt) -> int:
+    with open(f"{attempt.folder}/{HOSTFILE}", "rb") as hosts:
+        return len(hosts.read().splitlines())
 
 
 def be_rank(attempt: Attempt, folder: str, expected: str) -> None:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 
-from steps.mpi.hosts import THIS_HOST
+from steps.mpi.layout import THIS_HOST
 from steps.mpi.placement import MpiError
 from steps.mpi.prepare import World
 

@@ -13,8 +13,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from steps.attempt import HOSTFILE, LAUNCHER, STATUS, Attempt, Mpi, RankRequest
-from steps.mpi.hosts import is_same_host, read_allocation
-from steps.mpi.layout import describe, lay_out, local_hosts
+from steps.mpi.layout import describe, is_same_host, lay_out, local_hosts, read_allocation
 from steps.mpi.placement import Host, MpiError
 from steps.status import RANKS_SUFFIX
 

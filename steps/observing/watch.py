@@ -15,7 +15,8 @@ from steps.attempt import Access, Attempt, How, Observing
 from steps.files import FileState, restored
 from steps.folders import remove_tree
 from steps.observing import library
-from steps.observing.accesses import Sifter, has_changed, parse, plain_accesses
+from steps.observing.accesses import Sifter
+from steps.observing.log import has_changed, parse, plain_accesses
 from steps.observing.places import is_of_login, is_shell_tool
 
 # The log's path, then the task's own folders. The observer reads it.

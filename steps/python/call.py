@@ -10,6 +10,7 @@ import atexit
 import contextlib
 import faulthandler
 import functools
+import importlib
 import inspect
 import os
 import sys
@@ -18,10 +19,8 @@ from pathlib import Path
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, cast
 
-from steps.python.annotations import parameters_of
-from steps.python.conversion import ConversionError, Scope, convert, decoded
+from steps.python.conversion import ConversionError, Scope, convert, decoded, parameters_of
 from steps.python.importing import Project, unbuffer_output
-from steps.python.tracebacks import users_traceback
 from steps.status import STATUS, writer_for
 from steps.task import Task
 
@@ -30,6 +29,8 @@ if TYPE_CHECKING:
 
 # Each parameter's annotation, that of `**others`, and the names that they may use.
 _Signature = tuple[dict[str, Any], Any, Scope]
+_STEPS = os.path.dirname(os.path.dirname(__file__))
+_OUR_FRAMES = (f"{_STEPS}/python/", f"{_STEPS}/iterate/", "<frozen importlib.", "<frozen runpy>")
 
 
 def run(attempt: Attempt, project: Project | None = None) -> int:
@@ -139,6 +140,17 @@ def task_of(attempt: Attempt, *, first: bool) -> Task:
     if first:
         status.start()
     return task
+
+
+def users_traceback(error: BaseException) -> str:
+    import traceback
+
+    report = traceback.TracebackException.from_exception(error)
+    chain, ours = [report], (*_OUR_FRAMES, importlib.__file__)
+    for link in chain:
+        link.stack[:] = [frame for frame in link.stack if not frame.filename.startswith(ours)]
+        chain += filter(None, (link.__cause__, link.__context__, *(link.exceptions or ())))
+    return "".join(report.format())
 
 
 def _finish(attempt: Attempt, project: Project, pid: int) -> None:

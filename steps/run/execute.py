@@ -15,16 +15,18 @@ from msgspec.structs import replace
 
 from steps import processes
 from steps.attempt import CANCELLED, STATUS, WARNINGS, WORK, Attempt, Failure, Outcome, Usage
+from steps.files import FileState, files_below, read_state
 from steps.folders import Folders, remove_tree
 from steps.live import StatusReader
 from steps.observing.watch import Logs, Watch
 from steps.outputs import OutputError, take_stock
-from steps.run.inputs import InputGuard
 from steps.run.launch import Launcher, Refused
 from steps.run.logs import explain_exit, hide_secrets
 
 _IDLE_SECONDS = 10.0
 _MAXRSS_PER_MB = 2**20 if sys.platform == "darwin" else 2**10
+# A small file can be rewritten within one tick of the file system's clock, which `stat` cannot see.
+_ALWAYS_READ_BYTES = 1 << 14
 
 
 class Runner:
@@ -232,3 +234,43 @@ def _inputs_changed(paths: list[str], when: str, usage: Usage) -> Outcome:
     more = f" and {len(paths) - 1} more" if len(paths) > 1 else ""
     message = f"its input {paths[0]}{more} changed {when}, so no result was kept"
     return Outcome(Failure.INPUT, message, changed_inputs=paths, usage=usage)
+
+
+class InputGuard:
+    def __init__(self, attempt: Attempt) -> None:
+        self.states = dict(attempt.inputs)
+        self._folders = attempt.input_folders
+
+    def changed_before(self) -> list[str]:
+        """While the task waited only content matters: a file may have been touched."""
+        return self._changed(has_run=False)
+
+    def changed_after(self) -> list[str]:
+        """While it ran any write matters: the file may have been changed and changed back."""
+        return self._changed(has_run=True)
+
+    def _changed(self, has_run: bool) -> list[str]:
+        files = [path for path, state in self.states.items() if not self._holds(path, state, has_run)]
+        return files + [path for path, size in self._folders.items() if _count_files(path) != size]
+
+    def _holds(self, path: str, state: FileState, has_run: bool) -> bool:
+        try:
+            if not (has_run and state.size <= _ALWAYS_READ_BYTES):
+                if state.matches(found := os.stat(path)):
+                    return True
+                if found.st_size != state.size or (has_run and found.st_mtime_ns != state.mtime_ns):
+                    return False
+            now = read_state(path)
+        except OSError:
+            return False
+        if now.digest != state.digest or (has_run and now.mtime_ns != state.mtime_ns):
+            return False
+        self.states[path] = now
+        return True
+
+
+def _count_files(folder: str) -> int | None:
+    try:
+        return sum(1 for _ in files_below(folder))
+    except OSError:
+        return None

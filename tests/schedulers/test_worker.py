@@ -10,7 +10,7 @@ from clusters.bench import log_of
 from harness import eventually
 from schedulers.cluster.spool import create_batch
 from steps.attempt import RECORD, Failure, PythonCall, Resources
-from steps.run.out_of_memory import FAILED_ALLOCATION, kernel_kills
+from steps.run.logs import FAILED_ALLOCATION, kernel_kills
 
 
 def test_a_doubled_job_runs_each_attempt_once(bench):

@@ -6,7 +6,7 @@ import sys
 
 import click
 
-from workflow.cli import authoring, completion, reporting, running, watching
+from workflow.cli import authoring, completion, running, watching
 from workflow.model.errors import PipelineError
 
 INPUT_IS_WRONG, INTERRUPTED = 2, 130
@@ -58,7 +58,7 @@ def _examples(name: str) -> str:
     return "\n".join(["\b", "Examples:", *lines])
 
 
-for module in (running, watching, authoring, reporting, completion):
+for module in (running, watching, authoring, completion):
     for command in module.COMMANDS:
         command.epilog = _examples(command.name) if command.name in EXAMPLES else None
         completion.teach(command)

@@ -72,4 +72,16 @@ def schema(kind: str) -> None:
     )
 
 
-COMMANDS = (check, init, steps, schema)
+@click.command()
+@click.argument("pipeline")
+@click.option("--format", "form", type=click.Choice(["svg", "dot", "mermaid"]), default="svg", help="[svg]")
+@pipeline_options
+def graph(pipeline: str, form: str, **typed: Any) -> None:
+    """Draw the steps, and which needs which, on standard output."""
+    from workflow.report.graph.drawing import FORMATS, boxes_of
+
+    loaded = load_pipeline(pipeline, **typed)
+    click.echo(FORMATS[form](loaded.name, boxes_of(loaded.frontend())))
+
+
+COMMANDS = (check, graph, init, steps, schema)

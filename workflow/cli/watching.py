@@ -1,12 +1,15 @@
 """The commands that look at a run or a cluster."""
 
 import contextlib
+import os
 import sys
 import time
+from importlib.util import find_spec
 
 import click
 
 from workflow.cli.options import json_option, load_last_run, print_json, results_option, site_options
+from workflow.model.errors import Problems, printable, user_error
 
 
 @click.command()
@@ -15,10 +18,14 @@ from workflow.cli.options import json_option, load_last_run, print_json, results
 @json_option
 def status(results: str, watch: bool, as_json: bool) -> None:
     """Show the counts and live values of the current or last run."""
-    from workflow.model.errors import printable
-    from workflow.report.terminal.counts import count_table, headline, live_lines
-    from workflow.report.terminal.failures import describe_failures
-    from workflow.report.terminal.progress import PlainProgress, say
+    from workflow.report.terminal.progress import (
+        PlainProgress,
+        count_table,
+        describe_failures,
+        headline,
+        live_lines,
+        say,
+    )
     from workflow.state.layout import Layout
     from workflow.state.status import read_status
 
@@ -63,10 +70,7 @@ def logs(task: str, results: str, follow: bool) -> None:
 @site_options
 def doctor(results: str, profile: str | None, scheduler: str | None) -> int:
     """Try the cluster with one small job, and explain what is wrong."""
-    import os
-
     from schedulers.cluster.doctor import diagnose
-    from workflow.model.errors import Problems
     from workflow.state.layout import Layout
     from workflow.state.results import check_ownership
     from workflow.yaml.loading.profile import read_site
@@ -93,4 +97,32 @@ def doctor(results: str, profile: str | None, scheduler: str | None) -> int:
     return 0 if is_well else 1
 
 
-COMMANDS = (status, logs, doctor)
+@click.command()
+@results_option
+@click.option("--html", metavar="FILE", help="Write one page.  [report.html, unless --crate is given]")
+@click.option("--crate", metavar="DIR", help="Copy the results into a Workflow Run RO-Crate.")
+def report(results: str, html: str | None, crate: str | None) -> None:
+    """Write up the results: what ran, on what, and at what cost."""
+    from workflow.report.provenance import Provenance
+    from workflow.report.terminal.progress import say
+    from workflow.state.layout import Layout
+    from workflow.state.status import read_status
+
+    if crate and not find_spec("rocrate"):
+        raise user_error("--crate needs the rocrate package", hint="in wf's folder: pip install '.[crate]'")
+    layout = Layout(results)
+    status = read_status(layout, say)
+    if html or not crate:
+        from workflow.report.html.page import check_destination, write_report
+
+        check_destination(html := html or "report.html")
+        write_report(Provenance(layout, lambda: load_last_run(layout)), status, html, say)
+        say(f"wrote {html}")
+    if crate:
+        from workflow.report.crate import write_crate
+
+        write_crate(Provenance(layout, lambda: load_last_run(layout)), status, os.path.abspath(crate), say)
+        say(f"wrote {crate}")
+
+
+COMMANDS = (status, logs, report, doctor)

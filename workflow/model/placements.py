@@ -9,9 +9,8 @@ from schedulers.backends.mpi_request import refusal
 from schedulers.combined import Lane, route
 from schedulers.local.host import usable_cpus
 from steps.attempt import Mpi, Resources
-from steps.mpi.hosts import HostfileError
 from steps.mpi.launchers import USUAL
-from steps.mpi.layout import describe, lay_out, local_hosts
+from steps.mpi.layout import HostfileError, describe, lay_out, local_hosts
 from steps.mpi.placement import MpiError
 from workflow.model.errors import PipelineError, Position, Problem
 from workflow.model.render import Rendering

@@ -23,9 +23,8 @@ from workflow.model.site import RUNTIMES, Site
 from workflow.model.software import InstallDirs, Provision
 from workflow.software.building import Build
 from workflow.software.conda import BUILDERS, SHADOWING, Prefix, Recipe, activation, installed_packages
-from workflow.software.containers import FILE_RUNTIMES, OBSERVER_INSIDE, Image, Runtime
+from workflow.software.containers import FILE_RUNTIMES, OBSERVER_INSIDE, Image, Runtime, mounts_for
 from workflow.software.modules import Modules, ask, first_of
-from workflow.software.mounts import mounts_for
 
 _STEPS = os.path.dirname(os.path.realpath(steps.__file__))
 _CALL = "call.json"

@@ -8,8 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from iterating import ECHO
 
-from steps.iterate.attributes import Attributes
-from steps.iterate.checkpoint import Checkpoint, Saved
+from steps.iterate.checkpoint import Attributes, Checkpoint, Saved
 from steps.iterate.faults import Bug
 from steps.iterate.parcel import pack
 from steps.iterate.reduction import Reducer, joined, nodes_within, shares

@@ -11,8 +11,7 @@ from hypothesis import strategies as st
 
 from harness import need_data
 from steps.attempt import Mpi, RankRequest, Resources
-from steps.mpi.hosts import read_allocation, read_hostfile
-from steps.mpi.layout import lay_out
+from steps.mpi.layout import lay_out, read_allocation, read_hostfile
 from steps.mpi.placement import Demand, Host, MpiError, place
 
 POLICIES = ("slot", "node", "fill")

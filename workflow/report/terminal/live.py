@@ -10,8 +10,7 @@ from rich.text import Text
 
 from steps.attempt import Outcome
 from workflow.model.errors import printable
-from workflow.report.terminal.counts import COLUMNS, fraction_done, headline, live_lines
-from workflow.report.terminal.progress import PlainProgress
+from workflow.report.terminal.progress import COLUMNS, PlainProgress, fraction_done, headline, live_lines
 from workflow.state.status import Report
 
 _STYLES = {"running": "cyan", "failed": "bold red", "blocked": "yellow"}

@@ -1,20 +1,34 @@
 """A run as plain lines, for a log file."""
 
+import os
+import shlex
 import sys
 import time
 from collections import Counter
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from textwrap import indent
 
-from steps.attempt import Outcome
+from msgspec.structs import asdict
+
+from steps.attempt import LOG, SCRIPT, WORK, Outcome
+from steps.live import LiveValues
+from steps.run.logs import log_tail
 from workflow.engine.options import Observer
-from workflow.model.errors import Problem, describe, printable
+from workflow.model.errors import Problem, abbreviate, describe, plural, printable
 from workflow.model.units import show_seconds
-from workflow.report.terminal.counts import count_table, headline, live_lines, totals_line
-from workflow.report.terminal.failures import describe_failures
-from workflow.state.status import Report
+from workflow.state.layout import display_path
+from workflow.state.status import Report, StepReport, TaskFailure
 
 # For each step and kind of line. Past this the counts tell the story.
 _MOST_LINES = 20
+COLUMNS = ("submitted", "running", "done", "failed", "reused", "blocked")
+_MOST_LIVE = 10
+_HINTS = {
+    "memory": "raise its `memory`, or give it `retries`: each one doubles it",
+    "time": "raise its `time`, or give it `retries`: each one doubles it",
+    "input": "a step must not write to its inputs: copy the file first. If you changed it, run again",
+}
 
 
 def say(text: str) -> None:
@@ -68,3 +82,108 @@ class PlainProgress(Observer):
         self.close()
         parts = [count_table(report), "\n".join(live_lines(report)), *describe_failures(report.failures)]
         say("\n\n".join([*filter(None, parts), headline(report)]))
+
+
+def fraction_done(name: str, step: StepReport, report: Report) -> float:
+    partly = sum(live.progress or 0.0 for task, live in report.live.items() if task.partition("/")[0] == name)
+    return min(1.0, (step.done + step.reused + step.blocked + partly) / step.tasks) if step.tasks else 0.0
+
+
+def count_table(report: Report) -> str:
+    columns = [*COLUMNS, "cancelled"] if report.totals.get("cancelled") else COLUMNS
+    rows = [["step", "lane", *columns]]
+    rows += [
+        [name, step.lane, *(str(getattr(step, c)) for c in columns)] for name, step in report.steps.items()
+    ]
+    rows.append(["total", "", *(str(report.totals.get(column, 0)) for column in columns)])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = [
+        "  ".join(
+            c.ljust(w) if n < 2 else c.rjust(w) for n, (c, w) in enumerate(zip(row, widths, strict=True))
+        )
+        for row in rows
+    ]
+    notes = [
+        "",
+        *(
+            "  (no tasks to run)" if not s.tasks and report.state == "succeeded" else ""
+            for s in report.steps.values()
+        ),
+        "",
+    ]
+    return "\n".join(line + note for line, note in zip(lines, notes, strict=True))
+
+
+def totals_line(report: Report) -> str:
+    totals = report.totals
+    numbers = {
+        "ran": totals["done"] - totals["failed"] - totals["cancelled"],
+        "running": totals["running"],
+        "waiting": totals["submitted"] - totals["running"] - totals["done"],
+        **{name: totals[name] for name in ("reused", "failed", "blocked", "cancelled")},
+    }
+    return ", ".join(f"{number:,} {name}" for name, number in numbers.items() if number or name == "ran")
+
+
+def headline(report: Report) -> str:
+    where = f"pid {report.pid} on {report.host}"
+    if report.controller == "died":
+        return (
+            f"{report.pipeline}: interrupted. Its controller ({where}) is dead, and these are its last counts.\n"
+            "The same `wf run` goes on from here and adopts its jobs; `wf cancel` ends them."
+        )
+    when = (
+        f"for {show_seconds(report.seconds)} ({where})"
+        if report.state == "running"
+        else f"after {show_seconds(report.seconds)}"
+    )
+    return f"{report.pipeline}: {report.state} {when}: {totals_line(report)}{_doubtful_results(report)}"
+
+
+def _doubtful_results(report: Report) -> str:
+    counts = report.results
+    if not counts or not (counts.outdated or counts.unchecked or counts.dropped):
+        return ""
+    return "; results: " + ", ".join(
+        f"{number:,} {label}" for label, number in asdict(counts).items() if number
+    )
+
+
+def live_lines(report: Report) -> Iterator[str]:
+    for name, step in report.steps.items():
+        if step.counters:
+            yield f"{name}, in all: {_values(LiveValues(counters=step.counters))}"
+    yield from (f"{label}: {text}" for label, text in report.preparing.items())
+    for task, live in list(report.live.items())[:_MOST_LIVE]:
+        yield f"{task}: {_values(live)}"
+
+
+def _values(live: LiveValues) -> str:
+    progress = [] if live.progress is None else [f"{live.progress:.0%}"]
+    return "  ".join(progress + [f"{name}={value}" for name, value in (live.counters | live.values).items()])
+
+
+def describe_failures(failures: Sequence[TaskFailure]) -> Iterator[str]:
+    groups: dict[tuple[str, str, int | None], list[TaskFailure]] = {}
+    for failure in failures:
+        groups.setdefault((failure.task.partition("/")[0], failure.kind, failure.exit_status), []).append(
+            failure
+        )
+    for (step, kind, _), group in groups.items():
+        first, folder = group[0], display_path(group[0].folder)
+        lines = [f"{first.task} failed: {first.message}"]
+        if len(group) > 1:
+            keys = abbreviate([failure.task.partition("/")[2] for failure in group], 20)
+            lines = [
+                f"{plural(len(group), 'task')} of step {step} failed: {keys}",
+                f"  {first.task}: {first.message}",
+            ]
+        if folder and (tail := log_tail(first.folder)):
+            lines.append(indent("\n".join(line[-300:] for line in tail), "    | ", lambda _: True))
+        if folder and os.path.exists(f"{folder}/{LOG}"):
+            lines.append(f"  log: {folder}/{LOG}")
+        if folder and os.path.isdir(f"{folder}/{WORK}"):
+            lines.append(f"  to rerun it by hand: cd {shlex.quote(f'{folder}/{WORK}')} && bash ../{SCRIPT}")
+        if kind in _HINTS:
+            lines.append(f"  = {_HINTS[kind]}")
+        yield "\n".join(lines)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from steps.observing.globs import patterns_for, patterns_in
+from steps.observing.lookups import patterns_for, patterns_in
 
 
 @pytest.mark.parametrize(
