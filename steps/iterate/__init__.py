@@ -1,4 +1,4 @@
-"""Steps that map, reduce and update until they are done."""
+"""Steps that map, reduce and update until they are done. Start at `main.py`, and then `loop.py`."""
 
 from typing import Any, NamedTuple
 
@@ -19,3 +19,8 @@ class Done(NamedTuple):
     """What `update` returns in place of a next state. `finish` is given the result."""
 
     result: Any = None
+
+
+def header_of(method: str) -> str:
+    """Return the `def` line that one of METHODS should have, for a hint."""
+    return f"def {method}({', '.join(('self', *METHODS[method]))})"

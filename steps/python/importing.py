@@ -33,7 +33,7 @@ sys.path = inherited
 
 
 def unbuffer_output() -> None:
-    """Keep prints in order with what subprocesses write, and safe from a kill."""
+    """Unbuffer stdout and stderr, so that prints stay in order with subprocesses' and survive a kill."""
     for descriptor, name in ((1, "stdout"), (2, "stderr")):
         raw = io.FileIO(descriptor, "w", closefd=False)
         stream = io.TextIOWrapper(raw, "utf-8", "backslashreplace", write_through=True)
@@ -42,7 +42,7 @@ def unbuffer_output() -> None:
 
 
 def module_name(relative_path: str) -> str:
-    """The name under which a file below the root is imported."""
+    """Return the name under which a file below the project's root is imported."""
     stem = relative_path.removesuffix(".py").removesuffix("/__init__")
     return stem.replace(".", "-").replace("/", ".")
 
@@ -61,7 +61,7 @@ def _compiled(path: str, text: str) -> CodeType:
 
 @functools.lru_cache(maxsize=256)
 def prepared(root: str | None, sources: str | None) -> "Project | None":
-    """Spare forked children the reading and compiling. They meet any error again, and have a log for it."""
+    """Read and compile a project once, for all forked children. On an error return None: each child will report it."""
     with contextlib.suppress(OSError, SyntaxError, ValueError):
         project = Project(root, sources)
         for path, text in project.sources.items():
@@ -71,7 +71,7 @@ def prepared(root: str | None, sources: str | None) -> "Project | None":
 
 
 class Project:
-    """A finder for sys.meta_path."""
+    """The project's modules as they were fingerprinted, as a finder for sys.meta_path."""
 
     def __init__(self, root: str | None, sources: str | None, taken: Sequence[str] | None = None) -> None:
         self._root, self._sources_file = root, sources
@@ -109,7 +109,7 @@ class Project:
         return importlib.import_module(_ALIAS + name if self._needs_alias(name) else name)
 
     def edited(self) -> list[str]:
-        """The files that no longer hold the frozen text."""
+        """Return the files that no longer hold the fingerprinted text."""
         from importlib.util import decode_source
 
         edited = dict(self.sources)
@@ -137,12 +137,18 @@ class Project:
         # The project may have put another of its folders first on sys.path.
         if origin in self.sources:
             return self._spec(name, origin)
-        if name in self._places and not self._needs_alias(name):
+        if name in self._places and not self._needs_alias(name) and not (spec and self._is_shadowed(name)):
             return self._spec(name, self._places[name])
         return spec
 
+    def _is_shadowed(self, name: str) -> bool:
+        """Return whether a folder that the code put ahead of the project on sys.path has this module."""
+        ahead = sys.path[: sys.path.index(self._root)] if self._root in sys.path else sys.path
+        spec = PathFinder.find_spec(name.partition(".")[0], ahead)
+        return bool(spec and spec.origin)
+
     def _is_first_found(self, name: str) -> bool:
-        """Spares listing the project's folder, which may hold much else."""
+        """Return whether an import would surely find this module here. That saves listing the project's folder."""
         is_plain = "." not in name and name not in self._taken and self._places[name] in self.sources
         return is_plain and sys.path[:1] == [self._root]
 
@@ -184,11 +190,8 @@ class Project:
 
         descriptor, path = tempfile.mkstemp(prefix="wf-spawn-", suffix=".py")
         with open(descriptor, "w", encoding="utf-8") as file:
-            file.write(
-                _BOOTSTRAP.format(
-                    path=self._path, root=self._root, sources=self._sources_file, taken=self._taken
-                )
-            )
+            project = {"root": self._root, "sources": self._sources_file, "taken": self._taken}
+            file.write(_BOOTSTRAP.format(path=self._path, **project))
         sys.modules["__main__"].__file__ = self._bootstrap = path
         return path
 

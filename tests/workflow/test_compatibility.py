@@ -204,3 +204,23 @@ def test_built_in_steps_are_reused(project):
     assert (seen["plan"], seen["waste"]) == (set(), [])
     done = project.run()
     assert (done.submitted, done.json["totals"]["reused"]) == ({}, 8)
+
+
+# The module that each step loads through sys.path or import_module, which 0.1.0 put in its fingerprint.
+GUESSED = {
+    "from_file": "lib/near.py",
+    "in_full": "site/far.py",
+    "by_name": "code/plugin.py",
+    "whole_file": "lib/registry.py",
+}
+
+
+@pytest.mark.parametrize(("step", "module"), GUESSED.items())
+def test_a_result_with_a_guessed_module_is_reused_until_that_changes(project, step, module):
+    restore(project, "imports").edit(module, "N = 1", "N = 1  # a comment")
+    done = project.run(step)
+    assert (done.submitted, done.counted("reused")) == ({}, {step: 1})
+    project.edit(module, "N = 1", "N = 22")
+    assert Path(module).name in project.plan(step)
+    assert project.run(step).submitted == {step: 1}
+    assert project.result(f"{step}/n.txt") == "22\n"

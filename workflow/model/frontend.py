@@ -69,6 +69,10 @@ class Frontend(Protocol):
         Its files are in `found_in` now, and belong in `folder`. Raise `PipelineError` if it cannot be used.
         """
 
+    def is_still_true(self, step: Step, label: str, text: str) -> bool:
+        """Return whether a stored manifest's entry, which this version no longer writes, still describes the files."""
+        return False
+
     def check(self, targets: Targets, cpus: int | None, results: str | None) -> Iterable[Problem]:
         """Return what the targets lack on this host, such as an input or a program, before anything runs."""
         return ()

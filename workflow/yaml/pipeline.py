@@ -12,7 +12,7 @@ from workflow.model.frontend import ConflictError, Frontend, ParamValue
 from workflow.model.records import Invocation, Result
 from workflow.model.render import Rendering
 from workflow.model.targets import Targets
-from workflow.model.task import Later, State, Task
+from workflow.model.task import Later, State, Step, Task
 from workflow.yaml.loading.pipeline import load_declaration
 from workflow.yaml.loading.profile import read_site
 from workflow.yaml.syntax.params import Param
@@ -77,6 +77,7 @@ class YamlFrontend(Frontend):
 
     def __init__(self, pipeline: Pipeline, plan: Plan, invocation: Invocation) -> None:
         self._pipeline, self._plan, self._invocation = pipeline, plan, invocation
+        self._still_true: dict[tuple[str, str, str], bool] = {}
         declaration = plan.declaration
         self.name, self.description, self.site = declaration.name, declaration.description, pipeline.site
         self.folder, self.steps = plan.folder, plan.specs
@@ -118,6 +119,15 @@ class YamlFrontend(Frontend):
         for table, part in parts.items():
             table.parts[task.key] = part
 
+    def is_still_true(self, step: Step, label: str, text: str) -> bool:
+        if not (step.function and label.startswith("code ")):
+            return False
+        if (key := (step.name, label, text)) not in self._still_true:
+            from workflow.yaml.python.fingerprint import has_digest
+
+            self._still_true[key] = has_digest(step.function, label.removeprefix("code "), text.lstrip("#"))
+        return self._still_true[key]
+
     def check(self, targets: Targets, cpus: int | None, results: str | None) -> Iterable[Problem]:
         return check_surroundings(self._plan, targets, self.site, cpus, results)
 
@@ -129,7 +139,7 @@ class YamlFrontend(Frontend):
         return catalog.check_whole([table for table in catalog.written if is_complete(table.step.name)])
 
     def notes(self) -> Iterable[str]:
-        return self._plan.catalog.joins()
+        return self._plan.catalog.describe_joins()
 
     def invocation(self, results: str) -> Invocation:
         return replace(self._invocation, folder=os.path.relpath(self._invocation.folder, results))

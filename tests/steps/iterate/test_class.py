@@ -1,7 +1,12 @@
 """What is said about the class of an `iterate` step, from its source and once it runs."""
 
+from types import ModuleType, SimpleNamespace
+
 import pytest
 
+from steps.attempt import Attempt, Iteration, PythonCall
+from steps.iterate.algorithm import Algorithm
+from steps.iterate.faults import Bug
 from workflow.model.errors import Position, Problems
 from workflow.yaml.python.classes import inspect_class
 from workflow.yaml.python.signature import check_arguments
@@ -62,8 +67,8 @@ def test_a_mistake_is_reported_once(project, code, expected):
     "code",
     [
         ALONE,
-        CHILD + "pass",
-        CHILD + "reduce = staticmethod(max)",
+        CHILD + "def __init__(self, n: int): ...",
+        ALONE + "    reduce = staticmethod(max)",
         "from base import Base as Em",
         NO_INIT.replace("class", "@dataclasses.dataclass(frozen=True)\nclass"),
     ],
@@ -79,6 +84,8 @@ def test_a_sound_class_has_its_arguments_checked(project, code):
         "from installed import Model\nclass Em(Model): pass",
         "@attrs.define\nclass Em: pass",
         "Em = make_class()",
+        CHILD + "pass",
+        CHILD + "reduce = staticmethod(max)",
         ALONE.replace("def finish", "def other").replace("int): ...", "int): self.finish = print"),
         "from base import Base\nclass Em(Unknown, Base): pass",
         "class Em(Em): pass",
@@ -96,6 +103,47 @@ def test_wf_check_reports_a_class_and_its_arguments_together(project):
     assert "must be a whole number" in errors
 
 
+def algorithm(code, **arguments):
+    """Make the class `Em`, whose base class is the given code, as a task's first process would."""
+    module = ModuleType("em")
+    exec(f"{code}\nclass Em(Base): pass", vars(module))
+    call = PythonCall("em", "Em", None, None, arguments, Iteration(["1"], 1, None, 0))
+    return Algorithm(Attempt("em", "em", "", call), SimpleNamespace(load=lambda _: module), None)
+
+
+@pytest.mark.parametrize(
+    ("code", "expected"),
+    [
+        (BASE.replace("initialize", "initialise"), 'did you mean to give "initialise" that name?'),
+        (BASE.replace("    def finish", "    #"), "add def finish(self, result)"),
+        (BASE.replace("n: int)", "n, more)"), "`out`: missing a required argument: 'more'"),
+        (BASE.replace(", n: int)", ")"), "`out`: got an unexpected keyword argument 'n'"),
+        (BASE.replace("int): ...", "int): len(n)"), "Em() raised TypeError"),
+        (BASE.replace("data, state)", "data)"), "write def map(self, data, state)"),
+        (BASE.replace("initialize(self)", "initialize()"), "write def initialize(self)"),
+        (BASE + "    def close(self, *, now): ...", "write def close(self)"),
+        (BASE.replace("def load", "async def load"), "load() is an async function"),
+        (BASE.replace("return data", "yield data"), "map() is a generator"),
+    ],
+)
+def test_what_a_class_inherits_is_checked_by_the_task(code, expected):
+    with pytest.raises(Bug) as caught:
+        algorithm(code, n="1")
+    assert expected in caught.value.summary
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "pass",
+        "reduce = staticmethod(max)",
+        "map = functools.wraps(lambda self, data, state, supplied: 0)(lambda self, data, state: 0)",
+    ],
+)
+def test_a_sound_base_class_passes(line):
+    assert algorithm(f"import functools{BASE}    {line}", n="1").partitions == [1]
+
+
 def test_an_edit_to_a_base_class_reruns_it_though_the_file_is_called_steps(project):
     project.write("base.py", BASE)
     project.write("steps.py", CHILD + "pass")
@@ -109,6 +157,7 @@ def test_an_edit_to_a_base_class_reruns_it_though_the_file_is_called_steps(proje
 def test_mistakes_that_show_only_when_it_runs_are_explained(project):
     cases = {
         "method": ("Em = type('Em', (), {'__init__': lambda self, n: None})", "Em has no method load()"),
+        "inherited": (BASE.replace("data, state)", "data)") + "class Em(Base): pass", "write def map("),
         "partition": (
             ALONE.replace(": int): return", ": bool): return"),
             'argument "partition" must be true',

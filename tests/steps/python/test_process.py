@@ -143,7 +143,7 @@ def test_a_package_may_be_called_steps(project, lane):
     assert lane.run(lane.freeze("steps.qc:run")) == "7\n"
 
 
-def test_a_folder_put_first_on_the_path_wins_and_is_frozen_too(project, lane):
+def test_a_folder_put_first_on_the_path_wins(project, lane):
     project.write("helper.py", "N = 'beside'\n")
     project.write("../lib/helper.py", "N = 'first'\n")
     code = """
@@ -154,10 +154,7 @@ def test_a_folder_put_first_on_the_path_wins_and_is_frozen_too(project, lane):
         def run():
             print(helper.N)
     """
-    project.write("qc.py", code)
-    attempt = lane.freeze()
-    project.edit("../lib/helper.py", "first", "edited")
-    assert lane.run(attempt) == "first\n"
+    assert lane.call(code) == "first\n"
 
 
 @pytest.mark.parametrize(

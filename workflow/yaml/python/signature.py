@@ -26,7 +26,7 @@ _IMPORTED: dict[str, Any] = {
 def check_arguments(
     function: Function, supplied: Mapping[str, Position], literals: Mapping[str, object], position: Position
 ) -> list[Problem]:
-    """`supplied` has every argument's name, and `literals` the values of those known at load."""
+    """Return the problems with a call. `supplied` has every argument, and `literals` the values known at load."""
     problems = []
     if "task" in supplied:
         hint = "call this one something else"
@@ -88,7 +88,7 @@ def _check_values(
 
 
 def _check_unannotated(parameters: ast.arguments, supplied: Mapping[str, Position]) -> Iterator[Problem]:
-    """With `strict=False`, the text "false" would be true, and nothing would say so."""
+    """Warn of a parameter such as `strict=False`: it would get the text "false", which is true."""
     positional = zip(reversed(parameters.args), reversed(parameters.defaults), strict=False)
     for parameter, default in (*positional, *zip(parameters.kwonlyargs, parameters.kw_defaults, strict=True)):
         name, plain = parameter.arg, default.operand if isinstance(default, ast.UnaryOp) else default
@@ -100,7 +100,7 @@ def _check_unannotated(parameters: ast.arguments, supplied: Mapping[str, Positio
 
 
 def _simple_type(annotation: ast.expr, function: Function) -> Any:
-    """The type that an annotation plainly means, with Any for the parts that only running could tell."""
+    """Return the type that an annotation plainly means, with Any for the parts that only running could tell."""
     try:
         match annotation:
             case ast.Constant(str(quoted)):
@@ -124,7 +124,7 @@ def _simple_type(annotation: ast.expr, function: Function) -> Any:
 
 
 def _imported_name(expression: ast.expr, function: Function) -> str:
-    """Such as "typing.Optional" for `Optional` or `t.Optional`. Empty if no single import binds it."""
+    """Return "typing.Optional" for `Optional` or `t.Optional`, and so on, or "" if no single import binds it."""
     if isinstance(expression, ast.Attribute):
         return f"{_imported_name(expression.value, function)}.{expression.attr}"
     if isinstance(expression, ast.Name):

@@ -1,12 +1,13 @@
 """Which edits to Python files change a step's digests, and which do not."""
 
 import ast
+import json
 import shutil
 
 import pytest
 
 from workflow.model.errors import PipelineError, Position
-from workflow.yaml.python.digest import tree_digest
+from workflow.yaml.python.fingerprint import has_digest, tree_digest
 from workflow.yaml.python.function import inspect_function
 
 HERE = Position("pipeline.yaml", 1, 1)
@@ -160,14 +161,6 @@ def test_a_function_that_a_decorator_registers_counts(project):
         ("from lab import helper", "lab/helper.py"),
         ("from lab import *", "lab/helper.py"),
         ("from lab.relative import N", "lab/helper.py"),
-        ("import importlib\nimportlib.import_module('helper')", "helper.py"),
-        ("from importlib import import_module\nimport_module(f'lab.{input()}')", "lab/helper.py"),
-        ("import sys, os\nsys.path.append(os.path.dirname(__file__) + '/lib')\nimport far", "lib/far.py"),
-        (
-            "import sys\nfrom pathlib import Path\nUP = Path(__file__).resolve().parents[1]\n"
-            "sys.path.insert(0, str(UP / 'common'))\nimport middle",
-            "../common/middle.py",
-        ),
     ],
 )
 def test_imported_modules_count_less_their_comments(project, code, helper):
@@ -179,28 +172,57 @@ def test_imported_modules_count_less_their_comments(project, code, helper):
     assert changed_by(project, helper, "111", "222") == [helper]
 
 
-PRELUDE = "import os, site, sys\nfrom pathlib import Path\nHERE = Path(__file__).parent\n"
+# Code that loads a module in a way that no import statement shows, by the file that it loads.
+LOADED_AT_RUN_TIME = {
+    "code/named.py": "helper = importlib.import_module('named')",
+    "code/lab/computed.py": "helper = importlib.import_module(f'lab.{\"computed\"}')",
+    "code/lib/below.py": "sys.path.append(f'{HERE}/lib')\nimport below as helper",
+    "common/above.py": "sys.path.insert(0, str(HERE.parent / 'common'))\nimport above as helper",
+    "../site/far.py": "site.addsitedir('ROOT/../site')\nimport far as helper",
+}
+PRELUDE = "import importlib, site, sys\nfrom pathlib import Path\nHERE = Path(__file__).parent\n"
 
 
-@pytest.mark.parametrize(
-    "line",
-    [
-        "sys.path.insert(0, f'{HERE}/lib')",
-        "sys.path.extend([str(HERE / 'lib')])",
-        "sys.path += [str(HERE / 'lib')]",
-        "sys.path = [str(HERE / 'lib')] + sys.path",
-        "sys.path[:] = [*sys.path, str(HERE / 'lib')]",
-        "sys.path[0] = str(Path(__file__).with_name('lib'))",
-        "HERE /= 'lib'; sys.path.append(str(HERE))",
-        "site.addsitedir(str(HERE / 'lib'))",
-        "from sys import path; path.append(os.path.dirname(__file__) + os.sep + 'lib')",
-        "os.sys.path.append(os.path.join(os.path.split(__file__)[0], 'x', os.pardir, 'lib'))",
-    ],
-)
-def test_each_way_of_adding_to_the_path_is_followed(project, line):
-    project.write("qc.py", f"{PRELUDE}{line}\nimport far\ndef run(): pass\n")
-    project.write("lib/far.py", "N = 111\n")
-    assert changed_by(project, "lib/far.py", "111", "222") == ["lib/far.py"]
+def test_a_module_loaded_at_run_time_counts_as_a_file_that_was_read(project):
+    project.env.pop("PYTHONDONTWRITEBYTECODE", None)
+    steps = {}
+    for index, (path, code) in enumerate(LOADED_AT_RUN_TIME.items()):
+        project.write(path, "def run(out): out.write_text('1')\n")
+        project.write(
+            f"code/s{index}.py", f"{PRELUDE}{code}\nrun = helper.run\n".replace("ROOT", str(project.root))
+        )
+        assert list(digests(project, f"code/s{index}.py:run")) == [f"s{index}.py"]
+        steps[f"s{index}"] = {"python": f"code/s{index}.py:run", "out": {"out": "n.txt"}}
+    project.pipeline(json.dumps({"steps": steps}))
+    # The second time, Python reads only the bytecode that the first left.
+    project.run()
+    project.run(*(f"--force={name}" for name in steps))
+    assert project.run().submitted == {}
+    for path in LOADED_AT_RUN_TIME:
+        project.edit(path, "'1'", "'22'")
+    plan = project.plan()
+    assert [path for path in LOADED_AT_RUN_TIME if path.rpartition("/")[2] not in plan] == []
+    project.run()
+    assert [project.result(f"{name}/n.txt") for name in steps] == ["22"] * len(steps)
+
+
+@pytest.mark.parametrize("label", ["helper.py", "lib/far.py", "../common/far.py", "ROOT/../site/far.py"])
+def test_a_stored_digest_holds_until_the_module_changes(project, label):
+    label = label.replace("ROOT", str(project.root))
+    project.write("qc.py", STEP)
+    function, stored = inspect_function("qc.py:run", project.root, HERE), tree_digest(ast.parse("N = 1"))
+    assert not has_digest(function, label, stored)
+    for text, holds in {"N = 1  # a comment": True, "N = 2": False, "N = (": False}.items():
+        project.write(label, text)
+        assert has_digest(function, label, stored) is holds
+
+
+def test_a_stored_digest_holds_only_for_the_same_own_module(project):
+    project.write("a.py", "import b\ndef run(): return 1\n")
+    project.write("b.py", "import a\ndef run(): return 2\n")
+    a, b = (inspect_function(f"{name}.py:run", project.root, HERE) for name in "ab")
+    assert all(has_digest(a, *entry) for entry in a.digests.items())
+    assert not any(has_digest(b, *entry) for entry in a.digests.items())
 
 
 def test_only_modules_that_it_imports_count(project):
@@ -221,11 +243,10 @@ def test_importing_task_does_not_make_all_of_a_steps_file_count(project):
 
 
 def test_where_the_project_lies_does_not_count(project, tmp_path):
-    project.write("../site/far.py", "N = 1\n")
     project.write("helper.py", "N = 1\n")
-    project.write("qc.py", f"import sys\nsys.path.append('{tmp_path}/site')\nimport far, helper\nrun = 1\n")
+    project.write("qc.py", "import helper\nrun = 1\n")
     moved = shutil.copytree(project.root, tmp_path / "much/deeper")
-    assert len(digests(project)) == 3
+    assert len(digests(project)) == 2
     assert inspect_function("qc.py:run", moved, HERE).digests == digests(project)
 
 
@@ -235,6 +256,8 @@ def test_an_installed_package_counts_with_its_own_modules_and_is_not_imported(pr
     project.write("../site/some_lab/helper.py", "N = 111\n")
     monkeypatch.syspath_prepend(project.root / "../site")
     edit = "../site/some_lab/helper.py", "111", "222"
+    function = inspect_function("some_lab.qc:run", project.root, HERE)
+    assert all(has_digest(function, *entry) for entry in function.digests.items())
     assert changed_by(project, *edit, "some_lab.qc:run") == ["some_lab/helper.py"]
 
 

@@ -1,0 +1,4 @@
+import sys
+
+N = 1
+THIS = sys.modules[__name__]
