@@ -1,4 +1,7 @@
-"""Reads a sample sheet, however it was saved, into a header and rows of text."""
+"""Reads a sample sheet, however it was saved, into a header and rows of text.
+
+Start at `read_sheet`. `text.py` or `workbook.py` makes records, `records.py` finds the header, `rows.py` the rows.
+"""
 
 import os
 import re
@@ -15,7 +18,7 @@ WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
 def read_sheet(path: str, shown: str, expected: Collection[str] = (), section: str | None = None) -> Sheet:
-    """`shown` is the file's name in messages. `expected` are column names that the sheet may have."""
+    """Read a sheet. `shown` is its name in messages, and `expected` column names help to find its header."""
     content = _content(path, shown)
     names = {fold(name) for name in expected} - {""}
     if content.startswith(WORKBOOK_SIGNATURES):
@@ -38,7 +41,7 @@ def _content(path: str, shown: str) -> bytes:
 
 
 def split_list(cell: str) -> list[str] | None:
-    """The paths in `[a.fq,b.fq]` or `a.fq;b.fq`, or None if the cell is one path."""
+    """Return the paths in `[a.fq,b.fq]` or `a.fq;b.fq`, or None if the cell is one path."""
     if cell.startswith("[") and cell.endswith("]"):
         items = [re.sub(r"""^(['"])(.*)\1$""", r"\2", item.strip()) for item in re.split("[,;]", cell[1:-1])]
     elif ";" in cell:

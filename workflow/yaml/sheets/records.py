@@ -1,4 +1,4 @@
-"""What text files and workbooks are both read into, and the limits on its size."""
+"""The records that text files and workbooks are read into, their limits, and how the header is found among them."""
 
 import re
 import unicodedata
@@ -22,6 +22,8 @@ UNSEEN = re.compile("([\xa0\u202f])|[\xad\u200b\u200e\u200f\u2060\ufeff]")
 
 @dataclass(frozen=True, slots=True)
 class Sheet:
+    """A sheet that has been read. An empty cell is None, and `lines` has each row's line in the file."""
+
     header: list[str]
     header_line: int
     rows: list[Row]
@@ -33,25 +35,24 @@ class Record(NamedTuple):
 
     line: int
     cells: list[str]  # Stripped.
-    hashed: bool  # It starts with a # that no quotes protect.
+    hashed: bool  # Whether the line starts with a # that no quotes protect.
     fault: str = ""  # What is wrong with its quotes.
 
     @property
     def filled(self) -> int:
+        """Return the number of cells that are not empty."""
         return len(self.cells) - self.cells.count("")
 
     @property
     def extent(self) -> int:
-        """The number of cells up to the last that is filled."""
+        """Return the number of cells up to the last that is filled."""
         return next((number for number in range(len(self.cells), 0, -1) if self.cells[number - 1]), 0)
 
 
 def past_limit(shown: str, limit: int, unit: str) -> PipelineError:
-    return user_error(
-        f"the sheet has more than {limit:,} {unit}, which is the limit",
-        Position(shown),
-        "check that this is the right file; if it is, split it, or remove what the pipeline does not use",
-    )
+    """Return the error for a sheet that is too big."""
+    hint = "check that this is the right file; if it is, split it, or remove what the pipeline does not use"
+    return user_error(f"the sheet has more than {limit:,} {unit}, which is the limit", Position(shown), hint)
 
 
 def check_size(shown: str, rows: int, columns: int) -> None:
@@ -65,16 +66,17 @@ def check_size(shown: str, rows: int, columns: int) -> None:
 
 
 def as_seen(text: str) -> str:
-    """Also joins a letter and its accent, which macOS keeps apart in file names."""
+    """Return text as it looks: with no invisible characters, and with accents joined, which macOS keeps apart."""
     return unicodedata.normalize("NFC", UNSEEN.sub(lambda found: " " if found[1] else "", text)).strip()
 
 
 def fold(name: str) -> str:
-    """What two spellings of one column's name have in common."""
+    """Return a column's name in a form that ignores letter case and invisible characters."""
     return as_seen(name).casefold()
 
 
 def column_names(record: Record, expected: Set[str]) -> list[str]:
+    """Return a record's cells read as a header, without a leading # unless the pipeline expects one."""
     names = [as_seen(cell) for cell in record.cells[: record.extent]]
     if names[0].startswith("#") and fold(names[0]) not in expected:
         names[0] = names[0][1:].strip() or "#"
@@ -82,11 +84,12 @@ def column_names(record: Record, expected: Set[str]) -> list[str]:
 
 
 def known_names(record: Record, expected: Set[str]) -> set[str]:
+    """Return the expected names that a record has, in folded form."""
     return {name for name in map(str.casefold, column_names(record, expected)) if name in expected}
 
 
 def find_header(top: Sequence[Record], expected: Set[str]) -> int | None:
-    """Which of a sheet's first records is its header. None if there are only comments."""
+    """Return the index of the header among a sheet's first records, or None if there are only comments."""
     known = [known_names(record, expected) if expected else set() for record in top]
     plain = [number for number, record in enumerate(top) if not record.hashed]
     named = next((number for number in plain if known[number]), None)
@@ -94,11 +97,8 @@ def find_header(top: Sequence[Record], expected: Set[str]) -> int | None:
         for number in plain:
             if known[number] > known[named] and _is_label(top[named], top[number]):
                 named = number
-    hashed = [
-        number
-        for number in range(len(top) if named is None else named)
-        if top[number].hashed and known[number] and _spans_next_row(top, number)
-    ]
+    above = range(len(top) if named is None else named)
+    hashed = [at for at in above if top[at].hashed and known[at] and _spans_next_row(top, at)]
     if hashed:
         best = max(reversed(hashed), key=lambda number: len(known[number]))
         # A comment may describe the columns, and a row under #SampleID may hold the word "control".
@@ -110,7 +110,7 @@ def find_header(top: Sequence[Record], expected: Set[str]) -> int | None:
 
 
 def _is_label(record: Record, header: Record) -> bool:
-    """A title block may have a line such as "Sample,blood". The header of an earlier table is not one."""
+    """Return whether a record is a line of a title block, such as "Sample,blood", and not an earlier header."""
     shared = set(map(fold, record.cells)) & set(map(fold, header.cells)) - {""}
     return record.filled <= 2 and record.filled < header.filled and len(shared) == 1
 
@@ -121,7 +121,7 @@ def _spans_next_row(top: Sequence[Record], number: int) -> bool:
 
 
 def _by_shape(top: Sequence[Record], plain: Sequence[int]) -> int | None:
-    """The header of a sheet that has none of the expected names."""
+    """Return the index of the header, judged by its width, in a sheet that has none of the expected names."""
     wide = [number for number in plain if top[number].filled > 1]
     for number in reversed(range(wide[0] if wide else len(top))):
         record = top[number]
@@ -135,22 +135,19 @@ def _by_shape(top: Sequence[Record], plain: Sequence[int]) -> int | None:
 
 
 def check_header(top: Sequence[Record], at: int, expected: Set[str], shown: str, problems: Problems) -> None:
+    """Report repeated names, a wrong separator, and a row of data above the header, which is never skipped."""
     header = top[at]
     names = column_names(header, expected)
     position = Position(shown, header.line)
     columns: dict[str, int] = {}
     for number, name in enumerate(names, 1):
         if name and (first := columns.setdefault(name, number)) != number:
-            problems.add(
-                f'columns {first} and {number} are both called "{name}"', position, "rename or remove one"
-            )
+            hint = "rename or remove one"
+            problems.add(f'columns {first} and {number} are both called "{name}"', position, hint)
     words = [fold(word) for word in re.split(r"[\s|]+", names[0]) if word]
     if len(names) == 1 and fold(names[0]) not in expected and len(expected & set(words)) > 1:
-        problems.add(
-            "the header's names are separated by spaces or bars",
-            position,
-            "separate the columns with commas, tabs or semicolons",
-        )
+        hint = "separate the columns with commas, tabs or semicolons"
+        problems.add("the header's names are separated by spaces or bars", position, hint)
     if stray := _row_above(top, at):
         problems.add(
             f"this line is above the header, which is on line {header.line}, but looks like a row of data",

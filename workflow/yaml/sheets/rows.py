@@ -16,14 +16,13 @@ QUOTE_HINT = 'put the whole cell in double quotes, and write a quote that is ins
 
 def no_header(shown: str, section: Section) -> PipelineError:
     what = f"section [{section.name}]" if section.name else "the sheet"
-    return user_error(
-        f"{what} is empty: it has no header",
-        Position(shown, max(section.start, 1)),
-        "its first line must name the columns, even if there are no rows",
-    )
+    hint = "its first line must name the columns, even if there are no rows"
+    return user_error(f"{what} is empty: it has no header", Position(shown, max(section.start, 1)), hint)
 
 
 class SheetBuilder:
+    """Collects and checks the rows under the header `top[at]`. Call `add` with the records, and then `sheet`."""
+
     def __init__(self, top: Sequence[Record], at: int, expected: Set[str], shown: str) -> None:
         self.shown, self.header_line = shown, top[at].line
         self.problems, self.refused = Problems(), 0
@@ -38,11 +37,13 @@ class SheetBuilder:
         self.aligned = self.gaps = False
 
     def allow_runs_of_tabs(self) -> None:
+        """Take several tabs for one separator, as an Eoulsan design does."""
         self.aligned, self.gaps = True, "" in self.names
         self.names = [name for name in self.names if name]
         self.folded = [fold(name) for name in self.names]
 
     def refuse(self, line: int, message: str, hint: str) -> None:
+        """Report an error on a line. After too many, raise them all."""
         self.refused += 1
         if self.refused > MOST_PROBLEMS:
             self.problems.add("more mistakes follow from here on", Position(self.shown, line))
@@ -82,29 +83,26 @@ class SheetBuilder:
         return True
 
     def _fitted(self, record: Record) -> list[str]:
-        """The record's cells, one a column, or none if they don't fit."""
+        """Return the record's cells, one for each column. If they do not fit, report that and return none."""
         width = len(self.names)
         cells = [cell for cell in record.cells if cell] if self.aligned else record.cells[: record.extent]
-        sizes = f"this row has {plural(len(cells), 'cell')}, but the header on line {self.header_line} has"
         if len(cells) > width:
-            self.refuse(record.line, f"{sizes} {plural(width, 'column')}", self._too_many_hint())
+            hint = self._too_many_hint()
         elif len(cells) < width and self.aligned:
             hint = "fill every cell: in an Eoulsan design a run of tabs is one separator"
-            self.refuse(record.line, f"{sizes} {plural(width, 'column')}", hint)
         elif len(record.cells) == 1 and _has_other_separator(cells[0], width):
             hint = "separate its cells as the header's are; if it is one cell, end it with a separator"
-            self.refuse(record.line, f"{sizes} {plural(width, 'column')}", hint)
         else:
             return cells + [""] * (width - len(cells))
+        sizes = f"this row has {plural(len(cells), 'cell')}, but the header on line {self.header_line} has"
+        self.refuse(record.line, f"{sizes} {plural(width, 'column')}", hint)
         return []
 
     def _too_many_hint(self) -> str:
         hint = "name every column, and put double quotes round a cell that holds the separator"
-        spaced = [name for name in self.names if " " in name]
+        spaced = [_brief(name) for name in self.names if " " in name]
         if len(spaced) == 1:
-            return (
-                f'if "{_brief(spaced[0])}" is two columns, a space took the separator\'s place; else {hint}'
-            )
+            return f'if "{spaced[0]}" is two columns, a space took the separator\'s place; else {hint}'
         return hint
 
     def sheet(self) -> Sheet:
@@ -131,7 +129,7 @@ class SheetBuilder:
                 self.refuse(line, message, "remove the second")
 
     def _check_lookalikes(self, column: int) -> None:
-        """Two ids that look the same would make two samples, and nobody could see why."""
+        """Refuse cells that differ but look the same: they would make two samples, and nobody could see why."""
         cells = [row[column] or "" for row in self.rows]
         if all(map(str.isascii, cells)):
             return
@@ -164,7 +162,7 @@ class SheetBuilder:
             self._check_repeats()
 
     def _numbers_rows(self) -> bool:
-        """R and pandas write row numbers in a first column that has no name."""
+        """Return whether the first column holds row numbers, which R and pandas write under no name."""
         return all((row[0] or "").isdecimal() and any(row[1:]) for row in self.rows)
 
 

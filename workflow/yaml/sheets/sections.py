@@ -21,10 +21,12 @@ class Section:
 
 
 def section_key(name: str) -> str:
+    """Return a section's name in a form that ignores brackets and letter case."""
     return name.strip().removeprefix("[").removesuffix("]").strip().casefold()
 
 
 def choose_section(lines: Sequence[str], shown: str, wanted: str | None) -> Section:
+    """Return the `wanted` section, or else the one that evidently holds the table, or else the whole file."""
     sections = find_sections(lines, wanted)
     if not sections and wanted is None:
         return Section("", 0, len(lines))
@@ -35,15 +37,13 @@ def choose_section(lines: Sequence[str], shown: str, wanted: str | None) -> Sect
     if not chosen:
         raise no_such_section(shown, wanted, "section", [f"[{section.name}]" for section in sections])
     if len(chosen) > 1:
-        raise user_error(
-            f"[{chosen[0].name}] is there twice, on lines {chosen[0].start} and {chosen[1].start}",
-            Position(shown, chosen[1].start),
-            "put their rows in one section",
-        )
+        message = f"[{chosen[0].name}] is there twice, on lines {chosen[0].start} and {chosen[1].start}"
+        raise user_error(message, Position(shown, chosen[1].start), "put their rows in one section")
     return chosen[0]
 
 
 def find_sections(lines: Sequence[str], wanted: str | None) -> list[Section]:
+    """Return the file's sections, or none if its lines in brackets are cells of a plain table."""
     marks = [
         (number, found[1].strip())
         for number, line in enumerate(lines)
@@ -72,13 +72,8 @@ def _evident(sections: list[Section]) -> list[Section]:
 
 def no_such_section(shown: str, wanted: str | None, noun: str, names: Sequence[str]) -> PipelineError:
     if wanted is None:
-        return user_error(
-            f"cannot tell which {noun} holds the table: {abbreviate(names, 30)}",
-            Position(shown),
-            "name it with `section:` in the pipeline's table",
-        )
-    return user_error(
-        f'there is no {noun} "{wanted}"; the file has {abbreviate(names, 30) or "none"}',
-        Position(shown),
-        suggest(wanted, names) or "remove `section:` from the pipeline's table",
-    )
+        message = f"cannot tell which {noun} holds the table: {abbreviate(names, 30)}"
+        return user_error(message, Position(shown), "name it with `section:` in the pipeline's table")
+    message = f'there is no {noun} "{wanted}"; the file has {abbreviate(names, 30) or "none"}'
+    hint = suggest(wanted, names) or "remove `section:` from the pipeline's table"
+    return user_error(message, Position(shown), hint)

@@ -50,9 +50,8 @@ def _lines(content: bytes, shown: str) -> list[str]:
         raise user_error("the sheet is not UTF-8 text", position, SAVE_AS_UTF8) from None
     if "\0" in text:
         position = Position(shown, text.count("\n", 0, text.index("\0")) + 1)
-        raise user_error(
-            "the sheet holds NUL bytes: it is damaged, or not UTF-8 text", position, SAVE_AS_UTF8
-        )
+        message = "the sheet holds NUL bytes: it is damaged, or not UTF-8 text"
+        raise user_error(message, position, SAVE_AS_UTF8)
     check_size(shown, text.count("\n"), 1)
     lines = ["" if FENCE.fullmatch(line) else line for line in text.split("\n")]
     for line in lines[:SEARCHED]:
@@ -63,7 +62,7 @@ def _lines(content: bytes, shown: str) -> list[str]:
 def _layout(
     lines: Sequence[str], section: Section, expected: Set[str], shown: str
 ) -> tuple[str, list[Record], int]:
-    """The separator under which the top of the sheet reads best, those records, and which is the header."""
+    """Return the separator with which the sheet's top reads best, those records, and the header's index."""
     readings = []
     for separator in SEPARATORS:
         top = list(islice(_records(lines, section.start, section.end, separator), SEARCHED))
@@ -74,7 +73,7 @@ def _layout(
         split = len(header.cells) > 1
         if split:
             fit = sum(len(row.cells) == len(header.cells) for row in rows) / len(rows) if rows else 1
-        else:  # One column: a tab or comma in a row is a mistake to report, but a semicolon makes a list.
+        else:  # One column: a tab or comma in a row is an error to report, but a semicolon makes a list.
             fit = separator != ";" and any(len(row.cells) > 1 for row in rows)
         merit = len(known_names(header, expected)), split, not header.fault, fit, header.filled
         readings.append((merit, (separator, top, at)))
@@ -109,7 +108,7 @@ def _records(lines: Sequence[str], at: int, end: int, separator: str, width: int
 
 
 def _quoted(lines: Sequence[str], at: int, end: int, separator: str) -> tuple[list[str], int, str]:
-    """The cells of a record that has quotes, how many lines it takes, and what is wrong with it."""
+    """Return the cells of a record that has quotes, how many lines it takes, and what is wrong with it."""
     for padded in (False, True):
         source = (lines[number] + "\n" for number in range(at, end))
         if padded:  # The csv module allows spaces before a quoted cell, but not after it.

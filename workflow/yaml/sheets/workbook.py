@@ -53,17 +53,14 @@ def _worksheets(content: bytes, shown: str, wanted: str | None) -> dict[str, Gri
     if any(sign in complaint for sign in ("MemoryError", "memory allocation", "Cell limit exceeded")):
         raise past_limit(shown, MAX_CELLS, "cells between its first and its last")
     cause = complaint.rpartition("\n")[2].split(": ", 1)[-1]
-    raise user_error(
-        f"cannot read the workbook: {cause[:200]}",
-        Position(shown),
-        "open it in a spreadsheet and save it again, as .xlsx or CSV and with no password",
-    )
+    hint = "open it in a spreadsheet and save it again, as .xlsx or CSV and with no password"
+    raise user_error(f"cannot read the workbook: {cause[:200]}", Position(shown), hint)
 
 
 def _choose_worksheet(
     grids: dict[str, Grid], shown: str, expected: Set[str], wanted: str | None
 ) -> tuple[Grid, str | None]:
-    """The worksheet, and the [Section] still to be found in it."""
+    """Return the worksheet that holds the table, and the [Section] that is still to be found in it."""
     for name, grid in grids.items():
         if wanted is not None and section_key(name) == section_key(wanted):
             return grid, None

@@ -20,6 +20,7 @@ ERROR_CELL = re.compile(rb'(<(?:\w+:)?c\b[^<>]* t=)"e"')
 
 
 def cell_text(value: object) -> str:
+    """Return a cell's value as a spreadsheet shows it."""
     if isinstance(value, str):
         return value.strip()
     if isinstance(value, bool):
@@ -36,7 +37,7 @@ def cell_text(value: object) -> str:
 
 
 def grid(worksheet: CalamineSheet) -> list[list[str]]:
-    """Its rows from row 1, and from the first column that is used."""
+    """Return a worksheet's rows as text, from row 1 and from the first column that is used."""
     top, left = worksheet.start or (0, 0)
     rows: list[list[str]] = [[] for _ in range(top)]
     rows += [[cell_text(value) for value in row] for row in worksheet.to_python()]
@@ -50,7 +51,7 @@ def grid(worksheet: CalamineSheet) -> list[list[str]]:
 
 
 def errors_as_text(content: bytes) -> bytes:
-    """Calamine reads #N/A as an empty cell, which would make a sample single-end when a lookup fails."""
+    """Return the workbook with its error cells as text. Calamine reads #N/A as empty, hiding a failed lookup."""
     if not content.startswith(b"PK"):
         return content
     copy = io.BytesIO()

@@ -1,1 +1,1 @@
-"""The grammar of a pipeline file: YAML with positions, its keys, params, placeholders and `when`."""
+"""The grammar of a pipeline file. Start at `keys.py` for what may be written, and `declaration.py` for the result."""

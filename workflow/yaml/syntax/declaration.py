@@ -1,4 +1,4 @@
-"""A pipeline as it was declared."""
+"""A pipeline as it was declared: parsed and checked, but with no table read and no task made."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -19,11 +19,15 @@ Named = dict[str, Position]
 
 @dataclass(frozen=True)
 class DeclaredOutput(Output):
+    """An entry of a step's `out`."""
+
     path: Template = field(kw_only=True)
 
 
 @dataclass(eq=False)
 class DeclaredStep:
+    """A step's keys, parsed. `script` is its `run`, `inputs` its `in`, and `values` its `with`."""
+
     name: str
     position: Position
     script: Template | None = None
@@ -36,7 +40,7 @@ class DeclaredStep:
     values: dict[str, Tree] = field(default_factory=dict)
     outputs: dict[str, DeclaredOutput] = field(default_factory=dict)
     kind: Kind = Kind.STANDARD
-    # As the pipeline has it. A profile may change `kind`, which moves the step and nothing more.
+    # Whether the pipeline says `kind: generator`. A profile may change `kind`, but not this.
     is_generator: bool = False
     # By key: cpus, memory, time, queue, hosts, native.
     resources: dict[str, Tree] = field(default_factory=dict)
@@ -53,7 +57,7 @@ class DeclaredStep:
     iteration: dict[str, Tree] | None = None
     partitions: Tree = field(default_factory=list)
     description: str = ""
-    # A mistake in it was reported, so its tasks cannot be trusted to show others.
+    # An error in it has been reported, so its tasks are not made: they would show false ones.
     is_wrong: bool = False
 
     def placeholders(self) -> Iterator[Placeholder]:
@@ -64,7 +68,7 @@ class DeclaredStep:
             yield from template.placeholders
 
     def columns(self) -> Named:
-        """Every column that it names, except those that it reads from another step's tasks."""
+        """Return every column that the step names, except those that it reads from another step's tasks."""
         found = dict(self.each)
         if self.when:
             found = dict.fromkeys(self.when.columns, self.when.position) | found
@@ -80,13 +84,15 @@ class DeclaredStep:
         return found
 
     def upstream(self) -> Named:
-        """The steps that it names."""
+        """Return the steps that this one names, in placeholders or in `after`."""
         named = {term.step: one.position for one in self.placeholders() for term in one.terms if term.step}
         return named | self.after
 
 
 @dataclass(eq=False)
 class TableSpec:
+    """A table's keys, parsed."""
+
     name: str
     position: Position
     # The table's keys, for `file`, `values` and `glob`, which are read by their own modules.
@@ -101,6 +107,8 @@ class TableSpec:
 
 @dataclass(eq=False)
 class Declaration:
+    """A whole pipeline file, with its params set."""
+
     file: str
     name: str
     description: str

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import yaml
 
@@ -13,6 +12,8 @@ from workflow.model.errors import PipelineError, Position, Problems, user_error
 
 @dataclass(slots=True, eq=False)
 class Scalar:
+    """A YAML scalar, always as text: `010` and `no` stay as they were typed."""
+
     text: str
     position: Position
     # Nothing was typed, not even "".
@@ -23,12 +24,16 @@ class Scalar:
 
 @dataclass(slots=True, eq=False)
 class Items:
+    """A YAML list."""
+
     items: list["Node"]
     position: Position
 
 
 @dataclass(slots=True, eq=False)
 class Entries:
+    """A YAML map. Its getters are for a checked tree, and treat a value of the wrong shape as missing."""
+
     entries: dict[str, "Node"]
     position: Position
     key_positions: dict[str, Position] = field(default_factory=dict)
@@ -36,7 +41,6 @@ class Entries:
     def overridden_by(self, other: "Entries") -> "Entries":
         return Entries(self.entries | other.entries, other.position, self.key_positions | other.key_positions)
 
-    # These read a tree that has been checked, from which whatever had the wrong shape is gone.
     def scalar(self, key: str) -> Scalar | None:
         node = self.entries.get(key)
         return node if isinstance(node, Scalar) and not node.is_empty else None
@@ -46,11 +50,13 @@ class Entries:
         return node.text if node else default
 
     def scalars(self, key: str) -> list[Scalar]:
+        """Return a key's scalars that are not empty, whether it has one or a list."""
         node = self.entries.get(key)
         nodes = node.items if isinstance(node, Items) else [node]
         return [item for item in nodes if isinstance(item, Scalar) and not item.is_empty]
 
     def section(self, key: str) -> "Entries":
+        """Return the map under a key, or an empty one."""
         node = self.entries.get(key)
         return node if isinstance(node, Entries) else Entries({}, self.position)
 
@@ -59,13 +65,14 @@ Node = Scalar | Items | Entries
 
 
 def folder_of(position: Position) -> str:
-    """What a relative path written at this place is relative to."""
+    """Return the folder from which a relative path written at this place starts."""
     return os.path.dirname(os.path.abspath(position.file))
 
 
 def read_document(path: str, problems: Problems, named_at: Position | None = None) -> Node:
+    """Read a YAML file into a tree. `named_at` is the place to blame if the file cannot be opened."""
     try:
-        with Path(path).open(encoding="utf-8-sig") as file:
+        with open(path, encoding="utf-8-sig") as file:
             text = file.read(limits.YAML_BYTES + 1)
     except OSError as error:
         raise user_error(f"cannot read {path}: {error.strerror}", named_at) from None
@@ -75,9 +82,8 @@ def read_document(path: str, problems: Problems, named_at: Position | None = Non
         raise user_error(f"{path!r} is not a file name", named_at) from None
     if len(text) > limits.YAML_BYTES:
         hint = "keep long tables in a sheet, and name it with `file`"
-        raise user_error(
-            f"this file is over the limit of {limits.YAML_BYTES // 2**20} MiB", Position(path), hint
-        )
+        message = f"this file is over the limit of {limits.YAML_BYTES // 2**20} MiB"
+        raise user_error(message, Position(path), hint)
     builder = _Builder(path, text, problems)
     try:
         return builder.document()
@@ -89,7 +95,7 @@ def read_document(path: str, problems: Problems, named_at: Position | None = Non
 
 
 class _Builder:
-    """Works from the parser's events, because composing first would overflow the stack on deep nesting."""
+    """Builds the tree from the parser's events, because PyYAML's composer overflows the stack on deep nesting."""
 
     def __init__(self, path: str, text: str, problems: Problems) -> None:
         self._path, self._problems = path, problems
@@ -117,9 +123,8 @@ class _Builder:
         for number in range(max(0, mark.line - 1), min(mark.line + 1, len(self._lines))):
             if (column := self._lines[number].find("\xa0")) >= 0:
                 at = Position(self._path, number + 1, column + 1)
-                return user_error(
-                    "this is a no-break space, as pasted from a web page", at, "type a plain space"
-                )
+                hint = "type a plain space"
+                return user_error("this is a no-break space, as pasted from a web page", at, hint)
         if "\t" in line[: mark.column + 1]:
             hint = "indent with spaces, not tabs"
         elif "${{" in line and "flow" in (error.context or ""):
@@ -142,16 +147,14 @@ class _Builder:
         position = self._position(event)
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self._anchors:
-                raise user_error(
-                    f'no anchor "&{event.anchor}" comes before this', position, "or put it in quotes"
-                )
+                hint = "or put it in quotes"
+                raise user_error(f'no anchor "&{event.anchor}" comes before this', position, hint)
             node, nodes, size, height = self._anchors[event.anchor]
             self._grow(nodes, size, depth + height, position)
             return node
         if tag := getattr(event, "tag", None):
-            self._problems.add(
-                f'"{tag}" is read as a YAML tag', position, "remove it, or put the text in quotes"
-            )
+            hint = "remove it, or put the text in quotes"
+            self._problems.add(f'"{tag}" is read as a YAML tag', position, hint)
         nodes, size, deepest, self._deepest = self._nodes, self._bytes, self._deepest, 0
         self._grow(1, len(getattr(event, "value", "")), depth, position)
         if isinstance(event, yaml.ScalarEvent):
@@ -178,9 +181,8 @@ class _Builder:
         if self._nodes > limits.YAML_NODES or self._bytes > limits.YAML_EXPANDED_BYTES:
             most = f"{limits.YAML_NODES:,} values or {limits.YAML_EXPANDED_BYTES // 2**20} MiB"
             hint = "keep long tables in a sheet, and name it with `file`"
-            raise user_error(
-                f"with its aliases expanded, this file is over the limit of {most}", position, hint
-            )
+            message = f"with its aliases expanded, this file is over the limit of {most}"
+            raise user_error(message, position, hint)
 
     def _children(self, depth: int) -> Iterator[Node]:
         while not isinstance(event := next(self._events), yaml.CollectionEndEvent):

@@ -11,13 +11,11 @@ VARIABLE = r"[A-Za-z_][A-Za-z0-9_]*"
 PARAM_TYPES = ("text", "int", "float", "bool", "file", "dir", "list")
 SCHEDULERS = ("local", "drmaa", "slurm")
 SOFTWARE = ("conda", "container", "modules")
-# In order of preference.
-
 
 _TEXT = Text()
 _TEXTS = Either(_TEXT, ListOf(_TEXT))
 _TRUTH = Text(parse_truth)
-_COUNT_FROM_0 = Text(partial(parse_count, least=0))
+_parse_from_0 = partial(parse_count, least=0)
 
 
 def _named(value: Shape) -> MapOf:
@@ -25,6 +23,7 @@ def _named(value: Shape) -> MapOf:
 
 
 def parse_pack(text: str) -> int | None:
+    """Return the number of tasks for one job, or None for "auto"."""
     try:
         return None if text == "auto" else parse_count(text)
     except ValueError:
@@ -93,13 +92,13 @@ _MPI = KeyedMap(
 
 _PLACEMENT: dict[str, tuple[Shape, str]] = {
     "kind": (Text(choices=("standard", "generator", "non-parallel", "exclusive")), "Decides its lane"),
-    "cpus": (Text(parse_count, templated=True), "Default 1"),
+    "cpus": (_COUNT, "Default 1"),
     "memory": (Text(parse_memory_mb, templated=True), "For the whole task, such as 500M or 4G"),
     "time": (Text(parse_seconds, templated=True), "Such as 90s, 2h, 1d or 01:30:00"),
     "queue": (_TEXT, "The cluster's queue or partition"),
     "hosts": (_TEXTS, "The nodes that it may run on"),
     "native": (_TEXT, "More options for the cluster's scheduler"),
-    "retries": (_COUNT_FROM_0, "How often to try again. Default 0"),
+    "retries": (Text(_parse_from_0), "How often to try again. Default 0"),
 }
 
 STEP = KeyedMap(
@@ -126,10 +125,7 @@ STEP = KeyedMap(
         "partitions": (_TEXTS, "What an `iterate` step maps over"),
         "max_rounds": (_COUNT, "Default 1000"),
         "chunk_size": (_COUNT, "Send and reduce NumPy arrays in chunks of this many elements"),
-        "recoveries": (
-            Text(partial(parse_count, least=0), templated=True),
-            "Lost workers to replace. Default 10",
-        ),
+        "recoveries": (Text(_parse_from_0, templated=True), "Lost workers to replace. Default 10"),
         "description": (_TEXT, "Shown in plans"),
     },
     refused={

@@ -13,6 +13,8 @@ from workflow.yaml.syntax.document import Entries, Items, Node, Scalar, folder_o
 
 @dataclass
 class Param:
+    """A param's declaration and, once `set_params` has run, its value."""
+
     name: str
     position: Position
     type: str = "text"
@@ -23,20 +25,22 @@ class Param:
     track: bool = True
     # Its value: no word if absent, and one unless it is a list. A file or folder is absolute.
     words: tuple[str, ...] = ()
-    # What a relative path in it is relative to.
+    # The folder from which a relative path in its value starts.
     base: str = ""
     is_wrong: bool = False
 
 
+Params = Mapping[str, Param]
+
+
 class AlreadyReported(Exception):
-    """What was asked for cannot be known because of a mistake that has been reported."""
+    """Raised to give up quietly on something that depends on an error that has been reported."""
 
 
-def find_param(params: Mapping[str, Param], name: str, position: Position) -> Param:
+def find_param(params: Params, name: str, position: Position) -> Param:
     if name not in params:
-        raise user_error(
-            f'there is no param "{name}"', position, suggest(name, params) or "add it to `params`"
-        )
+        hint = suggest(name, params) or "add it to `params`"
+        raise user_error(f'there is no param "{name}"', position, hint)
     return params[name]
 
 
@@ -61,8 +65,9 @@ def declare_params(section: Entries, problems: Problems) -> dict[str, Param]:
 
 
 def set_params(
-    params: Mapping[str, Param], from_file: Entries | None, typed: Mapping[str, str], problems: Problems
+    params: Params, from_file: Entries | None, typed: Mapping[str, str], problems: Problems
 ) -> None:
+    """Give each param its value: from `--set` (`typed`), else from the `--params` file, else its default."""
     given: dict[str, tuple[Node, Position | None]] = {}
     if from_file:
         given = {name: (node, from_file.key_positions[name]) for name, node in from_file.entries.items()}
@@ -83,9 +88,8 @@ def _assign(param: Param, node: Node | None) -> None:
         if not param.optional:
             about = f" ({param.help})" if param.help else ""
             hint = f"add --set {param.name}=VALUE"
-            raise user_error(
-                f'param "{param.name}"{about} has no default and was not set', param.position, hint
-            )
+            message = f'param "{param.name}"{about} has no default and was not set'
+            raise user_error(message, param.position, hint)
         return
     is_typed = not node.position.file
     position = param.position if is_typed else node.position
@@ -100,9 +104,8 @@ def _assign(param: Param, node: Node | None) -> None:
     elif isinstance(node, Items) and param.type == "list":
         param.words = tuple(item.text for item in node.items if isinstance(item, Scalar))
     else:
-        raise user_error(
-            f'param "{param.name}" takes one value', position, "for several, give it `type: list`"
-        )
+        hint = "for several, give it `type: list`"
+        raise user_error(f'param "{param.name}" takes one value', position, hint)
     if param.choices:
         allowed = {word for choice in param.choices for word in _convert_choice(param, choice)}
         if wrong := [word for word in param.words if word not in allowed]:
@@ -114,9 +117,8 @@ def _convert_choice(param: Param, choice: str) -> tuple[str, ...]:
     try:
         return (choice,) if param.type == "list" else _convert(param, choice)
     except ValueError as error:
-        raise user_error(
-            f'"{choice}" cannot be a choice for this param', param.position, str(error)
-        ) from None
+        hint = str(error)
+        raise user_error(f'"{choice}" cannot be a choice for this param', param.position, hint) from None
 
 
 def _convert(param: Param, text: str) -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""Text with ${{ placeholders }} in it, parsed."""
+"""The parser of text with ${{ placeholders }} in it, and the tokenizer that it shares with `when`."""
 
 import re
 from collections.abc import Iterator
@@ -29,14 +29,15 @@ _TOKEN = re.compile(
 
 
 class Token(NamedTuple):
+    """A word of an expression. Its kind is "text", "number", "name", "mark" or "end"."""
+
     kind: str
     value: str
 
 
-_END = Token("end", "")
-
-
 class Tokens:
+    """The tokens of an expression that have yet to be parsed. `hint` goes with any syntax error."""
+
     def __init__(self, source: str, position: Position, hint: str) -> None:
         self.position = position
         self._hint = hint
@@ -44,9 +45,10 @@ class Tokens:
 
     @property
     def next(self) -> Token:
-        return self._rest[-1] if self._rest else _END
+        return self._rest[-1] if self._rest else Token("end", "")
 
     def skip(self, word: str) -> bool:
+        """Consume the next token if it is this unquoted word, and return whether it was."""
         if self.next.value != word or self.next.kind == "text":
             return False
         self._rest.pop()
@@ -57,6 +59,7 @@ class Tokens:
             raise self.unexpected(f'"{word}"')
 
     def take(self, *kinds: str, wanted: str) -> Token:
+        """Consume and return the next token, which must be of one of these kinds. `wanted` words the error."""
         if self.next.kind not in kinds:
             raise self.unexpected(wanted)
         return self._rest.pop()
@@ -77,7 +80,7 @@ def _token(match: re.Match[str]) -> Token:
 
 @dataclass(frozen=True, slots=True)
 class Condition:
-    """`column=*` releases the column; otherwise it must equal a name's value, or text."""
+    """A condition in brackets: a column must equal `name`'s value or `text`. With neither (`=*`), it may be anything."""
 
     column: str
     name: str | None = None
@@ -89,7 +92,7 @@ class Condition:
 
 @dataclass(frozen=True, slots=True)
 class Term:
-    """`scope.name`, where the scope is one of SCOPES, a step, or "" for a column or literal text."""
+    """One alternative in a placeholder: `scope.name[*, conditions]?`. A column or a literal has no scope."""
 
     scope: str
     name: str
@@ -104,10 +107,11 @@ class Term:
 
     @property
     def step(self) -> str | None:
+        """Return the name of the step that the term refers to, if it refers to one."""
         return self.scope if self.scope and self.scope not in SCOPES else None
 
     def __str__(self) -> str:
-        """One spelling, whatever the spacing. It labels the value in a manifest, so it must not change."""
+        """Return one spelling, whatever the spacing. It labels the value in a manifest, so it must not change."""
         if self.is_literal:
             return _quoted(self.name)
         inside = ", ".join(["*"] * self.many + [str(condition) for condition in self.conditions])
@@ -117,13 +121,16 @@ class Term:
 
 @dataclass(frozen=True, slots=True)
 class Filter:
+    """A filter such as `| join(',')`, and its argument."""
+
     name: str
     word: str = ""
 
 
 @dataclass(frozen=True, slots=True)
 class Placeholder:
-    # Joined by `or`.
+    """What is inside `${{ }}`: terms separated by `or`, and then filters."""
+
     terms: tuple[Term, ...]
     filters: tuple[Filter, ...]
     position: Position
@@ -135,7 +142,7 @@ class Placeholder:
 
 @dataclass(frozen=True, slots=True)
 class Template:
-    """`texts` stand before, between and after the placeholders."""
+    """Text with placeholders. `texts` stand before, between and after them."""
 
     source: str
     texts: tuple[str, ...]
@@ -146,13 +153,13 @@ class Template:
 
     @property
     def sole(self) -> Placeholder | None:
-        """Its placeholder, if it is one and nothing else."""
+        """Return the placeholder if the template is one placeholder and nothing else."""
         is_sole = len(self.placeholders) == 1 and not "".join(self.texts).strip()
         return self.placeholders[0] if is_sole else None
 
 
 def parse_template(scalar: Scalar, problems: Problems) -> Template:
-    """A placeholder that is wrong is reported, and stays as text."""
+    """Parse a scalar's placeholders. One that is wrong is reported, and stays as text."""
     source, texts, placeholders = scalar.text, [], []
     places = _openings(scalar)
     done = 0
@@ -224,10 +231,8 @@ def _condition(tokens: Tokens) -> Condition:
     tokens.require("=")
     if tokens.skip("*"):
         return Condition(column)
-    value: Token = tokens.take("name", "text", "number", wanted="a column, a param, 'text' or *")
-    return (
-        Condition(column, name=value.value) if value.kind == "name" else Condition(column, text=value.value)
-    )
+    kind, value = tokens.take("name", "text", "number", wanted="a column, a param, 'text' or *")
+    return Condition(column, name=value) if kind == "name" else Condition(column, text=value)
 
 
 def _quoted(text: str) -> str:

@@ -15,21 +15,23 @@ _FORMS = {Scalar: "one value", Items: "a list", Entries: "a map"}
 
 
 class Shape(ABC):
+    """What a YAML value may be. `forms` are the kinds of node that it accepts."""
+
+    forms: tuple[type[Node], ...]
+
     def check(self, node: Node, name: str, problems: Problems) -> Node | None:
-        """The node less whatever is wrong in it, so that checking can go on with the rest."""
-        if isinstance(node, self.forms()):
+        """Report what is wrong in a node and return the rest, so that checking can go on."""
+        if isinstance(node, self.forms):
             return self.check_content(node, name, problems)
         if not (isinstance(node, Scalar) and node.is_empty):
-            wanted = " or ".join(_FORMS[form] for form in self.forms())
-            hint = "text that starts with [ or { needs quotes" if self.forms() == (Scalar,) else None
+            wanted = " or ".join(_FORMS[form] for form in self.forms)
+            hint = "text that starts with [ or { needs quotes" if self.forms == (Scalar,) else None
             problems.add(f"`{name}` must be {wanted}, not {_FORMS[type(node)]}", node.position, hint)
         return None
 
     @abstractmethod
-    def forms(self) -> tuple[type[Node], ...]: ...
-
-    @abstractmethod
-    def check_content(self, node: Any, name: str, problems: Problems) -> Node | None: ...
+    def check_content(self, node: Any, name: str, problems: Problems) -> Node | None:
+        """Do the work of `check`, for a node that is known to have one of the shape's forms."""
 
     @abstractmethod
     def schema(self) -> Schema: ...
@@ -37,13 +39,13 @@ class Shape(ABC):
 
 @dataclass
 class Text(Shape):
+    """A scalar that is one of `choices`, if there are any, and on which `parse` raises no ValueError."""
+
     parse: Callable[[str], object] | None = None
     choices: tuple[str, ...] = ()
     # Text with a placeholder in it is parsed later, for each task.
     templated: bool = False
-
-    def forms(self) -> tuple[type[Node], ...]:
-        return (Scalar,)
+    forms = (Scalar,)
 
     def check_content(self, node: Scalar, name: str, problems: Problems) -> Node | None:
         if node.is_empty or (self.templated and "${{" in node.text):
@@ -64,10 +66,10 @@ class Text(Shape):
 
 @dataclass
 class ListOf(Shape):
-    item: Shape
+    """A list whose items have one shape."""
 
-    def forms(self) -> tuple[type[Node], ...]:
-        return (Items,)
+    item: Shape
+    forms = (Items,)
 
     def check_content(self, node: Items, name: str, problems: Problems) -> Node:
         checked = (self.item.check(item, name, problems) for item in node.items)
@@ -79,46 +81,38 @@ class ListOf(Shape):
 
 @dataclass
 class MapOf(Shape):
+    """A map whose keys the user chooses, to match the pattern `names`, and whose values have one shape."""
+
     value: Shape
     names: str = ".+"
     names_hint: str = "give it a name"
-
-    def forms(self) -> tuple[type[Node], ...]:
-        return (Entries,)
+    forms = (Entries,)
 
     def check_content(self, node: Entries, name: str, problems: Problems) -> Node:
         kept = {}
         for key, value in node.entries.items():
             if not re.fullmatch(self.names, key):
-                problems.add(
-                    f'"{key}" cannot be a name in `{name}`', node.key_positions[key], self.names_hint
-                )
+                hint = self.names_hint
+                problems.add(f'"{key}" cannot be a name in `{name}`', node.key_positions[key], hint)
             else:
                 # A name with a wrong value is kept, or each use of it would be reported too.
-                kept[key] = self.value.check(value, key, problems) or Scalar(
-                    "", value.position, is_empty=True
-                )
+                empty = Scalar("", value.position, is_empty=True)
+                kept[key] = self.value.check(value, key, problems) or empty
         return Entries(kept, node.position, node.key_positions)
 
     def schema(self) -> Schema:
-        names = {"pattern": f"^(?:{self.names})$"}
-        return {
-            "type": ["object", "null"],
-            "propertyNames": names,
-            "additionalProperties": self.value.schema(),
-        }
+        names, values = {"pattern": f"^(?:{self.names})$"}, self.value.schema()
+        return {"type": ["object", "null"], "propertyNames": names, "additionalProperties": values}
 
 
 @dataclass
 class KeyedMap(Shape):
-    """Fixed keys, each with its shape and a line of help."""
+    """A map with fixed keys, each with its shape and a line of help."""
 
     keys: Mapping[str, tuple[Shape, str]]
     # Keys that are refused with advice of their own.
     refused: Mapping[str, str] = field(default_factory=dict)
-
-    def forms(self) -> tuple[type[Node], ...]:
-        return (Entries,)
+    forms = (Entries,)
 
     def check_content(self, node: Entries, name: str, problems: Problems) -> Node:
         kept = {}
@@ -136,16 +130,14 @@ class KeyedMap(Shape):
 
 
 class Either(Shape):
-    """Shapes of different forms: the form of the node picks one."""
+    """One of several shapes, which is picked by whether the node is a scalar, a list or a map."""
 
     def __init__(self, *shapes: Shape) -> None:
         self._shapes = shapes
-
-    def forms(self) -> tuple[type[Node], ...]:
-        return tuple(form for shape in self._shapes for form in shape.forms())
+        self.forms = tuple(form for shape in shapes for form in shape.forms)
 
     def check_content(self, node: Node, name: str, problems: Problems) -> Node | None:
-        shape = next(shape for shape in self._shapes if isinstance(node, shape.forms()))
+        shape = next(shape for shape in self._shapes if isinstance(node, shape.forms))
         return shape.check_content(node, name, problems)
 
     def schema(self) -> Schema:
@@ -153,8 +145,9 @@ class Either(Shape):
 
 
 class Anything(Shape):
-    def forms(self) -> tuple[type[Node], ...]:
-        return Scalar, Items, Entries
+    """Any YAML value."""
+
+    forms = (Scalar, Items, Entries)
 
     def check_content(self, node: Node, name: str, problems: Problems) -> Node:
         return node

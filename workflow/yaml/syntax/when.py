@@ -1,4 +1,4 @@
-"""`when`: a test of a row's cells."""
+"""The parser of `when`, which it compiles into a test of a row's cells."""
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
@@ -22,22 +22,24 @@ _FORMS = "write it like: status == '1' and (depth >= 10 or tissue in ['blood', '
 
 @dataclass(frozen=True)
 class When:
+    """A compiled `when`. `holds` takes the cells of `columns`, and returns whether the row is kept."""
+
     columns: tuple[str, ...]
-    # Takes the cells of `columns`.
     holds: Test
     position: Position
-    # For warnings: each column with the text that it is tested for, and pairs of columns put in order.
+    # For warnings: (column, text) of each test for equality, and (column, column) of each <, <=, > and >=.
     texts: tuple[tuple[str, str], ...] = ()
     ordered: tuple[tuple[str, str], ...] = ()
 
 
 @dataclass(frozen=True)
 class _Operand:
+    """One side of a comparison. `is_truth` marks the words true and false, and `text` is set if it was quoted."""
+
     name: str
     read: Callable[[Cells], str | None]
     is_number: bool = False
     is_truth: bool = False
-    # If it is written in quotes.
     text: str | None = None
 
 
@@ -51,6 +53,8 @@ def parse_when(scalar: Scalar, params: Mapping[str, Param], problems: Problems) 
 
 
 class _Parser:
+    """A recursive-descent parser. `either` reads `or`, `_both` reads `and`, and `_single` reads one test."""
+
     def __init__(self, tokens: Tokens, params: Mapping[str, Param], problems: Problems) -> None:
         self.tokens, self._params, self._problems = tokens, params, problems
         self.columns: dict[str, int] = {}
@@ -72,9 +76,8 @@ class _Parser:
     def _single(self, depth: int) -> Test:
         tokens = self.tokens
         if depth > limits.NESTING:
-            raise user_error(
-                f"this is nested deeper than the limit of {limits.NESTING} levels", tokens.position
-            )
+            message = f"this is nested deeper than the limit of {limits.NESTING} levels"
+            raise user_error(message, tokens.position)
         if tokens.skip("not"):
             return _negated(self._single(depth + 1))
         if tokens.skip("("):
@@ -93,11 +96,8 @@ class _Parser:
         if tokens.skip("="):
             raise user_error("a comparison is written ==", tokens.position, _FORMS)
         if left.name not in self.columns and not left.name.startswith("params.") and not left.is_truth:
-            raise user_error(
-                f"{left.name} alone is not a test",
-                tokens.position,
-                "for several, write: sample in ['a', 'b']",
-            )
+            hint = "for several, write: sample in ['a', 'b']"
+            raise user_error(f"{left.name} alone is not a test", tokens.position, hint)
         return lambda cells: _holds(left, cells)
 
     def _membership(self, left: _Operand) -> Test:
@@ -105,9 +105,8 @@ class _Parser:
         if tokens.next.kind == "name" and tokens.next.value.startswith("params."):
             param = self._param(tokens.take("name", wanted="a list").value)
             if param.type != "list":
-                raise user_error(
-                    f"params.{param.name} is not a list", tokens.position, "give it `type: list`"
-                )
+                hint = "give it `type: list`"
+                raise user_error(f"params.{param.name} is not a list", tokens.position, hint)
             options = [_constant(word) for word in param.words]
         else:
             tokens.require("[")
@@ -130,9 +129,8 @@ class _Parser:
             param = self._param(token.value)
             text = " ".join(param.words) or None
             return _Operand(token.value, lambda _: text, param.type in ("int", "float"))
-        return _Operand(
-            token.value, operator.itemgetter(self.columns.setdefault(token.value, len(self.columns)))
-        )
+        place = self.columns.setdefault(token.value, len(self.columns))
+        return _Operand(token.value, operator.itemgetter(place))
 
     def _param(self, name: str) -> Param:
         return find_param(self._params, name.removeprefix("params."), self.tokens.position)
@@ -146,19 +144,17 @@ class _Parser:
                 return parse_number(text) if as_numbers and text else text
             except ValueError:
                 hint = "mend the cell, or put the number in quotes to compare as text"
-                raise user_error(
-                    f'{operand.name} is "{text}", which is not a number', position, hint
-                ) from None
+                message = f'{operand.name} is "{text}", which is not a number'
+                raise user_error(message, position, hint) from None
 
         if left.is_truth or right.is_truth:
             if mark in _ORDERINGS:
                 raise user_error("true and false have no order", position, "use == or !=")
             return lambda cells: (_holds(left, cells) == _holds(right, cells)) == (mark == "==")
         if mark not in _ORDERINGS:
-            pairs = ((left, right), (right, left))
-            self.texts += [
-                (one.name, other.text) for one, other in pairs if other.text and one.name in self.columns
-            ]
+            for one, other in ((left, right), (right, left)):
+                if other.text and one.name in self.columns:
+                    self.texts.append((one.name, other.text))
             return lambda cells: (read(left, cells) == read(right, cells)) == (mark == "==")
         if left.name in self.columns and right.name in self.columns:
             self.ordered.append((left.name, right.name))

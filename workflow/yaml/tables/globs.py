@@ -1,4 +1,4 @@
-"""`glob`: rows from the names of files."""
+"""Tables from `glob`, whose rows are the captures in the names of files."""
 
 import glob
 import os
@@ -13,7 +13,7 @@ _SPECIAL = re.compile(r"(\{[^{}]*\}|\*+|\?|[{}])")
 
 
 class Pattern:
-    """`pieces` alternate: pattern as typed, then a value that is taken literally."""
+    """A glob such as `reads/{sample}.fq`. Its `pieces` alternate between pattern and params' literal text."""
 
     def __init__(self, pieces: Sequence[str], position: Position) -> None:
         self.position, self.shown = position, "".join(pieces)
@@ -22,7 +22,10 @@ class Pattern:
         self._expression = ""
         for number, piece in enumerate(pieces):
             for place, token in enumerate([piece] if number % 2 else _SPECIAL.split(piece)):
-                self._add_special(token) if place % 2 else self._add(glob.escape(token), re.escape(token))
+                if place % 2:
+                    self._add_special(token)
+                else:
+                    self._add(glob.escape(token), re.escape(token))
         self._greedy = re.compile(self._expression, re.DOTALL)
         self._lazy = re.compile(self._expression.replace("[^/]+)", "[^/]+?)"), re.DOTALL)
 
@@ -46,19 +49,19 @@ class Pattern:
             self._add("*", f"{visible}([^/]+)")
 
     def on_disk(self, base: str) -> list[str]:
-        """`glob` passes over a folder that it may not read, and the sample in it would go missing."""
+        """Return the paths that may match. Refuse an unreadable folder, whose samples `glob` would silently skip."""
         parts = self.wildcard.rstrip("/").split("/")
         for depth in range(1, len(parts)):
             needed = os.X_OK | (os.R_OK if glob.has_magic(parts[depth]) else 0)
             for folder in glob.iglob("/".join(parts[:depth]) + "/", root_dir=base):
                 if not os.access(os.path.join(base, folder), needed):
                     hint = "ask its owner for access, or make the pattern leave it out"
-                    raise user_error(
-                        f"you may not read {folder}, which {self.shown} could match in", self.position, hint
-                    )
+                    message = f"you may not read {folder}, which {self.shown} could match in"
+                    raise user_error(message, self.position, hint)
         return glob.glob(self.wildcard, root_dir=base)
 
     def matches(self, paths: Iterable[str], problems: Problems) -> list[tuple[dict[str, str], str]]:
+        """Return the captures and the path of each match, and warn if a name can be split in several ways."""
         found = [match for path in sorted(paths) if (match := self._greedy.fullmatch(path))]
         for match in found:
             if not match[0].isprintable():
@@ -73,23 +76,23 @@ class Pattern:
 
 
 def glob_header(patterns: Mapping[str, Pattern]) -> list[str]:
+    """Return a glob table's columns: the captures, and then one column of files for each pattern."""
     first, *others = patterns.values()
     for pattern in others:
         if set(pattern.captures) != set(first.captures):
             message = "patterns that pair up must have the same captures"
-            raise user_error(
-                message, pattern.position, f"the first has {', '.join(first.captures) or 'none'}"
-            )
+            hint = f"the first has {', '.join(first.captures) or 'none'}"
+            raise user_error(message, pattern.position, hint)
     for column in patterns.keys() & first.captures:
-        raise user_error(
-            f'"{column}" names both a capture and the file', first.position, "rename the capture"
-        )
+        hint = "rename the capture"
+        raise user_error(f'"{column}" names both a capture and the file', first.position, hint)
     return [*first.captures, *patterns]
 
 
 def glob_rows(
     patterns: Mapping[str, Pattern], candidates: Callable[[Pattern], Iterable[str]], problems: Problems
 ) -> list[Row]:
+    """Return a row for each file that matches or, given several patterns, for each set with the same captures."""
     captures = next(iter(patterns.values())).captures
     found: dict[Row, dict[str, list[str]]] = {}
     for column, pattern in patterns.items():
@@ -103,19 +106,15 @@ def glob_rows(
             message = f"no file matches {pattern.shown} to pair with {abbreviate(lone, 20)}"
             raise user_error(message, pattern.position, "add the missing file, or move the lone one away")
         for key, files in found.items():
-            if len(files[column]) > 1:
-                message = (
-                    f"{show_cells(captures, key)} has several files for {column}: {abbreviate(files[column])}"
-                )
-                raise user_error(
-                    message, pattern.position, "capture the part in which they differ, such as {lane}"
-                )
-    return sorted(
-        ((*key, *(files[column][0] for column in patterns)) for key, files in found.items()), key=_natural
-    )
+            if len(paths := files[column]) > 1:
+                message = f"{show_cells(captures, key)} has several files for {column}: {abbreviate(paths)}"
+                hint = "capture the part in which they differ, such as {lane}"
+                raise user_error(message, pattern.position, hint)
+    rows = [(*key, *(files[column][0] for column in patterns)) for key, files in found.items()]
+    return sorted(rows, key=_natural)
 
 
 def _natural(row: Row) -> list[tuple[list[str | int], str]]:
-    """chr2 before chr10."""
+    """Return a sort key that reads digits as numbers, so that chr2 comes before chr10."""
     split = (re.split(r"([0-9]+)", cell) for cell in row)
     return [([int(p) if n % 2 else p for n, p in enumerate(parts)], "".join(parts)) for parts in split]

@@ -1,41 +1,49 @@
-"""Joined tables, worked out only as far as they are asked about."""
+"""Joins of tables. `JoinOrder` picks the tables, and `Join` and `Product` make the rows when they are asked for.
+
+Tables are joined on all the columns that they share. With a table of `sample` that has the rows (a) and (b):
+
+    inner join  sample, lane: (a, 1), (b, 2)       gives (a, 1), (b, 2); a missing b would be an error
+    left join   sample, note: (a, x), `partial`    gives (a, x), (b, None)
+    product     k: (21), (31)                      gives (a, 21), (a, 31), (b, 21), (b, 31)
+"""
 
 import itertools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Sequence
+from copy import copy
 
 from workflow.model import limits
 from workflow.model.errors import PipelineError, user_error
 from workflow.model.task import Group, Node, Pending, Row, Task
-from workflow.yaml.tables.table import Part, Table, grouped, picker, show_cells
+from workflow.yaml.tables.table import Part, Picker, Table, grouped, picker, show_cells
 
-# From the cells of some columns to the rows that have them.
+# Takes the cells of some columns, and returns the rows that have them.
 Selector = Callable[[Row], Sequence[Row]]
 
 
 class Relation(ABC):
+    """The rows of one or more joined tables, which are looked up by the cells of any of its columns."""
+
     def __init__(self, tables: Sequence[Table], columns: Sequence[str]) -> None:
         self.tables, self.columns = tables, columns
         self.places = {column: place for place, column in enumerate(columns)}
         self._selectors: dict[tuple[str, ...], Selector] = {}
 
-    def selector(self, columns: Sequence[str]) -> Selector:
-        if (key := tuple(columns)) not in self._selectors:
-            self._selectors[key] = self._make_selector(key)
-        return self._selectors[key]
-
-    def split(self, columns: Sequence[str]) -> tuple[Selector, Callable[[Row], Row]]:
-        """A selector on those of the columns that it has, and the way to pick their cells."""
-        ours = [place for place, column in enumerate(columns) if column in self.places]
-        return self.selector([columns[place] for place in ours]), picker(ours)
+    def selector(self, columns: Sequence[str]) -> tuple[Selector, Picker]:
+        """Return a selector on those of `columns` that this relation has, and a picker of their cells."""
+        places = [place for place, column in enumerate(columns) if column in self.places]
+        ours = tuple(columns[place] for place in places)
+        if ours not in self._selectors:
+            self._selectors[ours] = self._make_selector(ours)
+        return self._selectors[ours], picker(places)
 
     @abstractmethod
     def _make_selector(self, columns: tuple[str, ...]) -> Selector: ...
 
 
 class Product(Relation):
-    """Of nothing, it is one row with no cells."""
+    """The product of relations that share no column. The product of none is one row with no cells."""
 
     def __init__(self, factors: Sequence[Relation]) -> None:
         tables = [table for factor in factors for table in factor.tables]
@@ -43,7 +51,7 @@ class Product(Relation):
         self._factors = factors
 
     def _make_selector(self, columns: tuple[str, ...]) -> Selector:
-        parts = [factor.split(columns) for factor in self._factors]
+        parts = [factor.selector(columns) for factor in self._factors]
 
         def select(cells: Row) -> Sequence[Row]:
             selected = [select(pick(cells)) for select, pick in parts]
@@ -55,7 +63,10 @@ class Product(Relation):
 
 
 class Join(Relation):
-    """Each row of the parent, once for each of its partners in the table, or once with absent cells."""
+    """An inner join of `parent` with `table`, except that a row with no partner is an error and is not dropped.
+
+    It is a left join, in which that row stays and gets absent cells, if the table is `partial` or its part is empty.
+    """
 
     def __init__(self, parent: Relation, table: Table) -> None:
         self._parent, self._table = parent, table
@@ -69,7 +80,7 @@ class Join(Relation):
         self._partners: dict[Part, dict[Row, list[Row]]] = {}
 
     def _make_selector(self, columns: tuple[str, ...]) -> Selector:
-        select_above, inherited_cells = self._parent.split(columns)
+        select_above, inherited_cells = self._parent.selector(columns)
         own = [place for place, column in enumerate(columns) if column not in self._parent.places]
         own_cells, row_cells = picker(own), picker([self.places[columns[place]] for place in own])
         indexes: dict[Row, dict[Row, list[Row]]] = {}
@@ -78,9 +89,8 @@ class Join(Relation):
         def select(cells: Row) -> Sequence[Row]:
             inherited = inherited_cells(cells)
             if (index := indexes.get(inherited)) is None:
-                if (group := awaited.get(inherited)) and not all(
-                    task.result for task in reversed(group.tasks)
-                ):
+                group = awaited.get(inherited)
+                if group and not all(task.result for task in reversed(group.tasks)):
                     raise Pending([group])
                 try:
                     index = indexes[inherited] = grouped(self._extend(select_above(inherited)), row_cells)
@@ -94,6 +104,7 @@ class Join(Relation):
         return select
 
     def _extend(self, rows: Sequence[Row]) -> Sequence[Row]:
+        """Join rows of the parent with the table. Raises Pending if a part has yet to be written."""
         if not self._parent.columns:
             part = self._table.part(())
             return part.rows or (self._padding if self._table.is_written else [])
@@ -127,41 +138,35 @@ class Join(Relation):
 def too_many_rows(tables: Sequence[Table], size: int) -> PipelineError:
     names = " and ".join(f'"{table.name}"' for table in tables)
     message = f"tables {names} together make {size:,} rows, over the limit of {limits.JOINED_ROWS:,}"
-    return user_error(
-        message, tables[-1].spec.position, "check that they share the column that should join them"
-    )
+    hint = "check that they share the column that should join them"
+    return user_error(message, tables[-1].spec.position, hint)
 
 
 class JoinOrder:
-    def __init__(
-        self,
-        tables: Sequence[Table],
-        owners: dict[str, Table],
-        relations: dict[tuple[Table, ...], Relation],
-        unseen: Collection[Table],
-    ) -> None:
-        """`unseen` are written by the step itself or downstream of it, so they cannot link its columns."""
-        self._tables, self._owners, self._relations = tables, owners, relations
-        # A partial table with columns of its own annotates rows. It neither links tables nor limits their product.
-        self._notes = {table for table in owners.values() if table.partial}
-        self._links = [table for table in tables if table not in self._notes and table not in unseen]
+    """Chooses the tables that some columns need, and the order in which they are joined."""
 
-    def view(self, columns: Iterable[str]) -> list[Relation]:
-        """Independent relations, whose product has these columns."""
+    def __init__(self, tables: Sequence[Table], owners: dict[str, Table]) -> None:
+        self._tables, self._owners = tables, owners
+        self._relations: dict[tuple[Table, ...], Relation] = {}
+        # A partial table that owns a column is left joined, last. It never links others or limits their product.
+        self._left_joined = {table for table in owners.values() if table.partial}
+        self._links = [table for table in tables if table not in self._left_joined]
+
+    def without_links(self, tables: Collection[Table]) -> "JoinOrder":
+        """Return a copy that never joins through these tables. It shares the joins that have been made."""
+        other = copy(self)
+        other._links = [table for table in self._links if table not in tables]
+        return other
+
+    def join(self, columns: Iterable[str]) -> list[Relation]:
+        """Join the tables that `columns` need. Return relations that share no column: the rows are their product."""
         remaining, factors = self._needed(columns), list[Relation]()
         written = [table for table in remaining if table.gained and not table.partial]
-        looked_up = {column for table in written for column in table.columns[len(table.gained) :]}
+        looked_up = {column for table in written for column in table.own_columns}
         while remaining:
             present = {column for factor in factors for column in factor.columns}
             ready = [table for table in remaining if present >= set(table.gained)]
-            table = min(
-                ready,
-                key=lambda one: (
-                    one in self._notes,
-                    present.isdisjoint(one.columns),
-                    present.isdisjoint(one.columns) and not looked_up.isdisjoint(one.columns),
-                ),
-            )
+            table = min(ready, key=lambda one: self._precedence(one, present, looked_up))
             remaining.remove(table)
             touched = [factor for factor in factors if factor.places.keys() & table.columns]
             key = (*(joined for factor in touched for joined in factor.tables), table)
@@ -170,20 +175,24 @@ class JoinOrder:
             factors = [factor for factor in factors if factor not in touched] + [self._relations[key]]
         return factors
 
+    def _precedence(self, table: Table, present: set[str], looked_up: set[str]) -> tuple[bool, ...]:
+        """Return a sort key: joins, then products, then tables that written rows look up, then left joins."""
+        is_product = present.isdisjoint(table.columns)
+        return table in self._left_joined, is_product, is_product and not looked_up.isdisjoint(table.columns)
+
     def _needed(self, columns: Iterable[str]) -> list[Table]:
-        """The columns' owners, and the tables that link them. A written one only if nothing else does."""
+        """Return the columns' owners and the tables that link them, using a written link only if no other will do."""
         required = self._with_keys(self._owners[column] for column in columns)
         kept = self._pruned(required, [table for table in self._links if not table.is_written])
-        if (
-            any(table.is_written and table not in required for table in self._links)
-            and len(_islands(kept)) > 1
-        ):
+        has_written_link = any(table.is_written and table not in required for table in self._links)
+        if has_written_link and len(_components(kept)) > 1:
             linked = self._pruned(required, self._links)
-            if len(_islands(linked)) < len(_islands(kept)):
+            if len(_components(linked)) < len(_components(kept)):
                 return self._pruned(self._with_keys(linked), linked)
         return kept
 
     def _with_keys(self, tables: Iterable[Table]) -> set[Table]:
+        """Return the tables, and the owners of the key columns that the written ones gain."""
         found, waiting = set(), list(tables)
         while waiting:
             found.add(table := waiting.pop())
@@ -192,25 +201,24 @@ class JoinOrder:
 
     def _pruned(self, required: set[Table], links: Sequence[Table]) -> list[Table]:
         kept = [table for table in self._tables if table in required or table in links]
-        while spare := next(
-            (t for t in reversed(kept) if t not in required and _links_nothing(t, kept)), None
-        ):
+        while spare := next((t for t in kept[::-1] if t not in required and _links_nothing(t, kept)), None):
             kept.remove(spare)
         return kept
 
 
 def _links_nothing(table: Table, tables: Sequence[Table]) -> bool:
+    """Return whether the other tables are joined just as well without this one."""
     others = [other for other in tables if other is not table]
     shared = {column for other in others for column in table.shared_with(other)}
     # The key that a written table gains is its writer's, and says nothing of how those columns relate.
     return shared <= set(table.gained) or any(shared.issubset(other.columns) for other in others)
 
 
-def _islands(tables: Iterable[Table]) -> list[set[str]]:
-    islands: list[set[str]] = []
+def _components(tables: Iterable[Table]) -> list[set[str]]:
+    """Return the columns of each group of tables that are connected by shared columns."""
+    groups: list[set[str]] = []
     for table in tables:
-        touched = [island for island in islands if not island.isdisjoint(table.columns)]
-        islands = [island for island in islands if island not in touched] + [
-            set(table.columns).union(*touched)
-        ]
-    return islands
+        touched = [group for group in groups if not group.isdisjoint(table.columns)]
+        groups = [group for group in groups if group not in touched]
+        groups.append(set(table.columns).union(*touched))
+    return groups

@@ -1,4 +1,4 @@
-"""The one question put to tables: which cells go with these?"""
+"""Selecting from joined tables, which is how every key, column and reference gets its rows."""
 
 import itertools
 import math
@@ -14,9 +14,9 @@ from workflow.yaml.tables.written import WrittenTable
 
 
 class Query:
-    """The distinct cells of `wanted`, among the rows that have the `given` cells and pass `when`.
+    """SELECT DISTINCT `wanted` from the joined tables, among the rows that have the `given` cells and pass `when`.
 
-    With `exists`, such rows are known to be there, so tables that cannot alter the answer are left out.
+    `exists` promises that there are such rows, so tables that cannot alter the answer are left out.
     """
 
     def __init__(
@@ -24,7 +24,7 @@ class Query:
     ) -> None:
         tested = when.columns if when else ()
         real = [column for column in wanted if not column.startswith("\0")]
-        factors = catalog.view([*real, *given, *tested])
+        factors = catalog.join([*real, *given, *tested])
         # In a product, the first column changes slowest.
         kept = list(dict.fromkeys(next(f for f in factors if column in f.places) for column in real))
         if exists and (set(tested) <= set(given) or not any(f.places.keys() & tested for f in kept)):
@@ -34,7 +34,7 @@ class Query:
         self.tables = [table for factor in kept for table in factor.tables]
         self.written = [table for table in self.tables if isinstance(table, WrittenTable)]
         relevant = [place for place, column in enumerate(given) if any(column in f.places for f in kept)]
-        # Answers for given cells that agree in these are the same.
+        # Picks the given cells on which the answer depends. If that is not all, tasks can share answers.
         self.relevant_cells = picker(relevant)
         self.is_shared = len(relevant) < len(given)
         self._factors = []
@@ -42,7 +42,7 @@ class Query:
         for factor in kept:
             own = [column for column in dict.fromkeys([*wanted, *tested]) if column in factor.places]
             numbers = picker([factor.places[table.numbering] for table in factor.tables])
-            self._factors.append((*factor.split(given), picker([factor.places[c] for c in own]), numbers))
+            self._factors.append((*factor.selector(given), picker([factor.places[c] for c in own]), numbers))
             columns += own
         self._when = when
         self._tested_cells = picker([columns.index(column) for column in tested])
@@ -50,7 +50,7 @@ class Query:
         self._is_plain = len(kept) == 1 and not when and columns == list(wanted)
 
     def ranked(self, given: Row, most: int = limits.JOINED_ROWS) -> dict[Row, Row]:
-        """Each answer, in order, with the numbers in `tables` of the first row that gives it."""
+        """Return the answers in order, each with its rank: the row numbers, in `tables`, that first give it."""
         selected, awaited = [], list[Node]()
         for select, given_cells, own_cells, numbers in self._factors:
             distinct: dict[Row, Row] = {}
@@ -65,12 +65,9 @@ class Query:
             raise Pending(awaited)
         if self._is_plain:
             return selected[0]
-        if (size := math.prod(map(len, selected))) > (limits.JOINED_ROWS if self._when else most):
-            raise (
-                TooMany(size)
-                if size <= limits.JOINED_ROWS or most < limits.JOINED_ROWS
-                else too_many_rows(self.tables, size)
-            )
+        size = math.prod(map(len, selected))
+        if size > (limits.JOINED_ROWS if self._when else most):
+            raise TooManyAnswers(size) if most < limits.JOINED_ROWS else too_many_rows(self.tables, size)
         answers: dict[Row, Row] = {}
         for combination in itertools.product(*(distinct.items() for distinct in selected)):
             cells = sum([pair[0] for pair in combination], ())
@@ -79,6 +76,5 @@ class Query:
         return answers
 
 
-class TooMany(Exception):
-    def __init__(self, size: int) -> None:
-        self.size = size
+class TooManyAnswers(Exception):
+    """A query has more answers than its caller allows. The argument is their number."""

@@ -1,4 +1,4 @@
-"""From a table's `file`, `values` or `glob` to the table."""
+"""Reading a table from its source: a `file`, `values` or a `glob`."""
 
 import itertools
 import math
@@ -16,7 +16,7 @@ from workflow.yaml.syntax.document import Entries, Items, Scalar, folder_of
 from workflow.yaml.syntax.params import AlreadyReported, find_param
 from workflow.yaml.syntax.placeholders import Placeholder, Term, parse_template
 from workflow.yaml.tables.globs import Pattern, glob_header, glob_rows
-from workflow.yaml.tables.table import Part, Spellings, StaticTable, Table, declared_columns, shape
+from workflow.yaml.tables.table import Part, Spellings, StaticTable, Table, declared_columns, select_columns
 from workflow.yaml.tables.written import TableSource, WrittenTable
 
 _SOURCES = ("file", "values", "glob")
@@ -24,35 +24,36 @@ _SOURCES = ("file", "values", "glob")
 
 @dataclass
 class _Location:
-    # Text as typed and params' values, in turn. Empty if a param that may be absent is.
+    """A path or a cell, with its params filled in."""
+
+    # Text as typed alternates with params' values. There are none if it is only an optional param that is unset.
     pieces: list[str]
     base: str
     position: Position
-    # The output that it starts with.
+    # The step's output that it starts with, if any, and the placeholder that names that.
     term: Term | None = None
     placeholder: Placeholder | None = None
 
 
 class TableReader:
+    """Makes the `Table` for each of a pipeline's table declarations."""
+
     def __init__(self, declaration: Declaration, problems: Problems) -> None:
         self._declaration, self._problems = declaration, problems
         self._spellings = Spellings(_mentioned(declaration))
 
     def read(self, spec: TableSpec) -> list[Table]:
-        """Several, for `values` whose columns multiply."""
+        """Return the declared table or, for `values` whose columns multiply, one table for each column."""
         given = [key for key in _SOURCES if key in spec.keys.entries]
         if len(given) != 1:
             raise user_error(f'table "{spec.name}" must have one of file, values and glob', spec.position)
-        node = spec.keys.entries[given[0]]
-        if spec.section and given != ["file"]:
-            raise user_error(
-                "`section` is only for a table from a `file`", spec.keys.key_positions["section"]
-            )
+        source, at = given[0], spec.keys.key_positions
+        node = spec.keys.entries[source]
+        if spec.section and source != "file":
+            raise user_error("`section` is only for a table from a `file`", at["section"])
         if node.is_empty if isinstance(node, Scalar) else isinstance(node, Entries) and not node.entries:
-            raise user_error(
-                f'`{given[0]}` of table "{spec.name}" is empty', spec.keys.key_positions[given[0]]
-            )
-        if given == ["glob"]:
+            raise user_error(f'`{source}` of table "{spec.name}" is empty', at[source])
+        if source == "glob":
             return [self._from_glob(spec, {"path": node} if isinstance(node, Scalar) else _scalars(node))]
         if isinstance(node, Scalar):
             return [self._from_file(spec, self._location(node))]
@@ -61,7 +62,7 @@ class TableReader:
     def _static(
         self, spec: TableSpec, header: Sequence[str], found: Part, at: Position, files: Sequence[str] = ()
     ) -> StaticTable:
-        names, rows = shape(spec, header, found.rows, at, self._spellings, self._problems, files)
+        names, rows = select_columns(spec, header, found.rows, at, self._spellings, self._problems, files)
         return StaticTable(spec, names, [*spec.paths, *files], replace(found, rows=rows))
 
     def _written(self, spec: TableSpec, location: _Location, sources: dict[str, TableSource]) -> Table:
@@ -69,9 +70,8 @@ class TableReader:
         table = WrittenTable(spec, self._declaration.steps[location.term.scope], sources, self._spellings)
         terms = location.placeholder.terms
         if terms[-1] is not location.term:
-            raise user_error(
-                "a step's output must come last here", location.placeholder.position, "put the param first"
-            )
+            hint = "put the param first"
+            raise user_error("a step's output must come last here", location.placeholder.position, hint)
         table.may_be_absent = location.term.optional
         table.other_sources = "".join(f", and {term} is not set" for term in terms[:-1])
         return table
@@ -80,20 +80,16 @@ class TableReader:
         if location.term:
             if spec.columns is None:
                 hint = "list them, as in `columns: [chunk]`, so that mistakes show before anything runs"
-                raise user_error(
-                    f'a step writes table "{spec.name}", so it needs `columns`', spec.position, hint
-                )
+                message = f'a step writes table "{spec.name}", so it needs `columns`'
+                raise user_error(message, spec.position, hint)
             source = TableSource(location.term.name, "".join(location.pieces), None)
             return self._written(spec, location, {"": source})
         if not location.pieces:
             return StaticTable(spec, declared_columns(spec), spec.paths, Part([], spec.position.file, (), ""))
         path = locate("".join(location.pieces), location.base)
         if is_url(path) or not os.path.exists(path):
-            hint = (
-                "download it first"
-                if is_url(path)
-                else "a path is relative to the file that it is written in"
-            )
+            relative = "a path is relative to the file that it is written in"
+            hint = "download it first" if is_url(path) else relative
             raise user_error(f"the sheet {path} does not exist", location.position, hint)
         shown = min(os.path.relpath(path), path, key=len)
         sheet = read_sheet(path, shown, [*self._spellings.mentioned, *spec.rename.values()], spec.section)
@@ -109,12 +105,10 @@ class TableReader:
             if first.term and not location.pieces[0].startswith("/"):
                 raise user_error("write a folder output, then /, then the pattern", location.position)
         if first.term:
-            sources = {
-                column: TableSource(
-                    first.term.name, "", Pattern([at.pieces[0][1:], *at.pieces[1:]], at.position)
-                )
-                for column, at in locations.items()
-            }
+            sources = {}
+            for column, at in locations.items():
+                pattern = Pattern([at.pieces[0][1:], *at.pieces[1:]], at.position)
+                sources[column] = TableSource(first.term.name, "", pattern)
             return self._written(spec, first, sources)
         patterns = {column: Pattern(at.pieces, at.position) for column, at in locations.items()}
         header = glob_header(patterns)
@@ -127,9 +121,8 @@ class TableReader:
 
     def _from_rows(self, spec: TableSpec, node: Items) -> Table:
         maps = [item for item in node.items if isinstance(item, Entries)]
-        header = list(dict.fromkeys(column for row in maps for column in row.entries)) or declared_columns(
-            spec
-        )
+        named = dict.fromkeys(column for row in maps for column in row.entries)
+        header = list(named) or declared_columns(spec)
         lines: dict[Row, int] = {}
         for item in maps:
             cells = {column: self._text(scalar) for column, scalar in _scalars(item).items()}
@@ -144,11 +137,12 @@ class TableReader:
     def _from_columns(self, spec: TableSpec, node: Entries) -> list[Table]:
         columns = {name: self._column(node, name) for name in node.entries}
         if len(columns) > 1 and not (spec.number or spec.rename or spec.partial or spec.columns is not None):
-            # Apart, they are never multiplied in memory. The catalog puts them together if it must.
+            # As separate tables, their product is never held in memory. The catalog calls `multiplied` if it must be.
             return [self._product(spec, {name: column}, node, alone=True) for name, column in columns.items()]
         return [self._product(spec, columns, node)]
 
     def multiplied(self, spec: TableSpec) -> Table:
+        """Return `values` as one table, which holds the product of its columns."""
         node = spec.keys.section("values")
         return self._product(spec, {name: self._column(node, name) for name in node.entries}, node)
 
@@ -156,28 +150,23 @@ class TableReader:
         self, spec: TableSpec, columns: dict[str, tuple[list[str], str]], node: Entries, alone: bool = False
     ) -> Table:
         lists = [[cell or None for cell in cells] for cells, _ in columns.values()]
-        if (size := math.prod(map(len, lists))) > limits.JOINED_ROWS:
-            message = (
-                f'table "{spec.name}" would have {size:,} rows, over the limit of {limits.JOINED_ROWS:,}'
-            )
+        size, most = math.prod(map(len, lists)), limits.JOINED_ROWS
+        if size > most:
+            message = f'table "{spec.name}" would have {size:,} rows, over the limit of {most:,}'
             raise user_error(message, spec.position, "put each column in a table of its own")
-        name, (_, base) = next(
-            (entry for entry in columns.items() if entry[0] in spec.paths), next(iter(columns.items()))
-        )
+        name = next((name for name in columns if name in spec.paths), next(iter(columns)))
         if alone:
             for unknown in spec.paths.keys() - node.entries.keys():
                 hint = suggest(unknown, node.entries)
                 raise user_error(f'table "{spec.name}" has no column "{unknown}"', spec.paths[unknown], hint)
-            spec = replace(
-                spec, name=f"{spec.name}.{name}", paths={n: p for n, p in spec.paths.items() if n == name}
-            )
-        at = node.key_positions[name]
-        return self._static(
-            spec, list(columns), Part(list(itertools.product(*lists)), at.file, [at.line] * size, base), at
-        )
+            paths = {column: at for column, at in spec.paths.items() if column == name}
+            spec = replace(spec, name=f"{spec.name}.{name}", paths=paths)
+        at, (_, base) = node.key_positions[name], columns[name]
+        found = Part(list(itertools.product(*lists)), at.file, [at.line] * size, base)
+        return self._static(spec, list(columns), found, at)
 
     def _column(self, node: Entries, name: str) -> tuple[list[str], str]:
-        """Its cells, and the folder that they are relative to if they are paths."""
+        """Return the cells of one column of `values`, and the folder that they start from if they are paths."""
         cells: list[str] = []
         base = folder_of(node.position)
         for scalar in node.scalars(name):
@@ -206,9 +195,8 @@ class TableReader:
             if term:
                 location.term, location.placeholder, location.pieces = term, placeholder, [text]
             elif len(words) > 1:
-                raise user_error(
-                    f"{placeholder.label} is a list, and one value is needed", placeholder.position
-                )
+                message = f"{placeholder.label} is a list, and one value is needed"
+                raise user_error(message, placeholder.position)
             elif not words and template.sole:
                 location.pieces = []
             else:
@@ -216,10 +204,8 @@ class TableReader:
                 location.base = base if is_first and base else location.base
         return location
 
-    def _choose(
-        self, placeholder: Placeholder, may_be_output: bool
-    ) -> tuple[Term | None, Sequence[str], str]:
-        """A step's output, or else words and the folder that they were typed in."""
+    def _choose(self, placeholder: Placeholder, may_be_output: bool) -> tuple[Term | None, list[str], str]:
+        """Return what a placeholder means: a step's output, or else words and the folder where they were typed."""
         at, steps = placeholder.position, self._declaration.steps
         for term in placeholder.terms:
             is_known = term.is_literal or term.scope == "params" or (term.step and may_be_output)
@@ -229,27 +215,24 @@ class TableReader:
             if term.scope == "params" and find_param(self._declaration.params, term.name, at).is_wrong:
                 raise AlreadyReported
             if term.step and term.step not in steps:
-                raise user_error(
-                    f'there is no step "{term.step}"', at, suggest(term.step, [*steps, "params"])
-                )
+                known = [*steps, "params"]
+                raise user_error(f'there is no step "{term.step}"', at, suggest(term.step, known))
             if term.step and term.name not in (outputs := steps[term.step].outputs):
                 if steps[term.step].is_wrong:
                     raise AlreadyReported
-                raise user_error(
-                    f'step "{term.step}" has no output "{term.name}"', at, suggest(term.name, outputs)
-                )
+                message = f'step "{term.step}" has no output "{term.name}"'
+                raise user_error(message, at, suggest(term.name, outputs))
         for term in placeholder.terms:
             if term.step:
-                return term, (), ""
+                return term, [], ""
             if term.is_literal:
                 return None, [term.name], ""
             if (param := self._declaration.params[term.name]).words:
-                return None, param.words, param.base
+                return None, list(param.words), param.base
         if not placeholder.terms[-1].optional:
-            raise user_error(
-                f"{placeholder.label} is not set", at, "set it, or write ? after it for a table with no rows"
-            )
-        return None, (), ""
+            hint = "set it, or write ? after it for a table with no rows"
+            raise user_error(f"{placeholder.label} is not set", at, hint)
+        return None, [], ""
 
 
 def _scalars(node: object) -> dict[str, Scalar]:
@@ -258,6 +241,7 @@ def _scalars(node: object) -> dict[str, Scalar]:
 
 
 def _mentioned(declaration: Declaration) -> Iterator[str]:
+    """Yield every name that the pipeline uses as a column."""
     for spec in declaration.tables.values():
         yield from declared_columns(spec)
         yield from (column for group in spec.number.values() for column in group)

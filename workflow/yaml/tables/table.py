@@ -1,4 +1,4 @@
-"""Tables: ordered rows of cells, and whether the rows of two of them have partners."""
+"""A table: its rows, how its columns come from its source's, and which rows lack a partner in another."""
 
 import difflib
 import os
@@ -19,6 +19,7 @@ Picker = Callable[[Row], Row]
 
 
 def picker(places: Sequence[int]) -> Picker:
+    """Return a function that takes the cells at these indexes from a row, always as a tuple."""
     if len(places) > 1:
         return itemgetter(*places)
     return itemgetter(slice(places[0], places[0] + 1) if places else slice(0))
@@ -33,12 +34,12 @@ def grouped(rows: Iterable[Row], cells: Picker) -> dict[Row, list[Row]]:
 
 @dataclass(eq=False)
 class Part:
-    """Rows from one source. Each ends with its number, counted from 1."""
+    """The rows of a table that come from one file or one task. A row's last cell is its number, from 1."""
 
     rows: list[Row]
     file: str
     lines: Sequence[int]
-    # What relative paths in it are relative to.
+    # The folder that its relative paths start from.
     base: str
 
     def position(self, number: int) -> Position:
@@ -46,27 +47,33 @@ class Part:
 
 
 class Table(ABC):
-    # The key columns that rows gain from the task that wrote them. They come first.
+    """Named columns, and rows that come in parts. `paths` are the columns that hold files."""
+
+    # For a written table: its writer's `each`. These columns come first, and hold the writing task's key.
     gained: tuple[str, ...] = ()
     is_written = False
 
     def __init__(self, spec: TableSpec, columns: Sequence[str], paths: Collection[str]) -> None:
         self.spec, self.name, self.partial = spec, spec.name, spec.partial
         self.columns, self.paths = tuple(columns), frozenset(paths)
-        # The name of the last cell of each row, which no sheet's column can have.
+        self.own_columns = self.columns[len(self.gained) :]
+        # The name of the hidden column of row numbers. No sheet's column can start with NUL.
         self.numbering = f"\0{spec.name}"
 
     def cells(self, columns: Iterable[str]) -> Picker:
+        """Return a function that takes the cells of these columns from a row."""
         return picker([self.columns.index(column) for column in columns])
 
     def shared_with(self, other: "Table") -> list[str]:
+        """Return the columns that both tables have, on which they are joined."""
         return [column for column in self.columns if column in other.columns]
 
     @abstractmethod
-    def part(self, gained: Row) -> Part: ...
+    def part(self, gained: Row) -> Part:
+        """Return the rows for a writer's key. Raises Pending if they have yet to be written."""
 
     def files(self, cell: str, number: int, gained: Row) -> Value:
-        """What a cell names, as a file or a list of them."""
+        """Return the file, or the list of files, that a cell of row `number` names."""
         part = self.part(gained)
         paths = split_list(cell)
         if paths is None or os.path.exists(locate(cell, part.base)):
@@ -79,6 +86,8 @@ class Table(ABC):
 
 
 class StaticTable(Table):
+    """A table whose rows are known before the run, all in one part."""
+
     def __init__(self, spec: TableSpec, columns: Sequence[str], paths: Collection[str], whole: Part) -> None:
         super().__init__(spec, columns, paths)
         self.whole = whole
@@ -87,22 +96,19 @@ class StaticTable(Table):
         return self.whole
 
 
-def without_partner(
-    table: Table, parts: Iterable[Part], other: Table, others: Iterable[Part]
-) -> Iterator[Problem]:
+def unmatched_rows(table: Table, parts: list[Part], other: Table, others: list[Part]) -> Iterator[Problem]:
+    """Yield one error for the rows of `table` that an inner join with `other` would drop."""
     if not (shared := table.shared_with(other)):
         return
     ours, theirs = table.cells(shared), other.cells(shared)
-    known = {cells for part in others for row in part.rows if None not in (cells := theirs(row))}
+    known = {key for part in others for key in map(theirs, part.rows) if None not in key}
     lone = [(part, row) for part in parts for row in part.rows if ours(row) not in known]
     if lone:
+        rest = [f"{'/'.join(map(str, ours(row)))} (line {one.lines[row[-1] - 1]})" for one, row in lone[1:20]]
         part, row = lone[0]
-        message = (
-            f'{show_cells(shared, ours(row))} of table "{table.name}" has no row in table "{other.name}"'
-        )
-        if rest := [
-            f"{'/'.join(map(str, ours(row)))} (line {part.lines[row[-1] - 1]})" for part, row in lone[1:20]
-        ]:
+        cells = show_cells(shared, ours(row))
+        message = f'{cells} of table "{table.name}" has no row in table "{other.name}"'
+        if rest:
             message += f"; {plural(len(lone) - 1, 'more row')} likewise: {abbreviate(rest, 19)}"
         hint = f'they are joined on {", ".join(shared)}. Add the row, or give "{other.name}" `partial: true`'
         if other.partial:
@@ -112,12 +118,13 @@ def without_partner(
         elif len(shared) > 1:
             hint += "; if they share a column by accident, leave it out with `columns`, or `rename` it"
         near = len(shared) == 1 and len(known) < 10_000 and suggest(ours(row)[0] or "", [c[0] for c in known])
-        yield Problem(
-            message, part.position(row[-1]), f"{near} If not: {hint}" if near and "?" in near else hint
-        )
+        if near and "?" in near:
+            hint = f"{near} If not: {hint}"
+        yield Problem(message, part.position(row[-1]), hint)
 
 
 def show_cells(columns: Sequence[str], cells: Row) -> str:
+    """Return cells as words for a message, such as `sample "a", an empty lane`."""
     pairs = zip(columns, cells, strict=True)
     return ", ".join(f"an empty {column}" if cell is None else f'{column} "{cell}"' for column, cell in pairs)
 
@@ -130,14 +137,16 @@ class Spellings:
         self._by_fold = {fold(name): name for name in reversed(self.mentioned)}
 
     def ours(self, theirs: str) -> str:
+        """Return the pipeline's spelling of a name in a header."""
         return theirs if theirs in self.mentioned else self._by_fold.setdefault(fold(theirs), theirs)
 
 
 def declared_columns(spec: TableSpec) -> list[str]:
+    """Return the columns that a table's `columns`, `rename`, `paths` and `number` name."""
     return list(dict.fromkeys([*(spec.columns or ()), *spec.rename, *spec.paths, *spec.number]))
 
 
-def shape(
+def select_columns(
     spec: TableSpec,
     header: Sequence[str],
     rows: Sequence[Row],
@@ -146,7 +155,7 @@ def shape(
     problems: Problems,
     always: Sequence[str] = (),
 ) -> tuple[list[str], list[Row]]:
-    """The table's columns, and its rows, each with its number at the end. `always` are kept in any case."""
+    """Apply `rename`, `columns`, `paths` and `number`, keeping `always`. Return the names and numbered rows."""
     places = _renamed(spec, header, at, spellings)
     spare = [header[place] for name, place in places.items() if name not in spellings.mentioned]
     for name in dict.fromkeys([*(spec.columns or ()), *spec.paths]):
@@ -157,26 +166,21 @@ def shape(
             if close or name in (spec.columns or ()) or not places.keys() & spec.paths:
                 raise user_error(message, at, hint)
             problems.warn(f"{message}, so its cells are taken to be empty", at, hint)
-    names = list(places) if spec.columns is None else [*always, *declared_columns(spec)]
-    names = [
-        name
-        for name in dict.fromkeys([*names, *spec.paths])
-        if spec.columns is None or name not in spec.number
-    ]
+    names = list(dict.fromkeys([*places, *spec.paths]))
+    if spec.columns is not None:
+        names = [one for one in dict.fromkeys([*always, *declared_columns(spec)]) if one not in spec.number]
     # One place past the header is always absent.
     pick = picker([places.get(name, len(header)) for name in names])
     shaped = [pick((*row, None)) for row in rows]
     for name, group in spec.number.items():
         if name in names:
             hint = "choose another name, or list the columns that you need in `columns`"
-            raise user_error(
-                f'`number` makes the column "{name}", but {at.file} has one', spec.position, hint
-            )
+            message = f'`number` makes the column "{name}", but {at.file} has one'
+            raise user_error(message, spec.position, hint)
         for column, position in group.items():
             if column not in names:
-                raise user_error(
-                    f'table "{spec.name}" has no column "{column}"', position, suggest(column, names)
-                )
+                message = f'table "{spec.name}" has no column "{column}"'
+                raise user_error(message, position, suggest(column, names))
         cells, counts = picker([names.index(column) for column in group]), Counter[Row]()
         for number, row in enumerate(shaped):
             counts[cells(row)] += 1
@@ -186,12 +190,12 @@ def shape(
 
 
 def _renamed(spec: TableSpec, header: Sequence[str], at: Position, spellings: Spellings) -> dict[str, int]:
+    """Return the index in the header of each column, by the name that the pipeline uses for it."""
     renamed = {}
     for ours, theirs in spec.rename.items():
         if (place := _place_of(theirs, header, at)) is None:
-            raise user_error(
-                f'there is no column "{theirs}" to rename as "{ours}"', at, suggest(theirs, header)
-            )
+            hint = suggest(theirs, header)
+            raise user_error(f'there is no column "{theirs}" to rename as "{ours}"', at, hint)
         renamed[ours] = place
     kept = {}
     for place, theirs in enumerate(header):
@@ -207,9 +211,6 @@ def _place_of(name: str, header: Sequence[str], at: Position) -> int | None:
         return header.index(name)
     alike = [theirs for theirs in header if fold(theirs) == fold(name)]
     if len(alike) > 1:
-        raise user_error(
-            f'"{name}" could mean any of the columns {abbreviate(alike)}',
-            at,
-            "spell it exactly as one of them",
-        )
+        hint = "spell it exactly as one of them"
+        raise user_error(f'"{name}" could mean any of the columns {abbreviate(alike)}', at, hint)
     return header.index(alike[0]) if alike else None

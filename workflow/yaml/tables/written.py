@@ -1,4 +1,4 @@
-"""A table whose rows tasks write, one part for each task."""
+"""Tables whose rows are written by a step's tasks, one part for each, and the files that their paths refer to."""
 
 import glob
 import os
@@ -7,7 +7,7 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import takewhile
 
 from msgspec.structs import replace
@@ -23,15 +23,23 @@ from workflow.model.task import File, OutputFileRef, OutputRef, Pending, Row, Ta
 from workflow.yaml.sheets import read_sheet, split_list
 from workflow.yaml.syntax.declaration import DeclaredStep, TableSpec
 from workflow.yaml.tables.globs import Pattern, glob_header, glob_rows
-from workflow.yaml.tables.table import Part, Spellings, Table, declared_columns, picker, shape, show_cells
+from workflow.yaml.tables.table import (
+    Part,
+    Spellings,
+    Table,
+    declared_columns,
+    picker,
+    select_columns,
+    show_cells,
+)
 
 NO_ROWS = Part([], "", (), "")
 # A task that wrote `$PWD/x` means its results, wherever they now are.
 _PRIVATE = re.compile(rf".*/\.wf/attempts/[^/]+/[^/]+/{WORK}/")
 
 
-class Members:
-    """The files of one task's result."""
+class ResultFiles:
+    """The files of one task's result, indexed so that a path finds its folder's files or its companions."""
 
     def __init__(self, task: Task, result: Result) -> None:
         self._task, self._result = task, result
@@ -41,11 +49,12 @@ class Members:
         self._stems: Counter[str] = Counter()
 
     def set_named(self, paths: Iterable[str]) -> None:
-        """Files that have a cell of their own are nobody's companions."""
+        """Note the files that a cell names, so that none is taken for a companion (such as an index) of another."""
         self._named = set(paths)
         self._stems = Counter(map(stem_of, self._named))
 
     def at(self, path: str) -> OutputFileRef:
+        """Return a reference to a file with its companions, or to a folder with all that is in it."""
         if path in self._result.files:
             # Of part.1.bam and part.2.bam, each has only its own index.
             start = stem_of(path) if self._stems[stem_of(path)] < 2 else os.path.splitext(path)[0]
@@ -62,18 +71,21 @@ class Members:
 
 
 class Writer:
+    """A task that wrote a part of a table. Resolves that part's paths to its own files or to inputs it passes on."""
+
     def __init__(self, task: Task, result: Result, folder: str) -> None:
         self._task, self._result, self._folder = task, result, folder
-        self.own = Members(task, result)
-        self._others: dict[Task, Members] = {}
+        self.own = ResultFiles(task, result)
+        self._others: dict[Task, ResultFiles] = {}
 
     def inside(self, path: str) -> str | None:
+        """Return the path relative to the task's results, or None if it is outside them."""
         if private := _PRIVATE.match(path):
             return path[private.end() :]
         return path.removeprefix(f"{self._folder}/") if path.startswith(f"{self._folder}/") else None
 
     def vouches_for(self, paths: Iterable[str]) -> bool:
-        """If it ran before it had a table of paths, only its outputs were tracked, and not what it passes on."""
+        """Return whether the paths were tracked. A result from before the table had `paths` tracks only outputs."""
         return self._result.reads is not None or all(map(self._is_in_output, paths))
 
     def _is_in_output(self, path: str) -> bool:
@@ -84,7 +96,7 @@ class Writer:
         return inside is not None and f"{inside}/".startswith(tuple(folders))
 
     def resolve(self, path: str) -> File | OutputRef | OutputFileRef | None:
-        """None for a path that has nothing to do with the task."""
+        """Return the result or the input that a path refers to, or None if it is neither."""
         if (inside := self.inside(path)) is not None:
             return self.own.at(inside)
         above = path
@@ -97,14 +109,14 @@ class Writer:
                     return replace(found, path=f"{found.path}/{below}")
                 if isinstance(found, Task) and found.result:
                     if found not in self._others:
-                        self._others[found] = Members(found, found.result)
+                        self._others[found] = ResultFiles(found, found.result)
                     return self._others[found].at(below)
             above = above.rpartition("/")[0]
         return None
 
     @cached_property
     def _inputs(self) -> dict[str, File | OutputRef | OutputFileRef | Task]:
-        """Its inputs and their producers, by the paths that they had when it ran. The project may have moved."""
+        """Map the paths that the task's inputs and their producers had when it ran: the project may have moved."""
         found: dict[str, File | OutputRef | OutputFileRef | Task] = {}
         given = file_leaves(self._task)
         for path, leaf in zip(self._result.resolved_reads, given, strict=False):
@@ -120,7 +132,7 @@ class Writer:
 
 @dataclass(frozen=True)
 class TableSource:
-    """An output of the writer, and the path or pattern that follows it."""
+    """An output of the writing step, and the path (`rest`) or the pattern that follows it in the table's source."""
 
     output: str
     rest: str
@@ -128,17 +140,19 @@ class TableSource:
 
 
 class WrittenTable(Table):
-    # Gives the task that writes the rows for a key, unless `when` removed it.
+    """A table whose `file` or `glob` is in a step's output, so that its rows are known only during the run."""
+
+    # Set by `Plan`. Returns the task that writes the rows for a key, or None if `when` removed it.
     find_writer: Callable[[Row], Task | None]
     is_written = True
-    # From the placeholder that names its source, for when the writer has no task.
+    # For a writer with no task: whether the source is marked `?`, and the error's words on its alternatives.
     may_be_absent = False
     other_sources = ""
 
     def __init__(
         self, spec: TableSpec, step: DeclaredStep, sources: Mapping[str, TableSource], spellings: Spellings
     ) -> None:
-        """`sources` has a sheet under the name "", or a pattern for each column of files."""
+        """Declare the table. `sources` has one sheet under the name "", or a pattern for each column of files."""
         self.step, self.sources, self._spellings = step, sources, spellings
         self._patterns = {column: source.pattern for column, source in sources.items() if source.pattern}
         self._found = glob_header(self._patterns) if self._patterns else []
@@ -159,17 +173,14 @@ class WrittenTable(Table):
         return NO_ROWS
 
     def read(self, task: Task, result: Result, folder: str, found_in: str, problems: Problems) -> Part:
-        """`folder` is where its results belong, and `found_in` where they are now."""
+        """Read the part that a task wrote. Its results belong in `folder`, and are now in `found_in`."""
         if any(source.output not in result.outputs for source in self.sources.values()):
             return NO_ROWS
         source = next(iter(self.sources.values()))
         inside = os.path.normpath(f"{result.paths[source.output]}{source.rest}")
         if self._patterns:
             at, base = Position(self.spec.position.file, self.spec.position.line), f"{folder}/{inside}"
-            header, rows = (
-                self._found,
-                glob_rows(self._patterns, lambda p: _candidates(self, p, result), problems),
-            )
+            header, rows = self._found, glob_rows(self._patterns, partial(self._candidates, result), problems)
             if not rows and (files := result.outputs[source.output]):
                 shown = next(iter(self._patterns.values())).shown
                 problems.warn(f"no file of {task.name} matches {shown}", at, f"it wrote {abbreviate(files)}")
@@ -181,24 +192,18 @@ class WrittenTable(Table):
         else:
             shown, base = os.path.relpath(f"{found_in}/{inside}"), os.path.dirname(f"{folder}/{inside}")
             if not os.path.isfile(f"{found_in}/{inside}"):
-                raise user_error(
-                    f'it did not write the sheet {inside} for table "{self.name}"', self.spec.position
-                )
+                message = f'it did not write the sheet {inside} for table "{self.name}"'
+                raise user_error(message, self.spec.position)
             if not os.path.getsize(f"{found_in}/{inside}"):
                 hint = f"even with no rows, write the header: {', '.join(self.spec.columns or ())}"
                 raise user_error(f'the sheet for table "{self.name}" is an empty file', Position(shown), hint)
             expected = [*self.columns, *self.spec.rename.values()]
             sheet = read_sheet(f"{found_in}/{inside}", shown, expected, self.spec.section)
-            at, header, rows, lines = (
-                Position(shown, sheet.header_line),
-                sheet.header,
-                sheet.rows,
-                sheet.lines,
-            )
+            at = Position(shown, sheet.header_line)
+            header, rows, lines = sheet.header, sheet.rows, sheet.lines
         header, rows = self._with_key(task, header, rows, lines, at)
-        names, rows = shape(
-            self.spec, header, rows, at, self._spellings, problems, [*self.gained, *self._patterns]
-        )
+        always = [*self.gained, *self._patterns]
+        names, rows = select_columns(self.spec, header, rows, at, self._spellings, problems, always)
         pick = picker([*map(names.index, self.columns), len(names)])
         part = Part([pick(row) for row in rows], at.file, lines, os.path.normpath(base))
         self._writers[task.key] = writer = Writer(task, result, folder)
@@ -216,9 +221,8 @@ class WrittenTable(Table):
                 continue
             for row, line in zip(rows, lines, strict=True):
                 if (written := row[ours.index(column)]) != cell:
-                    message = (
-                        f"this row has {show_cells([column], (written,))}, but the task for {task} wrote it"
-                    )
+                    shown = show_cells([column], (written,))
+                    message = f"this row has {shown}, but the task for {task} wrote it"
                     raise user_error(message, Position(at.file, line), "leave that column out: rows gain it")
         return [*header, *added], [(*row, *added.values()) for row in rows]
 
@@ -231,53 +235,42 @@ class WrittenTable(Table):
                 return isinstance(found, OutputRef) or bool(found.files)
             return is_url(path) or os.path.exists(found.path if found else path)
 
-        places = {column: self.columns.index(column) for column in self.paths}
-        cells = [
-            (column, row[place], row[-1])
-            for column, place in places.items()
-            for row in part.rows
-            if row[place]
-        ]
-        named = (
-            locate(path, part.base) for _, cell, _ in cells for path in (cell, *(split_list(cell) or ()))
-        )
-        writer.own.set_named(filter(None, map(writer.inside, named)))
+        places = [(column, self.columns.index(column)) for column in self.paths]
+        cells = [(column, row[at], row[-1]) for column, at in places for row in part.rows if row[at]]
+        named = (path for _, cell, _ in cells for path in (cell, *(split_list(cell) or ())))
+        writer.own.set_named(filter(None, (writer.inside(locate(path, part.base)) for path in named)))
         typed = [(column, cell, number) for column, cell, number in cells if column not in self._patterns]
-        if not writer.vouches_for(
-            locate(path, part.base) for _, cell, _ in typed for path in split_list(cell) or [cell]
-        ):
-            raise OutdatedResultError(
-                Problem(f'the files of table "{self.name}" were not tracked when it ran')
-            )
+        listed = (path for _, cell, _ in typed for path in split_list(cell) or [cell])
+        if not writer.vouches_for(locate(path, part.base) for path in listed):
+            message = f'the files of table "{self.name}" were not tracked when it ran'
+            raise OutdatedResultError(Problem(message))
         for column, cell, number in typed:
             if not exists(locate(cell, part.base)):
                 paths = split_list(cell)
                 if paths is None or not all(exists(locate(path, part.base)) for path in paths):
                     hint = "a path in a table is relative to the folder of its sheet"
-                    raise user_error(
-                        f'{column} is "{cell}", which does not exist', part.position(number), hint
-                    )
+                    message = f'{column} is "{cell}", which does not exist'
+                    raise user_error(message, part.position(number), hint)
+
+    def _candidates(self, result: Result, pattern: Pattern) -> set[str]:
+        """Return the files and folders in an output, from its record, because a temp output may be gone."""
+        output = next(source.output for source in self.sources.values() if source.pattern is pattern)
+        prefix = folder_prefix(result.paths[output])
+        found: set[str] = set()
+        for path in result.outputs[output]:
+            if path.startswith(prefix):
+                parts = path.removeprefix(prefix).split("/")
+                found.update("/".join(parts[:length]) for length in range(1, len(parts) + 1))
+                found.update("/".join(parts[:length]) + "/" for length in range(1, len(parts)))
+        return found
 
     def _file(self, path: str, position: Position, gained: Row) -> Value:
         return self._writers[gained].resolve(path) or File(path, position)
 
 
 def _empty_matches(pattern: Pattern, base: str) -> list[str]:
-    """A result is its files, so a folder without one is not recorded."""
+    """Return the matching folders that hold no file. A result records only files, so these get no row."""
     if not pattern.wildcard.endswith(("/", "*")):
         return []
     folders = glob.glob(pattern.wildcard.rstrip("/") + "/", root_dir=base)
     return sorted(folder for folder in folders if not any(files_below(f"{base}/{folder}")))
-
-
-def _candidates(table: WrittenTable, pattern: Pattern, result: Result) -> set[str]:
-    """Files and folders in the output, from its record, because a temp output may be gone."""
-    output = next(source.output for source in table.sources.values() if source.pattern is pattern)
-    prefix = folder_prefix(result.paths[output])
-    found: set[str] = set()
-    for path in result.outputs[output]:
-        if path.startswith(prefix):
-            parts = path.removeprefix(prefix).split("/")
-            found.update("/".join(parts[:length]) for length in range(1, len(parts) + 1))
-            found.update("/".join(parts[:length]) + "/" for length in range(1, len(parts)))
-    return found

@@ -1,4 +1,4 @@
-"""A step's templates, compiled once, so that each of its tasks can be given its values."""
+"""Binding: a step's templates are compiled once into fields, which then give each of its tasks its values."""
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
@@ -25,9 +25,8 @@ from workflow.model.task import (
 from workflow.yaml.bash import ScriptError, Slot, assignment, compile_script
 from workflow.yaml.syntax.declaration import Tree, templates_in
 from workflow.yaml.syntax.document import folder_of
-from workflow.yaml.syntax.params import AlreadyReported, Param, find_param
-from workflow.yaml.syntax.placeholders import NOTHING, SCOPES, Placeholder, Template, Term
-from workflow.yaml.tables.catalog import Catalog
+from workflow.yaml.syntax.params import AlreadyReported, Param, Params, find_param
+from workflow.yaml.syntax.placeholders import SCOPES, Placeholder, Template, Term
 from workflow.yaml.tables.written import WrittenTable
 from workflow.yaml.tasks.expansion import StepTasks
 from workflow.yaml.tasks.matching import ColumnReader, ConditionMatcher, Matcher
@@ -41,26 +40,26 @@ _OWN_SCOPES = ("in", "with", "out", "task")
 
 
 class Formula(NamedTuple):
+    """A compiled template. `is_list` is true if it is known, before any task, to give a list."""
+
     evaluate: Callable[[Scope], Value]
     is_list: bool = False
 
 
 @dataclass(frozen=True)
 class ComputedField(Field):
+    """A field of a step, with the formula for its value."""
+
     formula: Formula = dataclasses.field(kw_only=True)
 
 
 class Binder:
+    """Compiles one step's templates, and gives its tasks their values. In `steps`, None is a step with an error."""
+
     def __init__(
-        self,
-        step: StepTasks,
-        steps: Mapping[str, StepTasks | None],
-        catalog: Catalog,
-        params: Mapping[str, Param],
-        problems: Problems,
+        self, step: StepTasks, steps: Mapping[str, StepTasks | None], params: Params, problems: Problems
     ) -> None:
-        """In `steps`, None is one with a mistake that has been reported."""
-        self._step, self._steps, self._catalog, self._params = step, steps, catalog, params
+        self._step, self._steps, self._catalog, self._params = step, steps, step.catalog, params
         self.fields: list[ComputedField] = []
         self.places: dict[str, int] = {}
         # The tables that its tasks may have to wait for.
@@ -78,19 +77,18 @@ class Binder:
             "with": declared.values,
             "out": declared.outputs,
         }
-        self.has_varying_resources = (
-            any(one.placeholders for one in templates_in(declared.resources)) or declared.mpi is not None
-        )
+        is_templated = any(one.placeholders for one in templates_in(declared.resources))
+        self.has_varying_resources = is_templated or declared.mpi is not None
         for scope, names in self._named.items():
             for name in names:
                 self._guarded(problems, self._named_field, scope, name, declared.position)
         for name, template in declared.env.items():
-            self._guarded(problems, self._add_text, f"env.{name}", template, True)
+            self._guarded(problems, self._add_env, name, template)
         for key, tree in declared.resources.items():
             self._guarded(problems, self._add_resource, key, tree)
         for name, position in declared.after.items():
             self._guarded(problems, self._add_after, name, position)
-        self._guarded(problems, self._add_spanning)
+        self._guarded(problems, self._add_mpi_and_iterate)
         if declared.script:
             self._guarded(problems, self._add_script, declared.script, problems)
         self._outputs = [self.places[f"out.{name}"] for name in declared.outputs if not self.is_wrong]
@@ -106,7 +104,7 @@ class Binder:
             self.is_wrong = True
 
     def bind(self, task: Task) -> None:
-        """Raises Pending if a value depends on what a task has yet to write."""
+        """Give a task its values. Raises Pending if one depends on what another task has yet to write."""
         scope = Scope(task)
         values = scope.values
         for field in self.fields:
@@ -117,9 +115,8 @@ class Binder:
             if slot.arithmetic or isinstance(values[place], _NOT_ONE_WORD):
                 check_slot(values[place], slot, placeholder, task)
         if len(self._outputs) > 1 and len({values[place] for place in self._outputs}) < len(self._outputs):
-            raise user_error(
-                f"two outputs of {task} have the same path", self._step.declared.position, "rename one"
-            )
+            hint = "rename one"
+            raise user_error(f"two outputs of {task} have the same path", self._step.declared.position, hint)
         task.give(values)
         try:
             if self.has_varying_resources:
@@ -136,9 +133,9 @@ class Binder:
         lines = []
         for index, (place, slot, _) in enumerate(self.slots):
             words = rendering.words(task.values[place])
-            lines.append(
-                assignment(index, [decimal(word) or "0" for word in words] if slot.arithmetic else words)
-            )
+            if slot.arithmetic:
+                words = [decimal(word) or "0" for word in words]
+            lines.append(assignment(index, words))
         return "\n".join([*lines, self.body])
 
     def _add(self, label: str, formula: Formula, is_fingerprinted: bool = True) -> int:
@@ -166,8 +163,8 @@ class Binder:
         self._compiling.pop()
         return self._add(label, formula)
 
-    def _add_text(self, label: str, template: Template, is_fingerprinted: bool) -> None:
-        self._add(label, self._text(template), is_fingerprinted)
+    def _add_env(self, name: str, template: Template) -> None:
+        self._add(f"env.{name}", self._text(template))
 
     def _add_resource(self, key: str, tree: Tree) -> None:
         formula = (
@@ -175,7 +172,7 @@ class Binder:
         )
         self._add(key, formula, is_fingerprinted=False)
 
-    def _add_spanning(self) -> None:
+    def _add_mpi_and_iterate(self) -> None:
         declared = self._step.declared
         if declared.iteration is not None:
             partitions = self._tree(declared.partitions, False).evaluate
@@ -185,21 +182,20 @@ class Binder:
             self._add("mpi", self._tree(declared.mpi, False), is_fingerprinted=False)
             # What the programs are is part of the script; how many ranks they have, and where, is not.
             programs = cast("list[dict[str, Tree]]", declared.mpi["programs"])
-            what: list[Tree] = [
-                {key: one[key] for key in ("command", "env", "dir") if key in one} for one in programs
-            ]
+            keys = ("command", "env", "dir")
+            what: list[Tree] = [{key: one[key] for key in keys if key in one} for one in programs]
             if what:
                 self._add("programs", self._tree(what, False))
 
     def _add_after(self, name: str, at: Position) -> None:
-        matcher = Matcher(self._catalog, self._step, self._target(name, at))
+        matcher = Matcher(self._step, self._target(name, at))
         self.written += matcher.written
         shared: dict[object, ValueList] = {}
 
         def runs(scope: Scope) -> ValueList:
-            if (question := matcher.question(scope.task)) not in shared:
-                shared[question] = ValueList([AfterRef(task) for task in matcher.match(scope.task).tasks])
-            return shared[question]
+            if (key := matcher.cache_key(scope.task)) not in shared:
+                shared[key] = ValueList([AfterRef(task) for task in matcher.match(scope.task).tasks])
+            return shared[key]
 
         self._add(f"after {name}", Formula(runs))
 
@@ -213,10 +209,8 @@ class Binder:
             self._guarded(problems, self._add_slot, placeholder, slot)
 
     def _add_slot(self, placeholder: Placeholder, slot: Slot) -> None:
-        filters = "".join(
-            f" | {one.name}" + (f"({one.word!r})" if one.word else "") for one in placeholder.filters
-        )
-        label = f"${{{{ {placeholder.label}{filters} }}}}"
+        filters = (f" | {one.name}" + (f"({one.word!r})" if one.word else "") for one in placeholder.filters)
+        label = f"${{{{ {placeholder.label}{''.join(filters)} }}}}"
         if label not in self.places:
             is_alias = all(term.scope in _OWN_SCOPES for term in placeholder.terms)
             self._add(label, self._placeholder(placeholder), is_fingerprinted=not is_alias)
@@ -261,18 +255,14 @@ class Binder:
             hint = 'for one word, write: words=(${{ task.mpi }}); tool "${words[*]}"'
             raise user_error("task.mpi takes no filter", placeholder.position, hint)
         term, *others = placeholder.terms
-        is_output = term.scope == "out" and not (others or placeholder.filters or term.conditions or as_files)
-        if (
-            is_output
-            and (output := self._step.declared.outputs.get(term.name))
-            and not output.path.placeholders
-        ):
+        is_plain = not (others or placeholder.filters or term.conditions or as_files)
+        output = self._step.declared.outputs.get(term.name) if is_plain and term.scope == "out" else None
+        if output and not output.path.placeholders:
             # Nearly every script has one of these, and it is the same for all tasks.
             word = as_word(output_path(output.path, []))
             return Formula(lambda _: word)
-        choice = Choice(
-            placeholder, [self._source(term, placeholder.position, as_files) for term in placeholder.terms]
-        )
+        sources = [self._source(term, placeholder.position, as_files) for term in placeholder.terms]
+        choice = Choice(placeholder, sources)
         return Formula(choice.evaluate, choice.is_list)
 
     def _source(self, term: Term, at: Position, as_files: bool) -> Source:
@@ -280,50 +270,46 @@ class Binder:
             return self._reference(term, at)
         if term.conditions:
             hint = "as in ${{ align.bam[sample=control] }}"
-            raise user_error(
-                f"conditions choose among a step's tasks, and {term.name} is not an output", at, hint
-            )
+            message = f"conditions choose among a step's tasks, and {term.name} is not an output"
+            raise user_error(message, at, hint)
         if term.is_column:
             if not self._catalog.has(term.name):
                 self._catalog.owner(term.name, at, self._other_meaning(term.name))
-            reader = ColumnReader(self._catalog, self._step, term.name, at)
+            reader = ColumnReader(self._step, term.name, at)
             if as_files and reader.table.is_written and term.name not in reader.table.paths:
                 hint = f'add `paths: [{term.name}]` to table "{reader.table.name}"'
-                raise user_error(
-                    f"{term.name} is used as a file, but the step that writes it does not track it", at, hint
-                )
-            self.written += reader.written
+                message = f"{term.name} is used as a file, but the step that writes it does not track it"
+                raise user_error(message, at, hint)
+            self.written += reader.query.written
             return Column(reader, term.name, term.many, as_files)
         if term.scope == "params":
             return _param(find_param(self._params, term.name, at), as_files)
         if term.scope == "task":
             if term.name in _GIVEN_TO_MPI:
                 if self._step.declared.mpi is None:
-                    raise user_error(
-                        f"task.{term.name} is only for a step with `mpi`", at, "add `mpi: {ranks: 4}`"
-                    )
-                return Constant(
-                    ValueList([RuntimeValue("mpi")]) if term.name == "mpi" else RuntimeValue(term.name)
-                )
+                    message = f"task.{term.name} is only for a step with `mpi`"
+                    raise user_error(message, at, "add `mpi: {ranks: 4}`")
+                value = RuntimeValue(term.name)
+                return Constant(ValueList([value]) if term.name == "mpi" else value)
             if term.name not in _GIVEN:
                 raise user_error(f"there is no task.{term.name}", at, suggest(term.name, _GIVEN))
             is_unset = term.name == "memory_mb" and "memory" not in self._step.declared.resources
             absent = f'step "{self._step.name}" sets no `memory`'
             return Constant(None if is_unset and not term.optional else RuntimeValue(term.name), absent)
+        if term.is_literal:
+            return Constant(_as_files(term.name, at) if as_files else term.name, "none is absent")
         if not term.scope:
-            is_nothing = term.name == NOTHING and not term.is_literal
-            return Constant(
-                None if is_nothing else _as_files(term.name, at) if as_files else term.name, "none is absent"
-            )
+            return Constant(None, "none is absent")
         place = self._named_field(term.scope, term.name, at)
-        convert: Callable[[Value], Value] | None = (lambda value: _as_files(value, at)) if as_files else None
-        if term.scope == "out":
-            if as_files:
-                raise user_error("a task's own output cannot be its input", at)
-            convert = _output_word
-        return Alias(str(term).rstrip("?"), place, self.fields[place].formula.is_list, convert)
+        label, is_list = str(term).rstrip("?"), self.fields[place].formula.is_list
+        if term.scope != "out":
+            return Alias(label, place, is_list, (lambda value: _as_files(value, at)) if as_files else None)
+        if as_files:
+            raise user_error("a task's own output cannot be its input", at)
+        return Alias(label, place, is_list, lambda value: as_word(str(value)))
 
     def _other_meaning(self, name: str) -> str | None:
+        """Return a hint if a name that is no column is a param, a named value or a step."""
         for scope, names in {"params": self._params, **self._named}.items():
             if name in names:
                 return f'did you mean "{scope}.{name}"?'
@@ -333,9 +319,8 @@ class Binder:
 
     def _target(self, name: str, at: Position) -> StepTasks:
         if name not in self._steps and any(table.name == name for table in self._catalog.tables):
-            raise user_error(
-                f'"{name}" is a table, not a step', at, f'write the column alone, without "{name}."'
-            )
+            hint = f'write the column alone, without "{name}."'
+            raise user_error(f'"{name}" is a table, not a step', at, hint)
         if name not in self._steps:
             raise user_error(f'there is no step "{name}"', at, suggest(name, [*self._steps, *SCOPES]))
         if not (target := self._steps[name]):
@@ -351,19 +336,17 @@ class Binder:
                 hint = suggest(term.name, target.declared.outputs) or "add it to that step's `out`"
                 raise user_error(f'step "{target.name}" has no output "{term.name}"', at, hint)
             hint = f'it needs one value for each task of step "{target.name}"'
-            reader = ColumnReader(target.catalog, target, term.name, at, hint)
+            reader = ColumnReader(target, term.name, at, hint)
             if term.name in reader.table.paths:
                 message = f'"{term.name}" is a column of paths, not an output of step "{target.name}"'
                 raise user_error(message, at, f"for the sheet's own files, write ${{{{ {term.name}[*] }}}}")
-            self.written += reader.written
+            self.written += reader.query.written
         if term.conditions:
-            matcher: Matcher = ConditionMatcher(
-                self._catalog, self._params, self._step, target, term.conditions, at
-            )
+            matcher: Matcher = ConditionMatcher(self._step, target, term, self._params, at)
         else:
-            matcher = Matcher(self._catalog, self._step, target)
+            matcher = Matcher(self._step, target)
         self.written += matcher.written
-        return Reference(matcher, target, term.name, term.many, at, reader)
+        return Reference(matcher, term, at, reader)
 
 
 def _param(param: Param, as_files: bool) -> Source:
@@ -382,10 +365,5 @@ def _as_files(value: Value, at: Position) -> Value:
     return ValueList([_as_files(item, at) for item in value.items]) if isinstance(value, ValueList) else value
 
 
-def _output_word(value: Value) -> Value:
-    return as_word(str(value))
-
-
 def _flattened(values: Sequence[Value]) -> ValueList:
-    lists = (value.items if isinstance(value, ValueList) else [value] for value in values)
-    return ValueList([item for items in lists for item in items if item is not None])
+    return ValueList([item for value in values for item in items_of(value) if item is not None])

@@ -23,18 +23,15 @@ _MOST_LISTED, _MOST_SHOWN = 200, 5
 def check_surroundings(
     plan: Plan, targets: Targets, site: Site, cpus: int | None, results: str | None = None
 ) -> Iterator[Problem]:
-    environment = os.environ
+    """Yield an error for each input, program or secret that the targets need and that is not there."""
     tasks, open_steps = targets.reachable(plan.specs)
     seen: set[ValueList] = set()
     files = [leaf for task in tasks for leaf in leaves(task.values or (), seen) if isinstance(leaf, File)]
     for spec in open_steps:
         files += _files_named_by(plan.steps[spec.name], plan, whole_columns=not targets)
     distinct = {file.path: file for file in files}
-    sheets = [
-        File(os.path.abspath(t.whole.file), t.spec.position)
-        for t in plan.catalog.tables
-        if isinstance(t, StaticTable)
-    ]
+    static = [table for table in plan.catalog.tables if isinstance(table, StaticTable)]
+    sheets = [File(os.path.abspath(table.whole.file), table.spec.position) for table in static]
     own = _among_results([*sheets, *distinct.values()], os.path.realpath(results)) if results else {}
     yield from islice(own.values(), _MOST_SHOWN)
     yield from _missing(file for path, file in distinct.items() if path not in own)
@@ -42,26 +39,25 @@ def check_surroundings(
     if any(step.has_ranks for step in used):
         from workflow.model.placements import placement_problems
 
-        yield from placement_problems(tasks, site, cpus, environment)
+        yield from placement_problems(tasks, site, cpus, os.environ)
     for step in (step for step in plan.steps.values() if step.spec in used):
         declared = step.declared
         own_path = declared.env.get("PATH")
         if declared.software:
-            yield from declared.software.problems(environment)
+            yield from declared.software.problems(os.environ)
         is_unknown = declared.software or (own_path and own_path.placeholders)
         for tool, at in () if is_unknown else declared.tools.items():
-            if not shutil.which(tool, path=own_path.source if own_path else environment.get("PATH")):
+            if not shutil.which(tool, path=own_path.source if own_path else os.environ.get("PATH")):
                 hint = "install it, or add its folder to PATH"
                 yield Problem(f'step "{step.name}" needs the program {tool}, which is not on PATH', at, hint)
         for name, at in declared.secrets.items():
-            if name not in environment:
-                yield Problem(
-                    f'step "{step.name}" needs the secret {name}, which is not set', at, f"export {name}=..."
-                )
+            if name not in os.environ:
+                message = f'step "{step.name}" needs the secret {name}, which is not set'
+                yield Problem(message, at, f"export {name}=...")
 
 
 def _files_named_by(step: StepTasks, plan: Plan, whole_columns: bool) -> Iterator[File]:
-    """Files that a task will need once it is known, unless a `when` or an `or` might spare it."""
+    """Yield the files that a step's unbound tasks will need, unless a `when` or an `or` might spare them."""
     if step.declared.when or not (step.awaits or any(task.values is None for task in step.tasks.values())):
         return
     yield from plan.binders[step.name].fixed_files
@@ -78,7 +74,7 @@ def _files_named_by(step: StepTasks, plan: Plan, whole_columns: bool) -> Iterato
 
 
 def _among_results(files: Iterable[File], results: str) -> dict[str, Problem]:
-    """A path makes no edge, so the task would not wait for that result, nor notice in time that it changed."""
+    """Return errors, by path, for inputs in or around the results. A path makes no edge, so no task would wait."""
     real_folder = cache(lambda folder: os.path.join(os.path.realpath(folder), ""))
     inside, found = f"{results}/", {}
     for file in (file for file in files if file.tracked and not is_url(file.path)):
@@ -98,12 +94,10 @@ def _among_results(files: Iterable[File], results: str) -> dict[str, Problem]:
 
 def _missing(files: Iterable[File]) -> Iterator[Problem]:
     absent = [file for file in files if not os.access(file.path, os.R_OK)]
-    refused = {
-        why: file for file in reversed(absent) if is_url(file.path) and (why := why_not_fetchable(file.path))
-    }
-    yield from (
-        Problem(f"{file.path} cannot be fetched", file.named_at, why) for why, file in refused.items()
-    )
+    urls = [file for file in reversed(absent) if is_url(file.path)]
+    for why, file in {why_not_fetchable(file.path): file for file in urls}.items():
+        if why:
+            yield Problem(f"{file.path} cannot be fetched", file.named_at, why)
     if local := [file for file in absent if not is_url(file.path)]:
         hint = "a relative path is relative to the file that it is written in"
         if "may not" in _fault(local[0].path):
@@ -113,15 +107,11 @@ def _missing(files: Iterable[File]) -> Iterator[Problem]:
         if len(local) == 1:
             yield Problem(f"the input {local[0].path} {_fault(local[0].path)}", local[0].named_at, hint)
         else:
-            lines = [
-                f"{at.file}:{at.line}: {file.path} {_fault(file.path)}"
-                for file in local
-                if (at := file.named_at)
-            ]
+            named = [(file.named_at, file.path) for file in local if file.named_at]
+            lines = [f"{at.file}:{at.line}: {path} {_fault(path)}" for at, path in named]
             listed = abbreviate(lines, _MOST_LISTED, "\n    ")
-            yield Problem(
-                f"{plural(len(local), 'input')} cannot be read:\n    {listed}", local[0].named_at, hint
-            )
+            message = f"{plural(len(local), 'input')} cannot be read:\n    {listed}"
+            yield Problem(message, local[0].named_at, hint)
 
 
 def _fault(path: str) -> str:

@@ -9,20 +9,20 @@ from workflow.model.errors import PipelineError, suggest, user_error
 from workflow.model.task import Later, Row, Step, Task
 from workflow.yaml.syntax.declaration import DeclaredStep, templates_in
 from workflow.yaml.tables.catalog import Catalog
-from workflow.yaml.tables.query import Query, TooMany
+from workflow.yaml.tables.query import Query, TooManyAnswers
 from workflow.yaml.tables.table import Picker, StaticTable, Table, picker, show_cells
 from workflow.yaml.tables.written import WrittenTable
 
 
 @dataclass
 class Budget:
-    """Tasks that the pipeline may still have."""
+    """How many more tasks the pipeline may have. All its steps share one."""
 
     left: int = limits.TASKS
 
 
 class StepTasks:
-    """Works out the keys of one step. `spec` is the step as the engine sees it, and holds its tasks."""
+    """Works out the keys of one step's tasks. `spec` is the step as the engine sees it, and holds the tasks."""
 
     def __init__(self, step: DeclaredStep, catalog: Catalog, budget: Budget) -> None:
         self.declared, self.name, self.each = step, step.name, tuple(step.each)
@@ -32,11 +32,8 @@ class StepTasks:
             catalog.owner(column, position, f"write `each: [{column}]`" if "," in column else None)
         if step.when:
             for column in step.when.columns:
-                catalog.owner(
-                    column,
-                    step.when.position,
-                    None if catalog.has(column) else _meant_in_when(column, catalog),
-                )
+                if not catalog.has(column):
+                    catalog.owner(column, step.when.position, _meant_in_when(column, catalog))
         self.writes = [table for table in catalog.written if table.step is step]
         self._by_key = Query(catalog, self.each, self.each, step.when, exists=False)
         self.awaits = self._by_key.written
@@ -48,11 +45,8 @@ class StepTasks:
     def _spec_of(self, step: DeclaredStep) -> Step:
         """Describe the step for the engine. `Plan` adds what depends on other steps, and the fields."""
         function, path = step.function, step.env.get("PATH")
-        code = (
-            "_".join(step.script.texts)
-            if step.script
-            else "\n".join(function.sources.values() if function else ())
-        )
+        sources = function.sources.values() if function else ()
+        code = "_".join(step.script.texts) if step.script else "\n".join(sources)
         terms = {(term.scope, term.name) for placeholder in step.placeholders() for term in placeholder.terms}
         return Step(
             step.name,
@@ -84,7 +78,7 @@ class StepTasks:
         )
 
     def _plan_stages(self) -> Iterator[tuple[tuple[str, ...], Query]]:
-        """Key columns are settled one written table at a time, so that each writer's rows start at once."""
+        """Yield the key columns known after each written table, with their query, so that rows start at once."""
         when, known = self.declared.when, tuple[str, ...]()
         for count in range(len(self.awaits)):
             ready = self.awaits[:count]
@@ -96,35 +90,32 @@ class StepTasks:
         yield self.each, Query(self.catalog, self.each, known, when, exists=False)
 
     def _needs_only(self, written: list[WrittenTable], *columns: str) -> bool:
-        tables = (table for factor in self.catalog.view(columns) for table in factor.tables)
+        tables = (table for factor in self.catalog.join(columns) for table in factor.tables)
         return all(table in written for table in tables if table.is_written)
 
-    def expand(self, prefix: Later) -> list[Task | Later]:
-        """Its tasks, or longer prefixes. Raises Pending if a table has yet to be written."""
+    def expand(self, later: Later) -> list[Task | Later]:
+        """Return the tasks that `later` stands for, or narrower `Later`s. Raises Pending if a table is unwritten."""
         if self._static is not None:
             return self._static
         # Each stage settles more columns than the one before it, but for the last.
-        stage = 1 + max(
-            (at for at, one in enumerate(self._stages[:-1]) if len(one[0]) <= len(prefix.cells)), default=-1
-        )
+        stage = sum(len(columns) <= len(later.cells) for columns, _ in self._stages[:-1])
         columns, query = self._stages[stage]
         try:
-            found = query.ranked(tuple(prefix.cells.values()), self._budget.left)
-        except TooMany as error:
-            raise self._too_many(error.size) from None
+            found = query.ranked(tuple(later.cells.values()), self._budget.left)
+        except TooManyAnswers as error:
+            raise self._too_many(error.args[0]) from None
         if len(found) > self._budget.left + len(self.tasks):
             raise self._too_many(len(found))
         if stage < len(self._stages) - 1:
             return [Later(self.spec, dict(zip(columns, cells, strict=True))) for cells in found]
-        tasks: list[Task | Later] = [
-            task for key, rank in found.items() if (task := self._task(key, rank, query))
-        ]
+        made = (self._task(key, rank, query) for key, rank in found.items())
+        tasks: list[Task | Later] = [task for task in made if task]
         if not self.awaits:
             self._static = tasks
         return tasks
 
     def find(self, key: Row) -> Task | None:
-        """The task with this key, unless `when` dropped its rows."""
+        """Return the task with this key, or None if `when` dropped its rows."""
         if (task := self.tasks.get(key)) or None in key:
             return task
         if not self.awaits:
@@ -142,23 +133,19 @@ class StepTasks:
         return self.spec.task(key, rank)
 
     def _refuse_absent(self, key: Row, numbers: dict[Table, int]) -> None:
-        """Unless the cell is absent because a task wrote no rows, which makes no task."""
+        """Raise an error for a key with an absent cell, unless that is because a task wrote no rows."""
         absent = [column for column, cell in zip(self.each, key, strict=True) if cell is None]
-        owners = [self.catalog.owner(column) for column in absent]
-        empty = [
-            table
-            for table, number in numbers.items()
-            if table.is_written and not table.partial and not number
-        ]
-        if any(column in table.columns[len(table.gained) :] for table in empty for column in absent):
-            return
-        table, position = owners[0], self.declared.each[absent[0]]
+        for table, number in numbers.items():
+            if table.is_written and not table.partial and not number and set(table.own_columns) & set(absent):
+                return
+        column = absent[0]
+        table, position = self.catalog.owner(column), self.declared.each[column]
         if isinstance(table, StaticTable) and numbers[table]:
             position = table.whole.position(numbers[table])
         message = (
-            f'step "{self.name}" has a task for each {absent[0]}, but a row has {show_cells(self.each, key)}'
+            f'step "{self.name}" has a task for each {column}, but a row has {show_cells(self.each, key)}'
         )
-        raise user_error(message, position, f"fill the cell, or drop such rows with `when: {absent[0]}`")
+        raise user_error(message, position, f"fill the cell, or drop such rows with `when: {column}`")
 
     def _too_many(self, size: int) -> PipelineError:
         message = f'step "{self.name}" would have {size:,} tasks, over the limit of {limits.TASKS:,} in all'
@@ -166,6 +153,7 @@ class StepTasks:
         return user_error(message, self.declared.position, hint)
 
     def key_cells(self, columns: list[str]) -> Picker:
+        """Return a function that takes the cells of these columns from a task's key."""
         return picker([self.each.index(column) for column in columns])
 
 

@@ -1,7 +1,8 @@
-"""From a declaration to the tasks that can be known now, with every mistake that shows before a run."""
+"""From a declaration to the tasks that can be known before a run, and every error that shows by then."""
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 
 from workflow.model.errors import PipelineError, Position, Problems, TaskProblems
 from workflow.model.graph import in_order
@@ -11,11 +12,11 @@ from workflow.yaml.syntax.params import AlreadyReported
 from workflow.yaml.tables.catalog import Catalog
 from workflow.yaml.tasks.binding import Binder
 from workflow.yaml.tasks.expansion import Budget, StepTasks
-from workflow.yaml.tasks.warnings import suspicions
+from workflow.yaml.tasks.warnings import find_warnings
 
 
 class Plan:
-    """Good for one run, whose state its tasks then hold."""
+    """A pipeline's tables, steps and binders. Its tasks hold state, so each pass of the engine needs a new one."""
 
     def __init__(self, declaration: Declaration, problems: Problems) -> None:
         self.declaration = declaration
@@ -24,10 +25,8 @@ class Plan:
         found = self._make_steps(problems)
         self.steps = {name: step for name, step in found.items() if step}
         self.specs = {name: step.spec for name, step in self.steps.items()}
-        self.binders = {
-            name: Binder(step, found, step.catalog, declaration.params, problems)
-            for name, step in self.steps.items()
-        }
+        steps = self.steps.items()
+        self.binders = {name: Binder(step, found, declaration.params, problems) for name, step in steps}
         self._link_steps()
         try:
             order = in_order(self.specs)
@@ -42,7 +41,7 @@ class Plan:
             can_expand = spec.name in sound and found.keys() >= step.declared.upstream().keys()
             if not (can_expand and sound >= spec.needs.keys() and self._expand(step, problems)):
                 sound.discard(spec.name)
-        problems.extend(suspicions(self.steps))
+        problems.extend(find_warnings(self.steps))
 
     def _link_steps(self) -> None:
         """Complete each step's description for the engine, with its fields and its place in the graph."""
@@ -59,11 +58,8 @@ class Plan:
         found: dict[str, StepTasks | None] = dict.fromkeys(self.declaration.steps)
         budget = Budget()
         for name, step in self.declaration.steps.items():
-            try:
-                with problems.collecting():
-                    found[name] = StepTasks(step, self.catalog, budget)
-            except AlreadyReported:
-                pass
+            with suppress(AlreadyReported), problems.collecting():
+                found[name] = StepTasks(step, self.catalog, budget)
         for table in self.catalog.written:
             if writer := found[table.step.name]:
                 table.find_writer = writer.find
@@ -86,7 +82,7 @@ class Plan:
         yield from ((name, at) for name, at in step.declared.upstream().items() if name in self.steps)
 
     def _expand(self, step: StepTasks, problems: Problems) -> bool:
-        """Whether its keys could be worked out. Mistakes in its values do not hide those downstream."""
+        """Make and bind a step's tasks. Return whether the keys are sound: wrong values hide no errors downstream."""
         if not all(table.step.name in self.steps for table in step.awaits):
             return False
         found = TaskProblems()
@@ -100,11 +96,8 @@ class Plan:
         for table in () if nodes or step.each else step.writes:
             if not table.may_be_absent:
                 message = f'table "{table.name}" has no source: `when` removed step "{step.name}"'
-                problems.add(
-                    message + table.other_sources,
-                    table.spec.position,
-                    "if it may have no rows, write ? after it",
-                )
+                hint = "if it may have no rows, write ? after it"
+                problems.add(message + table.other_sources, table.spec.position, hint)
                 return False
         for task in () if self.binders[step.name].is_wrong else nodes:
             try:

@@ -1,4 +1,4 @@
-"""The terms of placeholders, each able to give its value for a task."""
+"""The value of a placeholder for a task. Each term is a `Source`, and a `Choice` applies `or`, `?` and filters."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -23,12 +23,14 @@ from workflow.model.task import (
     join,
     leaves,
 )
-from workflow.yaml.syntax.placeholders import NOTHING, Placeholder
+from workflow.yaml.syntax.placeholders import NOTHING, Placeholder, Term
 from workflow.yaml.tasks.expansion import StepTasks
 from workflow.yaml.tasks.matching import ColumnReader, Matcher
 
 
 class Found(Struct, frozen=True):
+    """The value of one term for one task."""
+
     value: Value
     # For a list: how many absent items it has lost, and how many tasks `when` removed from it.
     gaps: int = 0
@@ -36,19 +38,25 @@ class Found(Struct, frozen=True):
 
 
 class Source(ABC):
+    """A compiled term of a placeholder."""
+
     is_list = False
-    # Lists from the same step or table line up, and a list of text may label the others.
+    # The step or table that a list comes from. Lists of one origin line up, and text may label the others.
     origin: object = None
     is_labels = False
 
     @abstractmethod
-    def find(self, task: Task, earlier: Sequence[Value]) -> Found: ...
+    def find(self, task: Task, earlier: Sequence[Value]) -> Found:
+        """Return the term's value for a task. `earlier` are the values of the fields before this one."""
 
     @abstractmethod
-    def why_absent(self, task: Task) -> str: ...
+    def why_absent(self, task: Task) -> str:
+        """Return the reason, for an error message, that the task has no value."""
 
 
 class Constant(Source):
+    """A term that is the same for every task: a literal, a param, or `task.cpus` and its like."""
+
     def __init__(self, value: Value, reason: str = "") -> None:
         self._found, self._reason, self.is_list = Found(value), reason, isinstance(value, ValueList)
 
@@ -76,28 +84,30 @@ class Alias(Source):
         return f"{task} has no {self._label}"
 
 
-class Remembering(Source):
-    """Tasks that ask the same question share the answer, so a list is one node however many gather it."""
+class CachedSource(Source):
+    """A term whose value is shared by tasks with one cache key, so a list is one node however many gather it."""
 
-    def __init__(self, question: Callable[[Task], Row] | None) -> None:
-        self._question = question
+    def __init__(self, cache_key: Callable[[Task], Row] | None) -> None:
+        self._cache_key = cache_key
         self._answers: dict[Row, Found] = {}
 
     def find(self, task: Task, earlier: Sequence[Value]) -> Found:
-        if not self._question:
+        if not self._cache_key:
             return self._work_out(task)
-        question = self._question(task)
-        if (found := self._answers.get(question)) is None:
+        key = self._cache_key(task)
+        if (found := self._answers.get(key)) is None:
             found = self._work_out(task)
             if items_of(found.value):
-                self._answers[question] = found
+                self._answers[key] = found
         return found
 
     @abstractmethod
     def _work_out(self, task: Task) -> Found: ...
 
 
-class Column(Remembering):
+class Column(CachedSource):
+    """A column's cell in the task's rows or, with `[*]`, all of them."""
+
     def __init__(self, reader: ColumnReader, name: str, many: bool, as_files: bool) -> None:
         query = reader.query
         super().__init__((lambda task: query.relevant_cells(task.key)) if query.is_shared else None)
@@ -107,14 +117,11 @@ class Column(Remembering):
     def _work_out(self, task: Task) -> Found:
         reader = self._reader
         if not self.is_list:
-            return Found(
-                reader.files(reader.sole(task, as_files=True)) if self._as_files else reader.text(task)
-            )
+            value = reader.files(reader.sole(task, as_files=True)) if self._as_files else reader.text(task)
+            return Found(value)
         values = [reader.files(cell) if self._as_files else cell.text for cell in reader.cells(task)]
-        return Found(
-            ValueList([item for value in values for item in items_of(value)], None in values),
-            values.count(None),
-        )
+        items = [item for value in values for item in items_of(value)]
+        return Found(ValueList(items, None in values), values.count(None))
 
     def why_absent(self, task: Task) -> str:
         cell = next((cell for cell in self._reader.cells(task) if not cell.text and cell.number), None)
@@ -124,22 +131,14 @@ class Column(Remembering):
         return f"{task} has no {self._name}: that cell is empty on line {at.line} of {at.file}"
 
 
-class Reference(Remembering):
+class Reference(CachedSource):
     """An output of another step's tasks or, with `reader`, a column's value for each of them."""
 
-    def __init__(
-        self,
-        matcher: Matcher,
-        target: StepTasks,
-        name: str,
-        many: bool,
-        at: Position,
-        reader: ColumnReader | None,
-    ) -> None:
-        super().__init__(matcher.question if matcher.is_shared else None)
-        self._matcher, self._target, self._name, self._at, self._reader = matcher, target, name, at, reader
-        self.is_list, self.origin, self.is_labels = many, target, reader is not None
-        self._is_optional = not reader and target.declared.outputs[name].optional
+    def __init__(self, matcher: Matcher, term: Term, at: Position, reader: ColumnReader | None) -> None:
+        super().__init__(matcher.cache_key if matcher.is_shared else None)
+        self._matcher, self._name, self._at, self._reader = matcher, term.name, at, reader
+        self.is_list, self.origin, self.is_labels = term.many, matcher.target, reader is not None
+        self._is_optional = not reader and matcher.target.declared.outputs[term.name].optional
         self._awaited: dict[Row, Group] = {}
 
     def _work_out(self, task: Task) -> Found:
@@ -150,19 +149,16 @@ class Reference(Remembering):
         if len(tasks) > 1 and not self.is_list:
             each = f"one task for each {', '.join(task.step.each)}" if task.key else "one task"
             message = f'step "{task.step.name}" has {each}, but {task if task.key else "it"} has {len(tasks)}'
-            hint = f"to take them all, write ${{{{ {self._target.name}.{self._name}[*] }}}}"
-            raise user_error(f'{message} "{self._target.name}" tasks', self._at, hint)
+            hint = f"to take them all, write ${{{{ {self._matcher.target.name}.{self._name}[*] }}}}"
+            raise user_error(f'{message} "{self._matcher.target.name}" tasks', self._at, hint)
         if self._is_optional and not all(one.result for one in tasks):
-            raise Pending([self._awaited.setdefault(self._matcher.question(task), Group(tasks))])
+            raise Pending([self._awaited.setdefault(self._matcher.cache_key(task), Group(tasks))])
         if not self.is_list:
             return Found(self._value(tasks[0]) if tasks else None)
         values = [self._value(one) for one in tasks]
         present = [value for value in values if value is not None]
-        return Found(
-            ValueList(present, bool(dropped) or len(present) < len(values)),
-            len(values) - len(present),
-            dropped,
-        )
+        gaps = len(values) - len(present)
+        return Found(ValueList(present, bool(dropped or gaps)), gaps, dropped)
 
     def _value(self, task: Task) -> Value:
         if self._reader:
@@ -186,15 +182,13 @@ class Scope:
     lists: list[tuple[Source, Found, Placeholder]] = field(default_factory=list)
 
     def check_lists_line_up(self) -> None:
+        """Raise an error if `?` dropped items from one of two lists that a script would pair by position."""
         for source, found, placeholder in self.lists:
             if found.gaps and (isinstance(source.origin, StepTasks) or not is_absent(found.value)):
                 for other, labels, beside in self.lists:
                     is_beside = other.origin is source.origin and beside.label != placeholder.label
-                    is_paired = (
-                        source.is_labels
-                        or other.is_labels
-                        or (_is_joined(placeholder) and _is_joined(beside))
-                    )
+                    are_joined = _is_joined(placeholder) and _is_joined(beside)
+                    is_paired = source.is_labels or other.is_labels or are_joined
                     if is_beside and is_paired and not is_absent(labels.value):
                         message = f"for {self.task}, ? shortened this list, so it no longer lines up with"
                         hint = "drop those rows with `when`, or let each file carry its own name"
@@ -202,11 +196,13 @@ class Scope:
 
 
 def _is_joined(placeholder: Placeholder) -> bool:
-    """As in `-1 a1,b1 -2 a2,b2`, where the lists pair up by place."""
+    """Return whether a placeholder uses `join`, as in `-1 a1,b1 -2 a2,b2`, where lists pair up by position."""
     return any(one.name == "join" for one in placeholder.filters)
 
 
 class Choice:
+    """A compiled placeholder: its first term that has a value, filtered. Absence is an error unless marked."""
+
     def __init__(self, placeholder: Placeholder, sources: Sequence[Source]) -> None:
         self._placeholder, self._sources = placeholder, sources
         last = placeholder.terms[-1]
@@ -240,15 +236,14 @@ class Choice:
         for source in self._sources:
             found = source.find(task, scope.values)
             may_be_absent = source is not last or self._is_optional
-            # A param set to "" is no word, where none is allowed.
+            # Where absence is allowed, a param set to "" counts as absent.
             value = None if may_be_absent and found.value == "" else found.value
             if source is not last and is_absent(value):
                 continue
             if source is not last and (found.gaps or found.dropped):
                 message = f"for {task}, the list before `or` is only partly there, so neither side is right"
-                raise user_error(
-                    message, placeholder.position, "choose with `or` in a step that has a task for each"
-                )
+                hint = "choose with `or` in a step that has a task for each"
+                raise user_error(message, placeholder.position, hint)
             if not may_be_absent and (found.gaps or is_absent(value)):
                 hint = f"if it may be absent, write ${{{{ {placeholder.label}? }}}}"
                 reasons = ", and ".join(one.why_absent(task) for one in self._sources)

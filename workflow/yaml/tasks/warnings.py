@@ -19,17 +19,11 @@ _SNAKEMAKE = re.compile(r"(in|out)put(\.\w+)?|(params|wildcards)\.\w+|threads")
 _Warning = tuple[str, Position, str | None]
 
 
-def suspicions(steps: Mapping[str, StepTasks]) -> Iterator[Problem]:
-    checks = (
-        _untracked_paths,
-        _unmatched_text,
-        _numbers_as_text,
-        _unjoined_when,
-        _bare_braces,
-        _misread_script,
-    )
+def find_warnings(steps: Mapping[str, StepTasks]) -> Iterator[Problem]:
     for step in steps.values():
+        checks = (_untracked_paths, _unmatched_text, _numbers_as_text, _unjoined_when)
         found = [warning for check in checks for warning in check(step.declared, step.catalog)]
+        found += [*_bare_braces(step.declared), *_misread_script(step.declared)]
         found += _wrong_labels(step.declared, steps, step.catalog)
         yield from (Problem(*warning, warning=True) for warning in found)
 
@@ -40,7 +34,7 @@ def _static_owner(catalog: Catalog, column: str) -> StaticTable | None:
 
 
 def _cells(catalog: Catalog, column: str) -> list[str]:
-    """None are known for a table that a step writes."""
+    """Return a column's distinct cells, or none if a step has yet to write its table."""
     if not (table := _static_owner(catalog, column)):
         return []
     place = table.columns.index(column)
@@ -73,20 +67,17 @@ def _unmatched_text(step: DeclaredStep, catalog: Catalog) -> Iterator[_Warning]:
 def _numbers_as_text(step: DeclaredStep, catalog: Catalog) -> Iterator[_Warning]:
     for left, right in step.when.ordered if step.when else ():
         ours, theirs = _cells(catalog, left), _cells(catalog, right)
-        # All against all needs only some order.
+        # Columns with the same cells are being paired all against all, for which any order will do.
         with suppress(ValueError):
             if step.when and set(ours) != set(theirs) and [parse_number(cell) for cell in ours + theirs]:
                 message = f'{left} and {right} are compared as text, in which "9" comes after "10"'
-                yield (
-                    message,
-                    step.when.position,
-                    "cells are read as numbers only beside a number or a numeric param",
-                )
+                hint = "cells are read as numbers only beside a number or a numeric param"
+                yield message, step.when.position, hint
 
 
 def _unjoined_when(step: DeclaredStep, catalog: Catalog) -> Iterator[_Warning]:
     if step.when and step.each and all(map(catalog.has, [*step.each, *step.when.columns])):
-        factors = catalog.view([*step.each, *step.when.columns])
+        factors = catalog.join([*step.each, *step.when.columns])
         keyed = [factor for factor in factors if factor.places.keys() & step.each]
         if step.when.columns and not any(factor.places.keys() & step.when.columns for factor in keyed):
             ours, theirs = catalog.owner(next(iter(step.each))), catalog.owner(step.when.columns[0])
@@ -94,35 +85,30 @@ def _unjoined_when(step: DeclaredStep, catalog: Catalog) -> Iterator[_Warning]:
             yield message, step.when.position, "to join them, give the column one name with `rename`"
 
 
-def _bare_braces(step: DeclaredStep, catalog: Catalog) -> Iterator[_Warning]:
+def _bare_braces(step: DeclaredStep) -> Iterator[_Warning]:
     paths = [output.path for output in step.outputs.values()]
     for template in [*templates_in(step.inputs), *paths, *filter(None, [step.script])]:
         for match in (match for text in template.texts for match in _BRACES.finditer(text)):
             is_for_xargs = re.search(f"-I ?{re.escape(match[0])}", template.source)
             if (match[1] in step.each or _SNAKEMAKE.fullmatch(match[1])) and not is_for_xargs:
                 name = match[1] if match[1] in step.each else "..."
-                yield (
-                    f"{match[0]} is plain text here",
-                    template.position,
-                    f"a placeholder is written ${{{{ {name} }}}}",
-                )
+                hint = f"a placeholder is written ${{{{ {name} }}}}"
+                yield f"{match[0]} is plain text here", template.position, hint
 
 
-def _misread_script(step: DeclaredStep, catalog: Catalog) -> Iterator[_Warning]:
+def _misread_script(step: DeclaredStep) -> Iterator[_Warning]:
     if not (script := step.script):
         return
     if script.is_folded:
         hint = "start it with `run: |` to keep the lines apart, or with `run: >` if it is one command"
         yield "YAML joins the lines of this script into one command", script.position, hint
     if re.match(r"#!(?!.*\b(ba)?sh\b)", script.source):
-        yield (
-            "`run` is always bash, whatever its first line says",
-            script.position,
-            "use `python`, or call the program",
-        )
+        hint = "use `python`, or call the program"
+        yield "`run` is always bash, whatever its first line says", script.position, hint
 
 
 def _wrong_labels(step: DeclaredStep, steps: Mapping[str, StepTasks], catalog: Catalog) -> Iterator[_Warning]:
+    """Warn of a list with an item for each row beside a list of outputs that it does not line up with."""
     lists = [(term, one.position) for one in step.placeholders() for term in one.terms if term.many]
     gathered = [steps[term.scope] for term, _ in lists if term.step in steps]
     for term, at in lists:

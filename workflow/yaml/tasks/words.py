@@ -1,4 +1,4 @@
-"""What may stand at each place in a script."""
+"""Checks on values that become words of a script or paths of outputs, since they may hold any text."""
 
 import posixpath
 import re
@@ -14,41 +14,38 @@ _INTEGER = re.compile(r"([+-]?)0*([0-9]{1,18})")
 
 
 def list_in_text(placeholder: Placeholder) -> PipelineError:
+    """Return the error for a list in a place that takes one word."""
     hint = "a list stands bare and alone, one word an item; for one word, add | join(' ')"
-    return user_error(
-        f"{placeholder.label} is a list, and here it is inside quotes or text", placeholder.position, hint
-    )
+    message = f"{placeholder.label} is a list, and here it is inside quotes or text"
+    return user_error(message, placeholder.position, hint)
 
 
 def decimal(text: str) -> str | None:
-    """Without leading zeros, with which bash would read it as octal."""
+    """Return an integer without leading zeros, which bash would read as octal, or None for other text."""
     match = _INTEGER.fullmatch(text)
     return match[1] + match[2] if match else None
 
 
 def check_slot(value: Value, slot: Slot, placeholder: Placeholder, task: Task) -> None:
+    """Raise an error if a value cannot safely stand at this place in a script."""
     if slot.comment or is_absent(value):
         return
     if isinstance(value, dict):
-        raise user_error(
-            f"{placeholder.label} is a map, which only a Python step can take", placeholder.position
-        )
+        message = f"{placeholder.label} is a map, which only a Python step can take"
+        raise user_error(message, placeholder.position)
     if isinstance(value, ValueList | Flagged) and not slot.alone:
         raise list_in_text(placeholder)
     for leaf in leaves([value]) if slot.arithmetic else ():
-        if not (
-            decimal(leaf)
-            if isinstance(leaf, str)
-            else isinstance(leaf, RuntimeValue) and leaf.name in _NUMBERS
-        ):
+        is_number = isinstance(leaf, RuntimeValue) and leaf.name in _NUMBERS
+        if not (is_number or (isinstance(leaf, str) and decimal(leaf))):
             shown = f'"{leaf}"' if isinstance(leaf, str) else "not a number"
             message = f"for {task}, {placeholder.label} is {shown}, but bash does arithmetic on it here"
-            raise user_error(
-                message, placeholder.position, "only a whole number is safe there; for fractions use awk"
-            )
+            hint = "only a whole number is safe there; for fractions use awk"
+            raise user_error(message, placeholder.position, hint)
 
 
 def output_path(template: Template, values: Sequence[Value]) -> str:
+    """Return an output's path with its placeholders filled in. It must stay inside the task's folder."""
     path = template.texts[0]
     for placeholder, value, text in zip(template.placeholders, values, template.texts[1:], strict=True):
         if not isinstance(value, str | None):
@@ -63,5 +60,5 @@ def output_path(template: Template, values: Sequence[Value]) -> str:
 
 
 def as_word(path: str) -> str:
-    """As a script gets it: never mistaken for an option, and ready to have `/name` added."""
+    """Return a path as a script gets it: never taken for an option, and ready to have `/name` added."""
     return f"./{path}".removesuffix("/") if path.startswith("-") else path.removesuffix("/")
