@@ -1,4 +1,4 @@
-"""Mistakes are found before anything runs, all at once, with their places."""
+"""Errors are found before anything runs, all at once, with their places."""
 
 import json
 import resource
@@ -8,7 +8,10 @@ import jsonschema
 import pytest
 import yaml
 
+import workflow
 from harness import REPOSITORY, WF
+from workflow.model.frontend import check_before_run
+from workflow.model.targets import Targets
 
 
 def test_every_error_is_reported_in_one_pass(project):
@@ -66,10 +69,11 @@ def test_every_error_is_reported_in_one_pass(project):
         ("{a: {each: [n], when: n > 1, run: x}}", "not a number"),
     ],
 )
-def test_a_mistake_is_named(project, steps, message):
-    project.pipeline(f"tables: {{t: {{values: {{n: [1, 'a[$(touch x)]']}}}}}}\nsteps: {steps}\n")
-    errors = project.errors()
-    assert message in errors and "pipeline.yaml:2:" in errors
+def test_an_error_is_named(project, steps, message):
+    path = project.pipeline(f"tables: {{t: {{values: {{n: [1, 'a[$(touch x)]']}}}}}}\nsteps: {steps}\n")
+    with pytest.raises(workflow.PipelineError) as raised:
+        check_before_run(workflow.load(path).frontend(), Targets(()))
+    assert message in str(raised.value) and "pipeline.yaml:2:" in str(raised.value)
 
 
 def test_params_come_from_set_then_a_file_then_the_default_and_help_lists_them(project):

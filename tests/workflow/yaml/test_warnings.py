@@ -2,6 +2,9 @@
 
 import pytest
 
+import workflow
+from workflow.model.errors import describe
+
 TABLES = """
 tables:
   samples:
@@ -35,8 +38,13 @@ steps:
     ],
 )
 def test_a_likely_slip_is_warned_of(project, step, warning):
-    project.pipeline(f"{TABLES}  down: {{{step}}}\n")
-    assert warning in project.run().err
+    pipeline = workflow.load(project.pipeline(f"{TABLES}  down: {{{step}}}\n"))
+    assert warning in "\n".join(map(describe, pipeline.warnings))
+
+
+def test_a_warning_is_printed_and_does_not_stop_the_run(project):
+    project.pipeline(TABLES + "  down: {each: [sample], run: 'echo {sample}'}\n")
+    assert "{sample} is plain text" in project.run().err
 
 
 def test_ordinary_steps_get_no_warning(project):

@@ -1,4 +1,4 @@
-"""Seeded properties of planning: references against a brute-force model, and no traceback from any mutant."""
+"""The kinds of join, references against a brute-force model, and no traceback from any mutated pipeline."""
 
 import itertools
 import json
@@ -17,6 +17,42 @@ WHENS = {
     "lane != 'l1'": lambda row: row["lane"] != "l1",
     "contig == 'c0' or status == '0'": lambda row: row["contig"] == "c0" or row["status"] == "0",
 }
+
+
+def joined_with_samples(project, table):
+    """Return the pairs (sample, x) that joining the table with the samples a and b gives."""
+    path = project.pipeline(f"""
+        tables: {{samples: {{values: {{sample: [a, b]}}}}, other: {{{table}}}}}
+        steps: {{s: {{each: [sample], with: {{x: "${{{{ x[*]? }}}}"}}, run: "true"}}}}
+    """)
+    tasks = workflow.load(path).frontend().steps["s"].tasks.values()
+    return [(*task.key, x) for task in tasks for x in task.value("with.x").items or [None]]
+
+
+@pytest.mark.parametrize(
+    ("table", "rows"),
+    [
+        ("values: [{sample: b, x: 2}, {sample: a, x: 1}]", [("a", "1"), ("b", "2")]),
+        ("values: [{sample: a, x: 1}], partial: true", [("a", "1"), ("b", None)]),
+        ("values: {x: [1, 2]}", [("a", "1"), ("a", "2"), ("b", "1"), ("b", "2")]),
+    ],
+    ids=["inner join", "left join", "product"],
+)
+def test_each_kind_of_join_gives_its_rows(project, table, rows):
+    assert joined_with_samples(project, table) == rows
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        ("values: [{sample: a, x: 1}]", 'sample "b" of table "samples" has no row in table "other"'),
+        ("values: [{sample: c, x: 1}], partial: true", 'sample "c" of table "other" has no row'),
+    ],
+    ids=["inner join", "right side of a left join"],
+)
+def test_a_join_never_drops_a_row_silently(project, table, message):
+    with pytest.raises(workflow.PipelineError, match=message):
+        joined_with_samples(project, table)
 
 
 def random_study(chance):
