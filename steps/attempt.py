@@ -25,14 +25,16 @@ LAUNCHER = "\0launcher"
 
 
 class Kind(StrEnum):
-    STANDARD = "standard"
-    GENERATOR = "generator"
-    NON_PARALLEL = "non-parallel"
-    EXCLUSIVE = "exclusive"
+    """A step's `kind`: where its tasks run, and beside which others."""
+
+    STANDARD = "standard"  # On the cluster if there is one, and otherwise in this host's pool.
+    GENERATOR = "generator"  # In this host's pool, even if there is a cluster. For indexes and the like.
+    NON_PARALLEL = "non-parallel"  # On this host, one at a time, even across steps.
+    EXCLUSIVE = "exclusive"  # With a machine to itself: a whole node, or all of this host's pool.
 
 
 class RankRequest(Struct, frozen=True, omit_defaults=True):
-    """The ranks of an MPI step, each of which takes `cpus`. No `ranks` is every slot."""
+    """The ranks that an MPI step asks for, each of which takes `cpus`. If `ranks` is None, it takes every slot."""
 
     ranks: int | None = None
     nodes: int | None = None
@@ -45,6 +47,8 @@ class RankRequest(Struct, frozen=True, omit_defaults=True):
 
 
 class Resources(Struct, frozen=True, omit_defaults=True):
+    """What an attempt asks of the scheduler. `native` has options to pass on as they are."""
+
     cpus: int = 1
     memory_mb: int | None = None
     seconds: int | None = None
@@ -55,16 +59,20 @@ class Resources(Struct, frozen=True, omit_defaults=True):
 
 
 class Program(Struct, frozen=True, omit_defaults=True):
+    """One of the `programs` that an MPI step starts together."""
+
     command: tuple[str, ...]
     ranks: int | None = None
     hosts: tuple[str, ...] = ()
     env: dict[str, str] = {}
-    # None: as the step has it.
+    # None means the step's `pass_env`.
     pass_env: Literal["all"] | tuple[str, ...] | None = None
     dir: str | None = None
 
 
 class Mpi(Struct, frozen=True, omit_defaults=True):
+    """How to place and launch the ranks of an MPI step."""
+
     options: tuple[str, ...] = ()
     map_by: str = "slot"
     oversubscribe: bool = False
@@ -79,6 +87,8 @@ class Mpi(Struct, frozen=True, omit_defaults=True):
 
 
 class Iteration(Struct, frozen=True):
+    """The settings of an `iterate` step."""
+
     # Each is a value, as in PythonCall.arguments.
     partitions: list[Any]
     max_rounds: int
@@ -87,13 +97,15 @@ class Iteration(Struct, frozen=True):
 
 
 class Promised(Struct, frozen=True, omit_defaults=True):
-    """An output: a path inside the task's folder, which ends in "/" for a folder."""
+    """A declared output: a path inside the task's folder, which ends in "/" for a folder."""
 
     path: str
     optional: bool = False
 
 
 class PythonCall(Struct, frozen=True, omit_defaults=True):
+    """The function that a Python step calls, and its arguments."""
+
     module: str
     function: str
     # Put first on sys.path. None for an installed package.
@@ -102,25 +114,27 @@ class PythonCall(Struct, frozen=True, omit_defaults=True):
     sources: str | None = None
     # A value is None, text, ["path", text], ["list", [values]] or ["map", {name: value}].
     arguments: dict[str, Any] = {}
-    # With this, `function` names the class of an `iterate` step.
+    # If this is set, `function` names the class of an `iterate` step.
     iteration: Iteration | None = None
 
 
 class Observing(Struct, frozen=True, omit_defaults=True):
-    """What it takes to tell the undeclared reads of a task from the rest."""
+    """The settings with which a task's undeclared reads are told from the rest."""
 
     # Paths that start with one of these do not count.
     ignored: tuple[str, ...] = ()
-    # In a container, these are the host's.
+    # Whether it runs in a container, and which of the host's folders are mounted there.
     is_contained: bool = False
     mounted: tuple[str, ...] = ()
-    # Its code names its checkpoint, so its log must survive a kill too.
+    # Whether its code names its checkpoint. If so, the observer's log must survive a kill too.
     uses_checkpoint: bool = False
-    # A digest of the inherited variables that it names. A checkpoint is only for the same.
+    # A digest of the inherited variables that its code names. A checkpoint made with others is dropped.
     variables: str = ""
 
 
 class Attempt(Struct, frozen=True, omit_defaults=True):
+    """All that is needed to run a task once, on any host."""
+
     task: str
     step: str
     # Absolute, and unique to this attempt. Whoever creates it has claimed the attempt.
@@ -152,18 +166,22 @@ class Attempt(Struct, frozen=True, omit_defaults=True):
 
 
 class Failure(StrEnum):
-    COMMAND = "command"
-    OUTPUT = "output"
-    INPUT = "input"
-    MEMORY = "memory"
-    TIME = "time"
-    LOST = "lost"
-    REFUSED = "refused"
-    SYSTEM = "system"
-    CANCELLED = "cancelled"
+    """Why an attempt failed."""
+
+    COMMAND = "command"  # The script or function exited with an error.
+    OUTPUT = "output"  # It exited 0, but an output is missing or unusable.
+    INPUT = "input"  # An input changed after it was fingerprinted.
+    MEMORY = "memory"  # It went over its memory limit.
+    TIME = "time"  # It went over its time limit.
+    LOST = "lost"  # Its job ended, or vanished, and left no record.
+    REFUSED = "refused"  # It could not be started with the resources that it asks for.
+    SYSTEM = "system"  # wf itself met an error, such as a full disk.
+    CANCELLED = "cancelled"  # The user or the controller stopped it.
 
 
 class Usage(Struct, frozen=True, array_like=True):
+    """The time and memory that an attempt used."""
+
     wall_seconds: float = 0.0
     cpu_seconds: float = 0.0
     # None for a task that ended before it could be measured.
@@ -171,21 +189,18 @@ class Usage(Struct, frozen=True, array_like=True):
 
 
 class How(StrEnum):
-    RAN = "ran"
-    # A part of some installed software, and a file of an installed Python package.
-    LOADED = "loaded"
-    IMPORTED = "imported"
-    READ = "read"
-    LISTED = "listed"
-    # It was looked at and not opened; it was looked for and not found.
-    PROBED = "probed"
-    MISSED = "missed"
-    # Something that it used would have been found here first.
-    BYPASSED = "bypassed"
-    # A link that it resolved, to use files beside its target.
-    FOLLOWED = "followed"
-    # A program whose reads could not be seen.
-    UNOBSERVED = "unobserved"
+    """The way in which a task used a path, strongest first."""
+
+    RAN = "ran"  # A program that it ran.
+    LOADED = "loaded"  # A library or other part of some installed software.
+    IMPORTED = "imported"  # A file of an installed Python package.
+    READ = "read"  # A file that it opened for reading.
+    LISTED = "listed"  # A folder that it listed.
+    PROBED = "probed"  # A path that it looked at and did not open.
+    MISSED = "missed"  # A path that it looked for and did not find.
+    BYPASSED = "bypassed"  # An absent path that comes, on a search path, before a file that it used.
+    FOLLOWED = "followed"  # A link that it resolved, to use files beside its target.
+    UNOBSERVED = "unobserved"  # A program whose reads could not be seen.
 
 
 class Access(Struct, frozen=True, array_like=True, gc=False):
@@ -203,6 +218,8 @@ class Access(Struct, frozen=True, array_like=True, gc=False):
 
 
 class Outcome(Struct, frozen=True, omit_defaults=True):
+    """How an attempt ended, and what it made. `failure` is None if it succeeded."""
+
     failure: Failure | None = None
     message: str = ""
     exit_status: int | None = None
@@ -217,7 +234,7 @@ class Outcome(Struct, frozen=True, omit_defaults=True):
     host: str = ""
     # What the task had reported when it ended.
     live: LiveValues | None = None
-    # None if it could not be observed.
+    # The undeclared paths that it used, or None if it could not be observed.
     accesses: list[Access] | None = None
     wrote_elsewhere: bool = False
 

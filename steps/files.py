@@ -1,4 +1,4 @@
-"""What a file holds, and how to tell without reading it that it still does."""
+"""Hashing, listing and writing files."""
 
 import errno
 import os
@@ -14,6 +14,8 @@ _DIGEST_BYTES = 16
 
 
 class FileState(Struct, frozen=True, array_like=True, gc=False):
+    """A file's digest, with the `stat` fields that show, without reading it again, that it is unchanged."""
+
     digest: str
     size: int
     mtime_ns: int
@@ -34,15 +36,14 @@ def digest_of(content: bytes) -> str:
 
 
 def storable(path: str) -> str:
-    """A path as JSON can hold it: a byte that is not text becomes a NUL and two hex digits."""
-    return (
-        path
-        if path.isascii()
-        else re.sub("[\udc80-\udcff]", lambda byte: f"\0{ord(byte[0]) & 0xFF:02x}", path)
-    )
+    """Return a path as JSON can hold it: a byte that is not text becomes a NUL and two hex digits."""
+    if path.isascii():
+        return path
+    return re.sub("[\udc80-\udcff]", lambda byte: f"\0{ord(byte[0]) & 0xFF:02x}", path)
 
 
 def restored(stored: str) -> str:
+    """Return the path that `storable` encoded."""
     return re.sub("\0(..)", lambda byte: chr(0xDC00 + int(byte[1], 16)), stored) if "\0" in stored else stored
 
 
@@ -84,7 +85,7 @@ def read_state(path: str) -> FileState:
 
 
 def files_below(folder: str, prefix: str = "", _above: tuple[str, ...] = ()) -> Iterator[str]:
-    """The paths of all files in a folder, relative to it. Links are followed; broken ones left out."""
+    """Yield the paths of all files below a folder, relative to it. Links are followed, and broken ones left out."""
     with os.scandir(folder) as listing:
         entries = list(listing)
     for entry in entries:

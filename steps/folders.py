@@ -1,7 +1,4 @@
-"""A task's scratch and checkpoint folders, and removing what tasks leave.
-
-Most tasks leave both empty, and removing a folder can cost a third of a tiny task, so empty ones serve again.
-"""
+"""Making and removing tasks' scratch and checkpoint folders."""
 
 import os
 import shutil
@@ -10,7 +7,9 @@ import tempfile
 from contextlib import suppress
 
 
-class Folders:
+class FolderPool:
+    """Reuses the scratch and checkpoint folders that tasks leave empty: removing one can cost a third of a tiny task."""
+
     def __init__(self, scratch_parent: str | None) -> None:
         self._scratch_parent = scratch_parent
         self._scratch: list[str] = []
@@ -24,10 +23,13 @@ class Folders:
 
     def clear_scratch(self, folder: str) -> None:
         with suppress(OSError):
-            remove_tree(folder) if os.listdir(folder) else self._scratch.append(folder)
+            if os.listdir(folder):
+                remove_tree(folder)
+            else:
+                self._scratch.append(folder)
 
     def open_checkpoint(self, folder: str) -> bool:
-        """Returns whether it holds something. A rename never replaces a folder that does."""
+        """Make the checkpoint folder, and return whether it holds something. A rename never replaces one that does."""
         spare = None
         try:
             os.rename(spare := self._checkpoints.pop(), folder)
@@ -52,7 +54,7 @@ class Folders:
 
 
 def make_writable(folder: str) -> None:
-    """Tools leave read-only folders behind, from which nothing can be deleted."""
+    """Make a tree's folders writable. Tools leave read-only ones behind, from which nothing can be deleted."""
     with suppress(OSError):
         if stat.S_ISDIR(mode := os.lstat(folder).st_mode):
             os.chmod(folder, mode | stat.S_IRWXU)

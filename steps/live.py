@@ -17,13 +17,15 @@ _LONGEST_LINE = 4096
 
 
 class LiveValues(Struct, omit_defaults=True):
+    """What a task has reported so far: the fraction done, its counters, and other named values."""
+
     progress: float | None = None
     counters: dict[str, int | float] = {}
     values: dict[str, str] = {}
 
 
 class _Follower:
-    """Gives each line of a file once, when it has its newline."""
+    """Reads a growing file, and yields each line once, when it has its newline."""
 
     def __init__(self, path: str) -> None:
         self._path = path
@@ -56,7 +58,7 @@ class StatusReader:
         self._live = LiveValues()
 
     def read(self) -> LiveValues:
-        """Everything reported so far. Of values that are equally new, the lowest rank's is kept."""
+        """Return everything reported so far. Of values that are equally new, the lowest rank's is kept."""
         with contextlib.suppress(OSError):
             for name in os.listdir(folder := self._path + RANKS_SUFFIX):
                 if name.isdecimal():

@@ -1,4 +1,4 @@
-"""Taking stock of a finished task's folder: what makes up each output, and what it holds."""
+"""Collecting a finished task's outputs: which files make up each, and their digests."""
 
 import os
 import shutil
@@ -13,24 +13,27 @@ class OutputError(Exception):
     """The task did not write what it promised."""
 
 
-class Stock(NamedTuple):
+class CollectedOutputs(NamedTuple):
+    """The tracked files with their states, the files of each output, and the files that belong to none."""
+
     files: dict[str, FileState]
     outputs: dict[str, list[str]]
     untracked: list[str]
 
 
 def folder_prefix(path: str) -> str:
-    """What the paths of the files in a folder output start with."""
+    """Return what the paths of the files in a folder output start with."""
     return "" if path == "./" else path
 
 
 def stem_of(path: str) -> str:
-    """What a file shares with its companions: its path up to the first dot in its name."""
+    """Return a path up to the first dot in its name, which is what x.bam shares with its companion x.bam.bai."""
     folder, slash, name = path.rstrip("/").rpartition("/")
     return folder + slash + name[:1] + name[1:].partition(".")[0]
 
 
-def take_stock(work: str, attempt: Attempt) -> Stock:
+def collect_outputs(work: str, attempt: Attempt) -> CollectedOutputs:
+    """Find and hash the outputs in a task's work folder. Raises OutputError if one is missing or unusable."""
     entries = dict(_entries(work))
     if links := [path for path, entry in entries.items() if entry.is_symlink()]:
         for link in links:
@@ -64,11 +67,11 @@ def take_stock(work: str, attempt: Attempt) -> Stock:
         tracked.update(path for path in entries if entries[path].is_file())
     inputs = {state.inode for state in attempt.inputs.values()}
     files = {path: _own_state(f"{work}/{path}", attempt, inputs) for path in sorted(tracked)}
-    return Stock(files, outputs, sorted(path for path in entries if path not in tracked))
+    return CollectedOutputs(files, outputs, sorted(path for path in entries if path not in tracked))
 
 
 def entries_below(folder: str) -> list[str]:
-    """Files and links, which are not followed."""
+    """Return the relative paths of the files and links below a folder. Links are not followed."""
     return [path for path, _ in _entries(folder)]
 
 
@@ -86,7 +89,8 @@ def _members(work: str, path: str, entries: dict[str, os.DirEntry[str]]) -> list
     full = f"{work}/{path}"
     if path.endswith("/"):
         return list(files_below(full, folder_prefix(path))) if os.path.isdir(full) else None
-    if entries[path].is_file() if path in entries else os.path.isfile(full):
+    is_file = entries[path].is_file() if path in entries else os.path.isfile(full)
+    if is_file:
         return [path]
     if os.path.isdir(full):
         raise OutputError(f'{path} is a folder: declare it as "{path}/"')
@@ -108,9 +112,10 @@ def _settle_link(work: str, link: str, attempt: Attempt) -> None:
     ours = [output for output in paths if _holds(output, link)]
     if is_inside and ours and any(_belongs(pointed, other) for other in paths if other not in ours):
         # The other output may be temp, and deleted.
-        shutil.copytree(target, path, copy_function=os.link) if os.path.isdir(target) else os.link(
-            target, path
-        )
+        if os.path.isdir(target):
+            shutil.copytree(target, path, copy_function=os.link)
+        else:
+            os.link(target, path)
     elif is_inside:
         os.symlink(os.path.relpath(target, os.path.dirname(f"{inside}/{link}")), path)
     elif not attempt.track_all and not any(_belongs(link, output) for output in paths):
@@ -132,7 +137,7 @@ def _belongs(link: str, output: str) -> bool:
 
 
 def _own_state(path: str, attempt: Attempt, inputs: set[int]) -> FileState:
-    """A hard link to an input would change with it, so it becomes a copy."""
+    """Hash an output. If it is a hard link to an input, with which it would change, replace it with a copy."""
     state = read_state(path)
     if state.inode in inputs and os.stat(path).st_nlink > 1:
         os.replace(shutil.copy(path, f"{attempt.folder}/copy"), path)

@@ -21,7 +21,7 @@ _GONE = (psutil.Error, OSError)
 
 
 def family(sessions: Collection[int], is_marked: Callable[[str], bool]) -> list[psutil.Process]:
-    """The live processes in these sessions or with a matching marker, and their descendants."""
+    """Return the live processes that are in these sessions or have a matching MARKER, and their descendants."""
     found: dict[int, psutil.Process] = {}
     children: dict[int, list[psutil.Process]] = {}
     members: dict[int, list[psutil.Process]] = {}
@@ -45,7 +45,7 @@ def family(sessions: Collection[int], is_marked: Callable[[str], bool]) -> list[
 
 
 def _log_folder(pid: int, session: int) -> str:
-    """A forked task shows the environment that its server started with, so it is known by where it prints."""
+    """Return the folder that a session's leader prints to. A forked task is known by that: it shows no MARKER."""
     with suppress(OSError):
         return os.path.dirname(os.readlink(f"/proc/{pid}/fd/1")) if pid == session else ""
     return ""
@@ -58,7 +58,7 @@ def send(processes: Iterable[psutil.Process], number: int) -> None:
 
 
 def wait_for_end(find: Callable[[], list[psutil.Process]], seconds: float) -> list[psutil.Process]:
-    """Those still alive after `seconds`. They are not our children, so there is nothing to block on."""
+    """Poll until `find` finds no process, for at most `seconds`. Return those that are still alive."""
     deadline, pause = time.monotonic() + seconds, 0.005
     while (alive := find()) and time.monotonic() < deadline:
         time.sleep(pause)
@@ -67,7 +67,7 @@ def wait_for_end(find: Callable[[], list[psutil.Process]], seconds: float) -> li
 
 
 def terminate(find: Callable[[], list[psutil.Process]], patience: float = KILL_AFTER_SECONDS) -> None:
-    """Ask first, so that traps run."""
+    """Send SIGTERM to what `find` finds, so that traps run, and SIGKILL after `patience` seconds."""
     send(find(), signal.SIGTERM)
     alive = wait_for_end(find, patience)
     # More than once, because a process may fork between the listing and the signal.
@@ -96,6 +96,7 @@ def cpu_seconds(processes: Iterable[psutil.Process]) -> float:
 
 
 def any_writes_in(processes: Iterable[psutil.Process], folder: str) -> bool:
+    """Return whether one of the processes has a file open below the folder."""
     inside = os.path.realpath(folder) + "/"
     for process in processes:
         with suppress(*_GONE):

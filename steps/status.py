@@ -34,7 +34,7 @@ def unescaped(name: str) -> str:
 
 
 class StatusWriter:
-    """Discards everything, which suits a task that is not part of a run."""
+    """The interface for reporting live values. This base discards them, which suits a `Task()` in a test."""
 
     def set(self, name: str, value: str) -> None:
         pass
@@ -44,7 +44,7 @@ class StatusWriter:
 
 
 class _FileWriter(StatusWriter):
-    """What every process of a task does. Pickled or forked, it becomes that process's own writer."""
+    """Writes one process's live values. Pickled or forked, it becomes the new process's own writer."""
 
     def __init__(self, of_task: str, path: str) -> None:
         self._of_task, self._path = of_task, path
@@ -86,11 +86,11 @@ class _FileWriter(StatusWriter):
         if slot == 0:
             with contextlib.suppress(FileExistsError):
                 os.mkdir(self._tallies)
-            self._task_counts = f"{self._tallies}/{os.getpid()}-{os.urandom(4).hex()}"
-            with open(self._task_counts, "w+b", buffering=0) as file:
+            self._tally = f"{self._tallies}/{os.getpid()}-{os.urandom(4).hex()}"
+            with open(self._tally, "w+b", buffering=0) as file:
                 file.write(bytes(_NAMES_START))
                 self._numbers = memoryview(mmap.mmap(file.fileno(), _NAMES_START)).cast("d")
-        with open(self._task_counts, "ab") as names:
+        with open(self._tally, "ab") as names:
             names.write(f"{escaped(name)}\n".encode(errors="replace"))
         self._cells[name] = self._numbers, slot
         return self._cells[name]
@@ -128,25 +128,25 @@ class _FileWriter(StatusWriter):
 
     def _flush(self, *, last: bool) -> None:
         with contextlib.suppress(OSError):
-            for task_counts in os.listdir(self._tallies):
+            for tally in os.listdir(self._tallies):
                 # NFS keeps a deleted file that is still open under a name of its own.
-                if (pid := task_counts.partition("-")[0]).isdigit():
-                    self._collect(task_counts, finished=last or not _alive(int(pid)))
+                if (pid := tally.partition("-")[0]).isdigit():
+                    self._collect(tally, finished=last or not _alive(int(pid)))
             if last:
                 os.rmdir(self._tallies)
         values, counts = self._values, self._counts
         self._values, self._counts = {}, {}
         self._append(values, counts)
 
-    def _collect(self, task_counts: str, *, finished: bool) -> None:
-        with open(f"{self._tallies}/{task_counts}", "rb") as file:
+    def _collect(self, tally: str, *, finished: bool) -> None:
+        with open(f"{self._tallies}/{tally}", "rb") as file:
             content = file.read()
         for slot, name in enumerate(content[_NAMES_START:].split(b"\n")[:-1]):
             total = memoryview(content)[:_NAMES_START].cast("d")[slot]
-            before = self._collected.get((task_counts, slot))
+            before = self._collected.get((tally, slot))
             if total != before:
                 self.add(unescaped(name.decode()), total - (before or 0.0))
-                self._collected[task_counts, slot] = total
+                self._collected[tally, slot] = total
         if finished:
             os.unlink(file.name)
 
@@ -161,7 +161,7 @@ def _alive(pid: int) -> bool:
 
 @functools.cache
 def writer_for(path: str) -> _FileWriter:
-    """In a rank, the writer for the task's file writes to the rank's own."""
+    """Return this process's writer for a task's status file. In an MPI rank, it writes to the rank's own file."""
     own = os.environ.get("WF_STATUS", "")
     if os.path.dirname(own) != path + RANKS_SUFFIX:
         return _FileWriter(path, path)

@@ -17,7 +17,7 @@ def _throwaway_folder() -> Path:
 
 @dataclass
 class Task:
-    """Given to a function that has a parameter `task`. A test can make its own: `Task()`."""
+    """The running task, as a function with a parameter `task` is given it. A test can make its own: `Task()`."""
 
     name: str = "task"
     key: dict[str, str] = field(default_factory=dict)

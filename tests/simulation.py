@@ -18,7 +18,7 @@ import workflow
 from schedulers.combined import Lane
 from schedulers.protocol import Ended, Started
 from steps.attempt import RECORD, WORK, Failure, Outcome
-from steps.outputs import take_stock
+from steps.outputs import collect_outputs
 from steps.run.execute import InputGuard
 from workflow.engine import run as session
 from workflow.engine.options import Observer, Options
@@ -209,7 +209,7 @@ class World:
         work = Path(job.folder, WORK)
         work.mkdir(parents=True)
         step = self.design.steps[job.step]
-        if changed := InputGuard(job).changed_before():
+        if changed := InputGuard(job).changed(has_run=False):
             assert not self.is_watched(job), f"{job.task} lost {changed}"
             outcome = Outcome(Failure.LOST, "its input changed")
         elif self.chance.random() < self.trouble:
@@ -222,7 +222,7 @@ class World:
             (work / "o").write_text(content)
             (work / "o.index").touch()
             (work / "kept").write_text("\n".join(["chunk", *chunks_of(content)]))
-            outcome = Outcome(None, "", 0, *take_stock(str(work), job))
+            outcome = Outcome(None, "", 0, *collect_outputs(str(work), job))
             self.succeeded.setdefault((job.task, tuple(inputs), job.command.splitlines()[-1]), []).append(
                 job.folder
             )

@@ -31,7 +31,7 @@ def load(
 def plan(
     pipeline: Pipeline, targets: Iterable[str] = (), *, results: _Path = "results", force: Iterable[str] = ()
 ) -> Preview:
-    """What `run` would do, and why. Writes nothing."""
+    """Return what `run` would do, and why. Writes nothing."""
     options = Options(os.fspath(results), _names(targets), _names(force))
     return Previewer(pipeline.as_now().frontend(), options).preview()
 

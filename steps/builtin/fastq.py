@@ -43,6 +43,8 @@ def check(reads: Path, report: Path, mate: Path | None = None, min_reads: int = 
 
 @dataclass
 class _Tally:
+    """Running totals over the reads of one file."""
+
     reads: int = 0
     bases: int = 0
     shortest: int = 0
@@ -69,12 +71,10 @@ def stats(reads: Path, table: Path, mate: Path | None = None) -> None:
     files = _given(reads, mate)
     tallies = [_Tally() for _ in files]
     for fragment in _fragments(files):
-        for task_counts, record in zip(tallies, fragment, strict=True):
-            task_counts.add(record)
+        for tally, record in zip(tallies, fragment, strict=True):
+            tally.add(record)
     header = ["mate", "reads", "bases", "min_length", "max_length", "gc_percent", "q30_percent"]
-    write_table(
-        table, header, ([number, *task_counts.row()] for number, task_counts in enumerate(tallies, 1))
-    )
+    write_table(table, header, ([number, *tally.row()] for number, tally in enumerate(tallies, 1)))
 
 
 def split(reads: Path, folder: Path, chunks: Path, mate: Path | None = None, size: int = 4_000_000) -> None:

@@ -24,7 +24,7 @@ def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[objec
 
 
 def _cell(value: object, delimiter: str) -> str:
-    """csv.writer would quote `gene_id "a"` in TSV too, and cut and awk would then see other text."""
+    """Return a cell, quoted only if it must be. csv.writer would quote `gene_id "a"` in TSV, which misleads awk."""
     text = str(value)
     if _NEEDS_QUOTES[delimiter].search(text):
         return '"' + text.replace('"', '""') + '"'

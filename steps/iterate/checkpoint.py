@@ -31,15 +31,17 @@ _SMALL_BYTES = 1 << 12
 
 
 class Saved(NamedTuple):
+    """What a checkpoint holds: an iteration after some number of rounds."""
+
     rounds: int
-    # If so, `state` is the result.
-    done: bool
+    done: bool  # If true, `state` is the result.
     state: Parcel
-    # What `initialize` and `update` have changed in `self`.
-    attributes: Parcel | None
+    attributes: Parcel | None  # What `initialize` and `update` have changed in `self`.
 
 
 class Checkpoint:
+    """Reads and writes the three state files in a task's checkpoint folder."""
+
     def __init__(self, folder: str) -> None:
         self._paths = [f"{folder}/wf-state-{slot}" for slot in _SLOTS]
         self._open: dict[int, int] = {}
@@ -49,7 +51,7 @@ class Checkpoint:
         self._synced_at = time.monotonic()
 
     def read(self) -> Saved | None:
-        """The latest state that is whole."""
+        """Return the latest state that is whole, or None."""
         orders = []
         for slot, path in enumerate(self._paths):
             with contextlib.suppress(FileNotFoundError, struct.error), open(path, "rb") as file:
@@ -65,7 +67,7 @@ class Checkpoint:
         parcels = [saved.state, saved.attributes] if saved.attributes else [saved.state]
         head, *arrays = encode(saved[:2], parcels)
         for slot in _SLOTS:
-            if slot != self._latest and slot != self._synced:
+            if slot not in (self._latest, self._synced):
                 break
         descriptor = self._descriptor(slot)
         self._order += 1
@@ -118,7 +120,10 @@ def _read(path: str) -> Saved | None:
 
 
 class Attributes:
-    """Those that are still as `__init__` left them are not saved: it makes them again, with today's paths."""
+    """Tracks what `initialize` and `update` keep in `self`, which a resumed run must have back.
+
+    Attributes that are still as `__init__` left them are not saved: it makes them again, with today's paths.
+    """
 
     def __init__(self, instance: object) -> None:
         self._instance = instance
@@ -132,6 +137,7 @@ class Attributes:
                 (self._small if len(pickled) < _SMALL_BYTES else self._large)[name] = blake3(pickled).digest()
 
     def changed(self, rounds: int, done: bool) -> Parcel | None:
+        """Return the attributes that have been set, edited or deleted since `__init__`, packed, or None if none has."""
         now = _attributes(self._instance)
         for name, value in now.items():
             if value is not self._first.get(name, self):
@@ -150,10 +156,8 @@ class Attributes:
         if not self._changed:
             return None
         kept = {name: now[name] for name in self._changed if name in now}
-        return pack(
-            (kept, sorted(self._changed.keys() - kept.keys())),
-            f"what initialize() or update() keeps in self ({', '.join(kept)})",
-        )
+        deleted = sorted(self._changed.keys() - kept.keys())
+        return pack((kept, deleted), f"what initialize() or update() keeps in self ({', '.join(kept)})")
 
     def restore(self, saved: Parcel | None) -> None:
         self._is_restored = True

@@ -10,6 +10,8 @@ from steps.task import Task
 
 
 class Fault(Exception):
+    """Something that went wrong in an iteration: a one-line summary, and details such as a traceback."""
+
     def __init__(self, summary: str, details: str = "") -> None:
         super().__init__(summary, details)
         self.summary, self.details = summary, details
@@ -19,11 +21,11 @@ class Fault(Exception):
 
 
 class Bug(Fault):
-    """Doing the same again would not help, so the attempt fails."""
+    """A fault that trying again would not cure, so the attempt fails."""
 
 
 class Loss(Fault):
-    """A worker is gone, and another may do better."""
+    """A worker has died or failed to load, and a new one may do better."""
 
 
 def guarded(what: str, function: Callable[..., Any], *arguments: Any) -> Any:

@@ -16,10 +16,9 @@ from steps.attempt import Attempt
 from steps.iterate.algorithm import Algorithm
 from steps.iterate.checkpoint import Checkpoint
 from steps.iterate.faults import Bug, Incidents, Loss
-from steps.iterate.loop import Loop
+from steps.iterate.loop import Loop, Worker
 from steps.iterate.processes import Processes, SocketLink
 from steps.iterate.ranks import be_rank, launch_until_done
-from steps.iterate.worker import Worker
 from steps.python.call import enter_project, task_of
 from steps.python.importing import unbuffer_output
 from steps.python.iteration import command_for

@@ -25,12 +25,14 @@ Frames = list[Any]
 
 
 class Parcel(NamedTuple):
+    """A packed value: its pickle, and the NumPy arrays that were taken out of it."""
+
     # Empty for a value that is just one array.
     skeleton: bytes
     arrays: list[Any]
 
     def open(self) -> Any:
-        """A new value, whose arrays are the parcel's."""
+        """Unpickle a new value, whose arrays share memory with the parcel's."""
         if not self.skeleton:
             return self.arrays[0].view()
         if not self.arrays:
@@ -47,7 +49,7 @@ class Parcel(NamedTuple):
 
 
 def _array_at(index: int) -> Any:
-    """Only a name in skeletons, for which _Unpickler has a meaning."""
+    """Stand for an array in a pickle. This is never called: _Unpickler puts the array in its place."""
 
 
 class _Unpickler(pickle.Unpickler):
@@ -65,13 +67,13 @@ def _is_plain(array: Any) -> bool:
 
 
 def pack(value: Any, what: str) -> Parcel:
-    """A copy, since the user's code may reuse its buffers. `what` says where the value is from."""
+    """Pack a copy of a value, since the user's code may reuse its buffers. `what` names it in an error."""
     numpy = sys.modules.get("numpy")
     if numpy and type(value) is numpy.ndarray and _is_plain(value):
         return Parcel(b"", [value.copy()])
     arrays: list[Any] = []
 
-    def move_to_edited(array: Any) -> Any:
+    def take_out(array: Any) -> Any:
         if not _is_plain(array):
             return array.__reduce__()
         arrays.append(array.copy())
@@ -81,7 +83,7 @@ def pack(value: Any, what: str) -> Parcel:
         if not numpy:
             return Parcel(pickle.dumps(value, _PROTOCOL), arrays)
         pickler = pickle.Pickler(file := io.BytesIO(), _PROTOCOL)
-        pickler.dispatch_table = {**copyreg.dispatch_table, numpy.ndarray: move_to_edited}
+        pickler.dispatch_table = {**copyreg.dispatch_table, numpy.ndarray: take_out}
         pickler.dump(value)
     except Exception as error:
         raise Bug(f"{what} cannot be pickled: {error}") from None
@@ -89,6 +91,7 @@ def pack(value: Any, what: str) -> Parcel:
 
 
 def encode(label: Any, parcels: Sequence[Parcel] = ()) -> Frames:
+    """Return a message as frames to send or store: a head, and then each large array."""
     frames: Frames = [b""]
     described = []
     for skeleton, arrays in parcels:
@@ -105,7 +108,7 @@ def encode(label: Any, parcels: Sequence[Parcel] = ()) -> Frames:
 
 
 def decode(head: bytes | bytearray, fill: Callable[[Any], object]) -> tuple[Any, list[Parcel]]:
-    """`fill` reads the next frame into a buffer of its size."""
+    """Return the label and parcels that `encode` was given. `fill` reads the next frame into a buffer of its size."""
     label, described = pickle.loads(head)
     parcels = []
     for skeleton, entries in described:

@@ -13,8 +13,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from steps.iterate.faults import Fault, Incidents, Loss
+from steps.iterate.loop import Link, Message
 from steps.iterate.parcel import Frames, decode
-from steps.iterate.worker import Link, Message
 
 _BUFFER_BYTES = 1 << 22
 # How long a worker that has hung up may take to end, which tells how it died.
@@ -28,6 +28,8 @@ def how_it_ended(code: int) -> str:
 
 
 class SocketLink:
+    """A Link over one end of a socket pair."""
+
     def __init__(self, end: socket.socket) -> None:
         self._socket = end
         with contextlib.suppress(OSError):
@@ -65,6 +67,8 @@ class SocketLink:
 
 
 class _Process(SocketLink):
+    """A worker process, and the link to it."""
+
     def __init__(self, command: Sequence[str], index: int, folder: str) -> None:
         self._name = f"worker {index}"
         ours, theirs = socket.socketpair()
@@ -85,6 +89,8 @@ class _Process(SocketLink):
 
 
 class Processes:
+    """The Team of worker processes on this host. Leaving its `with` block ends them."""
+
     def __init__(self, command: Sequence[str], folder: str, size: int, incidents: Incidents) -> None:
         self.size = size
         self._command, self._folder, self._incidents = command, folder, incidents

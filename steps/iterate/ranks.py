@@ -1,4 +1,4 @@
-"""Workers as MPI ranks. Rank 0 runs the loop, and is a worker too."""
+"""Workers as MPI ranks. Rank 0 runs the loop and is a worker too. If one is lost, all are launched again."""
 
 import contextlib
 import json
@@ -16,13 +16,13 @@ from steps.files import write_atomically
 from steps.iterate.algorithm import Algorithm
 from steps.iterate.checkpoint import Checkpoint
 from steps.iterate.faults import Bug, Fault, Incidents, Loss
-from steps.iterate.loop import Loop
+from steps.iterate.loop import Link, Loop, Message, Worker
 from steps.iterate.parcel import Frames, decode
 from steps.iterate.processes import how_it_ended
-from steps.iterate.worker import Link, Message, Worker
 from steps.python.call import enter_project, task_of
 from steps.python.iteration import command_for, settings_of
 
+# The kinds of report: rank 0 has begun; a rank gave up, and why; a rank died; a fault after the last round.
 _STARTED, _VERDICT, _DEATH, _WARNING = "started", "verdict", "death", "warning"
 SAME_MPI = (
     "mpi4py and the launcher must be of the same MPI: "
@@ -35,36 +35,23 @@ _LONGEST_SLEEP = 0.005
 
 
 class Reports:
+    """Files through which the ranks of one launch tell the process that launched them how they fared.
+
+    A launcher's exit status cannot say it: each has its own rules, and the user's code may exit as it likes.
+    """
+
     def __init__(self, folder: str) -> None:
         self.folder = folder
 
-    def started(self) -> None:
-        self._write(_STARTED, None)
-
-    def ended_by(self, fault: Fault) -> None:
-        self._write(_VERDICT, fault)
-
-    def died(self, fault: Fault) -> None:
-        self._write(_DEATH, fault)
-
-    def warn_of(self, fault: Fault) -> None:
-        self._write(_WARNING, fault)
-
-    def has_started(self) -> bool:
-        return bool(self._read(_STARTED))
-
     def fault(self) -> Fault | None:
-        """A verdict comes first, since acting on it kills ranks."""
-        return next(iter(self._read(_VERDICT) + self._read(_DEATH)), None)
+        """Return what ended the launch, if anything. A verdict outranks a death, since acting on it kills ranks."""
+        return next(iter(self.read(_VERDICT) + self.read(_DEATH)), None)
 
-    def warnings(self) -> list[Fault]:
-        return self._read(_WARNING)
-
-    def _write(self, kind: str, fault: Fault | None) -> None:
+    def write(self, kind: str, fault: Fault | None = None) -> None:
         os.makedirs(self.folder, exist_ok=True)
         write_atomically(f"{self.folder}/{kind}-{os.urandom(4).hex()}.pickle", pickle.dumps(fault))
 
-    def _read(self, kind: str) -> list[Fault]:
+    def read(self, kind: str) -> list[Fault]:
         found = []
         with contextlib.suppress(FileNotFoundError):
             for entry in sorted(os.scandir(self.folder), key=lambda entry: entry.stat().st_mtime_ns):
@@ -75,30 +62,28 @@ class Reports:
 
 
 def launch_until_done(attempt: Attempt, loop: Loop, incidents: Incidents) -> None:
+    """Launch the ranks, and again after each loss, until the checkpoint holds the result."""
     launcher = json.loads(os.environ["WF_LAUNCHER"])
     # Through `env`, so that they arrive whatever `pass_env` says.
     settings = ["env", *(f"{name}={value}" for name, value in settings_of(attempt).items())]
+    with open(f"{attempt.folder}/{HOSTFILE}", "rb") as hosts:
+        ranks = len(hosts.read().splitlines())
     while not loop.is_done:
         reports = Reports(f"{attempt.folder}/ranks-{os.urandom(4).hex()}")
-        words = [*launcher, *settings, *command_for(attempt, "rank"), reports.folder, str(_ranks(attempt))]
+        words = [*launcher, *settings, *command_for(attempt, "rank"), reports.folder, str(ranks)]
         code = subprocess.call(words, cwd=f"{attempt.folder}/{WORK}")
         fault = reports.fault()
         if isinstance(fault, Bug):
             raise fault
-        if not reports.has_started():
+        if not reports.read(_STARTED):
             raise Bug(f"MPI did not start. {SAME_MPI}" if fault else "the ranks were not launched")
         loss = Loss(*fault.args) if fault else Loss(f"the ranks' launcher {how_it_ended(code)}")
         loop.resume()
         if not loop.is_done:
             incidents.recover_from(loss)
         else:
-            for warning in reports.warnings() + ([loss] if fault or code else []):
+            for warning in reports.read(_WARNING) + ([loss] if fault or code else []):
                 incidents.warn_of(warning)
-
-
-def _ranks(attempt: Attempt) -> int:
-    with open(f"{attempt.folder}/{HOSTFILE}", "rb") as hosts:
-        return len(hosts.read().splitlines())
 
 
 def be_rank(attempt: Attempt, folder: str, expected: str) -> None:
@@ -108,7 +93,7 @@ def be_rank(attempt: Attempt, folder: str, expected: str) -> None:
     try:
         mpi = _initialized(int(expected))
     except Bug as bug:
-        reports.ended_by(bug)
+        reports.write(_VERDICT, bug)
         sys.exit(1)
     # A communicator of our own, which no message of the user's code can stray into.
     world = mpi.COMM_WORLD.Dup()
@@ -119,13 +104,13 @@ def be_rank(attempt: Attempt, folder: str, expected: str) -> None:
     if world.rank:
         worker.serve(_RankLink(mpi, world, 0))
     else:
-        reports.started()
+        reports.write(_STARTED)
         try:
             loop = Loop(Algorithm(attempt, project, task), Checkpoint(str(task.checkpoint)), task)
             loop.resume()
             loop.run(_Ranks(mpi, world, worker, reports))
         except Fault as fault:
-            reports.ended_by(fault)
+            reports.write(_VERDICT, fault)
             sys.exit(1)
     # Launchers can hang if one rank fails while others are inside Finalize.
     _wait_until(world.Ibarrier().Test)
@@ -134,9 +119,9 @@ def be_rank(attempt: Attempt, folder: str, expected: str) -> None:
 
 
 def _fork_under_watch(reports: Reports) -> Callable[[str], object]:
-    """Returns in a child, with a way to give its name or, once its work is done, no name.
+    """Fork, and return in the child a function that it calls with its name, and with "" once its work is done.
 
-    The parent says how it died, and fails: srun would wait for ever on the others if a rank exited with 0.
+    The parent reports how the child died, and fails: srun would wait for ever if a rank exited early with 0.
     """
     told, telling = os.pipe()
     if (child := os.fork()) == 0:
@@ -146,7 +131,7 @@ def _fork_under_watch(reports: Reports) -> Callable[[str], object]:
     os.write(telling, b"\0")
     name = ["a rank", *os.read(told, 4096).decode().split("\n")[:-1]][-1]
     if name:
-        reports.died(Loss(f"{name} {how_it_ended(code)}"))
+        reports.write(_DEATH, Loss(f"{name} {how_it_ended(code)}"))
     os._exit(1 if name or code else 0)
 
 
@@ -167,7 +152,7 @@ def _initialized(expected: int) -> Any:
 
 
 def _wait_until(is_ready: Callable[[], bool]) -> None:
-    """A blocking call would spin, and take the CPU from a rank that has work to do."""
+    """Poll until `is_ready`, with sleeps. A blocking MPI call would spin, and take the CPU from a busy rank."""
     began = time.monotonic()
     while not is_ready():
         if (waited := time.monotonic() - began) < _SPIN_SECONDS:
@@ -177,6 +162,8 @@ def _wait_until(is_ready: Callable[[], bool]) -> None:
 
 
 class _RankLink:
+    """A Link to another rank."""
+
     def __init__(self, mpi: Any, world: Any, other: int) -> None:
         self._world, self._other, self._status = world, other, mpi.Status()
 
@@ -207,7 +194,7 @@ class _RankLink:
 
 
 class _OwnLink:
-    """To rank 0's own worker, which works when its reply is asked for: after the others have their orders."""
+    """A Link to rank 0's own worker, which works when its reply is asked for: after the others have their orders."""
 
     def __init__(self, worker: Worker) -> None:
         self._worker = worker
@@ -229,6 +216,8 @@ def _copy(frame: Any, buffer: Any) -> None:
 
 
 class _Ranks:
+    """The Team of MPI ranks, as rank 0 sees it."""
+
     def __init__(self, mpi: Any, world: Any, own: Worker, reports: Reports) -> None:
         self.size: int = world.size
         self._mpi, self._world, self._own, self._reports = mpi, world, own, reports
@@ -237,8 +226,8 @@ class _Ranks:
         return _RankLink(self._mpi, self._world, index) if index else _OwnLink(self._own)
 
     def replace(self, index: int, loss: Loss) -> Link:
-        """MPI cannot replace one rank, so all are launched again."""
+        """Raise the loss. MPI cannot replace one rank, so all are launched again."""
         raise loss
 
     def warn_of(self, fault: Fault) -> None:
-        self._reports.warn_of(fault)
+        self._reports.write(_WARNING, fault)

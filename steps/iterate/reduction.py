@@ -24,14 +24,14 @@ def halves(node: Node) -> tuple[Node, Node]:
 
 
 def shares(partitions: int, workers: int) -> list[range]:
-    """The partitions of each worker. The first has the fewest, since it may also coordinate."""
+    """Return the partitions of each worker. The first has the fewest, since it may also coordinate."""
     busy = min(workers, partitions)
     even = [range(index * partitions // busy, (index + 1) * partitions // busy) for index in range(busy)]
     return even + [range(0)] * (workers - busy)
 
 
 def nodes_within(share: range, node: Node) -> list[Node]:
-    """The largest subtrees that lie within a share, from left to right."""
+    """Return the largest subtrees that lie within a share, from left to right."""
     if node[1] <= share.start or share.stop <= node[0]:
         return []
     if share.start <= node[0] and node[1] <= share.stop:
@@ -48,6 +48,7 @@ class Cut(NamedTuple):
 
 
 def agreed(cuts: Iterable[Cut | None]) -> Cut | None:
+    """Return the one way in which all the values were cut. Raises Bug if they differ."""
     first, *others = cuts
     if any(cut != first for cut in others):
         raise Bug("with `chunk_size`, map() and reduce() must always return arrays of the same shapes")
@@ -55,13 +56,15 @@ def agreed(cuts: Iterable[Cut | None]) -> Cut | None:
 
 
 class Reducer:
+    """Applies the user's `reduce` along the tree, so that the result does not depend on the number of workers."""
+
     def __init__(self, reduce: Callable[[Any, Any], Any], chunk_size: int | None) -> None:
         self._reduce, self._chunk_size = reduce, chunk_size
 
     def stream(
         self, nodes: Sequence[Node], mapped: Callable[[int], Parcel]
     ) -> Iterator[tuple[Cut | None, bool, list[Parcel]]]:
-        """Each chunk of these nodes' totals, and whether more follow. A chunk is reduced when it is asked for."""
+        """Yield (cut, whether more follow, the nodes' totals) for each chunk, reducing it only when it is asked for."""
         parts = {}
         for node in nodes:
             for part in halves(node) if node[1] - node[0] > 1 else (node,):
@@ -76,7 +79,7 @@ class Reducer:
             yield cut, index + 1 < cut.chunks, [self.fold(node, chunk, index) for node in nodes]
 
     def fold(self, node: Node, parts: Mapping[Node, Parcel], chunk: int | None = None) -> Parcel:
-        """The total of a node from parts that cover it, which are whole or the chunk of that number."""
+        """Return a node's total, from parts that cover it. They are whole values, or the chunks numbered `chunk`."""
         if node in parts:
             return parts[node]
         first, second = halves(node)
@@ -103,7 +106,7 @@ class Reducer:
         return self._reduce(left.open(), right.open())
 
     def _pair_of_chunks(self, left: Parcel, right: Parcel, probe: bool) -> Parcel:
-        """`chunk_size` is not in the fingerprint, so a result that depends on it must not get by."""
+        """Reduce two chunks, and check that `reduce` works element by element: `chunk_size` is not fingerprinted."""
         shapes = _shapes(left)
         rows = slice(min(_PROBED_ROWS, shapes[-1][0] // 2) if probe else 0)
         expected = self._pair(_copy(_rows(left, rows)), _copy(_rows(right, rows))) if rows.stop else None
@@ -114,7 +117,7 @@ class Reducer:
 
 
 def joined(chunks: Iterator[tuple[Cut | None, Parcel]]) -> Parcel:
-    """Each chunk is copied as it comes, so that the next can use its memory."""
+    """Join chunks into one value. Each is copied as it comes, so that the next can use its memory."""
     cut, first = next(chunks)
     if cut is None:
         return first

@@ -1,1 +1,1 @@
-"""Steps that run as ranks: wf places them, and the site's launcher starts them."""
+"""MPI steps. Start at `prepare.py`, which places the ranks; `start.py` then has the site's launcher start them."""

@@ -19,9 +19,11 @@ USUAL = ("mpirun", "mpiexec", "mpirun.openmpi", "mpiexec.hydra", "mpiexec.mpich"
 
 
 class Family(StrEnum):
-    OPEN_MPI = "Open MPI"
-    HYDRA = "MPICH"
-    SRUN = "Slurm"
+    """A kind of launcher, named for the software that it comes with."""
+
+    OPEN_MPI = "Open MPI"  # mpirun
+    HYDRA = "MPICH"  # mpiexec.hydra, which Intel MPI has too
+    SRUN = "Slurm"  # srun, which starts programs of either library
 
 
 _NAMES = {"orterun": Family.OPEN_MPI, "mpiexec.hydra": Family.HYDRA, "srun": Family.SRUN}
@@ -40,6 +42,8 @@ exec srun --quiet --overlap --mpi=none --export=ALL --cpu-bind=none --nodes=1 --
 
 @dataclass
 class CommandLine:
+    """A launcher's command, ready to run."""
+
     words: list[str]
     # The variable that tells a rank its number.
     rank_variable: str
@@ -48,7 +52,7 @@ class CommandLine:
 
 
 def library_of(program: str) -> Family | None:
-    """None for a script, or a program that loads its MPI later."""
+    """Return which MPI a program is linked with, or None for a script or a program that loads it later."""
     if path := shutil.which(program):
         linked = _output("ldd", path)
         return next((family for family, pattern in _LIBRARIES.items() if re.search(pattern, linked)), None)
@@ -56,16 +60,15 @@ def library_of(program: str) -> Family | None:
 
 
 def choose(world: World, library: Family | None) -> tuple[Family, list[str]]:
+    """Return the launcher's family and first words: the profile's launcher, or one on PATH that suits the library."""
     words = [*world.mpi.launcher]
     if not words:
         for family, name in _installed():
             if library in (None, family):
                 return family, [name, *world.mpi.options]
         if not world.in_slurm_job:
-            raise MpiError(
-                f"no launcher of {library or 'MPI'} is on PATH",
-                "install it or load its module, or set the profile's `launcher`",
-            )
+            hint = "install it or load its module, or set the profile's `launcher`"
+            raise MpiError(f"no launcher of {library or 'MPI'} is on PATH", hint)
         words = ["srun"]
     if not shutil.which(words[0]):
         raise MpiError(f"the launcher {words[0]} is not on PATH", "mend the profile's `launcher`")
@@ -91,7 +94,7 @@ def choose(world: World, library: Family | None) -> tuple[Family, list[str]]:
 def launch_line(
     family: Family, words: list[str], world: World, folder: str, rank: list[str], passed: Sequence[str]
 ) -> CommandLine:
-    """`rank` is the command of every rank, and `passed` the variables that must reach it."""
+    """Return the command that starts `rank` once for each rank, with the variables named in `passed`."""
     counts = [len(hosts) for hosts in world.placed]
     hosts = [host for program in world.placed for host in program]
     # Relative, because launchers split this path at commas and colons.
@@ -103,11 +106,8 @@ def launch_line(
     job_shape: dict[str, str | None] = dict.fromkeys(_JOB_SHAPE)
     if family is Family.SRUN:
         ours = [f"--ntasks={len(hosts)}", f"--cpus-per-task={world.cpus}", "--distribution=arbitrary"]
-        ours += [
-            "--export=ALL",
-            "--kill-on-bad-exit=1",
-            *(["--overcommit"] if world.mpi.oversubscribe else []),
-        ]
+        ours += ["--export=ALL", "--kill-on-bad-exit=1"]
+        ours += ["--overcommit"] if world.mpi.oversubscribe else []
         line = [words[0], *ours, *words[1:], *rank]
         return CommandLine(line, "SLURM_PROCID", job_shape | {"SLURM_HOSTFILE": hostfile})
     if family is Family.HYDRA:
@@ -127,7 +127,7 @@ def launch_line(
 
 
 def _programs(counts: list[int], words: list[str]) -> list[str]:
-    """Each is named to the launcher, which gives MPI_APPNUM its value."""
+    """Return the words `-n 2 ... : -n 4 ...`. Naming each program to the launcher gives MPI_APPNUM its value."""
     return [word for count in counts for word in (":", "-n", str(count), *words)][1:]
 
 

@@ -1,4 +1,7 @@
-"""From a task's request and the hosts at hand to the place of each of its ranks."""
+"""Finding the hosts that a task may use, from a hostfile or its job, and laying its ranks out on them.
+
+A host's slots are CPUs as they are read. `lay_out` divides them by the CPUs that a rank takes.
+"""
 
 import re
 import socket
@@ -17,13 +20,15 @@ _SETTING = re.compile(r"(slots|max[_-]slots)=(\d{1,6})", re.ASCII)
 
 
 class HostfileError(MpiError):
+    """A hostfile cannot be used. `line` is 0 if the fault is in no one line."""
+
     def __init__(self, path: str, line: int, reason: str, hint: str) -> None:
         super().__init__(f"{path}:{line}: {reason}" if line else f"{path}: {reason}", hint)
         self.line, self.reason = line, reason
 
 
 def read_hostfile(path: str) -> list[Host]:
-    """Open MPI's format, and Hydra's `name:4`. The lines of one host add up."""
+    """Read a hostfile in Open MPI's format, or Hydra's `name:4`. The lines of one host add up."""
     example = "a line is like `node1 slots=4 max_slots=8`"
     try:
         lines = Path(path).read_text("utf-8-sig", "replace").splitlines()
@@ -54,6 +59,7 @@ def read_hostfile(path: str) -> list[Host]:
 
 
 def read_allocation(environment: Mapping[str, str]) -> list[Host]:
+    """Return the hosts of the Slurm or Grid Engine job that this process is in."""
     cpus: Counter[str] = Counter()
     try:
         if names := environment.get("SLURM_JOB_NODELIST"):
@@ -72,7 +78,7 @@ def read_allocation(environment: Mapping[str, str]) -> list[Host]:
 
 
 def _expanded(names: str) -> Iterator[str]:
-    """Slurm's `rack[1-2]n[08-10,15],login`."""
+    """Yield the names in a Slurm host list, such as `rack[1-2]n[08-10,15],login`."""
     for pattern in re.findall(r"(?:[^,\[]|\[[^\]]*\])+", names):
         parts = re.split(r"\[(.*?)\]", pattern)
         choices = [list(_numbers(part)) if n % 2 else [part] for n, part in enumerate(parts)]
@@ -85,7 +91,7 @@ def _numbers(ranges: str) -> Iterator[str]:
 
 
 def is_same_host(one: str, other: str) -> bool:
-    """A name without a domain matches one with it, and `localhost` this host's own."""
+    """Return whether two names mean one host. The domain may be left out, and `localhost` is this host."""
     one, other = (socket.gethostname() if name == THIS_HOST else name for name in (one, other))
     shorter, longer = sorted((one.lower(), other.lower()), key=len)
     return longer == shorter or longer.startswith(f"{shorter}.")
@@ -98,14 +104,13 @@ def local_hosts(hostfile: str | None, cpus: int) -> list[Host]:
 def lay_out(
     hosts: Sequence[Host], asked: Resources, mpi: Mpi, busy_cpus: Mapping[str, int] | None = None
 ) -> list[list[str]]:
-    """For each program, the host of each rank."""
+    """Return, for each program, the host of each rank. Raises MpiError if they do not fit."""
     span = asked.span or RankRequest()
-    nodes = [
-        _in_ranks(host, asked.cpus, span.per_node, (busy_cpus or {}).get(host.name, 0)) for host in hosts
-    ]
+    busy_cpus = busy_cpus or {}
+    nodes = [_in_ranks(host, asked.cpus, span.per_node, busy_cpus.get(host.name, 0)) for host in hosts]
     if asked.hosts:
         allowed = _as_listed(asked.hosts, nodes)
-        # For its error about a host that is not there.
+        # Called only to raise the error about a host that is not there.
         place(nodes, [Demand(1, allowed)], oversubscribe=True)
         nodes = [node for node in nodes if node.name in allowed]
     programs = [Demand(one.ranks or span.ranks, _as_listed(one.hosts, nodes)) for one in mpi.programs]
@@ -115,13 +120,13 @@ def lay_out(
 
 
 def every_slot(hosts: Sequence[Host], asked: Resources) -> int:
-    """How many ranks a task gets that names no number."""
+    """Return how many ranks a task gets if it names no number."""
     named = asked.span.hosts if asked.span else ()
     return len(lay_out(hosts, asked, Mpi(programs=(Program((), hosts=named),)))[0])
 
 
 def describe(placed: Sequence[Sequence[str]]) -> str:
-    """As in `0-1 on a, 2 on b | 3-5 on a`."""
+    """Return a placement as text, such as `0-1 on a, 2 on b | 3-5 on a`."""
     rank, programs = 0, []
     for hosts in placed:
         ranks: dict[str, list[str]] = {}
@@ -150,7 +155,7 @@ def _as_listed(names: Sequence[str], nodes: Sequence[Host]) -> tuple[str, ...]:
 
 
 def _chosen(nodes: list[Host], span: RankRequest, named: set[str]) -> list[Host]:
-    """`span.nodes` of them: those that programs name, and then those with most room."""
+    """Choose `span.nodes` of the nodes: those that programs name, and then those with most room."""
     assert span.nodes
     usable = [node for node in nodes if node.slots]
     if len(usable) < span.nodes:

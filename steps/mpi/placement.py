@@ -15,16 +15,17 @@ class MpiError(Exception):
 
 @dataclass(frozen=True)
 class Host:
+    """A node, with how many ranks it has room for and how many it is running."""
+
     name: str
     slots: int
-    # None: no hard limit.
-    max_slots: int | None = None
+    max_slots: int | None = None  # The limit even with `oversubscribe`, if there is one.
     in_use: int = 0
 
 
 @dataclass(frozen=True)
 class Demand:
-    """One program. No `ranks` is every free slot, and no `hosts` is every node."""
+    """One program's ranks. If `ranks` is None it takes every free slot, and with no `hosts` it may use any node."""
 
     ranks: int | None = None
     hosts: tuple[str, ...] = ()
@@ -33,7 +34,7 @@ class Demand:
 def place(
     nodes: Sequence[Host], programs: Sequence[Demand], map_by: str = "slot", oversubscribe: bool = False
 ) -> list[list[str]]:
-    """For each program, the node of each of its ranks."""
+    """Return, for each program, the node of each of its ranks. Raises MpiError if they do not fit."""
     if not nodes:
         raise MpiError("there are no nodes to place ranks on")
     if len(programs) > 1 and not all(program.ranks for program in programs):
@@ -61,7 +62,7 @@ def place(
 
 
 class _Dealer:
-    """A policy yields the index of one node at a time, and sees the load that `take` then adds."""
+    """Deals ranks to nodes. Each `by_` policy yields one node's index at a time, and sees the load that `take` adds."""
 
     def __init__(self, nodes: Sequence[Host]) -> None:
         self._nodes = nodes
@@ -74,9 +75,8 @@ class _Dealer:
             raise MpiError(f"there is no host {', '.join(unknown)}", f"choose from {', '.join(names)}")
         named = [index for index, name in enumerate(names) if not hosts or name in hosts]
         if not (usable := [index for index in named if self._nodes[index].slots > 0]):
-            raise MpiError(
-                f"there are no slots on {', '.join(hosts or names)}", "a rank needs `cpus` CPUs on one node"
-            )
+            hint = "a rank needs `cpus` CPUs on one node"
+            raise MpiError(f"there are no slots on {', '.join(hosts or names)}", hint)
         return usable
 
     def take(self, index: int) -> str:

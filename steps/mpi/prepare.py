@@ -1,4 +1,4 @@
-"""Placing an attempt's ranks, and giving `task.mpi` its words."""
+"""Placing an attempt's ranks, and putting the command that starts them in place of `task.mpi`."""
 
 import json
 import os
@@ -21,7 +21,7 @@ _WORLD = "mpi.json"
 
 
 class World(Struct, frozen=True):
-    """What `steps.mpi.start` needs to know."""
+    """A task's placed ranks and MPI settings, as they are passed to `steps.mpi.start`."""
 
     folder: str
     mpi: Mpi
@@ -31,12 +31,12 @@ class World(Struct, frozen=True):
     # The step's `env` and `secrets`, which ranks get whatever `pass_env` says.
     declared: list[str]
     in_slurm_job: bool
-    # The job's own, in which Grid Engine keeps what it needs to reach the other nodes.
+    # The job's own TMPDIR, in which Grid Engine keeps what it needs to reach the other nodes.
     tmpdir: str | None
 
 
 def prepare(attempt: Attempt, environment: Mapping[str, str], in_job: bool) -> Attempt:
-    """Raises MpiError if the ranks do not fit."""
+    """Place the ranks, and return the attempt with `task.mpi` filled in. Raises MpiError if they do not fit."""
     mpi, folder = attempt.mpi, attempt.folder
     assert mpi
     placed = [list(hosts) for hosts in mpi.placed] or _place(attempt, mpi, environment, in_job)
@@ -53,16 +53,9 @@ def prepare(attempt: Attempt, environment: Mapping[str, str], in_job: bool) -> A
     Path(folder, _WORLD).write_bytes(msgspec.json.encode(world))
 
     # The script may load a module that sets these for some other Python.
-    needs_variables = (
-        "PYTHONPATH" in os.environ or "PYTHONHOME" in os.environ or "PYTHONUSERBASE" in os.environ
-    )
-    words = [
-        sys.executable,
-        "-P" if needs_variables else "-EP",
-        "-m",
-        "steps.mpi.start",
-        f"{folder}/{_WORLD}",
-    ]
+    needs_variables = any(name in os.environ for name in ("PYTHONPATH", "PYTHONHOME", "PYTHONUSERBASE"))
+    flags = "-P" if needs_variables else "-EP"
+    words = [sys.executable, flags, "-m", "steps.mpi.start", f"{folder}/{_WORLD}"]
     if isinstance(command := attempt.command, str):
         script = command.replace(f"'{LAUNCHER}'", shlex.join(words))
         return replace(attempt, command=f"# ranks {describe(placed)}\n{script}")
@@ -87,7 +80,7 @@ def _place(attempt: Attempt, mpi: Mpi, environment: Mapping[str, str], in_job: b
 
 
 def _granted(hosts: tuple[str, ...], nodes: Sequence[Host]) -> tuple[str, ...]:
-    """A job need not have every host that a program may use."""
+    """Return those of a program's hosts that the job has, or all of them if it has none."""
     return tuple(host for host in hosts if any(is_same_host(host, node.name) for node in nodes)) or hosts
 
 

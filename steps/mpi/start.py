@@ -42,10 +42,11 @@ _NEVER_ALONE = {
 # How long a launcher has to end by itself, then after SIGTERM, and how long ranks have after that.
 _TO_NOTICE, _TO_END, _TO_TIDY = 3.5, 4.0, 2.0
 # Ranks end when their script is gone, so it must go even if this process is killed.
-_UNDERTAKER = 'trap "" HUP INT TERM; read -r; rm -f "$0"'
+_REMOVE_AT_EXIT = 'trap "" HUP INT TERM; read -r; rm -f "$0"'
 
 
 def passed_names(world: World, program: Program) -> list[str]:
+    """Return the names of the variables that a program's ranks inherit."""
     chosen = world.mpi.pass_env if program.pass_env is None else program.pass_env
     named = {*world.declared, *(() if chosen == "all" else chosen)}
     return [
@@ -60,6 +61,7 @@ def passed_names(world: World, program: Program) -> list[str]:
 def write_script(
     path: str, world: World, programs: Sequence[Program], family: Family, rank_variable: str
 ) -> None:
+    """Write the script through which every rank starts, so that all launchers give it the same surroundings."""
     settings = {
         "folder": os.path.dirname(path),
         "statuses": f"{world.folder}/{STATUS}{RANKS_SUFFIX}",
@@ -92,6 +94,8 @@ def _start(world: World, program: Program) -> Iterator[str]:
 
 
 class Launch:
+    """One run of the launcher. `run` returns the exit status for `task.mpi`."""
+
     def __init__(self, world: World, command: list[str]) -> None:
         self._world, self._programs = world, _programs(world, command)
         self._hosts = [host for program in world.placed for host in program]
@@ -105,8 +109,8 @@ class Launch:
         try:
             for marks in ("started", "ended"):
                 os.mkdir(f"{self._folder}/{marks}")
-            undertaker = ["/bin/bash", "-c", _UNDERTAKER, script]
-            with subprocess.Popen(undertaker, stdin=subprocess.PIPE, start_new_session=True):
+            remover = ["/bin/bash", "-c", _REMOVE_AT_EXIT, script]
+            with subprocess.Popen(remover, stdin=subprocess.PIPE, start_new_session=True):
                 launcher = self._start(script)
                 trouble = self._watch(launcher)
                 _end(launcher, 0 if trouble else _TO_NOTICE)
@@ -133,7 +137,7 @@ class Launch:
         return subprocess.Popen(line.words, env={name: v for name, v in env.items() if v is not None})
 
     def _watch(self, launcher: "subprocess.Popen[bytes]") -> str | None:
-        """Until it ends, or has to be ended. Not every launcher ends the other ranks when one fails."""
+        """Wait for the launcher to end, a rank to fail, or a signal. Return a message if ranks do not start in time."""
         limit, began = self._world.mpi.start_timeout, time.monotonic()
         while not (_has_ended(launcher, 0.25) or self._signal or os.path.exists(f"{self._folder}/failed")):
             if limit and time.monotonic() - began > limit:
@@ -150,9 +154,8 @@ class Launch:
             raise MpiError(f"{trouble} (the launcher is {launcher})")
         with suppress(OSError, ValueError):
             rank, status = map(int, Path(self._folder, "failed").read_text().split())
-            _say(
-                f"rank {rank} on {self._hosts[rank]} exited with status {status} (the launcher is {launcher})"
-            )
+            host = self._hosts[rank]
+            _say(f"rank {rank} on {host} exited with status {status} (the launcher is {launcher})")
             return status
         if code:
             _say(f"the launcher {launcher} failed" + (f": {missing}" if (missing := self._missing()) else ""))
@@ -192,7 +195,7 @@ def _has_ended(process: "subprocess.Popen[bytes]", seconds: float) -> bool:
 
 
 def _end(launcher: "subprocess.Popen[bytes]", patience: float) -> None:
-    """It may be ending the ranks already, and a signal then makes mpirun crash or leave them."""
+    """End the launcher, after `patience` seconds: a signal while it ends the ranks makes mpirun crash or leave them."""
     if not _has_ended(launcher, patience):
         launcher.terminate()
         if not _has_ended(launcher, _TO_END):

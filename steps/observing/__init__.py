@@ -1,1 +1,1 @@
-"""Observing which files and programs a task really uses."""
+"""Observing which files and programs a task really uses. Start at `watch.py`; the C code is in `native/`."""

@@ -1,4 +1,4 @@
-"""From the observer's log to what a task used: less its own files, its declared inputs and the system."""
+"""Working out, from the observer's events, what a task used without declaring it."""
 
 import os
 import re
@@ -25,14 +25,14 @@ _OUR_STEPS = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 _COMPILED = re.compile(r"(.*)/__pycache__/([^/.]+)\.[^/]*pyc")
 _HOW = {"R": How.READ, "U": How.READ, "X": How.RAN, "L": How.LOADED, "S": How.PROBED, "M": How.MISSED}
 _HOW |= {"D": How.LISTED, "G": How.LISTED}
-# Of two accesses to one path, the one that comes first here stands.
+# Of two accesses to one path, the one that comes first in `How` is kept.
 _STRENGTH = {how: -rank for rank, how in enumerate(How)}
 # File systems stamp files by a coarser clock than ours.
 _SLACK_NS = 20_000_000
 
 
-class Sifter:
-    """Sifts the events of one attempt, once its processes have ended."""
+class AccessFinder:
+    """Turns an ended attempt's events into accesses, leaving out its own files, its inputs and the system's."""
 
     def __init__(self, attempt: Attempt, observing: Observing, own: Iterable[str], began_ns: int) -> None:
         self._attempt, self._observing, self._began_ns = attempt, observing, began_ns - _SLACK_NS
@@ -42,8 +42,8 @@ class Sifter:
         self.written: set[str] = set()
         self._touched: set[str] = set()
 
-    def sift(self, events: list[Event], opened_as: dict[str, tuple[int, int]]) -> list[Access]:
-        """`opened_as` has the size and time of each declared input as the task started."""
+    def find(self, events: list[Event], opened_as: dict[str, tuple[int, int]]) -> list[Access]:
+        """Return one access for each undeclared path. `opened_as` has each input's size and time at the start."""
         links = {event.path: events[at + 1].path for at, event in enumerate(events[:-1]) if event.kind == "K"}
         self._note_writes(events)
         firsts: dict[str, tuple[How, Event]] = {}
@@ -66,27 +66,22 @@ class Sifter:
         return [*found.values(), *(Access(How.UNOBSERVED, storable(path)) for path in unobserved)]
 
     def _note_writes(self, events: list[Event]) -> None:
-        """Find what it wrote outside its own folders. A file that it only touched or locked is not that."""
+        """Note the paths that the task wrote outside its own folders. Touching or locking a file is not writing."""
         for event in events:
             if event.kind in "WKUA" and not event.path.startswith(self._own):
                 now = status_of(event.path) if event.kind in "UA" else None
-                if (
-                    not now
-                    or now.st_size != event.size
-                    or (event.kind == "U" and now.st_mtime_ns != event.mtime_ns)
-                ):
+                is_updated = now and event.kind == "U" and now.st_mtime_ns != event.mtime_ns
+                if not now or now.st_size != event.size or is_updated:
                     self.written.add(event.path)
                 elif event.kind == "A":
                     self._touched.add(event.path)
 
     def _scripts(self, events: list[Event], suffix: str) -> list[str]:
-        """Return the user's own files that it read and that end so or, for "sh", start as a shell script does."""
+        """Return the user's files that the task read and that end in `suffix`. "sh" also finds `#!` scripts it ran."""
         read = dict.fromkeys(event.path for event in events if event.kind in "RX" and event.size > 0)
         ours = (path for path in read if place_of(path) is Place.DATA)
         ran = {event.path for event in events if event.kind == "X"} if suffix == "sh" else ()
-        return [
-            path for path in ours if path.endswith(suffix) or (path in ran and read_start(path, 2) == "#!")
-        ]
+        return [one for one in ours if one.endswith(suffix) or (one in ran and read_start(one, 2) == "#!")]
 
     def _add_patterns(self, found: dict[str, Access], scanned: set[str], events: list[Event]) -> None:
         """Give the folders that only the shell listed the patterns that it may have tried there."""
@@ -96,17 +91,14 @@ class Sifter:
             texts = [script, *map(read_start, self._scripts(events, "sh"))]
             patterns = [pattern for text in texts for pattern in patterns_in(text)]
             for path in globbed:
-                found[path] = replace(
-                    found[path], patterns=tuple(map(storable, patterns_for(path, patterns)))
-                )
+                tried = tuple(map(storable, patterns_for(path, patterns)))
+                found[path] = replace(found[path], patterns=tried)
 
     def _add_bypassed(self, found: dict[str, Access], missed: list[str], events: list[Event]) -> None:
-        """Add the places on a search path that came before those where its files and packages were found."""
+        """Add the absent paths that come, on a search path, before the files and packages that the task found."""
         used = [path for path, access in found.items() if access.how in (How.READ, How.LOADED, How.IMPORTED)]
         folders = [
-            one.path
-            for one in events
-            if one.kind == "I" or (one.kind == "M" and one.path.endswith("-packages"))
+            e.path for e in events if e.kind == "I" or (e.kind == "M" and e.path.endswith("-packages"))
         ]
         bypassed = [*missed_on_the_way(missed, used)]
         if folders and not self._observing.is_contained:
@@ -122,7 +114,7 @@ class Sifter:
                     found[path] = Access(How.LOADED, storable(path), now.st_size, now.st_mtime_ns)
 
     def _restore_links(self, found: dict[str, Access], followed: list[str]) -> None:
-        """Spell paths through the links by which it reached them, such as `current`, which may be repointed."""
+        """Respell paths through the links that led the task to them, such as `current`, which may be repointed."""
         for link in _links_in(followed) if found else ():
             target = os.path.realpath(link)
             is_ours = link.startswith(self._own) or self._own[0].startswith(f"{target}/")
@@ -174,12 +166,12 @@ class Sifter:
 
     @cached_property
     def _declared(self) -> set[tuple[int, int, int]]:
-        """What tells an input by its real path."""
+        """The inode, size and time of each input, by which it is recognised under its real path."""
         return {(state.inode, state.size, state.mtime_ns) for state in self._attempt.inputs.values()}
 
     @cached_property
     def _input_folders(self) -> list[str]:
-        """Less a task's whole folder, which also holds what that task did not declare."""
+        """The input folders, except another task's whole folder, which also holds files that it did not declare."""
         folders = self._attempt.input_folders
         return [f"{folder.rstrip('/')}/" for folder in folders if not folder.endswith("/./")]
 
@@ -230,7 +222,7 @@ def _links_in(paths: Iterable[str]) -> list[str]:
 
 
 def _through(path: str, links: dict[str, str]) -> str:
-    """Where a path in the task's own folder leads. Links that the task did not make are left to be links."""
+    """Return where a path in the task's folder leads, following only the links that the task made."""
     for _ in range(len(links)):
         above = path
         while above and above not in links:

@@ -8,7 +8,7 @@ def _built(name: str) -> str | None:
     return path if os.path.isfile(path) else None
 
 
-# For LD_PRELOAD. log.h describes WF_SEEN and the records.
+# For LD_PRELOAD. native/log.h describes WF_SEEN and the records.
 LIBRARY: str | None = _built("observer.so")
 # The library runs static and Go programs through this, and looks for it beside itself.
 TRACER: str | None = _built("tracer")

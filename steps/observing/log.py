@@ -12,7 +12,7 @@ from steps.files import FileState, status_of, storable
 
 
 class Event(NamedTuple):
-    """One record of the log. `log.h` has the kinds."""
+    """One record of the log. `native/log.h` explains the letters of `kind`."""
 
     kind: str
     size: int
@@ -27,7 +27,7 @@ def parse(log: bytes) -> list[Event]:
 
 @lru_cache(maxsize=1 << 12)
 def _event(record: bytes) -> Event | None:
-    """None for a record that a full disk cut short."""
+    """Parse one record. Return None if a full disk cut it short."""
     with suppress(ValueError):
         kind, size, mtime_ns, inode, spelt = os.fsdecode(record).split(" ", 4)
         if spelt.startswith("/"):
@@ -39,7 +39,7 @@ def _event(record: bytes) -> Event | None:
 
 
 def plain_accesses(log: bytes, inputs: Mapping[str, FileState]) -> list[Access] | None:
-    """The quick way for most tasks, which only run installed programs on their inputs. None for any other."""
+    """Return the programs of a task that only ran system programs on its inputs, or else None. A fast path."""
     ran: dict[Access, None] = {}
     for record in log.split(b"\0")[:-1]:
         if record.startswith(b"X") and (access := _system_program(record)):
@@ -61,7 +61,7 @@ def _system_program(record: bytes) -> Access | None:
 
 
 def has_changed(access: Access, path: str) -> bool:
-    """Whether a file's size or time is no longer as it was at the access."""
+    """Return whether a file's size or time differs from what the access found."""
     if not (now := status_of(path)):
         return access.how is not How.MISSED
     if stat.S_ISDIR(now.st_mode) and access.size < 0:

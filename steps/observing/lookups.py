@@ -1,4 +1,7 @@
-"""Where a task would have found a file or package first, had it been there. One that is put there later wins."""
+"""Inferring what a task was looking for, which the log does not say: its glob patterns and its search paths.
+
+A new file that matches a pattern, or that comes earlier on a search path, would change what the task uses.
+"""
 
 import glob
 import os
@@ -46,9 +49,8 @@ def patterns_in(script: str) -> list[tuple[str, str]]:
         word = _UNKNOWN.sub(_ANY, _REFERENCE.sub("\2\\1\2", word)).replace('"', "").replace("'", "")
         written = word.split("/")
         for at in (at for at, part in enumerate(written) if re.search(r"[*?[]", part)):
-            filled = re.sub(
-                "\2(\\d+)\2", lambda one: glob.escape(values.get(one[1], _ANY)), "/".join(written[: at + 1])
-            )
+            start = "/".join(written[: at + 1])
+            filled = re.sub("\2(\\d+)\2", lambda one: glob.escape(values.get(one[1], _ANY)), start)
             folder, _, name = filled.replace(_ANY, "*").rpartition("/")
             is_known = folder.startswith(("/", "*")) and not re.search(r"/\.\.?(/|$)|//|/$", folder)
             found.append((folder if is_known else "*", name))
@@ -85,9 +87,8 @@ def earlier_python_modules(
         if (folder.endswith("-packages") or place_of(folder) is Place.DATA)
         and not os.path.exists(f"{folder}/__init__.py")
     ]
-    modules = {
-        python_package(path)[1].partition(".")[0] for path in used if place_of(path) is Place.PYTHON_PACKAGE
-    }
+    imported = (path for path in used if place_of(path) is Place.PYTHON_PACKAGE)
+    modules = {python_package(path)[1].partition(".")[0] for path in imported}
     for script in scripts:
         modules.update(_IMPORT.findall(read_start(script)))
     for module in sorted(modules - sys.stdlib_module_names - {"steps"}):
@@ -101,9 +102,8 @@ def path_files_leading_to(sources: Sequence[str], read: Iterable[str], in_this_p
     """Yield the .pth files and editable installs' finders that name the folder of one of these Python files."""
     files = [path for path in read if path.endswith(".pth") or "/__editable__" in path]
     for folder in filter(os.path.isdir, site.getsitepackages()) if in_this_python else ():
-        files += (
-            f"{folder}/{name}" for name in os.listdir(folder) if re.fullmatch(r"__editable__.*|.*\.pth", name)
-        )
+        names = (name for name in os.listdir(folder) if re.fullmatch(r"__editable__.*|.*\.pth", name))
+        files += (f"{folder}/{name}" for name in names)
     for file in files:
         named = re.findall(r"^/.+$|(?<=['\"])/[^'\"]+", read_start(file), re.MULTILINE)
         if any(source.startswith((f"{path}/", f"{path}.py")) for path in named for source in sources):

@@ -9,10 +9,12 @@ from steps.files import read_start
 
 
 class Place(Enum):
-    SYSTEM = auto()
-    SOFTWARE = auto()
-    PYTHON_PACKAGE = auto()
-    DATA = auto()
+    """What a path is part of."""
+
+    SYSTEM = auto()  # The operating system or a language's runtime, which is never tracked.
+    SOFTWARE = auto()  # A library or data file of an installed program or R package.
+    PYTHON_PACKAGE = auto()  # A package in site-packages.
+    DATA = auto()  # Anything else: the user's data and scripts.
 
 
 _SYSTEM_PREFIXES = ("", "/usr")
@@ -50,13 +52,13 @@ _INTERPRETERS = re.compile(r"(perl|python)[\d.]*")
 
 
 def is_of_login(path: str, root: str = "") -> bool:
-    """Whether a path is in a cache, or among the hidden settings of a home folder, other than by its `root`."""
+    """Return whether a path is in a cache or a home folder's hidden settings. The part in `root` does not count."""
     home = os.path.expanduser("~")
     return bool(_CACHE.search(path, len(root))) or (path.startswith(f"{home}/.") and len(root) <= len(home))
 
 
 def is_shell_tool(program: str) -> bool:
-    """Whether a program is the shell, one of the coreutils or their like, and not a script named as one."""
+    """Return whether a program is the shell, one of the coreutils or their like, and not a script named as one."""
     if not re.fullmatch(_SHELL_TOOLS, os.path.basename(program)):
         return False
     if _is_in_system_bin(program) or "/modules/" in program.lower():
@@ -73,6 +75,7 @@ def _is_in_system_bin(program: str) -> bool:
 
 
 def place_of(path: str, is_library: bool = False) -> Place:
+    """Classify a path. `is_library` says that it was loaded as a shared library."""
     if found := _PACKAGES.match(path):
         # Python reads these as it starts, or to list what is installed, whatever it then imports.
         top = found[2] or "_"
@@ -102,7 +105,7 @@ def _place_in_prefix(prefix: str, part: str, rest: str) -> Place:
 
 
 def python_package(path: str) -> tuple[str, str]:
-    """The site-packages folder that a path is in, and the file or folder there that holds it."""
+    """Return the site-packages folder that a path is in, and the file or folder there that holds it."""
     found = _PACKAGES.match(path)
     assert found
     return found[1], found[2]

@@ -1,4 +1,4 @@
-"""Having an attempt observed: the log, the variables that load the observer, and what came of it."""
+"""Observing an attempt: giving it a log and the variables that load the observer, and reading the log after."""
 
 import glob
 import os
@@ -15,7 +15,7 @@ from steps.attempt import Access, Attempt, How, Observing
 from steps.files import FileState, restored
 from steps.folders import remove_tree
 from steps.observing import library
-from steps.observing.accesses import Sifter
+from steps.observing.accesses import AccessFinder
 from steps.observing.log import has_changed, parse, plain_accesses
 from steps.observing.places import is_of_login, is_shell_tool
 
@@ -31,14 +31,15 @@ _SEPARATORS = frozenset(" :")
 
 
 class Observed(NamedTuple):
-    # None if it could not be observed.
-    accesses: list[Access] | None
-    swapped_inputs: list[str]
+    """What observing an attempt has shown."""
+
+    accesses: list[Access] | None  # None if the attempt could not be observed.
+    swapped_inputs: list[str]  # Inputs that it read in another state than they were fingerprinted in.
     wrote_elsewhere: bool
 
 
-class Logs:
-    """The logs of one process's attempts. They lie on the node's own disk, and each serves many attempts."""
+class LogPool:
+    """The observer's log files for one process's attempts. They are on the node's own disk, and are reused."""
 
     def __init__(self, environment: Mapping[str, str]) -> None:
         self._parent, self._preloaded = environment.get("TMPDIR"), environment.get("LD_PRELOAD", "")
@@ -47,12 +48,10 @@ class Logs:
         self._observer = library.LIBRARY
         # Loading a module looks through all that the site has installed.
         places = f"{environment.get('MODULEPATH', '')}:{environment.get('MODULESHOME', '')}".split(":")
-        self.module_folders = tuple(
-            f"{os.path.normpath(place)}/" for place in places if place.startswith("/")
-        )
+        self.module_folders = tuple(f"{os.path.normpath(one)}/" for one in places if one.startswith("/"))
 
     def observer(self) -> str | None:
-        """The library, by a path that LD_PRELOAD can hold."""
+        """Return a path to the observer's library that LD_PRELOAD can hold, or None if there is none."""
         if self._observer and not _SEPARATORS.isdisjoint(self._observer):
             self._made.append(folder := tempfile.mkdtemp(prefix="wf-observer-", dir=self._parent))
             os.symlink(os.path.dirname(self._observer), f"{folder}/lib")
@@ -72,7 +71,7 @@ class Logs:
             return os.path.realpath(path), descriptor
 
     def give_back(self, log: tuple[str, int]) -> None:
-        """The next attempt appends to it, which costs less than emptying it."""
+        """Make a log available again. The next attempt appends to it, which costs less than emptying it."""
         self._idle.append(log)
 
     def close(self) -> None:
@@ -86,12 +85,12 @@ class Logs:
 
 
 class Watch:
-    """The observing of one attempt."""
+    """Observes one attempt. Call `begin` before it starts, then `end`, then `keep_with_checkpoint`."""
 
     # A log that has grown past this is not used again.
     _MOST_BYTES = 1 << 22
 
-    def __init__(self, logs: Logs, attempt: Attempt, scratch: str) -> None:
+    def __init__(self, logs: LogPool, attempt: Attempt, scratch: str) -> None:
         self._logs, self._attempt, self._observing = logs, attempt, attempt.observing or Observing()
         if logs.module_folders:
             self._observing = replace(self._observing, ignored=self._observing.ignored + logs.module_folders)
@@ -103,7 +102,7 @@ class Watch:
         self._text, self._start = b"", 0
 
     def begin(self, resumes: bool) -> dict[str, str]:
-        """The variables to start it with. `resumes`: its checkpoint holds something."""
+        """Open the log, and return the variables that start the observer. `resumes`: the checkpoint is not empty."""
         if not (self._attempt.observing and (observer := self._logs.observer())):
             return {}
         self._is_lasting = resumes or self._observing.uses_checkpoint
@@ -124,7 +123,7 @@ class Watch:
         return f"V {self._observing.variables}\0".encode()
 
     def outdates_checkpoint(self) -> bool:
-        """Whether something has changed that the attempts which wrote the checkpoint had used."""
+        """Return whether something has changed that the attempts which wrote the checkpoint had used."""
         try:
             with open(self._kept, "rb") as file:
                 text = file.read()
@@ -132,20 +131,19 @@ class Watch:
             return False
         if not text.startswith(self._heading()):
             return True
-        # Their folders were others, and anything that is gone may have been in their scratch.
-        accesses = Sifter(self._attempt, self._observing, self._own, 0).sift(parse(text), {})
-        return any(
-            has_changed(access, path)
-            for access in accesses
-            if access.how in (How.READ, How.LOADED, How.IMPORTED, How.RAN)
-            and (path := restored(access.path)) not in self._attempt.inputs
-            and not (
-                is_shell_tool(path) if access.how is How.RAN else access.how is How.READ and is_of_login(path)
-            )
-        )
+        # The earlier attempts had other folders, and a file that is gone may have been in their scratch.
+        accesses = AccessFinder(self._attempt, self._observing, self._own, 0).find(parse(text), {})
+        return any(map(self._outdates, accesses))
+
+    def _outdates(self, access: Access) -> bool:
+        path, how = restored(access.path), access.how
+        if how not in (How.READ, How.LOADED, How.IMPORTED, How.RAN) or path in self._attempt.inputs:
+            return False
+        is_exempt = (how is How.RAN and is_shell_tool(path)) or (how is How.READ and is_of_login(path))
+        return not is_exempt and has_changed(access, path)
 
     def end(self, inputs: Mapping[str, FileState]) -> Observed:
-        """`inputs` are as they were when it started."""
+        """Read the log, and return what the attempt used. `inputs` has their states as the attempt started."""
         if not self._log:
             return Observed(None, [], False)
         path, descriptor = self._log
@@ -160,9 +158,8 @@ class Watch:
                 os.unlink(path)
         else:
             self._logs.give_back(self._log)
-        for rank_log in (
-            glob.glob(f"{glob.escape(self._attempt.folder)}/{RANK_LOG}*") if self._attempt.mpi else ()
-        ):
+        rank_logs = glob.glob(f"{glob.escape(self._attempt.folder)}/{RANK_LOG}*") if self._attempt.mpi else ()
+        for rank_log in rank_logs:
             with open(rank_log, "rb") as file:
                 text += file.read()
             os.unlink(rank_log)
@@ -173,13 +170,13 @@ class Watch:
         if not any(event.kind == "X" for event in events):
             return Observed(None, [], False)
         events += (event for event in earlier if event.path not in inputs)
-        sifter = Sifter(self._attempt, self._observing, self._own, self._began_ns)
-        accesses = sifter.sift(events, {name: (one.size, one.mtime_ns) for name, one in inputs.items()})
+        finder = AccessFinder(self._attempt, self._observing, self._own, self._began_ns)
+        accesses = finder.find(events, {name: (one.size, one.mtime_ns) for name, one in inputs.items()})
         accesses += [Access(How.UNOBSERVED, "")] if is_short else []
-        return Observed(accesses, sorted(set(sifter.swapped)), bool(sifter.written))
+        return Observed(accesses, sorted(set(finder.swapped)), bool(finder.written))
 
     def keep_with_checkpoint(self, is_kept: bool) -> None:
-        """After `end`: the log lasts for as long as the checkpoint is kept and holds something."""
+        """Save the log beside the checkpoint if that is kept and holds something. Otherwise remove the saved log."""
         if not (self._log and self._attempt.checkpoint and (self._is_lasting or is_kept)):
             return
         with suppress(OSError):

@@ -1,1 +1,1 @@
-"""Running a Python function as a task."""
+"""Running a Python function as a task. Start at `call.py`. What `guest.py` imports needs only the standard library."""

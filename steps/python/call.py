@@ -34,7 +34,7 @@ _OUR_FRAMES = (f"{_STEPS}/python/", f"{_STEPS}/iterate/", "<frozen importlib.", 
 
 
 def run(attempt: Attempt, project: Project | None = None) -> int:
-    """Returns the exit status, unless the function exits by itself."""
+    """Call the attempt's function, and return the exit status, unless the function exits by itself."""
     call = cast("PythonCall", attempt.command)
     if call.iteration:
         from steps.python.iteration import become_first_process
@@ -62,7 +62,7 @@ def run(attempt: Attempt, project: Project | None = None) -> int:
 
 
 def enter_project(attempt: Attempt, project: Project | None = None) -> Project:
-    """Make this process one that runs the attempt's code."""
+    """Set this process up to import the attempt's code, and to tidy up at exit."""
     call = cast("PythonCall", attempt.command)
     # So that a crash in C code leaves a traceback too.
     faulthandler.enable()
@@ -76,6 +76,7 @@ def enter_project(attempt: Attempt, project: Project | None = None) -> Project:
 def arguments_for(
     function: Callable[..., Any], call: PythonCall, scope: dict[str, Any], task: Callable[[], Task]
 ) -> dict[str, Any]:
+    """Return the call's arguments, converted by the function's annotations, with `task` if it takes one."""
     annotations, others, scope = _plain_signature(function) or _signature(function, call.function, scope)
     arguments = {}
     for name, argument in call.arguments.items():
@@ -98,12 +99,9 @@ def _signature(function: Callable[..., Any], name: str, scope: Scope) -> _Signat
 
 
 def _plain_signature(function: Callable[..., Any]) -> _Signature | None:
-    """The same for an undecorated function, without `inspect`, which is slow in a fresh fork."""
-    if (
-        type(function) is not FunctionType
-        or function.__dict__
-        or function.__code__.co_flags & inspect.CO_VARKEYWORDS
-    ):
+    """Return an undecorated function's signature, or else None. It avoids `inspect`, which is slow in a fresh fork."""
+    is_plain = type(function) is FunctionType and not function.__dict__
+    if not is_plain or function.__code__.co_flags & inspect.CO_VARKEYWORDS:
         return None
     try:
         declared = function.__annotations__
@@ -116,7 +114,7 @@ def _plain_signature(function: Callable[..., Any]) -> _Signature | None:
 
 
 def _behind_decorators(function: Callable[..., Any], name: str) -> Callable[..., Any]:
-    """A wrapper made without functools.wraps hides the annotations, but holds the function in a cell."""
+    """Return the function that decorators wrap. One made without functools.wraps holds it only in a closure."""
     if all(each.kind is not each.VAR_KEYWORD for each in parameters_of(function).values()):
         return function
     held = [function]
@@ -131,7 +129,7 @@ def _behind_decorators(function: Callable[..., Any], name: str) -> Callable[...,
 
 
 def task_of(attempt: Attempt, *, first: bool) -> Task:
-    """The `first` of a task's processes writes the live values of the others."""
+    """Return the `Task` to give to the user's code. The `first` process writes the live values of the others."""
     checkpoint = Path(attempt.checkpoint or f"{attempt.folder}/checkpoint")
     checkpoint.mkdir(parents=True, exist_ok=True)
     resources = attempt.resources
@@ -143,6 +141,7 @@ def task_of(attempt: Attempt, *, first: bool) -> Task:
 
 
 def users_traceback(error: BaseException) -> str:
+    """Return an error's traceback as text, without wf's own frames."""
     import traceback
 
     report = traceback.TracebackException.from_exception(error)

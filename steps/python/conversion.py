@@ -31,7 +31,7 @@ Scope = dict[str, Any]
 
 
 class ConversionError(Exception):
-    """`place` leads from the argument to the item that is wrong, such as "[2]"."""
+    """A value does not fit its annotation. `place` leads from the argument to the wrong item, as in "[2]"."""
 
     def __init__(self, complaint: str, place: str = "") -> None:
         self.complaint, self.place = complaint, place
@@ -41,7 +41,7 @@ class ConversionError(Exception):
 
 
 def decoded(argument: Any) -> Any:
-    """One of PythonCall.arguments as None, text, a Path, a list or a dict."""
+    """Return one of PythonCall.arguments as None, text, a Path, a list or a dict."""
     match argument:
         case ["path", text]:
             return Path(text)
@@ -53,7 +53,7 @@ def decoded(argument: Any) -> Any:
 
 
 def convert(value: Any, annotation: Any, scope: Scope) -> Any:
-    """`scope` has the names that an annotation in quotes may use."""
+    """Return the value as the annotation's type. `scope` has the names that an annotation in quotes may use."""
     if value is not None and annotation in (Path, str, int, float, bool):
         return _scalar(value, annotation)
     annotation = resolved(annotation, scope)
@@ -104,7 +104,7 @@ def _is_path(kind: Any) -> bool:
 
 
 def _reads_text(kind: Any) -> bool:
-    """Not just any class: `deque("abc")` and `numpy.bool_("false")` would be wrong with no error."""
+    """Return whether `kind(text)` parses the text. `deque("abc")` or `numpy.bool_("false")` would be silently wrong."""
     return isinstance(kind, type) and issubclass(kind, str | numbers.Number)
 
 
@@ -173,7 +173,7 @@ def _first_that_fits(value: Any, options: list[Any], scope: Scope) -> Any:
 
 
 def _choice(value: Any, choices: list[tuple[Any, Any]]) -> Any:
-    """The second of the pair whose first the value spells."""
+    """Return the choice that the value spells, from pairs of (spelling, choice)."""
     for spelling, chosen in choices:
         try:
             if spelling is not None and convert(value, type(spelling), {}) == spelling:
@@ -199,7 +199,7 @@ def _is_record(kind: Any) -> bool:
 
 
 def _record(entries: dict[str, Any], kind: Any) -> Any:
-    """A dataclass, Struct, NamedTuple or TypedDict. A misspelt field must not fall back on a default."""
+    """Build a dataclass, Struct, NamedTuple or TypedDict. A misspelt field is an error, and never takes a default."""
     if hasattr(kind, "__required_keys__"):
         fields, required = dict(kind.__annotations__), sorted(kind.__required_keys__)
     else:
@@ -224,7 +224,7 @@ def parameters_of(function: Callable[..., Any]) -> Mapping[str, inspect.Paramete
 
 
 def resolved(annotation: Any, scope: dict[str, Any]) -> Any:
-    """Take off quotes, aliases and wrappers. What cannot be worked out is Any."""
+    """Return the type that an annotation means, without quotes, aliases and wrappers, or Any if that is unknown."""
     if isinstance(annotation, typing.ForwardRef):
         # Python 3.14 keeps the parts that it could evaluate under names of its own.
         scope = {**scope, **(getattr(annotation, "__extra_names__", None) or {})}

@@ -22,7 +22,7 @@ _REPRODUCIBLE = {
 
 
 def settings_of(attempt: Attempt) -> dict[str, str]:
-    """Only the step's `env` can change these, since it is in the fingerprint."""
+    """Return the variables that make an iteration reproducible. Only the step's fingerprinted `env` can change them."""
     threads = attempt.env.get("OMP_NUM_THREADS", "1")
     defaults = {name: threads if name.endswith("THREADS") else value for name, value in _REPRODUCIBLE.items()}
     return {name: attempt.env.get(name, value) for name, value in defaults.items()}
@@ -33,6 +33,7 @@ def command_for(attempt: Attempt, role: str) -> list[str]:
 
 
 def become_first_process(attempt: Attempt) -> NoReturn:
+    """Replace this process with a new interpreter that runs the iteration."""
     with open(f"{attempt.folder}/{_DESCRIPTION}", "wb") as file:
         file.write(msgspec.json.encode(replace(attempt, inputs={}, lists={})))
     os.execve(sys.executable, command_for(attempt, "first"), {**os.environ, **settings_of(attempt)})

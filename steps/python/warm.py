@@ -29,8 +29,13 @@ _INERT = {
 }  # fmt: skip
 
 
-class Shortcut:
-    """Made in the server. A child calls `begin` before any of the user's code, and `allow` on success."""
+class FastExit:
+    """Ends a forked task without tearing down its interpreter, if nothing could tell the difference.
+
+    Freeing the server's objects makes the child copy every page that holds one, which costs several times what a
+    small task does. Python still joins threads and runs exit handlers, and ours is the last. Make it in the server.
+    A child calls `begin` before any of the user's code, and `allow` on success.
+    """
 
     def __init__(self) -> None:
         self._last_module = next(reversed(sys.modules))
@@ -71,11 +76,8 @@ class Shortcut:
         objects = gc.get_objects()
         if not any(each is self._witness for each in objects):
             return True
-        kinds = {
-            kind
-            for kind in set(map(type, objects))
-            if hasattr(kind, "__del__") or issubclass(kind, weakref.ref)
-        }
+        all_kinds = set(map(type, objects))
+        kinds = {kind for kind in all_kinds if hasattr(kind, "__del__") or issubclass(kind, weakref.ref)}
         return any(_acts_when_freed(each) for each in objects if type(each) in kinds)
 
 
@@ -91,6 +93,8 @@ def _acts_when_freed(thing: object) -> bool:
 
 
 class _Server:
+    """The other end of `steps.run.launch.PythonServer`, which it talks to on standard input and output."""
+
     def __init__(self) -> None:
         self._requests = os.fdopen(os.dup(0), "rb")
         self._replies = os.dup(1)
@@ -110,7 +114,7 @@ class _Server:
         os.environ.update(pickle.load(self._requests))
 
     def serve(self) -> tuple[Attempt, importing.Project | None]:
-        """Returns only in a child, with the attempt that it is to run."""
+        """Fork for each request. Return only in a child, with the attempt that it is to run."""
         while True:
             root, sources, request = pickle.load(self._requests)
             project = importing.prepared(root, sources)
@@ -166,7 +170,7 @@ class _Server:
 
 
 def _restore_signals() -> None:
-    """Undo what was inherited, such as from nohup. Python itself ignores SIGPIPE and SIGXFSZ."""
+    """Undo inherited signal settings, such as nohup's. Python itself ignores SIGPIPE and SIGXFSZ."""
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     for number in signal.valid_signals() - {signal.SIGPIPE, signal.SIGXFSZ}:
         if signal.getsignal(number) == signal.SIG_IGN:
@@ -175,12 +179,12 @@ def _restore_signals() -> None:
 
 
 if __name__ == "__main__":
-    _shortcut = Shortcut()
+    _fast_exit = FastExit()
     try:
         _attempt, _project = _Server().serve()
     except (EOFError, BrokenPipeError, pickle.UnpicklingError):
         os._exit(0)
-    _shortcut.begin()
+    _fast_exit.begin()
     if (_status := call.run(_attempt, _project)) == 0:
-        _shortcut.allow()
+        _fast_exit.allow()
     sys.exit(_status)

@@ -1,1 +1,1 @@
-"""Running one attempt, in the same way on this host and on a node."""
+"""Running one attempt, in the same way on this host and on a node. Start at `execute.py`."""

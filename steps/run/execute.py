@@ -1,4 +1,4 @@
-"""Running one attempt from start to outcome, the same way on this host and on a node."""
+"""Running one attempt from start to outcome: check its inputs, launch it, watch it, and collect its outputs."""
 
 import os
 import resource
@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 from msgspec.structs import replace
@@ -16,10 +17,10 @@ from msgspec.structs import replace
 from steps import processes
 from steps.attempt import CANCELLED, STATUS, WARNINGS, WORK, Attempt, Failure, Outcome, Usage
 from steps.files import FileState, files_below, read_state
-from steps.folders import Folders, remove_tree
+from steps.folders import FolderPool, remove_tree
 from steps.live import StatusReader
-from steps.observing.watch import Logs, Watch
-from steps.outputs import OutputError, take_stock
+from steps.observing.watch import LogPool, Watch
+from steps.outputs import OutputError, collect_outputs
 from steps.run.launch import Launcher, Refused
 from steps.run.logs import explain_exit, hide_secrets
 
@@ -30,7 +31,7 @@ _ALWAYS_READ_BYTES = 1 << 14
 
 
 class Runner:
-    """What the attempts of one process share. `secrets` defaults to looking in `environment`."""
+    """Holds what the attempts of one process share. Secrets come from `secrets`, or else from `environment`."""
 
     def __init__(
         self,
@@ -40,18 +41,18 @@ class Runner:
         *,
         in_job: bool = False,
     ) -> None:
-        self.logs = Logs(environment)
+        self.logs = LogPool(environment)
         secrets = environment if secrets is None else secrets
         self.launcher = Launcher(environment, secrets, in_job, self.logs.preload)
         self.notify = notify or (lambda _: None)
-        self.folders = Folders(environment.get("TMPDIR"))
+        self.folders = FolderPool(environment.get("TMPDIR"))
         self.host = socket.gethostname()
         self.watched: dict[int, Execution] = {}
         self._closed = threading.Event()
         threading.Thread(target=self._watch, name="wf-watch", daemon=True).start()
 
     def execution(self, attempt: Attempt, refusal: str | None = None) -> "Execution":
-        """With a `refusal`, it fails for that reason and runs nothing."""
+        """Return an Execution of the attempt. Given a `refusal`, it will fail for that reason and run nothing."""
         return Execution(self, attempt, refusal)
 
     def close(self) -> None:
@@ -61,7 +62,7 @@ class Runner:
         self.logs.close()
 
     def _watch(self) -> None:
-        """One thread measures every task, so that each lane's thread can block on its process."""
+        """Measure every running task, four times a second, so that each task's thread can block on its process."""
         while not self._closed.wait(0.25):
             if watched := self.watched.copy():
                 for session, resident_mb in processes.resident_mb(watched).items():
@@ -69,6 +70,8 @@ class Runner:
 
 
 class Execution:
+    """One attempt as it runs. `run` blocks until it has ended, and another thread may `cancel` it."""
+
     def __init__(self, runner: Runner, attempt: Attempt, refusal: str | None) -> None:
         self._runner, self._attempt, self._refusal = runner, attempt, refusal
         self._session: int | None = None
@@ -88,21 +91,17 @@ class Execution:
             outcome = Outcome(Failure.REFUSED, str(error))
         status = f"{self._attempt.folder}/{STATUS}"
         live = StatusReader(status).read() if self._attempt.mpi or os.access(status, os.F_OK) else None
-        return replace(
-            outcome,
-            host=self._runner.host,
-            warnings=self._warnings,
-            live=live,
-        )
+        return replace(outcome, host=self._runner.host, warnings=self._warnings, live=live)
 
     def cancel(self) -> None:
-        """Safe in a signal handler. A second call does not wait for traps."""
+        """Stop the attempt. A second call kills it without waiting for traps. Safe in a signal handler."""
         if self._stopped_for:
             self._kill_at = 0.0
         else:
             self._stop(Failure.CANCELLED)
 
     def look(self, resident_mb: float) -> None:
+        """Note the memory in use, and stop or kill the attempt if its time is up."""
         self._peak_mb = max(self._peak_mb, resident_mb)
         now, limit = time.monotonic(), self._attempt.resources.seconds
         if now > self._kill_at:
@@ -124,7 +123,7 @@ class Execution:
         if self._refusal:
             raise Refused(self._refusal)
         inputs = InputGuard(attempt)
-        if changed := inputs.changed_before():
+        if changed := inputs.changed(has_run=False):
             return _inputs_changed(changed, "before the task started", Usage())
         if self._stopped_for:
             return CANCELLED
@@ -147,14 +146,11 @@ class Execution:
             finally:
                 observed = watch.end(inputs.states)
             if not isinstance(attempt.command, str) and attempt.command.iteration:
-                with (
-                    suppress(FileNotFoundError),
-                    open(f"{attempt.folder}/{WARNINGS}", encoding="utf-8") as file,
-                ):
-                    self._warnings += file.read().splitlines()
+                with suppress(FileNotFoundError):
+                    self._warnings += Path(attempt.folder, WARNINGS).read_text("utf-8").splitlines()
             if attempt.secrets:
                 hide_secrets(attempt.folder, list(self._runner.launcher.secrets_of(attempt).values()))
-            changed = inputs.changed_after() or observed.swapped_inputs
+            changed = inputs.changed(has_run=True) or observed.swapped_inputs
             outcome = self._judge(code, usage, changed)
         finally:
             self._runner.folders.clear_scratch(scratch)
@@ -163,11 +159,8 @@ class Execution:
         if attempt.checkpoint and is_spent:
             self._runner.folders.clear_checkpoint(attempt.checkpoint, attempt.folder)
         watch.keep_with_checkpoint(not is_spent)
-        return replace(
-            outcome,
-            accesses=None if outcome.failure else observed.accesses,
-            wrote_elsewhere=observed.wrote_elsewhere,
-        )
+        accesses = None if outcome.failure else observed.accesses
+        return replace(outcome, accesses=accesses, wrote_elsewhere=observed.wrote_elsewhere)
 
     def _supervise(self, scratch: str, observing: Mapping[str, str]) -> tuple[int, Usage]:
         self._began = time.monotonic()
@@ -193,7 +186,7 @@ class Execution:
         return code, Usage(round(wall_seconds, 3), round(cpu_seconds, 3), round(self._peak_mb, 1) or None)
 
     def _outwait_others(self, succeeded: bool) -> None:
-        """Background processes may still be writing outputs. Only idle ones are ended."""
+        """Wait for the task's background processes, which may still be writing outputs. End those that are idle."""
         if self._stopped_for:
             processes.wait_for_end(self._family, 2 * processes.KILL_AFTER_SECONDS)
             return
@@ -224,7 +217,7 @@ class Execution:
         if code:
             return Outcome(Failure.COMMAND, explain_exit(code, attempt.folder), code, usage=usage)
         try:
-            files, outputs, untracked = take_stock(f"{attempt.folder}/{WORK}", attempt)
+            files, outputs, untracked = collect_outputs(f"{attempt.folder}/{WORK}", attempt)
         except OutputError as error:
             return Outcome(Failure.OUTPUT, str(error), 0, usage=usage)
         return Outcome(None, "", 0, files, outputs, untracked, usage=usage)
@@ -237,19 +230,18 @@ def _inputs_changed(paths: list[str], when: str, usage: Usage) -> Outcome:
 
 
 class InputGuard:
+    """Checks that a task's inputs are still what was fingerprinted."""
+
     def __init__(self, attempt: Attempt) -> None:
         self.states = dict(attempt.inputs)
         self._folders = attempt.input_folders
 
-    def changed_before(self) -> list[str]:
-        """While the task waited only content matters: a file may have been touched."""
-        return self._changed(has_run=False)
+    def changed(self, has_run: bool) -> list[str]:
+        """Return the inputs that have changed.
 
-    def changed_after(self) -> list[str]:
-        """While it ran any write matters: the file may have been changed and changed back."""
-        return self._changed(has_run=True)
-
-    def _changed(self, has_run: bool) -> list[str]:
+        Before the task has run only content counts, as a file may have been touched while it waited. Afterwards any
+        write counts, as a file may have been changed and changed back.
+        """
         files = [path for path, state in self.states.items() if not self._holds(path, state, has_run)]
         return files + [path for path, size in self._folders.items() if _count_files(path) != size]
 

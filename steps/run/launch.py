@@ -22,9 +22,9 @@ from steps.processes import MARKER
 
 # posix_spawn, which is cheaper than Popen, cannot change folder.
 _STRICT = f'set -euo pipefail\nshopt -s inherit_errexit\ncd "${{0%/*}}/{WORK}"\n'
-# Above those that scripts use.
+# The descriptor of the pipe that all of a task's processes inherit. It is above those that scripts use.
 _LIFELINE = 63
-# By Python, for itself.
+# Python ignores these signals for itself, and a task must not inherit that.
 _IGNORED = (signal.SIGPIPE, signal.SIGXFSZ)
 _CALL = "call.json"
 # A fork cannot honour variables that Python or the linker reads only at start-up.
@@ -32,12 +32,12 @@ _READ_AT_START = ("PYTHON", "LD_", "DYLD_", "MALLOC_", "LC_", "LANG")
 
 
 class Child(Protocol):
-    """A process that leads a session of its own."""
+    """An attempt's first process, which leads a session of its own."""
 
     pid: int
 
     def wait(self) -> tuple[int, float, int]:
-        """Its exit code (negative for a signal), CPU seconds and largest resident size."""
+        """Wait for the end. Return the exit code (negative for a signal), CPU seconds and ru_maxrss."""
 
     def may_have_left_others(self) -> bool: ...
 
@@ -47,6 +47,8 @@ class Refused(Exception):
 
 
 class Launcher:
+    """Starts attempts, and keeps idle Python servers for the next ones."""
+
     def __init__(
         self,
         environment: Mapping[str, str],
@@ -54,19 +56,18 @@ class Launcher:
         in_job: bool,
         preload: Callable[[], Mapping[str, str]],
     ) -> None:
-        """`preload` gives the variables with which a warm Python has the observer loaded."""
+        # `preload` returns the variables that load the observer into a warm Python.
         self._in_job, self._preload = in_job, preload
         self._environment = dict(environment)
         # bash would look at these two folders as it starts, and sets both when the script changes folder.
-        self._encoded = _encoded(
-            {name: text for name, text in environment.items() if name not in ("PWD", "OLDPWD")}
-        )
+        inherited = {name: text for name, text in environment.items() if name not in ("PWD", "OLDPWD")}
+        self._encoded = _encoded(inherited)
         self._secrets = secrets
         self._bash = shutil.which("bash", path=environment.get("PATH")) or "bash"
         self._idle_servers: list[PythonServer] = []
 
     def launch(self, attempt: Attempt, scratch: str, observing: Mapping[str, str]) -> Child:
-        """`observing` has the variables that start the observer, which a script that is run by hand lacks."""
+        """Write the attempt's script and start it. The variables in `observing` are left out of the script."""
         if attempt.mpi:
             attempt = self._with_ranks(attempt)
         exported = {MARKER: attempt.folder, "WF_STATUS": f"{attempt.folder}/{STATUS}", **attempt.env}
@@ -111,6 +112,8 @@ class Launcher:
 
 
 class _Shell:
+    """A bash process that runs the attempt's script."""
+
     def __init__(self, bash: str, folder: str, env: Mapping[bytes, bytes]) -> None:
         log = os.open(f"{folder}/{LOG}", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
         # Descendants inherit the pipe, so it stays open while one lives, whatever its process group.
@@ -168,7 +171,10 @@ class _Shell:
 
 
 class PythonServer:
-    """Runs one task at a time: `spawn`, then `wait`. Both raise OSError if the server dies meanwhile."""
+    """A handle on a `steps.python.warm` process, which forks a child for each task.
+
+    It runs one task at a time: `spawn`, then `wait`. Both raise OSError if the server dies meanwhile.
+    """
 
     def __init__(self, environment: Mapping[str, str]) -> None:
         self._environment = environment
@@ -201,7 +207,7 @@ class PythonServer:
         return int(self._reply(b"started")[0])
 
     def wait(self) -> tuple[int, float, int]:
-        """The task's exit code (negative for a signal), its CPU seconds and its ru_maxrss."""
+        """Wait for the task. Return its exit code (negative for a signal), CPU seconds and ru_maxrss."""
         code, seconds, peak = self._reply(b"ended")
         return int(code), float(seconds), int(peak)
 
@@ -233,6 +239,8 @@ class PythonServer:
 
 
 class _Fork:
+    """A child of a warm Python server, which calls the attempt's function."""
+
     def __init__(self, server: PythonServer, pid: int, idle_servers: list[PythonServer]) -> None:
         self._server, self.pid, self._idle_servers = server, pid, idle_servers
 

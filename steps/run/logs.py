@@ -1,4 +1,4 @@
-"""Reading an attempt's log, and what it says about a failure."""
+"""Reading an attempt's log, and working out why it failed: from its exit status, or for lack of memory."""
 
 import os
 import re
@@ -20,7 +20,7 @@ FAILED_ALLOCATION = re.compile(
 
 
 def tail(path: str, size: int = 4096) -> str:
-    """The end of a log, or nothing if there is none."""
+    """Return the last `size` bytes of a file as text, or "" if it cannot be read."""
     try:
         with open(path, "rb") as log:
             log.seek(max(0, log.seek(0, os.SEEK_END) - size))
@@ -48,6 +48,7 @@ def hide_secrets(folder: str, secrets: list[str]) -> None:
 
 
 def explain_exit(code: int, folder: str) -> str:
+    """Return the message for an exit code, with advice if the code or the log shows a common cause."""
     if code < 0:
         return f"it was killed by signal {-code} ({signal.strsignal(-code)})"
     text = f"exit status {code}"
@@ -68,13 +69,13 @@ def explain_exit(code: int, folder: str) -> str:
 
 
 def allocations_are_limited() -> bool:
-    """Grid Engine's h_vmem kills no single process: its allocations fail, and it exits by itself."""
+    """Return whether an rlimit caps memory, as Grid Engine's h_vmem does. Allocations then fail, and none is killed."""
     limits = (resource.RLIMIT_AS, resource.RLIMIT_DATA)
     return any(resource.getrlimit(limit)[0] != resource.RLIM_INFINITY for limit in limits)
 
 
 def kernel_kills(root: Path = Path("/")) -> int:
-    """How many processes of this control group the kernel has killed for memory.
+    """Return how many processes of this control group the kernel has killed for memory.
 
     It kills the largest process and leaves the worker, which would see only an exit status of 137.
     """

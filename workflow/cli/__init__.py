@@ -1,4 +1,4 @@
-"""The `wf` command. A command imports the engine only when it runs, so that help is quick."""
+"""The `wf` command. Start at `running.py`. A command imports the engine only when it runs, so that help is quick."""
 
 import gc
 import os
@@ -61,18 +61,15 @@ def _examples(name: str) -> str:
 for module in (running, watching, authoring, completion):
     for command in module.COMMANDS:
         command.epilog = _examples(command.name) if command.name in EXAMPLES else None
-        completion.teach(command)
+        completion.add_completers(command)
         wf.add_command(command)
 
 
 def main() -> None:
     if sys.getfilesystemencoding() != "utf-8":
         # Names of tasks become paths, which must be the same bytes under every locale.
-        os.execve(
-            sys.executable,
-            [sys.executable, "-X", "utf8", *sys.orig_argv[1:]],
-            os.environ | {"PYTHONUTF8": "1"},
-        )
+        words = [sys.executable, "-X", "utf8", *sys.orig_argv[1:]]
+        os.execve(sys.executable, words, os.environ | {"PYTHONUTF8": "1"})
     # A plan is millions of objects that all live to the end, and the collector would keep walking them.
     gc.set_threshold(200_000, 50, 100)
     try:
@@ -90,9 +87,8 @@ def main() -> None:
         click.echo(f"wf: {error.filename or 'error'}: {error.strerror or error}", err=True)
         status = INPUT_IS_WRONG
     except MemoryError:
-        click.echo(
-            "wf: ran out of memory; run the data in batches, or where more memory is allowed", err=True
-        )
+        advice = "run the data in batches, or where more memory is allowed"
+        click.echo(f"wf: ran out of memory; {advice}", err=True)
         status = INPUT_IS_WRONG
     gc.freeze()
     sys.exit(status)

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from workflow.cli.options import load_pipeline, pipeline_options, print_json
+from workflow.model.errors import abbreviate, plural, user_error
 
 
 @click.command()
@@ -13,7 +14,6 @@ from workflow.cli.options import load_pipeline, pipeline_options, print_json
 @pipeline_options
 def check(pipeline: str, **typed: Any) -> None:
     """Report every error in the pipeline, its sheets, inputs and tools."""
-    from workflow.model.errors import plural
     from workflow.model.frontend import check_before_run
     from workflow.model.targets import Targets
 
@@ -35,16 +35,12 @@ def init(folder: Path) -> None:
     import shlex
     import shutil
 
-    from workflow.model.errors import abbreviate, user_error
-
     starter = Path(__file__).with_name("starter")
-    names = [
-        path.relative_to(starter) for path in starter.rglob("*") if path.is_file() and path.suffix != ".pyc"
-    ]
+    files = (path for path in starter.rglob("*") if path.is_file() and path.suffix != ".pyc")
+    names = [path.relative_to(starter) for path in files]
     if taken := [str(folder / name) for name in names if (folder / name).exists()]:
-        raise user_error(
-            f"this would overwrite {abbreviate(sorted(taken))}", hint="name a new folder: wf init my-project"
-        )
+        hint = "name a new folder: wf init my-project"
+        raise user_error(f"this would overwrite {abbreviate(sorted(taken))}", hint=hint)
     for name in names:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(starter / name, folder / name)
@@ -67,9 +63,8 @@ def schema(kind: str) -> None:
     from workflow.yaml.syntax import keys
 
     shape = {"pipeline": keys.PIPELINE, "step": keys.STEP, "profile": keys.PROFILE}[kind]
-    print_json(
-        {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": f"wf {kind}"} | shape.schema()
-    )
+    heading = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": f"wf {kind}"}
+    print_json(heading | shape.schema())
 
 
 @click.command()
@@ -78,7 +73,7 @@ def schema(kind: str) -> None:
 @pipeline_options
 def graph(pipeline: str, form: str, **typed: Any) -> None:
     """Draw the steps, and which needs which, on standard output."""
-    from workflow.report.graph.drawing import FORMATS, boxes_of
+    from workflow.report.graph import FORMATS, boxes_of
 
     loaded = load_pipeline(pipeline, **typed)
     click.echo(FORMATS[form](loaded.name, boxes_of(loaded.frontend())))

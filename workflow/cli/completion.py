@@ -30,7 +30,7 @@ def _starting(typed: str, words: Iterable[str]) -> list[CompletionItem]:
 
 
 def _section(context: click.Context, key: str) -> "Entries | None":
-    """Only the YAML is read: it is quick, and works before the params are set."""
+    """Return a section of the pipeline being typed. Only the YAML is read, which is quick and needs no params."""
     from workflow.yaml.loading.pipeline import read_root
 
     # Click leaves the arguments unparsed while the last option still lacks its value.
@@ -51,15 +51,14 @@ def _params(context: click.Context, typed: str) -> list[CompletionItem]:
 
 
 def _tasks(context: click.Context, typed: str) -> list[CompletionItem]:
-    """The steps that have run and, after a slash, their tasks. Failing those, a file."""
+    """Complete a step that has run or, after a slash, one of its tasks. Failing those, complete a file."""
     from workflow.state.journal import Journal
     from workflow.state.layout import Layout
 
     with contextlib.suppress(PipelineError, OSError):
         journal = Journal(Layout(os.path.expanduser(context.params.get("results") or "results")))
-        tasks = [
-            task for task in (*journal.results, *journal.failed, *journal.begun) if task.startswith(typed)
-        ]
+        known = (*journal.results, *journal.failed, *journal.begun)
+        tasks = [task for task in known if task.startswith(typed)]
         if len(steps := {task.partition("/")[0] for task in tasks}) > 1:
             return _starting(typed, sorted(steps))
         if tasks:
@@ -71,33 +70,27 @@ def _files(context: click.Context, typed: str) -> list[CompletionItem]:
     return [CompletionItem(typed, type="file")]
 
 
-def _folders(context: click.Context, typed: str) -> list[CompletionItem]:
-    return [CompletionItem(typed, type="dir")]
-
-
-def _schedulers(context: click.Context, typed: str) -> list[CompletionItem]:
-    return _starting(typed, ("local", "drmaa", "slurm"))
-
-
 # By the name of a parameter, which means the same in every command.
 _COMPLETERS: dict[str, Completer] = {
     **dict.fromkeys(("pipeline", "params_file", "profile", "html"), _files),
-    **dict.fromkeys(("results", "crate"), _folders),
+    **dict.fromkeys(("results", "crate"), lambda _, typed: [CompletionItem(typed, type="dir")]),
     **dict.fromkeys(("targets", "force"), _steps),
     "settings": _params,
-    "scheduler": _schedulers,
+    "scheduler": lambda _, typed: _starting(typed, ("local", "drmaa", "slurm")),
     "task": _tasks,
 }
 
 
 class _Completed(click.types.StringParamType):
+    """A text parameter that is completed by its entry in _COMPLETERS."""
+
     def shell_complete(
         self, ctx: click.Context, param: click.Parameter, incomplete: str
     ) -> list[CompletionItem]:
         return _COMPLETERS[str(param.name)](ctx, incomplete)
 
 
-def teach(command: click.Command) -> None:
+def add_completers(command: click.Command) -> None:
     for parameter in command.params:
         if parameter.name in _COMPLETERS:
             parameter.type = _Completed()

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from workflow.model.errors import describe, user_error
+
 if TYPE_CHECKING:
     from workflow.model.frontend import Frontend
     from workflow.model.records import Invocation
@@ -29,15 +31,13 @@ def site_options(command: Command) -> Command:
 def pipeline_options(command: Command) -> Command:
     command = site_options(command)
     command = click.option("--params", "params_file", metavar="FILE", help="A YAML file of params.")(command)
-    return click.option("--set", "settings", multiple=True, metavar="NAME=VALUE", help="Set a param.")(
-        command
-    )
+    set_option = click.option("--set", "settings", multiple=True, metavar="NAME=VALUE", help="Set a param.")
+    return set_option(command)
 
 
 def load_pipeline(
     path: str, settings: tuple[str, ...], params_file: str | None, profile: str | None, scheduler: str | None
 ) -> "Pipeline":
-    from workflow.model.errors import describe
     from workflow.yaml.pipeline import Pipeline
 
     params: dict[str, str] = {}
@@ -61,7 +61,6 @@ def load_last_run(layout: "Layout") -> "Frontend":
 
 
 def recorded_invocation(layout: "Layout") -> "Invocation":
-    from workflow.model.errors import user_error
     from workflow.state.status import last_invocation
 
     if not (last := last_invocation(layout)):

@@ -16,6 +16,7 @@ from workflow.cli.options import (
     recorded_invocation,
     results_option,
 )
+from workflow.model.errors import Problems, plural, printable, user_error
 
 if TYPE_CHECKING:
     from workflow.model.frontend import Frontend
@@ -84,11 +85,13 @@ def _run(
     loaded, options = load_pipeline(pipeline, settings, params_file, profile, scheduler), Options(**chosen)
     if dry_run:
         from workflow.engine.plan import Previewer
-        from workflow.model.errors import printable
         from workflow.report.terminal.plan import describe_preview
 
         preview = Previewer(loaded.frontend(), options).preview()
-        print_json(preview) if as_json else click.echo(printable("\n".join(describe_preview(preview))))
+        if as_json:
+            print_json(preview)
+        else:
+            click.echo(printable("\n".join(describe_preview(preview))))
         return 0
     from workflow.engine.run import Run
     from workflow.report.terminal.progress import PlainProgress
@@ -112,7 +115,6 @@ def _run(
 def cancel(results: str) -> None:
     """Cancel the run and its jobs, whether or not its controller lives."""
     from workflow.engine import cancel as cancelling
-    from workflow.model.errors import Problems
     from workflow.report.terminal.progress import say
     from workflow.state.layout import Layout
     from workflow.state.status import last_invocation
@@ -121,11 +123,8 @@ def cancel(results: str) -> None:
     layout = Layout(results)
     last = last_invocation(layout)
     profile = last and last.profile and os.path.join(last.typed_in(layout.results), last.profile)
-    say(
-        cancelling.cancel(
-            layout, read_site(profile or None, last.scheduler if last else None, Problems()).profile, say
-        )
-    )
+    site = read_site(profile or None, last.scheduler if last else None, Problems())
+    say(cancelling.cancel(layout, site.profile, say))
 
 
 @click.command()
@@ -139,7 +138,6 @@ def clean(pipeline: str | None, results: str, dry_run: bool, **typed: Any) -> No
     With no PIPELINE, it is the last run's, with that run's params.
     """
     from workflow.engine import clean as cleaning
-    from workflow.model.errors import plural
     from workflow.model.units import show_memory
     from workflow.report.terminal.progress import say
     from workflow.state.layout import Layout, display_path
@@ -164,7 +162,6 @@ def accept(targets: tuple[str, ...], results: str, dry_run: bool, **typed: Any) 
     With no PIPELINE, it is the last run's, with that run's params. Later changes count again.
     """
     from workflow.engine import accept as accepting
-    from workflow.model.errors import plural, printable
     from workflow.report.terminal.progress import say
     from workflow.state.layout import Layout
 
@@ -187,11 +184,10 @@ def accept(targets: tuple[str, ...], results: str, dry_run: bool, **typed: Any) 
 def _as_last_run(
     layout: "Layout", pipeline: str | None, typed: dict[str, Any], harm: str
 ) -> Iterator["Frontend"]:
-    """The pipeline that is named, or else the last run's, in the folder where that was typed.
+    """Load the pipeline that is named, or else the last run's, and work in the folder where that was typed.
 
     `harm` is what leaving out the last run's params could do, which is then refused.
     """
-    from workflow.model.errors import user_error
     from workflow.yaml.pipeline import load_again
 
     last = recorded_invocation(layout)
@@ -205,9 +201,8 @@ def _as_last_run(
         if left_out := loaded.options_left_out(last):
             message = f"the last run had {' '.join(left_out)}, without which {harm}"
             command = click.get_current_context().info_name
-            raise user_error(
-                message, hint=f"type `wf {command}` with no pipeline, or give those params again"
-            )
+            hint = f"type `wf {command}` with no pipeline, or give those params again"
+            raise user_error(message, hint=hint)
         yield loaded.frontend()
 
 

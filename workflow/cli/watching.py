@@ -1,4 +1,4 @@
-"""The commands that look at a run or a cluster."""
+"""The commands that look at a run, its results or a cluster."""
 
 import contextlib
 import os
@@ -18,14 +18,7 @@ from workflow.model.errors import Problems, printable, user_error
 @json_option
 def status(results: str, watch: bool, as_json: bool) -> None:
     """Show the counts and live values of the current or last run."""
-    from workflow.report.terminal.progress import (
-        PlainProgress,
-        count_table,
-        describe_failures,
-        headline,
-        live_lines,
-        say,
-    )
+    from workflow.report.terminal.progress import PlainProgress, describe_run, say
     from workflow.state.layout import Layout
     from workflow.state.status import read_status
 
@@ -41,13 +34,7 @@ def status(results: str, watch: bool, as_json: bool) -> None:
     if as_json:
         print_json(report)
     else:
-        parts = [
-            count_table(report),
-            "\n".join(live_lines(report)),
-            *report.errors,
-            *describe_failures(report.failures),
-        ]
-        click.echo(printable("\n\n".join(filter(None, [*parts, headline(report)]))))
+        click.echo(printable(describe_run(report, report.errors)))
 
 
 @click.command()
@@ -87,10 +74,8 @@ def doctor(results: str, profile: str | None, scheduler: str | None) -> int:
     is_well = True
     for finding in diagnose(site.profile, layout.jobs):
         is_well &= finding.ok
-        click.echo(
-            f"{'ok' if finding.ok else 'FAIL':<5} {finding.text}"
-            + (f"\n      = {finding.hint}" if finding.hint else "")
-        )
+        hint = f"\n      = {finding.hint}" if finding.hint else ""
+        click.echo(f"{'ok' if finding.ok else 'FAIL':<5} {finding.text}{hint}")
     with contextlib.suppress(OSError):
         os.rmdir(layout.own)
         os.rmdir(layout.results)

@@ -1,1 +1,1 @@
-"""What the user reads: progress, plans and failures."""
+"""All that wf prints or draws. Start at `terminal/progress.py` for a run, and at `provenance.py` for reports."""

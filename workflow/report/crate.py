@@ -38,9 +38,8 @@ Entity = Any
 
 def write_crate(provenance: Provenance, status: Report, folder: str, notify: Callable[[str], None]) -> None:
     if os.path.lexists(folder) and (not os.path.isdir(folder) or os.listdir(folder)):
-        raise user_error(
-            f"{display_path(folder)} is there already", hint="give --crate a new or empty folder"
-        )
+        hint = "give --crate a new or empty folder"
+        raise user_error(f"{display_path(folder)} is there already", hint=hint)
     if status.state == "running":
         raise user_error("the run has not ended", hint="wait for it with `wf status --watch`")
     if not provenance.frontend or not provenance.frontend.files:
@@ -71,7 +70,7 @@ def write_crate(provenance: Provenance, status: Report, folder: str, notify: Cal
 
 
 def _objection(traced: Traced, kept: set[Task]) -> str | None:
-    """Why the crate cannot say that this pipeline made this result."""
+    """Return why the crate cannot say that this pipeline made this result, or None if it can."""
     task = traced.task
     if changes := traced.changes:
         return changes[0]
@@ -82,6 +81,8 @@ def _objection(traced: Traced, kept: set[Task]) -> str | None:
 
 
 class _CrateBuilder:
+    """Builds the crate's metadata. Call `add_task` for each result, upstream first, and then `add_run`."""
+
     def __init__(self, provenance: Provenance, frontend: Frontend) -> None:
         self._provenance, self._frontend = provenance, frontend
         self.crate, self.size = ROCrate(version=_RO_CRATE), 0
@@ -102,24 +103,22 @@ class _CrateBuilder:
         self._add_sources()
 
     def _add(self, identifier: str, kind: str, /, **properties: object) -> Entity:
-        """An entity that is described, and is not a file in the crate."""
-        entity = self.crate.add(
-            ContextEntity(self.crate, f"#{quote(os.fsencode(identifier))}", {"@type": kind})
-        )
+        """Add and return an entity that is only described, and is not a file in the crate."""
+        identifier = f"#{quote(os.fsencode(identifier))}"
+        entity = self.crate.add(ContextEntity(self.crate, identifier, {"@type": kind}))
         for name, value in properties.items():
             if value not in (None, []):
                 entity[name] = value
         return entity
 
     def _add_sources(self) -> None:
-        """The project's files that the pipeline is written in."""
+        """Add the project's files that the pipeline is written in."""
         for file in sorted(self._frontend.files[1:]):
             if file.startswith(f"{self._frontend.folder}/"):
                 name = os.path.relpath(file, self._frontend.folder)
                 properties = {"@type": ["File", "SoftwareSourceCode"], "name": name}
-                self._workflow.append_to(
-                    "hasPart", self.crate.add_file(file, f"workflow/{name}", properties=properties)
-                )
+                part = self.crate.add_file(file, f"workflow/{name}", properties=properties)
+                self._workflow.append_to("hasPart", part)
 
     def add_task(self, traced: Traced) -> None:
         task, result = traced.task, traced.result
@@ -177,12 +176,8 @@ class _CrateBuilder:
                     yield from (self._files[made.task, path] for path in paths if path in made.files)
             if not files and text != "none":
                 value = confirmed[label] if isinstance(confirmed.get(label), str) else text
-                yield self._add(
-                    f"value/{traced.task.name}/{name}",
-                    "PropertyValue",
-                    name=name,
-                    value=without_credentials(str(value)),
-                )
+                shown = without_credentials(str(value))
+                yield self._add(f"value/{traced.task.name}/{name}", "PropertyValue", name=name, value=shown)
         for used in self._provenance.journal.used_by(traced.result.seen):
             if used.kind is UsedKind.FILE and len(used.value) == 32:
                 path = traced.anchors.shown(used.name)
@@ -195,7 +190,7 @@ class _CrateBuilder:
                 )
 
     def _input(self, file: File) -> Entity:
-        """Inputs are described and not copied: they are large, and often not the lab's to give away."""
+        """Return an input's entity. It is not copied: inputs are large, and often not the lab's to give away."""
         if file.path not in self._inputs:
             path = without_credentials(file.path).removeprefix(f"{self._frontend.folder}/")
             hashed = self._provenance.journal.hashed.get(file.path) if file.tracked else None
@@ -247,27 +242,17 @@ class _CrateBuilder:
         # The profile requires one, and only the data's owner can grant one.
         root["license"] = "No licence is granted. Ask the authors."
         root["mentions"] = [run, *self._actions]
-        root["conformsTo"] = [
-            self.crate.add(
-                ContextEntity(
-                    self.crate,
-                    f"{base}/{number}",
-                    {"@type": "CreativeWork", "name": title, "version": number},
-                )
+        for base, release, title in _PROFILES:
+            about = {"@type": "CreativeWork", "name": title, "version": release}
+            root.append_to(
+                "conformsTo", self.crate.add(ContextEntity(self.crate, f"{base}/{release}", about))
             )
-            for base, number, title in _PROFILES
-        ]
 
     def _params(self) -> Iterator[Entity]:
         for setting in self._provenance.settings():
             name, kind = setting.param.name, _TYPES.get(setting.param.type, "Text")
-            formal = self._add(
-                f"param/{name}",
-                "FormalParameter",
-                name=name,
-                additionalType=kind,
-                description=setting.param.help or None,
-            )
+            about = {"name": name, "additionalType": kind, "description": setting.param.help or None}
+            formal = self._add(f"param/{name}", "FormalParameter", **about)
             self._workflow.append_to("input", formal)
             if setting.param.value:
                 value = self._add(

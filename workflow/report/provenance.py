@@ -1,7 +1,7 @@
-"""What made the results, and from what. It writes nothing.
+"""Working out what made the results, and from what, without writing anything.
 
-The journal is the only witness. It names inputs briefly, so their paths come from the pipeline as it is today,
-and are believed only where they give the very text that the journal has.
+Only the journal says what happened, and it names inputs briefly. So their paths come from the pipeline as it is
+today, and are believed only where they give the very text that the journal has.
 """
 
 import contextlib
@@ -45,7 +45,7 @@ class Traced:
     anchors: Anchors
 
     def confirmed(self) -> dict[str, Value]:
-        """The values that the task is known to have had, by their labels in the manifest."""
+        """Return today's values that the journal shows the task to have had, by their labels in the manifest."""
         return {
             label: value
             for label, place in self.task.step.places.items()
@@ -66,11 +66,10 @@ class Provenance:
     """The results of a folder, beside the pipeline that made them as it is today."""
 
     def __init__(self, layout: Layout, load: Callable[[], Frontend]) -> None:
-        """`load` gives the pipeline, or raises PipelineError. Less can be said without it."""
         self.layout, self.journal, self._invocation = layout, Journal(layout), last_invocation(layout)
         self.anchors = anchors_of_last_run(layout)
         self.frontend: Frontend | None = None
-        # Why the pipeline cannot be had.
+        # Why `load` failed to give the pipeline, if it did. Less can be said without it.
         self.obstacle = ""
         try:
             frontend = load()
@@ -86,9 +85,8 @@ class Provenance:
         """Return the params. Only those that were typed are recorded; the others are read again, and say so."""
         last = self._invocation
         typed = last.params if last else {}
-        files = [
-            os.path.basename(file) for file in ((last.params_file, last.pipeline) if last else ()) if file
-        ]
+        paths = (last.params_file, last.pipeline) if last else ()
+        files = [os.path.basename(path) for path in paths if path]
         source = f"{' or '.join(files) or 'the pipeline'}, read for this report"
         params = {name: ParamValue(name, value) for name, value in typed.items()}
         params |= {param.name: param for param in (self.frontend.params if self.frontend else ())}
@@ -101,7 +99,7 @@ class Provenance:
         ]
 
     def trace(self, *targets: str, reads_large: bool) -> Iterator[Traced]:
-        """The results that the targets need, upstream first. Call it once: the plan is then spent.
+        """Yield the results that the targets need, upstream first. Call it only once, as it uses up the plan.
 
         Each is judged as a run would judge it, but against the results upstream as they are. An input that
         cannot be read, or is large and has been touched unless it `reads_large`, is taken to be unchanged.
@@ -116,10 +114,7 @@ class Provenance:
                 return digests.of_input(path) or UNKNOWN
             return UNKNOWN
 
-        now, wanted = (
-            Surroundings(self.frontend, self.layout, self.journal, digests),
-            Targets(targets),
-        )
+        now, wanted = Surroundings(self.frontend, self.layout, self.journal, digests), Targets(targets)
         judging = judge.Judge(now, Targets(()), Problems(), digest)
         graph = TaskGraph(self.frontend, wanted, TaskCounts(), deletes_early=False)
         with contextlib.closing(digests):
@@ -177,14 +172,10 @@ def anchors_of_last_run(layout: Layout) -> Anchors:
 
 def _changes(verdict: Verdict) -> list[str]:
     decided = verdict.decision
-    status = (
-        [decided.candidate]
-        if isinstance(decided, Use)
-        else decided.candidates
-        if isinstance(decided, Maybe)
-        else []
-    )
-    if not verdict.latest or any(candidate.origin is Origin.CURRENT for candidate in status):
+    candidates = decided.candidates if isinstance(decided, Maybe) else []
+    if isinstance(decided, Use):
+        candidates = [decided.candidate]
+    if not verdict.latest or any(candidate.origin is Origin.CURRENT for candidate in candidates):
         return []
     return objections(verdict.wanted, verdict.latest)
 
@@ -194,7 +185,7 @@ def files_in(value: Value) -> list[File | OutputRef | OutputFileRef]:
 
 
 def given(manifest: Manifest) -> Iterator[tuple[str, str, str]]:
-    """What a task was given, as opposed to what it is: each entry's label, its name and its recorded text."""
+    """Yield the label, name and recorded text of each manifest entry that is an input or a setting, and not code."""
     for label, text in manifest.items():
         name = name_of(label)
         if label not in ("script", "function", "each", "key") and not name.startswith(("code ", "out.")):
@@ -202,5 +193,5 @@ def given(manifest: Manifest) -> Iterator[tuple[str, str, str]]:
 
 
 def without_credentials(text: str) -> str:
-    """Reports are passed around, and a URL may hold a password or a signature."""
+    """Return the text without its URLs' passwords and queries, since reports are passed around."""
     return _QUERY.sub(r"\1?…", _USERINFO.sub("", text)) if "://" in text else text

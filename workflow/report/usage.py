@@ -25,6 +25,8 @@ _HEADINGS = {
 
 @dataclass
 class Tool:
+    """One version of a program, package or image that made some results."""
+
     name: str
     # Empty if it is not known.
     version: str
@@ -36,7 +38,7 @@ class Tool:
 
 
 def describe_use(journal: Journal, result: Result, anchors: Anchors) -> Iterator[str]:
-    """All that its task used without declaring, a line for each."""
+    """Yield a line for each thing that a result's task used without declaring it."""
     yield from map(describe_acceptance, result.accepted)
     used = journal.used_by(result.seen)
     if result.seen is None:
@@ -62,10 +64,8 @@ def describe_acceptance(acceptance: Acceptance) -> str:
 
 
 def _described(used: Used, anchors: Anchors) -> str:
-    notes = [
-        used.version,
-        _file_of(used, anchors) if used.kind is UsedKind.PROGRAM and is_command(used.name) else "",
-    ]
+    is_program = used.kind is UsedKind.PROGRAM and is_command(used.name)
+    notes = [used.version, _file_of(used, anchors) if is_program else ""]
     if used.value in (ABSENT, UNSTEADY):
         notes.append("it changed meanwhile" if used.value == UNSTEADY else "absent")
     noted = ", ".join(filter(None, notes))
@@ -81,7 +81,7 @@ def _file_of(used: Used, anchors: Anchors) -> str:
 
 
 def tools_of(journal: Journal, results: Iterable[Result], anchors: Anchors) -> list[Tool]:
-    """One for each version of each program, package or image that made any of these results."""
+    """Return a Tool for each version of each program, package or image that made any of these results."""
     by_set: dict[str, list[str]] = {}
     older: dict[str, list[str]] = {}
     for result in results:
@@ -112,16 +112,14 @@ def _tool(used: Used, anchors: Anchors) -> Tool:
         name, path = f"R package {package}", os.path.dirname(os.path.dirname(name))
     elif used.kind is UsedKind.PACKAGE:
         name = f"Python package {name}"
-    doubt = (
-        f"its content's digest starts with {used.value[:12]}" if not version and len(used.value) == 32 else ""
-    )
+    has_digest = not version and len(used.value) == 32
+    doubt = f"its content's digest starts with {used.value[:12]}" if has_digest else ""
     return Tool(name, version, path, doubt=doubt)
 
 
 def _unrecorded_tool(name: str, path: str, mtime_ns: int) -> Tool:
-    """The first release noted only which file it was when the step last ran, for whichever of its tasks."""
+    """Return a Tool from a first-release journal, which noted only the file that the step last ran with."""
     is_same = os.path.exists(path) and os.stat(path).st_mtime_ns == mtime_ns
     version = stated_version(path) if is_same else ""
-    return Tool(
-        name, "", path, doubt="it was not recorded" + (version and f"; the step last ran with {version}")
-    )
+    doubt = "it was not recorded" + (version and f"; the step last ran with {version}")
+    return Tool(name, "", path, doubt=doubt)

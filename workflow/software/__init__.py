@@ -1,1 +1,1 @@
-"""What a task needs that no step makes: downloads and software. Each is got only if a task must run."""
+"""Downloads and software, which tasks need and no step makes. Each is got only if a task must run. Start at `step.py`."""

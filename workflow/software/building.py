@@ -29,9 +29,11 @@ _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 @dataclass(frozen=True)
 class Build:
+    """An environment or image to build in `folder`. `make` builds it under a lock, unless it is finished."""
+
     label: str
     folder: str
-    # Gives the command that builds in the folder that it is given.
+    # Given an empty folder, returns the command that builds in it.
     prepare: Callable[[str], Sequence[str]]
 
     def finished(self) -> str | None:
@@ -76,20 +78,21 @@ class Build:
 
 
 def finished_in(folder: str) -> str | None:
+    """Return the finished build in a folder, or None if there is none yet."""
     ready = f"{folder}/ready"
     return os.path.realpath(ready) if os.path.isdir(ready) else None
 
 
-def build_folder(places: InstallDirs, kind: str, recipe: str) -> str:
-    """Where it lies is part of its name, since a copy or a moved one would point back to the old place."""
-    root = os.path.realpath(f"{places.store or places.own}/software")
+def build_folder(dirs: InstallDirs, kind: str, recipe: str) -> str:
+    """Return the folder for a recipe's build. Its name depends on where it is, since a build cannot be moved."""
+    root = os.path.realpath(f"{dirs.store or dirs.own}/software")
     system = os.uname()
-    return (
-        f"{root}/{kind}-{digest_of(os.fsencode(f'{root} {system.sysname} {system.machine} {recipe}'))[:16]}"
-    )
+    digest = digest_of(os.fsencode(f"{root} {system.sysname} {system.machine} {recipe}"))
+    return f"{root}/{kind}-{digest[:16]}"
 
 
 def run_builder(words: Sequence[str], folder: str, progress: Callable[[str], None], stop: Event) -> None:
+    """Run a build command, passing its latest line to `progress`. Raises if it fails or `stop` is set."""
     with open(f"{folder}/{LOG}", "wb") as log:
         process = subprocess.Popen(
             words, cwd=folder, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True

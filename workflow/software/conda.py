@@ -38,12 +38,12 @@ class Recipe:
         pip = f" and pip's [{', '.join(self.pip)}]" if self.pip else ""
         return f"[{', '.join(sorted(self.packages))}] from [{', '.join(self.channels)}]{pip}"
 
-    def prefix(self, places: InstallDirs) -> str | None:
-        """None until it has been built."""
-        built = finished_in(build_folder(places, "conda", self.describe()))
+    def prefix(self, dirs: InstallDirs) -> str | None:
+        """Return the environment's folder, or None until it has been built."""
+        built = finished_in(build_folder(dirs, "conda", self.describe()))
         return built and f"{built}/env"
 
-    def build(self, places: InstallDirs, builder: str, modules: Modules) -> Build:
+    def build(self, dirs: InstallDirs, builder: str, modules: Modules) -> Build:
         def prepare(folder: str) -> list[str]:
             # Not `env create`: the builders disagree on which channels a file leaves in use.
             create = [builder, "create", "--yes", "--prefix", f"{folder}/env"]
@@ -59,7 +59,7 @@ class Recipe:
                 script += f'PATH="$PWD/env/bin:$PATH" env/bin/python -m {shlex.join(install)}\n'
             return modules.command(script)
 
-        folder = build_folder(places, "conda", self.describe())
+        folder = build_folder(dirs, "conda", self.describe())
         return Build(f"conda environment {self.title} ({folder[-16:-8]})", folder, prepare)
 
 
@@ -70,29 +70,29 @@ def _listed(path: str, lines: Iterable[str]) -> str:
 
 @dataclass(frozen=True)
 class Prefix:
-    """An environment that the user has made."""
+    """A conda environment that the user has made, named by its folder."""
 
     position: Position
     path: str
 
-    def prefix(self, places: InstallDirs) -> str | None:
+    def prefix(self, dirs: InstallDirs) -> str | None:
         return self.path
 
     def describe(self) -> str:
-        """Each package leaves a record that is named for its version and build."""
+        """Return its name and a digest of its packages' records, which are named for their versions and builds."""
         records = ("conda-meta/*.json", "lib/python*/site-packages/*.dist-info")
         names = sorted({path.name for pattern in records for path in Path(self.path).glob(pattern)})
         return f'"{os.path.basename(self.path)}" #{digest_of(os.fsencode(" ".join(names)))}'
 
 
 def installed_packages(prefix: str) -> dict[str, str]:
-    """Each package's version and build, which its record is named for."""
+    """Return the version and build of each package in an environment."""
     records = sorted(path.stem.rsplit("-", 2) for path in Path(prefix).glob("conda-meta/*.json"))
     return {name: " ".join(rest) for name, *rest in records}
 
 
 def activation(prefix: str) -> str:
-    """What `conda activate` does, which a node can then do with no conda of its own."""
+    """Return a script that does what `conda activate` does, so that a node needs no conda of its own."""
     variables = {"CONDA_PREFIX": prefix, "PYTHONNOUSERSITE": "1"}
     for file in sorted(Path(prefix).glob("etc/conda/env_vars.d/*.json")):
         variables |= json.loads(file.read_bytes())

@@ -1,4 +1,4 @@
-"""Images, and the command lines of Apptainer, Singularity, Podman and Docker."""
+"""Images, the command lines of Apptainer, Singularity, Podman and Docker, and the folders to mount."""
 
 import glob
 import os
@@ -39,10 +39,12 @@ _MOST_SIBLINGS = 16
 
 @dataclass(eq=False)
 class Image:
+    """A step's `container`: a local file or sandbox folder, or an address to pull."""
+
     position: Position
     # An absolute path, or an address with its scheme.
     source: str
-    # For a sandbox: what it was found to hold, and with which run's digests.
+    # The `digest` function with which it was last described, and that description.
     _described: tuple[object, str] = field(default=(None, ""), init=False)
 
     @property
@@ -55,7 +57,7 @@ class Image:
 
     @property
     def content(self) -> str:
-        """The digest of a local one, once it has been described."""
+        """The digest of a local image, once `describe` has been called."""
         return self._described[1].rpartition("#")[2]
 
     def describe(self, digest: Callable[[str], str]) -> str:
@@ -69,7 +71,7 @@ class Image:
         return self._described[1]
 
     def _sandbox(self, digest: Callable[[str], str]) -> str:
-        """Its links mean something only inside it, so they are not followed."""
+        """Return the digest of a sandbox folder. Its links mean something only inside it, so they are not followed."""
         lines = []
         for name in sorted(entries_below(self.source)):
             mode = os.lstat(path := f"{self.source}/{name}").st_mode
@@ -83,6 +85,8 @@ class Image:
 
 @dataclass(frozen=True)
 class Runtime:
+    """The program that runs containers, with the site's options for it."""
+
     name: str
     options: tuple[str, ...]
     # Makes a command of a script, with the step's modules loaded.
@@ -92,29 +96,28 @@ class Runtime:
     def runs_files(self) -> bool:
         return self.name in FILE_RUNTIMES
 
-    def pull(self, image: Image, places: InstallDirs) -> Provision:
-        return (
-            self._file_of(image, places) if self.runs_files else _Pull(f"image {image.source}", self, image)
-        )
+    def pull(self, image: Image, dirs: InstallDirs) -> Provision:
+        if self.runs_files:
+            return self._file_of(image, dirs)
+        return _Pull(f"image {image.source}", self, image)
 
-    def _file_of(self, image: Image, places: InstallDirs) -> Build:
-        words = self.command(
-            f"exec {self.name} pull --disable-cache {IMAGE_FILE} {shlex.quote(image.source)}"
-        )
-        return Build(f"image {image.source}", build_folder(places, "image", image.source), lambda _: words)
+    def _file_of(self, image: Image, dirs: InstallDirs) -> Build:
+        pull = f"exec {self.name} pull --disable-cache {IMAGE_FILE} {shlex.quote(image.source)}"
+        words = self.command(pull)
+        return Build(f"image {image.source}", build_folder(dirs, "image", image.source), lambda _: words)
 
-    def locate(self, image: Image, places: InstallDirs) -> str:
+    def locate(self, image: Image, dirs: InstallDirs) -> str:
         if image.is_local or not self.runs_files:
             return image.source.removeprefix("docker://")
-        return f"{self._file_of(image, places).finished()}/{IMAGE_FILE}"
+        return f"{self._file_of(image, dirs).finished()}/{IMAGE_FILE}"
 
-    def digest(self, image: Image, places: InstallDirs) -> str:
-        """Of the image that tasks run in: the runtime's own id for it, or the hash of its file or folder."""
+    def digest(self, image: Image, dirs: InstallDirs) -> str:
+        """Return what identifies an image: the runtime's own id for it, or the hash of its file or folder."""
         if image.is_local:
             return f"blake3:{image.content}"
         if self.runs_files:
-            return f"blake3:{read_state(self.locate(image, places)).digest}"
-        name = shlex.quote(self.locate(image, places))
+            return f"blake3:{read_state(self.locate(image, dirs)).digest}"
+        name = shlex.quote(self.locate(image, dirs))
         inspect = f"exec {self.name} image inspect --format '{{{{.Id}}}} {{{{.RepoDigests}}}}' {name}"
         return ask(self.command(inspect), os.environ).stdout.strip()
 
@@ -126,12 +129,12 @@ class Runtime:
         writable: Sequence[str],
         passed: Sequence[str],
     ) -> str:
-        """Runs bash with these arguments, in the current folder. `passed` names variables to hand in."""
+        """Return a script that runs bash in the image, in the current folder. `passed` names variables to hand in."""
         mounts = [_mount(source, place, "readonly") for place, source in readable.items()]
         mounts += [_mount(folder, folder) for folder in writable]
         # The scratch folder is made by whoever runs the task.
         mounts.append('--mount "type=bind,\\"source=$TMPDIR\\",\\"destination=$TMPDIR\\""')
-        # So are the observer and its log, which a script that is run by hand has not.
+        # So are the observer's folder and its log. A script that is run by hand has neither.
         for source, place in ((f"${{{OBSERVER}%/*}}", OBSERVER_INSIDE), (f"${{{DEFERRED}%%//*}}", None)):
             fields = (
                 f'\\"source={source}\\",\\"destination={place or source}\\"{",readonly" if place else ""}'
@@ -156,14 +159,14 @@ class Runtime:
 
 
 def _mount(source: str, place: str, *flags: str) -> str:
-    """The fields are CSV, which unlike `--bind` can hold a comma or a colon."""
+    """Return a `--mount` option. Its fields are CSV, which unlike `--bind` can hold a comma or a colon."""
     fields = (field.replace('"', '""') for field in (f"source={source}", f"destination={place}"))
     return "--mount " + shlex.quote(",".join(["type=bind", *(f'"{field}"' for field in fields), *flags]))
 
 
 @dataclass(frozen=True)
 class _Pull:
-    """Docker and Podman keep images themselves."""
+    """The pulling of an image by Docker or Podman, which keep images themselves."""
 
     label: str
     runtime: Runtime
@@ -178,7 +181,7 @@ class _Pull:
 
 
 def mounts_for(paths: Iterable[str]) -> dict[str, str]:
-    """Each place in the container, parents first, with what to mount there.
+    """Return {place in the container: folder or file to mount}, parents first, so that the paths work inside.
 
     A file comes with its folder, which holds its index. Links are followed, and their targets mounted too.
     """
@@ -209,12 +212,14 @@ def _is_covered(place: str, mounts: dict[str, str]) -> bool:
 
 
 class _Mounts:
+    """Collects the mounts that some paths need."""
+
     def __init__(self) -> None:
         self.sources: dict[str, str] = {}
         self._seen: set[str] = set()
 
     def add(self, inside: str, outside: str) -> None:
-        """They differ after a `..` in a link, since a mount's parent is not its source's."""
+        """Mount `outside` at `inside`. They differ after a `..` in a link, as a mount's parent is not its source's."""
         if inside in self._seen or not os.path.exists(outside):
             return
         self._seen.add(inside)

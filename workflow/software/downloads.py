@@ -1,4 +1,4 @@
-"""Inputs that are URLs."""
+"""Downloading inputs that are URLs, over HTTP, FTP or S3."""
 
 import os
 import string
@@ -17,19 +17,17 @@ from workflow.model.software import ProvisionError
 
 _PAUSES = (1, 2, 4, 8, 16)
 _MB = 10**6
-# Is told the bytes so far and, if the server has said, the whole size.
-Watch = Callable[[int, int | None], None]
+# Called with the bytes so far and, if the server has said, the whole size.
+OnProgress = Callable[[int, int | None], None]
 
-_PACKAGES = {
-    "http": ("fsspec", "aiohttp"),
-    "https": ("fsspec", "aiohttp"),
-    "ftp": (),
-    "s3": ("fsspec", "s3fs"),
-}
+_HTTP = ("fsspec", "aiohttp")
+_PACKAGES = {"http": _HTTP, "https": _HTTP, "ftp": (), "s3": ("fsspec", "s3fs")}
 _SILENCE_SECONDS = 120
 
 
 class Download:
+    """The fetching of one URL into the results' own folder. It retries, and is skipped if the file is whole."""
+
     def __init__(self, own: str, url: str) -> None:
         self.url, self.path = url, download_path(own, url)
         self.label = f"download of {without_password(url)}"
@@ -86,6 +84,7 @@ class Download:
 
 
 def why_not_fetchable(url: str) -> str | None:
+    """Return what the user must do before the URL can be fetched, or None if it can be."""
     scheme = url.partition("://")[0].lower()
     if scheme not in _PACKAGES:
         return f"wf fetches {', '.join(_PACKAGES)}; download it yourself, and give its path"
@@ -94,14 +93,15 @@ def why_not_fetchable(url: str) -> str | None:
     return None
 
 
-def transfer(url: str, file: str, watch: Watch) -> None:
+def transfer(url: str, file: str, watch: OnProgress) -> None:
+    """Try once to copy a URL to a file."""
     if why := why_not_fetchable(url):
         raise ValueError(why)
     {"ftp": _from_ftp, "s3": _from_s3}.get(urlsplit(url).scheme, _from_http)(url, file, watch)
 
 
 def is_final(error: Exception) -> bool:
-    """Whether another try would meet the same."""
+    """Return whether another try would fail in the same way."""
     import ftplib
 
     status = getattr(error, "status", None)
@@ -121,13 +121,13 @@ def cause(error: Exception) -> str:
     return str(error) or type(error).__name__
 
 
-def _callback(watch: Watch) -> Any:
+def _callback(watch: OnProgress) -> Any:
     import fsspec
 
     return fsspec.Callback(hooks={"watch": lambda size, value, **_: watch(value, size)})
 
 
-def _from_http(url: str, file: str, watch: Watch) -> None:
+def _from_http(url: str, file: str, watch: OnProgress) -> None:
     import aiohttp
     import fsspec
 
@@ -144,8 +144,8 @@ def _from_http(url: str, file: str, watch: Watch) -> None:
     system.get_file(quote(url, safe=string.punctuation), file, callback=_callback(watch))
 
 
-def _from_ftp(url: str, file: str, watch: Watch) -> None:
-    """fsspec's own copying tells no progress, cannot be stopped, and does not notice a short file."""
+def _from_ftp(url: str, file: str, watch: OnProgress) -> None:
+    """Fetch with ftplib: fsspec's copying tells no progress, cannot be stopped, and does not notice a short file."""
     import ftplib
 
     # Sequencing centres put # in the names of files.
@@ -168,7 +168,7 @@ def _from_ftp(url: str, file: str, watch: Watch) -> None:
         server.retrbinary(f"RETR {path}", take, blocksize=1 << 16)
 
 
-def _from_s3(url: str, file: str, watch: Watch) -> None:
+def _from_s3(url: str, file: str, watch: OnProgress) -> None:
     import fsspec
 
     system = fsspec.filesystem(
@@ -184,7 +184,7 @@ def _from_s3(url: str, file: str, watch: Watch) -> None:
 
 
 def _s3_credentials() -> dict[str, object]:
-    """From variables and ~/.aws. Off the cloud, asking for a machine's role stalls and alarms the network's keepers."""
+    """Return keys from variables and ~/.aws only. Off the cloud, asking for a machine's role stalls and raises alarms."""
     import botocore.exceptions
     import botocore.session
 

@@ -17,12 +17,14 @@ declare -F module >/dev/null || { echo "wf: $HOSTNAME has no module command; set
 
 
 def leniently(script: str) -> str:
-    """Other people's set-up scripts read unset variables and ignore failures."""
+    """Return a script wrapped to run without strict mode: others' set-up scripts read unset variables, and fail."""
     return f"set +euo pipefail\n{script}set -euo pipefail\n"
 
 
 @dataclass(frozen=True)
 class Modules:
+    """A step's `modules`. `script` returns the bash that loads them."""
+
     names: tuple[str, ...] = ()
 
     def script(self) -> str:
@@ -38,11 +40,12 @@ class Modules:
 
 
 def first_of(programs: Sequence[str]) -> str:
-    """A script that prints the first of these that is on PATH."""
+    """Return a script that prints the first of these programs that is on PATH."""
     return f'for name in {shlex.join(programs)}; do type -P "$name" >/dev/null && echo "$name" && break; done; true'
 
 
 def ask(words: Sequence[str], environment: Mapping[str, str]) -> "subprocess.CompletedProcess[str]":
+    """Run a command, and capture what it prints."""
     return subprocess.run(
         words, env=environment, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
     )

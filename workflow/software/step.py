@@ -21,7 +21,6 @@ from workflow.model.errors import Position, Problem
 from workflow.model.records import Used, UsedKind
 from workflow.model.site import RUNTIMES, Site
 from workflow.model.software import InstallDirs, Provision
-from workflow.software.building import Build
 from workflow.software.conda import BUILDERS, SHADOWING, Prefix, Recipe, activation, installed_packages
 from workflow.software.containers import FILE_RUNTIMES, OBSERVER_INSIDE, Image, Runtime, mounts_for
 from workflow.software.modules import Modules, ask, first_of
@@ -45,12 +44,12 @@ _OWN_SCRATCH = "[[ $TMPDIR != /tmp ]] || TMPDIR=$(mktemp -d)\n"
 
 
 class _Unusable(Exception):
-    """The software itself fails, so nothing can be said of what it holds."""
+    """A script failed inside the step's software, so nothing can be said of what that holds."""
 
 
 @dataclass(eq=False)
 class StepSoftware:
-    """Modules are loaded first and on the host, so they may supply conda or the container runtime."""
+    """A step's `Software`. Modules load first, and on the host, so they may supply conda or the container runtime."""
 
     step: str
     # The step's `tools`, each with its place; whether it is a Python step, and whether it sets its own PATH.
@@ -95,7 +94,7 @@ class StepSoftware:
 
     @property
     def _programs(self) -> Sequence[str]:
-        """It takes one of these to get or run the software."""
+        """The programs of which one is needed to build or run the software."""
         if not self.image:
             return BUILDERS if isinstance(self.conda, Recipe) else ()
         if self.site.runtime:
@@ -106,7 +105,7 @@ class StepSoftware:
         return "".join(self._ask(first_of(self._programs), environment))
 
     def _missing_tools(self, environment: Mapping[str, str]) -> list[str]:
-        """Software that has yet to be got is left to the check with which each task starts."""
+        """Return the `tools` that the software lacks. If it is yet to be built or pulled, each task checks instead."""
         if isinstance(self.conda, Recipe) or (self.image and not self.image.is_local):
             return []
         tools = shlex.join(self._tools)
@@ -143,43 +142,40 @@ class StepSoftware:
         return self.image is not None
 
     def search_path(self, environment: Mapping[str, str]) -> str:
-        if self.image or not self.modules.names:
-            return "" if self.image else environment.get("PATH", "")
+        if self.image:
+            return ""
+        if not self.modules.names:
+            return environment.get("PATH", "")
         with suppress(_Unusable):
             return "".join(self._ask('printf "%s\\n" "$PATH"', environment))
         return ""
 
-    def record(self, places: InstallDirs, with_image: bool = False) -> list[Used]:
+    def record(self, dirs: InstallDirs, with_image: bool = False) -> list[Used]:
         found = [Used(UsedKind.NOTED, f"module {name}") for name in self.modules.names]
-        if self.conda and (prefix := self.conda.prefix(places)):
+        if self.conda and (prefix := self.conda.prefix(dirs)):
             packages = installed_packages(prefix)
-            found += [
-                Used(UsedKind.NOTED, f"conda package {name}", version=text) for name, text in packages.items()
-            ]
-            # An existing environment's packages are in the fingerprint. A recipe may be built again, otherwise.
+            for name, text in packages.items():
+                found.append(Used(UsedKind.NOTED, f"conda package {name}", version=text))
+            # An existing environment's packages are in the fingerprint. A rebuilt recipe's may differ.
             if isinstance(self.conda, Recipe):
                 found.append(Used(UsedKind.ENVIRONMENT, self.conda.title, digest_of(repr(packages).encode())))
         if self.image and with_image:
-            if places not in self._image_digests:
-                self._image_digests[places] = self._runtime.digest(self.image, places)
-            found.append(
-                Used(UsedKind.NOTED, f"image {self.image.source}", version=self._image_digests[places])
-            )
+            if dirs not in self._image_digests:
+                self._image_digests[dirs] = self._runtime.digest(self.image, dirs)
+            digest = self._image_digests[dirs]
+            found.append(Used(UsedKind.NOTED, f"image {self.image.source}", version=digest))
         return found
 
-    def provisions(self, places: InstallDirs) -> Sequence[Provision]:
-        if places not in self._provisions:
-            found = self._provisions[places] = list[Provision]()
+    def provisions(self, dirs: InstallDirs) -> Sequence[Provision]:
+        if dirs not in self._provisions:
+            found = self._provisions[dirs] = list[Provision]()
             if isinstance(self.conda, Recipe):
-                found.append(self._environment(self.conda, places))
+                found.append(self.conda.build(dirs, self._program(), self.modules))
             elif self.image and not self.image.is_local:
-                found.append(self._runtime.pull(self.image, places))
-        return self._provisions[places]
+                found.append(self._runtime.pull(self.image, dirs))
+        return self._provisions[dirs]
 
-    def _environment(self, recipe: Recipe, places: InstallDirs) -> Build:
-        return recipe.build(places, self._program(), self.modules)
-
-    def wrap(self, attempt: Attempt, places: InstallDirs, reads: Sequence[str]) -> Attempt:
+    def wrap(self, attempt: Attempt, dirs: InstallDirs, reads: Sequence[str]) -> Attempt:
         if isinstance(call := attempt.command, PythonCall):
             reads = [*reads, _STEPS, *filter(None, [call.root])]
             lists = attempt.lists | {_CALL: [_describe_call(attempt, call)]}
@@ -187,20 +183,20 @@ class StepSoftware:
         body = "".join(map(_requirement, self._tools))
         body += call if isinstance(call, str) else self._python(call)
         if self.image:
-            return self._in_container(self.image, attempt, body, places, reads)
+            return self._in_container(self.image, attempt, body, dirs, reads)
         setup = self.modules.script()
         if self.conda:
             inherited = [name for name in SHADOWING if name not in attempt.env]
-            setup = f"unset {' '.join(inherited)}\n{setup}{self._activation(self.conda, places)}"
+            setup = f"unset {' '.join(inherited)}\n{setup}{self._activation(self.conda, dirs)}"
             if attempt.observing:
-                ignored = (*attempt.observing.ignored, f"{self.conda.prefix(places)}/")
+                ignored = (*attempt.observing.ignored, f"{self.conda.prefix(dirs)}/")
                 attempt = replace(attempt, observing=replace(attempt.observing, ignored=ignored))
         return replace(attempt, command=setup + body)
 
-    def _activation(self, conda: Recipe | Prefix, places: InstallDirs) -> str:
-        if places not in self._activations:
-            self._activations[places] = activation(conda.prefix(places) or "")
-        return self._activations[places]
+    def _activation(self, conda: Recipe | Prefix, dirs: InstallDirs) -> str:
+        if dirs not in self._activations:
+            self._activations[dirs] = activation(conda.prefix(dirs) or "")
+        return self._activations[dirs]
 
     def _python(self, call: PythonCall) -> str:
         choice = "_wf_python=python3\n"
@@ -210,17 +206,17 @@ class StepSoftware:
         return f'# {call.module}:{call.function}\n{choice}exec "$_wf_python" {guest} "${MARKER}/{_CALL}"\n'
 
     def _in_container(
-        self, image: Image, attempt: Attempt, body: str, places: InstallDirs, reads: Sequence[str]
+        self, image: Image, attempt: Attempt, body: str, dirs: InstallDirs, reads: Sequence[str]
     ) -> Attempt:
         # `env` is for the tool. PATH or LD_LIBRARY_PATH out here would upset the runtime.
         exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in attempt.env.items())
         inside = f"{_OBSERVE}{_STRICT}{exports}{body}\n"
         end = f"END_{digest_of(os.fsencode(inside))}"
-        results = os.path.dirname(places.own)
+        results = os.path.dirname(dirs.own)
         others = (path for path in [*reads, *attempt.inputs] if not path.startswith(f"{results}/"))
         mounts = mounts_for([results, *others])
         script = self._runtime.script(
-            self._runtime.locate(image, places),
+            self._runtime.locate(image, dirs),
             [f"{attempt.folder}/{_INSIDE}"],
             mounts,
             [attempt.folder, *filter(None, [attempt.checkpoint])],
@@ -238,7 +234,7 @@ def _requirement(tool: str) -> str:
 
 
 def _describe_call(attempt: Attempt, call: PythonCall) -> str:
-    """What `steps.python.guest` reads."""
+    """Return the JSON that `steps.python.guest` reads."""
     plain = {name: getattr(attempt, name) for name in ("task", "key", "number", "folder", "checkpoint")}
     given = {"cpus": attempt.resources.cpus, "memory_mb": attempt.resources.memory_mb}
     return json.dumps(plain | {"command": asdict(call), "resources": given})

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from harness import need_tools
-from workflow.report.graph.layout import place
+from workflow.report.graph import place
 
 PIPELINE = """
 name: 'a "b" \\'

@@ -1,1 +1,1 @@
-"""The one-page HTML report."""
+"""The one-page HTML report. Start at `page.py`."""

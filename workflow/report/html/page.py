@@ -17,7 +17,7 @@ from steps.files import write_atomically
 from steps.run.logs import log_tail
 from workflow.model.errors import plural, user_error
 from workflow.model.graph import in_order
-from workflow.report.graph.drawing import Box, as_svg
+from workflow.report.graph import Box, as_svg
 from workflow.report.html import timeline as report_timeline
 from workflow.report.html.tasks import Cost, TaskRow, cost_of, counters_of, task_rows
 from workflow.report.provenance import Provenance, given, without_credentials
@@ -27,23 +27,26 @@ from workflow.reuse.sweep import sweep
 from workflow.state.layout import Layout
 from workflow.state.status import Report, StepReport
 
-# The table of tasks has all the others.
+# How many are shown in full. The table of tasks has all the others.
 _MOST_FAILURES, _MOST_FILES = 20, 6
 _SIGNATURE = b'<meta name="generator" content="wf">'
 
 
 @dataclass
 class FailureGroup:
+    """The tasks of one step that failed with the same message."""
+
     step: str
     message: str
     tasks: list[str]
-    # Of the first task.
-    attempt: str
-    tail: list[str]
+    attempt: str  # The first task's.
+    tail: list[str]  # The end of that attempt's log.
 
 
 @dataclass
 class StepSummary:
+    """All that the page says about one step."""
+
     name: str
     counts: StepReport
     cost: Cost | None
@@ -59,6 +62,7 @@ class StepSummary:
 
 
 def check_destination(file: str) -> None:
+    """Raise unless the report can be written to this file without overwriting anything but a report."""
     if os.path.isdir(file):
         raise user_error(f"{file} is a folder", hint="name a file, as in --html report.html")
     if not os.path.isdir(folder := os.path.dirname(file) or "."):
@@ -68,24 +72,19 @@ def check_destination(file: str) -> None:
             raise user_error(f"{file} is not a file", hint="name a file, as in --html report.html")
         with open(file, "rb") as there:
             if (start := there.read(512)) and _SIGNATURE not in start:
-                raise user_error(
-                    f"{file} is there already, and is not a report of wf", hint="give --html another name"
-                )
+                hint = "give --html another name"
+                raise user_error(f"{file} is there already, and is not a report of wf", hint=hint)
 
 
 def write_report(provenance: Provenance, status: Report, file: str, notify: Callable[[str], None]) -> None:
     layout, frontend = provenance.layout, provenance.frontend
     if not frontend:
         notify(f"warning: the report has less, because the pipeline no longer loads: {provenance.obstacle}")
-    by_step: dict[str, list[TaskRow]] = {
-        name: []
-        for name in (*(step.name for step in in_order(frontend.steps if frontend else {})), *status.steps)
-    }
+    known = frontend.steps if frontend else {}
+    names = [*(step.name for step in in_order(known)), *status.steps]
+    by_step: dict[str, list[TaskRow]] = {name: [] for name in names}
     rows = list(task_rows(provenance.journal, status, _outdated(provenance)))
-    planned = (
-        sorted(step.tasks.values(), key=attrgetter("rank"))
-        for step in (frontend.steps.values() if frontend else ())
-    )
+    planned = (sorted(step.tasks.values(), key=attrgetter("rank")) for step in known.values())
     places = {task.name: place for tasks in planned for place, task in enumerate(tasks)}
     rows.sort(key=lambda row: places.get(row.name, len(places)))
     for row in rows:
@@ -119,7 +118,7 @@ def write_report(provenance: Provenance, status: Report, file: str, notify: Call
 
 
 def _outdated(provenance: Provenance) -> dict[str, str]:
-    """The results that the pipeline would not make so today, each with why."""
+    """Return the tasks whose results the pipeline would not reuse today, each with the reason."""
     traced = provenance.trace(reads_large=False)
     outdated = {one.task.name: "; ".join(one.changes) for one in traced if one.changes}
     if provenance.frontend:
@@ -148,9 +147,8 @@ def _summary(name: str, rows: Sequence[TaskRow], provenance: Provenance, status:
     )
     for result in results:
         for acceptance in result.accepted:
-            summary.accepted.setdefault(without_credentials(describe_acceptance(acceptance)), []).append(
-                result.task
-            )
+            said = without_credentials(describe_acceptance(acceptance))
+            summary.accepted.setdefault(said, []).append(result.task)
     if step := provenance.frontend and provenance.frontend.steps.get(name):
         summary.description = step.description.strip()
         if summary.cost and step.has_ranks:
@@ -160,7 +158,7 @@ def _summary(name: str, rows: Sequence[TaskRow], provenance: Provenance, status:
 
 
 def _files(rows: Sequence[TaskRow], layout: Layout) -> Iterator[tuple[str, int | None]]:
-    """Outputs that are still there, with their sizes."""
+    """Yield the outputs that are still there, with their sizes."""
     for row in rows[: 4 * _MOST_FILES]:
         for output in row.result.outputs if row.result else ():
             assert row.result
@@ -189,7 +187,7 @@ def _box(step: StepSummary, provenance: Provenance) -> Box:
 
 
 def _failures(rows: Sequence[TaskRow], status: Report) -> list[FailureGroup]:
-    """Tasks that failed alike are one group. One whose download or environment failed has no attempt."""
+    """Group the tasks that failed alike. A task whose download or environment failed has no attempt."""
     failed = {failure.task: (failure.message, "") for failure in status.failures}
     failed |= {row.name: (row.note, row.attempt) for row in rows if row.state == "failed"}
     groups: dict[tuple[str, str], FailureGroup] = {}
@@ -206,7 +204,7 @@ def _with_tail(group: FailureGroup, layout: Layout) -> FailureGroup:
 
 
 def _cells(row: TaskRow) -> tuple[object, ...]:
-    """In the order that report.js names them."""
+    """Return a row of the table of tasks, in the order in which report.js names the columns."""
     usage, live = row.usage, row.live
     values = {} if not live or live.progress is None or row.result else {"progress": f"{live.progress:.0%}"}
     reported = values | live.counters | live.values if live else {}
@@ -226,5 +224,5 @@ def _cells(row: TaskRow) -> tuple[object, ...]:
 
 
 def _as_script(value: object) -> Markup:
-    """JSON that cannot end the element that it is in."""
+    """Return JSON that cannot end the <script> element that it is in."""
     return Markup(msgspec.json.encode(value).replace(b"<", rb"\u003c").decode())

@@ -19,12 +19,14 @@ _SPARE_CPU = 0.25
 
 @dataclass(slots=True)
 class TaskRow:
+    """A task's latest attempt, as the report shows it."""
+
     name: str
     # succeeded, outdated, failed, cancelled or unfinished.
     state: str
     attempt: str
     usage: Usage | None = None
-    # None unless it ran for this results folder, and was seen to.
+    # What it was given, and when. None if it came from the store, or that was not recorded.
     grant: Grant | None = None
     live: LiveValues | None = None
     result: Result | None = None
@@ -35,9 +37,8 @@ class TaskRow:
 def task_rows(journal: Journal, status: Report, outdated: dict[str, str]) -> Iterator[TaskRow]:
     for name, line in (journal.results | journal.failed | journal.begun).items():
         if isinstance(line, Result):
-            state, note = (
-                ("outdated", outdated[name]) if name in outdated else ("succeeded", "; ".join(line.reasons))
-            )
+            state = "outdated" if name in outdated else "succeeded"
+            note = outdated.get(name, "; ".join(line.reasons))
             # A result from the store has the times of the project that built it.
             grant = None if "/store-" in line.attempt else line.grant
             yield TaskRow(name, state, line.attempt, line.usage, grant, line.live, line, note)
@@ -45,14 +46,13 @@ def task_rows(journal: Journal, status: Report, outdated: dict[str, str]) -> Ite
             state = "cancelled" if line.message == CANCELLED.message else "failed"
             yield TaskRow(name, state, line.attempt, line.usage, line.grant, note=line.message)
         else:
-            yield TaskRow(
-                name, "unfinished", line.attempt, live=status.live.get(name), note="; ".join(line.reasons)
-            )
+            note = "; ".join(line.reasons)
+            yield TaskRow(name, "unfinished", line.attempt, live=status.live.get(name), note=note)
 
 
 @dataclass
 class ResourceUse:
-    """One resource, over the tasks of a step that succeeded."""
+    """The median and highest use of one resource, over the tasks of a step that succeeded."""
 
     typical: float
     most: float
@@ -62,17 +62,19 @@ class ResourceUse:
 
 @dataclass
 class Cost:
+    """The resources that a step's successful tasks used."""
+
     tasks: int
     cpu_seconds: float
     cpus: ResourceUse
     memory: ResourceUse | None
     time: ResourceUse
-    # As step keys.
+    # The `cpus`, `memory` and `time` that would suit the step.
     suggested: dict[str, str]
 
 
 def cost_of(rows: Sequence[TaskRow], ran_out_of: Collection[str]) -> Cost | None:
-    """`ran_out_of`: memory or time, for which the tasks that succeeded are then no guide."""
+    """Return a step's cost, or None if no task was measured. Nothing is suggested for what tasks `ran_out_of`."""
     measured = [(row.usage, row.grant) for row in rows if row.result and row.usage and row.grant]
     if not measured:
         return None

@@ -13,32 +13,14 @@ from workflow.report.html.tasks import TaskRow
 
 WIDTH, AREA_HEIGHT = 1000, 120
 _MOST_BARS, _MOST_ROWS, _BINS = 1500, 40, 250
-_TICKS = (
-    0.01,
-    0.05,
-    0.1,
-    0.2,
-    0.5,
-    1,
-    2,
-    5,
-    10,
-    15,
-    30,
-    60,
-    120,
-    300,
-    600,
-    900,
-    1800,
-    3600,
-    7200,
-    21600,
-    43200,
-)
+# The seconds that may lie between two ticks of the axis.
+_TICK_MINUTES = (1, 2, 5, 10, 15, 30, 60, 120, 360, 720)
+_TICKS = (0.01, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, *(60 * n for n in _TICK_MINUTES))
 
 
 class Bar(NamedTuple):
+    """One task on the timeline, between two x coordinates."""
+
     left: float
     right: float
     task: TaskRow
@@ -46,6 +28,8 @@ class Bar(NamedTuple):
 
 @dataclass
 class LaneChart:
+    """The part of the timeline for one lane."""
+
     name: str
     # Either a bar for each task, in rows...
     rows: list[list[Bar]] = field(default_factory=list)
@@ -56,6 +40,8 @@ class LaneChart:
 
 @dataclass
 class Timeline:
+    """The whole chart: its lanes, and its axis as (x, label)."""
+
     lanes: list[LaneChart]
     ticks: list[tuple[float, str]]
     # Where the idle time between two runs was cut out.
@@ -66,10 +52,8 @@ def timeline_of(tasks: Iterable[TaskRow]) -> Timeline | None:
     runs: defaultdict[str, list[tuple[float, float, str, TaskRow]]] = defaultdict(list)
     for task in tasks:
         if task.grant and task.usage:
-            began = task.grant.began
-            runs[task.attempt.partition("/")[0]].append(
-                (began, began + task.usage.wall_seconds, task.grant.lane, task)
-            )
+            run_name, began = task.attempt.partition("/")[0], task.grant.began
+            runs[run_name].append((began, began + task.usage.wall_seconds, task.grant.lane, task))
     if not runs:
         return None
     spans = sorted((min(t[0] for t in run), max(t[1] for t in run), name) for name, run in runs.items())

@@ -1,1 +1,1 @@
-"""What wf prints: a run's progress, its counts and failures, a plan, and logs."""
+"""What wf prints: a run's progress and summary (start at `progress.py`), a plan, and logs."""

@@ -17,6 +17,8 @@ _STYLES = {"running": "cyan", "failed": "bold red", "blocked": "yellow"}
 
 
 class LiveProgress(PlainProgress):
+    """Redraws a table of a run's counts. Above it go only failures, and tasks that run again for a reason."""
+
     def __init__(self) -> None:
         super().__init__()
         self._console = Console(stderr=True, highlight=False)
@@ -47,17 +49,14 @@ class LiveProgress(PlainProgress):
         footer = [Text(printable(line), no_wrap=True) for line in (*live_lines(report), headline(report))]
         room = max(1, self._console.height - len(footer) - 3)
         # With more steps than lines, those that are busy or have failed are the ones to see.
-        shown = set(
-            sorted(report.steps, key=lambda n: not (report.steps[n].running or report.steps[n].failed))[:room]
-        )
-        for name, step in report.steps.items():
+        steps = report.steps
+        shown = set(sorted(steps, key=lambda name: not (steps[name].running or steps[name].failed))[:room])
+        for name, step in steps.items():
             if name in shown:
-                counts = [
-                    Text(str(n := getattr(step, c)), _STYLES.get(c, "") if n else "dim") for c in COLUMNS
-                ]
-                table.add_row(
-                    name, step.lane, *counts, ProgressBar(1.0, fraction_done(name, step, report), 12)
-                )
+                numbers = {column: getattr(step, column) for column in COLUMNS}
+                counts = [Text(str(n), _STYLES.get(c, "") if n else "dim") for c, n in numbers.items()]
+                bar = ProgressBar(1.0, fraction_done(name, step, report), 12)
+                table.add_row(name, step.lane, *counts, bar)
         return Group(table, *footer)
 
     def close(self) -> None:

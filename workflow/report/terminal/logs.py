@@ -1,4 +1,4 @@
-"""`wf logs`: a task's latest attempt, or the one that made a file."""
+"""`wf logs`: a task's latest attempt or, for a file, which task made it, from what, and whether it has changed."""
 
 import os
 import shutil
@@ -25,6 +25,8 @@ from workflow.state.layout import Layout, display_path
 from workflow.state.lock import live_holder
 
 _MOST_FILES = 200
+# A line of the journal about one attempt.
+_Line = Begun | Failed | Result
 
 
 def show_logs(
@@ -33,9 +35,8 @@ def show_logs(
     """Write a task's heading, script and log. For a file, `load` gives the pipeline of its results folder."""
     layout, line, about = _find(layout, target, load)
     folder = layout.attempt(line.attempt)
-    out.write(
-        printable("".join(f"# {text}\n" for text in (*about, *_heading(line), *_use(layout, line)))).encode()
-    )
+    heading = (*about, *_heading(line), *_use(layout, line))
+    out.write(printable("".join(f"# {text}\n" for text in heading)).encode())
     done = dict.fromkeys((SCRIPT, LOG), -1)
     pause, is_last = 0.1, not follow or not isinstance(line, Begun)
     while True:
@@ -54,18 +55,11 @@ def show_logs(
         is_last = Journal(layout).begun.get(line.task) != line or not live_holder(layout, say)
 
 
-def _find(
-    layout: Layout, target: str, load: Callable[[Layout], Frontend]
-) -> tuple[Layout, Begun | Failed | Result, list[str]]:
-    """With the results folder that it is in and, for a file, the lines that say where that came from."""
+def _find(layout: Layout, target: str, load: Callable[[Layout], Frontend]) -> tuple[Layout, _Line, list[str]]:
+    """Return the target's results folder, its latest journal line and, for a file, lines about its origin."""
     journal = Journal(layout)
     stale = {task: results[-1] for task, results in journal.stale.items()}
-    latest: dict[str, Begun | Failed | Result] = {
-        **stale,
-        **journal.results,
-        **journal.failed,
-        **journal.begun,
-    }
+    latest: dict[str, _Line] = {**stale, **journal.results, **journal.failed, **journal.begun}
     names = spellings(target)
     found = [name for name in names if name in latest]
     found = found or [task for task in latest if any(is_within(task, name) for name in names)]
@@ -75,24 +69,21 @@ def _find(
         if os.path.lexists(target):
             hint = "name a task, or a file in a task's folder of results"
             raise user_error(f"{target} is not the result of a task", hint=hint)
-        hint = (
-            suggest(target, list(latest)[:10_000])
-            or "run this where you ran `wf run`, or name its folder with -o"
-        )
+        similar = suggest(target, list(latest)[:10_000])
+        hint = similar or "run this where you ran `wf run`, or name its folder with -o"
         raise user_error(f'no task "{target}" has run in {display_path(layout.results)}', hint=hint)
     if len(found) > 1:
-        raise user_error(
-            f'"{target}" has {len(found):,} tasks', hint=f"name one: {abbreviate(sorted(found), 20)}"
-        )
+        hint = f"name one: {abbreviate(sorted(found), 20)}"
+        raise user_error(f'"{target}" has {len(found):,} tasks', hint=hint)
     return layout, latest[found[0]], []
 
 
-def _use(layout: Layout, line: Begun | Failed | Result) -> Iterator[str]:
+def _use(layout: Layout, line: _Line) -> Iterator[str]:
     if isinstance(line, Result):
         yield from describe_use(Journal(layout), line, anchors_of_last_run(layout))
 
 
-def _heading(line: Begun | Failed | Result) -> Iterator[str]:
+def _heading(line: _Line) -> Iterator[str]:
     if isinstance(line, Result):
         usage = line.usage
         peak = f", {show_memory(usage.peak_mb)} of memory at its peak" if usage.peak_mb else ""
@@ -107,6 +98,8 @@ def _heading(line: Begun | Failed | Result) -> Iterator[str]:
 
 @dataclass
 class FileOrigin:
+    """The result whose folder holds a path."""
+
     layout: Layout
     journal: Journal
     result: Result
@@ -116,27 +109,26 @@ class FileOrigin:
 
 
 def find_origin(typed: str) -> FileOrigin | None:
-    """The path itself says which results folder it is in. It may be a link to a result."""
+    """Return the result that holds a path, or a link's target, in whichever results folder that is. Else None."""
     for path in map(PurePath, dict.fromkeys((os.path.abspath(typed), os.path.realpath(typed)))):
         for root in path.parents:
             if os.path.isfile((layout := Layout(root)).journal):
                 journal = Journal(layout)
-                shelved = {layout.stale_folder(old): old for olds in journal.stale.values() for old in olds}
+                stale = {layout.stale_folder(old): old for olds in journal.stale.values() for old in olds}
                 below = path.relative_to(root)
                 for folder in (below, *below.parents):
-                    if result := journal.results.get(str(folder)) or shelved.get(layout.current(str(folder))):
+                    if result := journal.results.get(str(folder)) or stale.get(layout.current(str(folder))):
                         return FileOrigin(layout, journal, result, str(path), str(below.relative_to(folder)))
     return None
 
 
 def describe_origin(origin: FileOrigin, load: Callable[[Layout], Frontend]) -> Iterator[str]:
     result = origin.result
-    yield f"{display_path(origin.path)} {_standing(origin)}"
+    yield f"{display_path(origin.path)} {_describe_state(origin)}"
     provenance = Provenance(origin.layout, lambda: load(origin.layout))
     is_current = origin.journal.results.get(result.task) is result
-    found = [
-        one for one in provenance.trace(result.task, reads_large=True) if one.result.attempt == result.attempt
-    ]
+    traced = provenance.trace(result.task, reads_large=True)
+    found = [one for one in traced if one.result.attempt == result.attempt]
     confirmed = found[0].confirmed() if found else {}
     for label, name, text in given(result.manifest):
         if files := files_in(confirmed.get(label)):
@@ -159,7 +151,7 @@ def describe_origin(origin: FileOrigin, load: Callable[[Layout], Frontend]) -> I
         yield f"since then: {abbreviate(changes, separator='; ')}"
 
 
-def _standing(origin: FileOrigin) -> str:
+def _describe_state(origin: FileOrigin) -> str:
     result, path = origin.result, origin.path
     if state := result.files.get(origin.inside):
         if not os.path.isfile(path):

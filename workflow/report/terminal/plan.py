@@ -12,9 +12,8 @@ _MOST_TASKS = 200
 def describe_preview(preview: Preview) -> Iterator[str]:
     yield from (f"tables {join}" for join in preview.joins)
     for name, step in preview.steps.items():
-        yield f"{name} ({step.lane}): {_counts(step)}" + (
-            f"  # {step.description.strip()}" if step.description else ""
-        )
+        comment = f"  # {step.description.strip()}" if step.description else ""
+        yield f"{name} ({step.lane}): {_counts(step)}{comment}"
         for verb, tasks in (("run", step.run), ("maybe", step.maybe)):
             for task, reasons in islice(tasks.items(), _MOST_TASKS):
                 yield f"  {verb:<5} {task}: {'; '.join(reasons)}"
@@ -23,9 +22,8 @@ def describe_preview(preview: Preview) -> Iterator[str]:
             if len(tasks) > _MOST_TASKS:
                 yield f"  {verb:<5} {len(tasks) - _MOST_TASKS:,} more, which --json lists"
     steps = preview.steps.values()
-    run, maybe, reused = (
-        sum(len(getattr(step, part)) for step in steps) for part in ("run", "maybe", "reused")
-    )
+    run, maybe = sum(len(step.run) for step in steps), sum(len(step.maybe) for step in steps)
+    reused = sum(len(step.reused) for step in steps)
     more = ", and more once their tables are written" if any(step.awaits for step in steps) else ""
     if run or maybe:
         yield f"{plural(run, 'task')} would run{more}; {maybe:,} might; {reused:,} would be reused"

@@ -1,4 +1,4 @@
-"""A run as plain lines, for a log file."""
+"""A run as plain text: its events, its counts and its failures."""
 
 import os
 import shlex
@@ -20,7 +20,7 @@ from workflow.model.units import show_seconds
 from workflow.state.layout import display_path
 from workflow.state.status import Report, StepReport, TaskFailure
 
-# For each step and kind of line. Past this the counts tell the story.
+# How many lines of one kind are printed for a step. Its later tasks are only counted.
 _MOST_LINES = 20
 COLUMNS = ("submitted", "running", "done", "failed", "reused", "blocked")
 _MOST_LIVE = 10
@@ -32,12 +32,15 @@ _HINTS = {
 
 
 def say(text: str) -> None:
+    """Print a line on standard error."""
     # The terminal may be gone, and the run must still end in good order.
     with suppress(OSError, ValueError):
         print(printable(text), file=sys.stderr, flush=True)
 
 
 class PlainProgress(Observer):
+    """Prints a line for each event of a run, and its counts every `counts_seconds`. It suits a log file."""
+
     def __init__(self, counts_seconds: float = 30.0) -> None:
         self._counts_seconds = counts_seconds
         self._lines: Counter[tuple[str, str]] = Counter()
@@ -80,8 +83,13 @@ class PlainProgress(Observer):
 
     def conclude(self, report: Report) -> None:
         self.close()
-        parts = [count_table(report), "\n".join(live_lines(report)), *describe_failures(report.failures)]
-        say("\n\n".join([*filter(None, parts), headline(report)]))
+        say(describe_run(report))
+
+
+def describe_run(report: Report, errors: Sequence[str] = ()) -> str:
+    """Return a run's summary: its counts, live values, `errors`, failures and headline."""
+    parts = [count_table(report), "\n".join(live_lines(report)), *errors, *describe_failures(report.failures)]
+    return "\n\n".join([*filter(None, parts), headline(report)])
 
 
 def fraction_done(name: str, step: StepReport, report: Report) -> float:
@@ -92,26 +100,16 @@ def fraction_done(name: str, step: StepReport, report: Report) -> float:
 def count_table(report: Report) -> str:
     columns = [*COLUMNS, "cancelled"] if report.totals.get("cancelled") else COLUMNS
     rows = [["step", "lane", *columns]]
-    rows += [
-        [name, step.lane, *(str(getattr(step, c)) for c in columns)] for name, step in report.steps.items()
-    ]
+    for name, step in report.steps.items():
+        rows.append([name, step.lane, *(str(getattr(step, column)) for column in columns)])
     rows.append(["total", "", *(str(report.totals.get(column, 0)) for column in columns)])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = [
-        "  ".join(
-            c.ljust(w) if n < 2 else c.rjust(w) for n, (c, w) in enumerate(zip(row, widths, strict=True))
-        )
-        for row in rows
-    ]
-    notes = [
-        "",
-        *(
-            "  (no tasks to run)" if not s.tasks and report.state == "succeeded" else ""
-            for s in report.steps.values()
-        ),
-        "",
-    ]
-    return "\n".join(line + note for line, note in zip(lines, notes, strict=True))
+    aligns = [str.ljust] * 2 + [str.rjust] * len(columns)
+    lines = ["  ".join(pad(c, w) for pad, c, w in zip(aligns, row, widths, strict=True)) for row in rows]
+    for number, step in enumerate(report.steps.values(), 1):
+        if not step.tasks and report.state == "succeeded":
+            lines[number] += "  (no tasks to run)"
+    return "\n".join(lines)
 
 
 def totals_line(report: Report) -> str:
@@ -132,11 +130,8 @@ def headline(report: Report) -> str:
             f"{report.pipeline}: interrupted. Its controller ({where}) is dead, and these are its last counts.\n"
             "The same `wf run` goes on from here and adopts its jobs; `wf cancel` ends them."
         )
-    when = (
-        f"for {show_seconds(report.seconds)} ({where})"
-        if report.state == "running"
-        else f"after {show_seconds(report.seconds)}"
-    )
+    time_taken = show_seconds(report.seconds)
+    when = f"for {time_taken} ({where})" if report.state == "running" else f"after {time_taken}"
     return f"{report.pipeline}: {report.state} {when}: {totals_line(report)}{_doubtful_results(report)}"
 
 
@@ -144,12 +139,12 @@ def _doubtful_results(report: Report) -> str:
     counts = report.results
     if not counts or not (counts.outdated or counts.unchecked or counts.dropped):
         return ""
-    return "; results: " + ", ".join(
-        f"{number:,} {label}" for label, number in asdict(counts).items() if number
-    )
+    said = (f"{number:,} {label}" for label, number in asdict(counts).items() if number)
+    return f"; results: {', '.join(said)}"
 
 
 def live_lines(report: Report) -> Iterator[str]:
+    """Yield each step's counters, the downloads and builds under way, and running tasks' live values."""
     for name, step in report.steps.items():
         if step.counters:
             yield f"{name}, in all: {_values(LiveValues(counters=step.counters))}"
@@ -164,20 +159,18 @@ def _values(live: LiveValues) -> str:
 
 
 def describe_failures(failures: Sequence[TaskFailure]) -> Iterator[str]:
+    """Yield a paragraph for each group of tasks that failed alike, with the end of the first one's log."""
     groups: dict[tuple[str, str, int | None], list[TaskFailure]] = {}
     for failure in failures:
-        groups.setdefault((failure.task.partition("/")[0], failure.kind, failure.exit_status), []).append(
-            failure
-        )
+        alike = failure.task.partition("/")[0], failure.kind, failure.exit_status
+        groups.setdefault(alike, []).append(failure)
     for (step, kind, _), group in groups.items():
         first, folder = group[0], display_path(group[0].folder)
         lines = [f"{first.task} failed: {first.message}"]
         if len(group) > 1:
             keys = abbreviate([failure.task.partition("/")[2] for failure in group], 20)
-            lines = [
-                f"{plural(len(group), 'task')} of step {step} failed: {keys}",
-                f"  {first.task}: {first.message}",
-            ]
+            heading = f"{plural(len(group), 'task')} of step {step} failed: {keys}"
+            lines = [heading, f"  {first.task}: {first.message}"]
         if folder and (tail := log_tail(first.folder)):
             lines.append(indent("\n".join(line[-300:] for line in tail), "    | ", lambda _: True))
         if folder and os.path.exists(f"{folder}/{LOG}"):

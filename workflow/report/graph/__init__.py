@@ -1,1 +1,0 @@
-"""The graph of steps, as SVG, DOT or Mermaid."""
