@@ -60,7 +60,9 @@ def test_the_mate_may_be_left_out_and_bad_data_fails_with_its_place(project):
 
 
 def test_wf_steps_lists_every_step_of_the_manual(project):
-    names = re.findall(r"^\| `(\w+\.\w+)`", (REPOSITORY / "docs/reference/builtin-steps.md").read_text(), re.MULTILINE)
+    names = re.findall(
+        r"^\| `(\w+\.\w+)`", (REPOSITORY / "docs/reference/builtin-steps.md").read_text(), re.MULTILINE
+    )
     listing = project.wf("steps").out
     assert len(names) == 7
     assert [name for name in names if name not in listing] == []
