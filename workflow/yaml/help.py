@@ -5,15 +5,19 @@ from collections.abc import Iterator
 
 from workflow.model.errors import Problems, describe, printable
 from workflow.yaml.loading.library import built_in_steps, expand_use, installed_steps, read_step_file
-from workflow.yaml.loading.pipeline import read_params, read_root
+from workflow.yaml.loading.pipeline import read_root
 from workflow.yaml.syntax.document import Entries, Items, Node, Scalar
-from workflow.yaml.syntax.params import Param
+from workflow.yaml.syntax.keys import PIPELINE
+from workflow.yaml.syntax.params import Param, declare_params
 
 
 def describe_params(path: str) -> str:
+    """Return the help for a pipeline's params. Its steps are not loaded, and its errors are ignored."""
     problems = Problems()
     root = read_root(path, problems)
-    params = read_params(root, problems)
+    checked = PIPELINE.check(root, "a pipeline", problems)
+    assert isinstance(checked, Entries)
+    params = declare_params(checked.section("params"), problems)
     lines = [f"{root.text('name', path)}: {root.text('description')}".strip().removesuffix(":"), ""]
     lines.append("Params, for --set NAME=VALUE:" if params else "It has no params.")
     forms = {
@@ -36,6 +40,7 @@ def _default(param: Param) -> str:
 
 
 def describe_library() -> Iterator[str]:
+    """Yield the lines of `wf steps`: each built-in or installed step, with its `in`, `with` and `out`."""
     for name, file in (built_in_steps() | installed_steps()).items():
         problems = Problems()
         with problems.collecting():

@@ -21,7 +21,7 @@ from workflow.yaml.tasks.plan import Plan
 
 
 class Pipeline:
-    """Made by `workflow.load`. Only `name`, `steps` and `warnings` are public."""
+    """A loaded and checked pipeline, as `workflow.load` returns it. Only `name`, `steps` and `warnings` are public."""
 
     def __init__(
         self,
@@ -45,13 +45,12 @@ class Pipeline:
         self._invocation = Invocation(path, os.getcwd(), dict(params), params_file, profile, scheduler)
 
     def as_now(self) -> "Pipeline":
-        """The same pipeline, from its files as they are now."""
+        """Return the same pipeline, loaded again from its files as they are now."""
         typed = self._invocation
-        file, params_file, profile = (
-            path if not path or typed.folder == os.getcwd() else os.path.join(typed.folder, path)
-            for path in (typed.pipeline, typed.params_file, typed.profile)
-        )
-        with contextlib.chdir(typed.folder) if typed.folder != os.getcwd() else contextlib.nullcontext():
+        if typed.folder == os.getcwd():
+            return Pipeline(typed.pipeline, typed.params, typed.params_file, typed.profile, typed.scheduler)
+        file, params_file, profile = _files_of(typed, typed.folder)
+        with contextlib.chdir(typed.folder):
             return Pipeline(file or "", typed.params, params_file, profile, typed.scheduler)
 
     def frontend(self) -> "YamlFrontend":
@@ -64,7 +63,7 @@ class Pipeline:
         return YamlFrontend(self, plan, self._invocation)
 
     def options_left_out(self, earlier: Invocation) -> list[str]:
-        """Those that set params for an earlier run, and that this pipeline was not given."""
+        """Return the --set and --params options that an earlier run had and this pipeline was not given."""
         if self._invocation.params_file:
             return []
         names = self._declaration.params.keys() - self._invocation.params.keys()
@@ -85,11 +84,8 @@ class YamlFrontend(Frontend):
         files = [declaration.file]
         for step in declaration.steps.values():
             files += step.function.sources if step.function else ()
-            files += (
-                one.position.file
-                for one in (step.script, *(out.path for out in step.outputs.values()))
-                if one
-            )
+            templates = (step.script, *(output.path for output in step.outputs.values()))
+            files += [template.position.file for template in templates if template]
         self.files = list(dict.fromkeys(map(os.path.abspath, dict.fromkeys(files))))
 
     def _param_value(self, param: Param) -> ParamValue:
@@ -148,14 +144,15 @@ class YamlFrontend(Frontend):
 def load_again(last: Invocation, results: str) -> Pipeline:
     """Load the pipeline of the last run into `results` as that run did, wherever the current folder is."""
     folder = last.typed_in(results)
-    typed = (last.pipeline, last.params_file, last.profile)
-    file, params_file, profile = (path and os.path.join(folder, path) for path in typed)
+    file, params_file, profile = _files_of(last, folder)
     with contextlib.chdir(folder):
         # A site's profile may not have come along with a copy of the project.
-        return Pipeline(
-            file or "",
-            last.params,
-            params_file,
-            profile if profile and os.path.exists(profile) else None,
-            None,
-        )
+        profile = profile if profile and os.path.exists(profile) else None
+        return Pipeline(file or "", last.params, params_file, profile, None)
+
+
+def _files_of(typed: Invocation, folder: str) -> list[str | None]:
+    """Return the paths of the pipeline, the params file and the profile, for a command typed in `folder`."""
+    return [
+        path and os.path.join(folder, path) for path in (typed.pipeline, typed.params_file, typed.profile)
+    ]

@@ -48,7 +48,7 @@ FILES = {
         ("run: a, modules: --force", "is not the name of a module"),
     ],
 )
-def test_a_mistake_is_refused_with_its_place(project, keys, message):
+def test_an_error_is_refused_with_its_place(project, keys, message):
     for name, text in FILES.items():
         project.write(name, text)
     path = project.pipeline(

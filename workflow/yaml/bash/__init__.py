@@ -1,7 +1,8 @@
-"""Turns a bash script's placeholders into variable references, so that a value is data and never code.
+"""Turning a bash script's placeholders into variable references, so that a value is data and never code.
 
 Values reach bash only through `assignment`. The scanner sees no value: it picks the spelling of each
 reference that suits the quoting around it, and finds the places where bash would evaluate one.
+Start at `compile_script`. The scanner is built up in `source.py`, `words.py` and `commands.py`.
 """
 
 from collections.abc import Sequence
@@ -15,6 +16,8 @@ __all__ = ["CompiledScript", "ScriptError", "Slot", "assignment", "compile_scrip
 
 @dataclass(frozen=True, slots=True)
 class CompiledScript:
+    """A script with a variable reference for each placeholder, and a `Slot` on where each one stands."""
+
     body: str
     slots: list[Slot]
 
@@ -37,7 +40,7 @@ def compile_script(texts: Sequence[str]) -> CompiledScript:
 
 
 def assignment(index: int, words: Sequence[str]) -> str:
-    """The line that gives placeholder `index` its words: none if it is absent, one for a scalar."""
+    """Return the line that gives placeholder `index` its words: none if it is absent, one for a scalar."""
     if not words:
         return f"_wf{index}=()"
     quoted = "' '".join([word.replace("'", "'\\''") for word in words])

@@ -14,6 +14,7 @@ NAME_FOLLOWS = {"printf": "-v", "test": "-v", "[": "-v", "wait": "-p"}
 
 
 def simple_command(source: ScriptSource, words: Sequence[Word]) -> None:
+    """Record how a command such as `a=1 read b` uses each placeholder in its words."""
     findings = source.findings
     rest = list(words)
     while rest and ASSIGNMENT.match(rest[0].raw):
@@ -34,7 +35,7 @@ def simple_command(source: ScriptSource, words: Sequence[Word]) -> None:
 
 
 def variable_name(findings: Findings, word: Word) -> None:
-    """A placeholder may be the subscript of a variable, and no other part of its name."""
+    """Check a word that names a variable: a placeholder may be its subscript, and no other part."""
     holes = _name_holes(word)
     if holes and not re.match(rf"{NAME}\[[^=]*\](\+?=|$)", word.plain):
         raise not_a_name(holes[0])
@@ -46,6 +47,7 @@ def _name_holes(word: Word) -> list[int]:
 
 
 def _names(command: str, arguments: Sequence[Word]) -> list[Word]:
+    """Return the arguments that a builtin such as `read` takes as the names of variables."""
     before = ["", *(word.plain for word in arguments)]
     if command in TAKE_NAMES:
         takes_value = re.compile(rf"-[a-zA-Z]*[{TAKE_NAMES[command]}{HOLE}]")
@@ -68,6 +70,7 @@ def _names(command: str, arguments: Sequence[Word]) -> list[Word]:
 
 
 def _assignment(findings: Findings, word: Word) -> str:
+    """Record a word of the form name=value, and return the name."""
     found = ASSIGNMENT.match(word.plain)
     if not found:
         return word.plain

@@ -1,9 +1,9 @@
-"""Scans bash's grammar, as far as is needed to tell what each word is for."""
+"""Scanning bash's commands and here-documents, as far as is needed to tell what each word is for."""
 
 import re
+from typing import NamedTuple
 
 from workflow.yaml.bash.builtins import ASSIGNMENT, simple_command, variable_name
-from workflow.yaml.bash.documents import LINE, Document, delimiter_of, scan_document
 from workflow.yaml.bash.source import HOLE, NAME, Findings, ScriptError, Word, not_a_name
 from workflow.yaml.bash.words import Quoting, WordScanner
 
@@ -23,14 +23,26 @@ SUBSCRIPTED = re.compile(rf"{NAME}(?=\[)")
 RANGE_END = rf"[-A-Za-z0-9{HOLE}]+"
 BRACE_RANGE = re.compile(rf"\{{{RANGE_END}(?:\.\.{RANGE_END}){{1,2}}\}}")
 NUMERIC_TESTS = {"-eq", "-ne", "-lt", "-le", "-gt", "-ge"}
+LINE = re.compile(r"[^\n]*")
+CONTINUED_LINE = re.compile(r"(?:[^\n\\]|\\.?)*+", re.DOTALL)
+
+
+class HereDocument(NamedTuple):
+    """A here-document whose body is still to come. `start` and `end` locate the delimiter after its <<."""
+
+    delimiter: str
+    quoted: bool
+    strips_tabs: bool
+    start: int
+    end: int
 
 
 class CommandScanner(WordScanner):
-    """Every method moves forward or stops at the end of the text, so a broken script is only misread."""
+    """Scans a script. Every method moves forward or stops at the end, so a broken script cannot hang it."""
 
     def __init__(self, text: str, findings: Findings, first: int = 0) -> None:
         super().__init__(text, findings, first)
-        self.documents: list[Document] = []
+        self.documents: list[HereDocument] = []
         self.in_substitution = False
 
     def commands(self) -> None:
@@ -63,7 +75,7 @@ class CommandScanner(WordScanner):
                 simple_command(self, self.command_words())
 
     def next_token(self, newlines: bool = False) -> str:
-        """Pass blanks and comments, and if asked line ends with their here-documents."""
+        """Skip blanks and comments, and if asked line ends and here-documents. Return the next character."""
         while True:
             self.take(BLANKS)
             if self.peek() == "#":
@@ -75,7 +87,7 @@ class CommandScanner(WordScanner):
             if not (newlines and self.skip("\n")):
                 return self.peek()
             while self.documents:
-                scan_document(self, self.documents.pop(0), self.in_substitution)
+                self.here_document(self.documents.pop(0))
 
     def at_word(self) -> bool:
         return self.peek() not in METACHARACTERS or self.text.startswith(("<(", ">("), self.at)
@@ -94,6 +106,7 @@ class CommandScanner(WordScanner):
         return words
 
     def word(self, assigning: bool = False, regex: bool = False) -> Word:
+        """Scan one word. `assigning` allows name[subscript]=, and `regex` is for the right side of =~."""
         word, start = Word(), self.at
         if assigning and (name := self.take(SUBSCRIPTED)):
             word.plain = name + ("[]=" if self.arithmetic_if("[", "=", "+=") else "")
@@ -118,13 +131,11 @@ class CommandScanner(WordScanner):
     def refuse_brace_range(self) -> None:
         found = BRACE_RANGE.match(self.text, self.at)
         if found and HOLE in found[0]:
-            raise ScriptError(
-                self.index(self.at),
-                "a placeholder cannot be part of a range in braces: bash would leave the braces as text",
-                "write $(seq 1 ${{ ... }})",
-            )
+            message = "a placeholder cannot be part of a range in braces: bash would leave the braces as text"
+            raise ScriptError(self.index(self.at), message, "write $(seq 1 ${{ ... }})")
 
     def array(self) -> list[int]:
+        """Scan the rest of name=(...), and return the placeholders in it."""
         holes = []
         while self.next_token(newlines=True) and not self.skip(")"):
             if self.arithmetic_if("[", "=", "+="):
@@ -143,15 +154,12 @@ class CommandScanner(WordScanner):
         target = self.word()
         if operator.endswith(("<<", "<<-")) and not operator.endswith("<<<"):
             if HOLE in target.raw:
-                raise ScriptError(
-                    self.index(start),
-                    "a placeholder cannot be the delimiter of a here-document",
-                    "use a fixed word, such as <<END; to give the value as input, write <<< ${{ ... }}",
-                )
+                message = "a placeholder cannot be the delimiter of a here-document"
+                hint = "use a fixed word, such as <<END; to give the value as input, write <<< ${{ ... }}"
+                raise ScriptError(self.index(start), message, hint)
             quoted = any(char in target.raw for char in "'\"\\")
-            self.documents.append(
-                Document(delimiter_of(target.raw), quoted, operator.endswith("-"), start, self.at)
-            )
+            delimiter = _delimiter_of(target.raw)
+            self.documents.append(HereDocument(delimiter, quoted, operator.endswith("-"), start, self.at))
 
     def after_keyword(self, keyword: str) -> None:
         if keyword == "[[":
@@ -168,6 +176,7 @@ class CommandScanner(WordScanner):
                     self.findings.assigned.append((name.plain, word.holes))
 
     def test(self) -> None:
+        """Scan the rest of [[ ... ]]."""
         previous = Word()
         while self.next_token(newlines=True) and not self.take(END_OF_TEST):
             regex = previous.raw == "=~"
@@ -198,3 +207,47 @@ class CommandScanner(WordScanner):
                 else:
                     self.at += 1
             self.command_list(in_case=True)
+
+    def here_document(self, document: HereDocument) -> None:
+        """Scan a body and its closing line. A quoted one with placeholders is unquoted, so that they expand."""
+        start = self.at
+        end = self.skip_body(document)
+        body = self.text[start:end]
+        if HOLE in body:
+            inner = self.nested(re.sub(r"[$`\\]", r"\\\g<0>", body) if document.quoted else body, start)
+            while inner.peek():
+                inner.piece(Word(), Quoting.DOCUMENT)
+            self.edits.append((start, end, inner.edited()))
+            if document.quoted:
+                # The user's delimiter may need its quotes, as 'END OF TEXT' does.
+                delimiter = "_WF_END"
+                while delimiter in body:
+                    delimiter += "_"
+                self.edits.append((document.start, document.end, delimiter))
+                if end < len(self.text):
+                    self.edits.append((end, self.at, delimiter))
+        self.skip("\n")
+
+    def skip_body(self, document: HereDocument) -> int:
+        """Move just past the closing delimiter, and return where its line starts."""
+        while self.peek():
+            start = self.at
+            raw = self.take(LINE if document.quoted else CONTINUED_LINE)
+            line = raw.replace("\\\n", "")
+            if document.strips_tabs and line != document.delimiter:
+                line = line.lstrip("\t")
+            if line == document.delimiter:
+                return start
+            if self.in_substitution and line.startswith(document.delimiter + ")"):
+                self.at -= len(line) - len(document.delimiter)
+                return start
+            self.skip("\n")
+        return self.at
+
+
+def _delimiter_of(raw: str) -> str:
+    """Return the word after << without its quotes. Nothing in it is expanded."""
+    quoted = r"""\\\n|\\(.)|\$?'([^']*)'|\$?"((?:[^"\\]|\\.)*)\""""
+    return re.sub(
+        quoted, lambda found: found[1] or found[2] or re.sub(r'\\([$`"\\])', r"\1", found[3] or ""), raw
+    )

@@ -1,4 +1,4 @@
-"""A script under the scanner: the place reached, the edits to make and what is known of each placeholder."""
+"""The base of the bash scanner: a cursor in the text, the edits to make, and what was found."""
 
 import re
 from bisect import bisect_left
@@ -11,7 +11,7 @@ NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 
 
 class ScriptError(Exception):
-    """Placeholder `index` stands where its value cannot be kept as data."""
+    """Raised when placeholder `index` stands where its value cannot be kept as data."""
 
     def __init__(self, index: int, message: str, hint: str) -> None:
         super().__init__(index, message, hint)
@@ -22,24 +22,22 @@ class ScriptError(Exception):
 
 
 def too_deep() -> ScriptError:
-    return ScriptError(
-        0, "the script is nested too deeply to read", "look for quotes or brackets that are never closed"
-    )
+    hint = "look for quotes or brackets that are never closed"
+    return ScriptError(0, "the script is nested too deeply to read", hint)
 
 
 def not_a_name(index: int) -> ScriptError:
-    return ScriptError(
-        index,
-        "a placeholder cannot be the name of a shell variable",
-        "use a fixed name, and the placeholder as its value: name=${{ ... }}",
-    )
+    hint = "use a fixed name, and the placeholder as its value: name=${{ ... }}"
+    return ScriptError(index, "a placeholder cannot be the name of a shell variable", hint)
 
 
 @dataclass(slots=True)
 class Slot:
+    """The place of one placeholder in a script, which decides what values it can take."""
+
     alone: bool = False  # Bare and a whole word, where a list may stand.
     arithmetic: bool = False  # Bash evaluates it, so only a decimal integer is safe.
-    comment: bool = False
+    comment: bool = False  # In a comment, where any value will do.
 
 
 @dataclass(slots=True)
@@ -48,11 +46,12 @@ class Word:
 
     plain: str = ""
     raw: str = ""
-    holes: list[int] = field(default_factory=list)  # Those whose value becomes part of the word.
-    bare: list[int] = field(default_factory=list)  # Those of them that are outside all quotes.
-    elements: list[int] = field(default_factory=list)  # Those inside the brackets of name=(...).
+    holes: list[int] = field(default_factory=list)  # The placeholders whose values become part of it.
+    bare: list[int] = field(default_factory=list)  # The `holes` that are outside all quotes.
+    elements: list[int] = field(default_factory=list)  # The placeholders inside name=(...).
 
     def absorb(self, inner: "Word") -> None:
+        """Add an expansion whose operand is `inner`, as in ${name:-inner}."""
         self.plain += "$" + HOLE * len(inner.holes)
         self.holes += inner.holes
 
@@ -62,19 +61,23 @@ class Findings:
     """What the scanners of a script and of the pieces nested in it have found."""
 
     slots: list[Slot]
+    # The bash text that replaces each placeholder.
     references: dict[int, str] = field(default_factory=dict)
+    # Variables with the placeholders in their values: all of them, and those set by `declare` and its like.
     assigned: list[tuple[str, list[int]]] = field(default_factory=list)
     declared: list[tuple[str, list[int]]] = field(default_factory=list)
+    # The variables that are integers, references to other variables, and arrays.
     integers: set[str] = field(default_factory=lambda: {"RANDOM", "SRANDOM", "OPTIND", "HISTCMD", "SECONDS"})
     namerefs: set[str] = field(default_factory=set)
     arrays: set[str] = field(default_factory=set)
 
     def evaluated(self, holes: Iterable[int]) -> None:
+        """Mark placeholders whose values bash will evaluate as arithmetic."""
         for index in holes:
             self.slots[index].arithmetic = True
 
     def settle_assignments(self) -> None:
-        """Done last, since a function may assign to a variable that is declared further down."""
+        """Check the assignments. Call it last, since a variable may be declared below where it is set."""
         for name, holes in self.assigned:
             if holes and name in self.namerefs:
                 raise not_a_name(holes[0])
@@ -82,31 +85,33 @@ class Findings:
                 self.evaluated(holes)
         for name, holes in self.declared:
             if holes and name in self.arrays:
+                hint = f"put it in unquoted brackets: {name}=( ${{{{ ... }}}} )"
                 raise ScriptError(
-                    holes[0],
-                    f'bash would read this value as code, because "{name}" is an array',
-                    f"put it in unquoted brackets: {name}=( ${{{{ ... }}}} )",
+                    holes[0], f'bash would read this value as code, because "{name}" is an array', hint
                 )
 
 
 class ScriptSource:
-    """The whole script, or a piece that bash reads by itself, whose first placeholder is number `first`."""
+    """A cursor in a script, or in a piece that bash reads by itself. `first` numbers its first placeholder."""
 
     def __init__(self, text: str, findings: Findings, first: int = 0) -> None:
         self.text, self.findings, self.first = text, findings, first
         self.at = 0
         self.holes = [found.start() for found in re.finditer(HOLE, text)]
-        self.edits: list[tuple[int, int, str]] = []
+        self.edits: list[tuple[int, int, str]] = []  # Each is a start, an end and their replacement.
+        self.not_arithmetic: set[int] = set()  # Places of a "((" or "[" that proved to be something else.
 
     def peek(self, ahead: int = 0) -> str:
         return self.text[self.at + ahead : self.at + ahead + 1]
 
     def skip(self, literal: str) -> bool:
+        """Move past `literal` if it comes next, and return whether it did."""
         found = self.text.startswith(literal, self.at)
         self.at += len(literal) * found
         return found
 
     def take(self, pattern: re.Pattern[str]) -> str:
+        """Move past a match of `pattern` at the cursor, and return its text, or ""."""
         found = pattern.match(self.text, self.at)
         if not found:
             return ""
@@ -114,11 +119,11 @@ class ScriptSource:
         return found[0]
 
     def index(self, position: int) -> int:
-        """The number of the first placeholder at or after a position."""
+        """Return the number of the first placeholder at or after a position."""
         return self.first + bisect_left(self.holes, position)
 
     def refer(self, word: Word, before: str = "", after: str = "") -> int:
-        """Pass the placeholder that is next, and spell it as its one word between `before` and `after`."""
+        """Move past a placeholder, spell it as a reference between `before` and `after`, and return its number."""
         index = self.index(self.at)
         self.findings.slots[index] = Slot()
         self.findings.references[index] = f"{before}${{_wf{index}-}}{after}"
@@ -128,7 +133,7 @@ class ScriptSource:
         return index
 
     def spread(self, word: Word) -> None:
-        """The word is one of a list of words, so an absent value may leave none and a list several."""
+        """Respell a word in a list of words, so that an absent value leaves no word and a list several."""
         for index in word.bare:
             self.findings.references[index] = f'${{_wf{index}+"$_wf{index}"}}'
         if word.raw == HOLE:
@@ -137,7 +142,7 @@ class ScriptSource:
             self.findings.slots[index].alone = True
 
     def edited(self) -> str:
-        """The text with its edits made, and its placeholders still holes."""
+        """Return the text with its edits made, and a HOLE still in place of each placeholder."""
         pieces, done = [], 0
         for start, end, replacement in sorted(self.edits):
             pieces += [self.text[done:start], replacement]
@@ -145,5 +150,6 @@ class ScriptSource:
         return "".join(pieces) + self.text[done:]
 
     def rewritten(self) -> str:
+        """Return the finished script, with a reference in place of each placeholder."""
         first, *rest = self.edited().split(HOLE)
         return first + "".join(self.findings.references[index] + text for index, text in enumerate(rest))

@@ -1,20 +1,11 @@
-"""Scans the inside of a bash word: its quotes and expansions."""
+"""Scanning the inside of a bash word: its quotes and expansions."""
 
 import re
 from abc import ABC, abstractmethod
 from enum import Enum, auto
 from typing import Self
 
-from workflow.yaml.bash.source import (
-    HOLE,
-    NAME,
-    Findings,
-    ScriptError,
-    ScriptSource,
-    Word,
-    not_a_name,
-    too_deep,
-)
+from workflow.yaml.bash.source import HOLE, NAME, ScriptError, ScriptSource, Word, not_a_name, too_deep
 
 # Each level of "((" is read twice, as arithmetic and as subshells, so depth multiplies the time.
 MAX_BRACKETS = 100
@@ -26,16 +17,14 @@ BACKTICKED = re.compile(r"(?:[^`\\]|\\.?)*+", re.DOTALL)
 
 
 class Quoting(Enum):
-    BARE = auto()
-    DOUBLE = auto()
-    DOCUMENT = auto()
-    ARITHMETIC = auto()
+    BARE = auto()  # Outside all quotes.
+    DOUBLE = auto()  # Inside "...".
+    DOCUMENT = auto()  # In the body of a here-document.
+    ARITHMETIC = auto()  # Inside $((...)), a subscript or the like.
 
 
 class WordScanner(ScriptSource, ABC):
-    def __init__(self, text: str, findings: Findings, first: int = 0) -> None:
-        super().__init__(text, findings, first)
-        self.not_arithmetic: set[int] = set()
+    """Scans words. A method that is named after a piece of syntax moves the cursor past one."""
 
     @abstractmethod
     def commands(self) -> None:
@@ -46,10 +35,11 @@ class WordScanner(ScriptSource, ABC):
         """Scan commands, up to and past the ")" that closes them."""
 
     def nested(self, text: str, start: int) -> Self:
+        """Return a scanner for text that bash reads by itself, and that lies at `start` in this one's."""
         return type(self)(text, self.findings, self.index(start))
 
     def piece(self, word: Word, quoting: Quoting = Quoting.BARE) -> None:
-        """Pass one character, placeholder, quoted string or expansion."""
+        """Scan one character, placeholder, quoted string or expansion, and add it to `word`."""
         char = self.peek()
         quotes_count = quoting in (Quoting.BARE, Quoting.ARITHMETIC)
         if char == HOLE and quoting is Quoting.BARE:
@@ -90,11 +80,8 @@ class WordScanner(ScriptSource, ABC):
     def escape(self, word: Word) -> None:
         escaped = self.peek(1)
         if escaped == HOLE:
-            raise ScriptError(
-                self.index(self.at),
-                "a backslash just before a placeholder would break its quoting",
-                "remove it, or write \\\\ for a backslash",
-            )
+            message = "a backslash just before a placeholder would break its quoting"
+            raise ScriptError(self.index(self.at), message, "remove it, or write \\\\ for a backslash")
         word.plain += escaped.strip("\n")
         self.at += 1 + len(escaped)
 
@@ -109,7 +96,7 @@ class WordScanner(ScriptSource, ABC):
                 self.at += 1
 
     def backticks(self, word: Word, quoting: Quoting) -> None:
-        """Bash removes one level of backslashes from their text, and then reads it as a script."""
+        """Scan `...`. Bash removes one level of backslashes from the text, and then reads it as a script."""
         start = self.at = self.at + 1
         text = self.take(BACKTICKED)
         if HOLE in text:
@@ -145,7 +132,7 @@ class WordScanner(ScriptSource, ABC):
         self.findings.evaluated(expression.holes)
 
     def arithmetic_if(self, opener: str, *followers: str) -> bool:
-        """Pass "((...))" or "[...]=". As in bash, only its end tells it from two subshells or a glob."""
+        """Scan "((...))" or "[...]=", or stay put and return False. Only its end tells it from subshells or a glob."""
         start, edits = self.at, len(self.edits)
         if start in self.not_arithmetic or not self.skip(opener):
             return False

@@ -1,4 +1,4 @@
-"""`use`: steps whose keys come from a file, from wf itself or from an installed package."""
+"""The `use` key: taking a step's keys from a file, from wf itself or from an installed package."""
 
 import os
 from functools import cache
@@ -22,7 +22,7 @@ def built_in_steps() -> dict[str, Path]:
 
 @cache
 def installed_steps() -> dict[str, Path]:
-    """An entry point `lab = "package.folder"` makes each folder/NAME.yaml the step `lab.NAME`."""
+    """Return the steps of packages. An entry point `lab = "package.folder"` makes folder/NAME.yaml `lab.NAME`."""
     from importlib.metadata import entry_points
     from importlib.util import find_spec
 
@@ -38,6 +38,7 @@ def installed_steps() -> dict[str, Path]:
 
 
 def overlay(below: Entries, above: Entries) -> Entries:
+    """Return the keys of `below` overridden by `above`. `in`, `with`, `out` and `env` merge entry by entry."""
     merged = below.overridden_by(above)
     for key in _MERGED:
         merged.entries[key] = below.section(key).overridden_by(above.section(key))
@@ -59,6 +60,7 @@ def read_step_file(path: str, problems: Problems, named_by: Scalar | None = None
 
 
 def expand_use(step: Entries, problems: Problems, depth: int = 0) -> Entries:
+    """Return a step's keys laid over those of the step file that it uses, if any."""
     actions = [action for action in ACTIONS if step.scalar(action)]
     if len(actions) > 1:
         message = f"a step has one of run, python, iterate and use, but this has {' and '.join(actions)}"
@@ -79,6 +81,5 @@ def _find(use: Scalar) -> str:
     if file := built_in_steps().get(use.text) or installed_steps().get(use.text):
         return str(file)
     hint = suggest(use.text, built_in_steps() | installed_steps())
-    raise user_error(
-        f'there is no step "{use.text}" to use', use.position, f"{hint} (a step file ends in .yaml)"
-    )
+    hint = f"{hint} (a step file ends in .yaml)"
+    raise user_error(f'there is no step "{use.text}" to use', use.position, hint)

@@ -16,24 +16,18 @@ from workflow.yaml.syntax.placeholders import SCOPES
 
 
 def read_root(path: str, problems: Problems) -> Entries:
+    """Return a pipeline file's top-level keys, unchecked."""
     root = read_document(path, problems)
     if not isinstance(root, Entries):
-        raise user_error(
-            "this is not a pipeline: it has no `steps`", root.position, "`wf init` writes an example"
-        )
+        hint = "`wf init` writes an example"
+        raise user_error("this is not a pipeline: it has no `steps`", root.position, hint)
     return root
-
-
-def read_params(root: Entries, problems: Problems) -> dict[str, Param]:
-    """Only the declarations, which is enough for help."""
-    checked = keys.PIPELINE.check(root, "a pipeline", problems)
-    assert isinstance(checked, Entries)
-    return declare_params(checked.section("params"), problems)
 
 
 def load_declaration(
     path: str, typed: Mapping[str, str], params_file: str | None, site: SiteProfile, problems: Problems
 ) -> Declaration:
+    """Read and check a pipeline file. `typed` holds the params that were given with --set."""
     written = read_root(path, problems)
     root = keys.PIPELINE.check(written, "a pipeline", problems)
     assert isinstance(root, Entries)
@@ -53,14 +47,14 @@ def load_declaration(
     defaults = root.section("defaults")
     for action in ACTIONS:
         if defaults.entries.pop(action, None):
-            problems.add(
-                f"`{action}` cannot be a default", defaults.key_positions[action], "move it to a step"
-            )
+            hint = "move it to a step"
+            problems.add(f"`{action}` cannot be a default", defaults.key_positions[action], hint)
     steps = {}
+    # What commands printed when asked about software, shared so that the steps ask only once.
     answers: dict[str, list[str]] = {}
     for name in section.entries:
         own = Problems()
-        # Checked again, only to learn whether the mistakes already found include any of this step's.
+        # Checked again, only to learn whether the errors already found include any of this step's.
         keys.STEP.check(written.section("steps").entries[name], name, own)
         steps[name] = _step(
             name, section.key_positions[name], section.section(name), defaults, site, params, answers, own
@@ -85,6 +79,7 @@ def _step(
     answers: dict[str, list[str]],
     problems: Problems,
 ) -> DeclaredStep:
+    """Merge a step's keys with its `use`, the defaults and the profile, and read them. On error, return a stub."""
     if name in SCOPES:
         problems.add(f'a step cannot be called "{name}", which placeholders use', position, "rename it")
     with problems.collecting():
@@ -103,7 +98,7 @@ def _step(
 
 
 def _software_keys(step: DeclaredStep, defaults: Entries, expanded: Entries, own: Entries) -> Entries:
-    """`conda` and `container` are one choice, which the nearest to the step makes."""
+    """Merge the software keys. `conda` and `container` are one choice, made by the layer nearest the step."""
     if step.function and step.function.is_built_in:
         if named := [scalar for key in keys.SOFTWARE for scalar in expanded.scalars(key)]:
             raise user_error("a built-in step runs in wf's own Python", named[0].position, "remove this")

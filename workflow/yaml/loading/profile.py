@@ -22,6 +22,7 @@ class SiteProfile(Site):
 
 
 def read_site(path: str | None, scheduler: str | None, problems: Problems) -> SiteProfile:
+    """Return the profile at `path`, or the defaults if there is none. `scheduler` overrides its own."""
     site = SiteProfile()
     if path:
         with problems.collecting():
@@ -71,7 +72,7 @@ def _texts(section: Entries) -> dict[str, Any]:
 
 
 def _seconds(root: Entries, key: str, default: float, problems: Problems) -> float:
-    """A bare number is seconds here, where nothing else could be meant."""
+    """Read a duration. A bare number is seconds here, where nothing else could be meant."""
     node = root.scalar(key)
     if not node:
         return default

@@ -28,9 +28,11 @@ _LOCAL_FOR_PIP = re.compile(r"(-[rce]|--(requirement|constraint|editable))|[./~]
 
 
 class SoftwareWord(NamedTuple):
+    """One value of `conda`, `container` or `modules`, with params filled in."""
+
     text: str
     position: Position
-    # What it is relative to, if it is a path.
+    # The folder that `text` is relative to, if it is a path.
     base: str
 
 
@@ -42,6 +44,7 @@ def read_software(
     answers: dict[str, list[str]],
     problems: Problems,
 ) -> StepSoftware | None:
+    """Return the software that the keys in `written` ask for, or None if they come to nothing."""
     try:
         conda, container, modules = (
             [word for scalar in written.scalars(key) for word in _words(scalar, params, problems)]
@@ -53,9 +56,8 @@ def read_software(
         return None
     position = (conda or container or modules)[0].position
     if conda and container:
-        raise user_error(
-            "a step has `conda` or `container`, not both", position, "put the packages in the image"
-        )
+        hint = "put the packages in the image"
+        raise user_error("a step has `conda` or `container`, not both", position, hint)
     if step.iteration is not None:
         hint = "install what it needs beside wf, and load any modules before `wf run`"
         raise user_error("an `iterate` step cannot have `conda`, `container` or `modules`", position, hint)
@@ -83,6 +85,7 @@ def read_software(
 
 
 def _words(scalar: Scalar, params: Mapping[str, Param], problems: Problems) -> list[SoftwareWord]:
+    """Return the words that a value comes to once its params are filled in."""
     template, base = parse_template(scalar, problems), folder_of(scalar.position)
     used = [_param(placeholder, params) for placeholder in template.placeholders]
     if used and not template.texts[0]:
@@ -100,9 +103,8 @@ def _words(scalar: Scalar, params: Mapping[str, Param], problems: Problems) -> l
 def _param(placeholder: Placeholder, params: Mapping[str, Param]) -> Param:
     term, at = placeholder.terms[0], placeholder.position
     if term.scope != "params" or len(placeholder.terms) > 1 or placeholder.filters or term.conditions:
-        raise user_error(
-            "software is the same for all of a step's tasks", at, "use only ${{ params.NAME }} here"
-        )
+        hint = "use only ${{ params.NAME }} here"
+        raise user_error("software is the same for all of a step's tasks", at, hint)
     param = find_param(params, term.name, at)
     if param.is_wrong:
         raise AlreadyReported
@@ -113,6 +115,7 @@ def _param(placeholder: Placeholder, params: Mapping[str, Param]) -> Param:
 
 
 def _conda(words: list[SoftwareWord], problems: Problems) -> Recipe | Prefix:
+    """Read `conda`: a list of packages, an environment file, a lock file or an environment's folder."""
     paths = [
         word for word in words if word.text.startswith(_PATH_STARTS) or word.text.endswith(_RECIPE_ENDINGS)
     ]
@@ -142,9 +145,8 @@ def _channels(listed: list[str], packages: tuple[str, ...]) -> tuple[str, ...]:
 
 def _package(word: SoftwareWord | Scalar) -> str:
     if re.match(r"-|[^\s=<>]+[\s,]+[A-Za-z]|\S+\s+[A-Za-z]", word.text):
-        raise user_error(
-            f'"{word.text}" is not one package', word.position, "write a list: [samtools=1.21, bwa]"
-        )
+        hint = "write a list: [samtools=1.21, bwa]"
+        raise user_error(f'"{word.text}" is not one package', word.position, hint)
     return word.text
 
 
@@ -178,6 +180,7 @@ def _lock_file(path: str, named_at: Position, _: Problems) -> Recipe:
 
 
 def _image(words: list[SoftwareWord], site: Site) -> Image:
+    """Read `container`: a URL, a local path, or the name of an image in a Docker registry."""
     (text, position, base), *others = words
     if others:
         raise user_error("`container` is one image", position)
@@ -193,13 +196,11 @@ def _image(words: list[SoftwareWord], site: Site) -> Image:
     elif _IMAGE_NAME.fullmatch(text):
         source = f"docker://{text}"
     else:
-        raise user_error(
-            f'"{text}" is not the name of an image', position, "a path starts with ./ or ends in .sif"
-        )
+        hint = "a path starts with ./ or ends in .sif"
+        raise user_error(f'"{text}" is not the name of an image', position, hint)
     if source.endswith(".def"):
-        raise user_error(
-            "wf does not build images", position, f"run `apptainer build image.sif {text}` first"
-        )
+        hint = f"run `apptainer build image.sif {text}` first"
+        raise user_error("wf does not build images", position, hint)
     image = Image(position, source)
     if image.needs_file_runtime and site.runtime not in (None, *FILE_RUNTIMES):
         hint = "name an image in a registry, or choose apptainer in the profile"

@@ -1,17 +1,19 @@
 """From a step's checked keys to a DeclaredStep."""
 
 import re
+import shlex
 from collections.abc import Mapping
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
 from steps.attempt import Kind
 from steps.files import digest_of
 from workflow.model.errors import Position, Problems, user_error
+from workflow.model.resources import ITERATION_KEYS
 from workflow.model.units import parse_truth
-from workflow.yaml.loading.mpi_and_iterate import read_iteration, read_mpi, tree_of
 from workflow.yaml.syntax.declaration import DeclaredOutput, DeclaredStep, Named, Tree, templates_in
-from workflow.yaml.syntax.document import Entries, Node, Scalar, folder_of
+from workflow.yaml.syntax.document import Entries, Items, Node, Scalar, folder_of
 from workflow.yaml.syntax.keys import VARIABLE, parse_pack
 from workflow.yaml.syntax.params import Param
 from workflow.yaml.syntax.placeholders import Template, parse_template
@@ -25,6 +27,7 @@ _RESERVED_VARIABLES = re.compile(
 
 
 def names_in(keys: Entries, key: str, problems: Problems) -> Named:
+    """Return the names listed under `key`, each with its position, and report any that is repeated."""
     named: Named = {}
     for scalar in keys.scalars(key):
         if scalar.text in named:
@@ -36,6 +39,7 @@ def names_in(keys: Entries, key: str, problems: Problems) -> Named:
 def read_step(
     name: str, position: Position, keys: Entries, params: Mapping[str, Param], problems: Problems
 ) -> DeclaredStep:
+    """Return the step that `keys` declares, once `use`, the defaults and the profile are merged in."""
     step = DeclaredStep(
         name,
         position,
@@ -51,7 +55,7 @@ def read_step(
     )
     step.inputs = _supplied(step, keys.section("in"), "in", problems)
     step.values = _supplied(step, keys.section("with"), "with", problems)
-    step.resources = {key: tree_of(keys.entries[key], problems) for key in _RESOURCES if keys.scalars(key)}
+    step.resources = {key: _tree_of(keys.entries[key], problems) for key in _RESOURCES if keys.scalars(key)}
     for template in templates_in(step.inputs):
         if template.placeholders and not template.sole:
             hint = "put the paths in a `paths` column or a `glob` table, or build the text in `with`"
@@ -60,7 +64,7 @@ def read_step(
         with problems.collecting():
             step.outputs[output] = _output(output, node, problems)
     _read_environment(step, keys.section("env"), problems)
-    for read in (read_mpi, read_iteration):
+    for read in (_read_mpi, _read_iteration):
         with problems.collecting():
             read(step, keys, problems)
     if when := keys.scalar("when"):
@@ -73,18 +77,18 @@ def read_step(
         elif target := keys.scalar("python") or keys.scalar("iterate"):
             _read_function(step, target, keys, problems)
         else:
-            raise user_error(
-                f'step "{name}" does nothing', position, "give it `run`, `python`, `iterate` or `use`"
-            )
+            hint = "give it `run`, `python`, `iterate` or `use`"
+            raise user_error(f'step "{name}" does nothing', position, hint)
     return step
 
 
 def _supplied(step: DeclaredStep, section: Entries, key: str, problems: Problems) -> dict[str, Tree]:
+    """Read `in` or `with`, and report each entry that is empty, as a step file leaves those it requires."""
     for name, node in section.entries.items():
         if isinstance(node, Scalar) and node.is_empty:
             hint = f"add it to the step: `{key}: {{{name}: ...}}`"
             problems.add(f'step "{step.name}" needs a value for {key}.{name}', step.position, hint)
-    return {name: tree_of(node, problems) for name, node in section.entries.items()}
+    return {name: _tree_of(node, problems) for name, node in section.entries.items()}
 
 
 def _output(name: str, node: Node, problems: Problems) -> DeclaredOutput:
@@ -114,7 +118,73 @@ def _read_environment(step: DeclaredStep, env: Entries, problems: Problems) -> N
             problems.add(f"{name} is in both `env` and `secrets`", position, "remove it from `env`")
 
 
+def _tree_of(node: Node, problems: Problems) -> Tree:
+    """Return a YAML value with each text in it parsed for placeholders."""
+    if isinstance(node, Scalar):
+        return parse_template(node, problems)
+    if isinstance(node, Items):
+        return [_tree_of(item, problems) for item in node.items]
+    return {key: _tree_of(value, problems) for key, value in node.entries.items()}
+
+
+def _read_iteration(step: DeclaredStep, keys: Entries, problems: Problems) -> None:
+    if not keys.scalar("iterate"):
+        for key in keys.entries.keys() & {"partitions", *ITERATION_KEYS}:
+            problems.add(f"`{key}` is only for an `iterate` step", keys.key_positions[key], "remove it")
+        return
+    step.iteration = {key: _tree_of(node, problems) for key in ITERATION_KEYS if (node := keys.scalar(key))}
+    if not keys.scalars("partitions"):
+        hint = "as in `partitions: ${{ split.part[*] }}`"
+        raise user_error("an `iterate` step needs `partitions`", step.position, hint)
+    step.partitions = _tree_of(keys.entries["partitions"], problems)
+
+
+def _read_mpi(step: DeclaredStep, keys: Entries, problems: Problems) -> None:
+    if "mpi" not in keys.entries:
+        return
+    mpi = keys.section("mpi")
+    step.mpi = _with_words(mpi, "options", problems)
+    listed = mpi.entries.get("programs")
+    programs = [one for one in listed.items if isinstance(one, Entries)] if isinstance(listed, Items) else []
+    step.mpi["programs"] = [_with_words(program, "command", problems) for program in programs]
+    for program in programs:
+        if not program.scalars("command"):
+            problems.add("a program needs a `command`", program.position)
+        if len(programs) > 1 and not program.scalar("ranks"):
+            problems.add("with several programs, each needs `ranks`", program.position)
+    if programs and keys.scalar("iterate"):
+        hint = "remove `programs`"
+        problems.add("an `iterate` step is its own program", mpi.key_positions["programs"], hint)
+
+
+def _with_words(section: Entries, key: str, problems: Problems) -> dict[str, Tree]:
+    """Read `mpi` or one of its programs, with the command line under `key` split into words."""
+    trees = {
+        name: _tree_of(node, problems)
+        for name, node in section.entries.items()
+        if name != "programs" and not (isinstance(node, Scalar) and node.is_empty)
+    }
+    if isinstance(line := trees.get(key), Template):
+        trees[key] = _split(line)
+    return trees
+
+
+def _split(line: Template) -> list[Tree]:
+    """Split a command line into words as a shell would, before any value is put in."""
+    try:
+        words = shlex.split("\0".join(line.texts))
+    except ValueError as error:
+        raise user_error(f"this cannot be split into words: {error}", line.position) from None
+    placeholders = iter(line.placeholders)
+    split = [tuple(word.split("\0")) for word in words]
+    return [
+        replace(line, texts=texts, placeholders=tuple(next(placeholders) for _ in texts[1:]))
+        for texts in split
+    ]
+
+
 def _read_function(step: DeclaredStep, target: Scalar, keys: Entries, problems: Problems) -> None:
+    """Read `python` or `iterate`, and check the step's arguments against the code."""
     from workflow.yaml.python.classes import inspect_class
     from workflow.yaml.python.function import inspect_function
     from workflow.yaml.python.signature import check_arguments
@@ -133,9 +203,8 @@ def _read_function(step: DeclaredStep, target: Scalar, keys: Entries, problems: 
     else:
         function = inspect_class(target.text, base, target.position, problems)
     step.function = function
-    step.recipe = {"function": function.name} | {
-        f"code {path}": f"#{code}" for path, code in function.digests.items()
-    }
+    step.recipe = {"function": function.name}
+    step.recipe |= {f"code {label}": f"#{digest}" for label, digest in function.digests.items()}
     literals = {
         name: _plain(tree)
         for name, tree in step.values.items()
@@ -150,6 +219,6 @@ def _read_function(step: DeclaredStep, target: Scalar, keys: Entries, problems: 
 def _plain(tree: Tree) -> object:
     if isinstance(tree, Template):
         return tree.source
-    return (
-        [_plain(item) for item in tree] if isinstance(tree, list) else {k: _plain(v) for k, v in tree.items()}
-    )
+    if isinstance(tree, list):
+        return [_plain(item) for item in tree]
+    return {key: _plain(item) for key, item in tree.items()}

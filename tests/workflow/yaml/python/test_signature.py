@@ -34,7 +34,7 @@ def problems(project, code, **literals):
         ("def run(*, cut=-0.5): ...", {"cut": "1"}, 'warning: the parameter "cut" has no annotation'),
     ],
 )
-def test_a_mistake_is_reported_once(project, code, arguments, expected):
+def test_an_error_is_reported_once(project, code, arguments, expected):
     project.write("helper.py", "def real(n: int): ...\n")
     [problem] = problems(project, code, **arguments)
     assert expected in problem
