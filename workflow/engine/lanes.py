@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from schedulers.combined import CombinedScheduler
 from schedulers.local.pool import ThreadPool
-from schedulers.local.single import SingleThread
+from schedulers.local.lane import SingleThread
 from schedulers.profile import Profile
 from schedulers.protocol import Listener
 from steps.attempt import Attempt
@@ -63,6 +63,6 @@ def end_jobs(profile: Profile, layout: Layout) -> int:
     if not os.path.isdir(layout.jobs):
         return 0
 
-    from schedulers.cluster.earlier_jobs import end_earlier_jobs
+    from schedulers.cluster.lane import end_earlier_jobs
 
     return end_earlier_jobs(profile, layout.jobs)

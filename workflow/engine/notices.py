@@ -9,6 +9,9 @@ from workflow.model.records import Used, UsedKind
 from workflow.model.task import Task
 from workflow.reuse.anchors import RESULTS, Anchors
 
+# A notice names fewer files than this. `wf logs` has the rest.
+_ENOUGH = 4
+
 
 class Undeclared:
     def __init__(self, notify: Callable[[str], None]) -> None:
@@ -21,6 +24,7 @@ class Undeclared:
         found: dict[UsedKind, list[Used]] = {}
         for one in used:
             is_news = one.kind in _ADVICE and (step, one.kind) not in self._told
+            is_news &= one.kind is not UsedKind.FILE or len(found.get(one.kind, ())) < _ENOUGH
             if is_news and not (
                 one.kind is UsedKind.FILE and anchors.is_companion(anchors.path_of(one.name))
             ):
@@ -33,7 +37,8 @@ class Undeclared:
 
 def _of_files(task: Task, files: list[Used], anchors: Anchors) -> str:
     names = [anchors.shown(one.name) for one in files]
-    text = f"read {abbreviate(names, 3)} without declaring it, and reruns if that changes"
+    more = " and more" if len(names) == _ENOUGH else ""
+    text = f"read {', '.join(names[: _ENOUGH - 1])}{more} without declaring it, and reruns if that changes"
     if files[0].name.startswith(RESULTS):
         producer = files[0].name.removeprefix(RESULTS).partition("/")[0]
         return f"{text}. To declare it, make it an output of {producer} and write ${{{{ {producer}.NAME }}}}"

@@ -49,7 +49,7 @@ class Anchors:
         return bool(folder) and stem(below.partition("/")[0]) in self.by_folder[folder]
 
     def _input_folder(self, path: str) -> tuple[str, str]:
-        folder = path
+        folder = path if self.by_folder else ""
         while folder and folder not in self.by_folder:
             folder = folder.rpartition("/")[0]
         return folder, path[len(folder) + 1 :]

@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 import shutil
 import stat
 import sys
@@ -26,7 +27,7 @@ from workflow.state.layout import Layout
 ABSENT, FOLDER, SYSTEM, UNREADABLE, UNSTEADY = "absent", "folder", "system", "unreadable", "unsteady"
 # Nothing can be said here, as of software that this machine lacks. The result stands.
 NO_ANSWER = ""
-_CLUTTER = ("__pycache__", ".DS_Store", ".git", ".wf", ".nfs*")
+_CLUTTER = re.compile(r"__pycache__|\.DS_Store|\.git|\.wf|\.nfs.*")
 
 
 def stamp_of(size: int, mtime_ns: int) -> str:
@@ -146,7 +147,7 @@ class Surroundings:
             name
             for name in map(restored, names)
             if matches(name, wanted)
-            and not any(fnmatchcase(name, pattern) for pattern in _CLUTTER)
+            and not _CLUTTER.fullmatch(name)
             and f"{folder}/{name}" != self.layout.results
         )
         return digest_of(os.fsencode("/".join(sorted(kept))))
