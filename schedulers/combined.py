@@ -5,10 +5,9 @@ from collections.abc import Collection
 from contextlib import ExitStack
 from enum import StrEnum
 
-from schedulers.base import BaseScheduler
+from schedulers.local.lane import SingleThread
 from schedulers.local.pool import ThreadPool
-from schedulers.local.single import SingleThread
-from schedulers.protocol import Listener
+from schedulers.protocol import Listener, Scheduler
 from steps.attempt import Attempt, Kind, Resources
 
 
@@ -24,19 +23,19 @@ def route(kind: Kind, has_cluster: bool) -> Lane:
     return Lane.CLUSTER if has_cluster and kind is not Kind.GENERATOR else Lane.POOL
 
 
-class CombinedScheduler(BaseScheduler):
+class CombinedScheduler(Scheduler):
     """Owns its lanes: it starts and stops them, and takes their events."""
 
     def __init__(
         self,
         pool: ThreadPool | None = None,
         single: SingleThread | None = None,
-        cluster: BaseScheduler | None = None,
+        cluster: Scheduler | None = None,
         listener: Listener | None = None,
     ) -> None:
         super().__init__(listener)
         self._pool = pool or ThreadPool()
-        self._lanes: dict[Lane, BaseScheduler] = {
+        self._lanes: dict[Lane, Scheduler] = {
             Lane.POOL: self._pool,
             Lane.SINGLE: single or SingleThread(),
         }

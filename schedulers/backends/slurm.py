@@ -18,8 +18,8 @@ from schedulers.backends.base import (
     Listed,
     Unavailable,
     limit_ending,
+    run_command,
 )
-from schedulers.backends.commands import run_command
 from schedulers.backends.mpi_request import refusal, slurm_options
 from schedulers.profile import Profile
 from schedulers.protocol import SchedulerError

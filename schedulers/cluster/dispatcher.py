@@ -5,10 +5,9 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 
 from schedulers.backends.base import Backend, BackendError, Full, Unavailable
-from schedulers.backends.launcher import job_script, portable
 from schedulers.cluster.job import Intent, Job, JobCallbacks, PackedTask
 from schedulers.cluster.packing import LONG, MOST_WORK, WIDTH, Backlog, JobPlan
-from schedulers.cluster.spool import create_batch, save_batch
+from schedulers.cluster.spool import create_batch, job_script, portable, save_batch
 from schedulers.cluster.tracker import Tracker
 from schedulers.profile import Profile
 from schedulers.protocol import Ended, Event, Listener, Notice

@@ -8,14 +8,13 @@ from abc import abstractmethod
 from collections.abc import Collection, Mapping
 from queue import SimpleQueue
 
-from schedulers.base import BaseScheduler
-from schedulers.protocol import Ended, Listener, Notice, Started
+from schedulers.protocol import Ended, Listener, Notice, Scheduler, Started
 from steps.attempt import CANCELLED, Attempt, Failure, Outcome
 from steps.run.execute import Execution, Runner
 from steps.run.launch import Refused
 
 
-class LocalLane(BaseScheduler):
+class LocalLane(Scheduler):
     """Starts attempts strictly by priority, so that a wide one is not starved by narrow ones."""
 
     def __init__(
@@ -119,3 +118,8 @@ class LocalLane(BaseScheduler):
                     self._hand_out()
                 else:
                     self._idle += 1
+
+
+class SingleThread(LocalLane):
+    def _has_room(self, attempt: Attempt, running: list[Attempt]) -> bool:
+        return False

@@ -1,10 +1,13 @@
 """The thread pool: as many tasks as this host's CPUs and memory admit."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
 
+import psutil
 from msgspec.structs import replace
 
-from schedulers.local.host import usable_cpus, usable_memory_mb
 from schedulers.local.lane import LocalLane
 from schedulers.protocol import Listener
 from steps.attempt import Attempt, Kind, Resources
@@ -72,3 +75,26 @@ class ThreadPool(LocalLane):
         from schedulers.local.ranks import taken_here
 
         return taken_here(attempt)
+
+
+def usable_cpus() -> int:
+    process = psutil.Process()
+    cpus = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count() or 1
+    quotas = [math.ceil(int(quota) / int(period)) for quota, period in _cgroup_limits("cpu.max")]
+    return min([cpus, *quotas])
+
+
+def usable_memory_mb() -> int:
+    limits = [int(words[0]) for words in _cgroup_limits("memory.max")]
+    return min([psutil.virtual_memory().total, *limits]) // 2**20
+
+
+def _cgroup_limits(name: str) -> Iterator[list[str]]:
+    """A container or a batch job is limited by its control group (version 2), or by one above it."""
+    with suppress(OSError):
+        group = Path(Path("/proc/self/cgroup").read_text().rpartition("::")[2].strip())
+        for level in (group, *group.parents):
+            with suppress(OSError):
+                words = Path(f"/sys/fs/cgroup/{level}/{name}").read_text().split()
+                if words[0] != "max":
+                    yield words

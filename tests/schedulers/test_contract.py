@@ -6,8 +6,8 @@ from clusters.bench import log_of
 from harness import eventually
 from schedulers.combined import CombinedScheduler
 from schedulers.counts import Counts, StepStatus
+from schedulers.local.lane import SingleThread
 from schedulers.local.pool import ThreadPool
-from schedulers.local.single import SingleThread
 from schedulers.protocol import Ended, LifeCycleError, Started
 from steps.attempt import Failure, Promised, Resources
 

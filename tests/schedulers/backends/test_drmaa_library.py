@@ -2,14 +2,15 @@
 
 import psutil
 import pytest
+from clusters.fixtures import wrap_programs
 
 from harness import eventually
-from schedulers.backends.drmaa.backend import find_library
-from schedulers.backends.drmaa.gridengine import GridEngine
-from schedulers.cluster.earlier_jobs import end_earlier_jobs
+from schedulers.backends.base import Batch
+from schedulers.backends.drmaa.backend import GridEngine, find_library
+from schedulers.cluster.lane import end_earlier_jobs
 from schedulers.profile import DrmaaSettings, Profile
 from schedulers.protocol import SchedulerError
-from steps.attempt import Failure
+from steps.attempt import Failure, Resources
 
 
 def test_the_library_is_found_with_no_variable_set(bench, gridengine):
@@ -69,3 +70,21 @@ def test_drmaa_alone_can_follow_adopt_and_end_jobs(bench, gridengine, monkeypatc
 
     assert end_earlier_jobs(Profile(), str(bench.jobs), bench.environment | gridengine.env) == 1
     eventually(lambda: not gridengine.jobs(bench.step))
+
+
+@pytest.mark.parametrize(
+    ("asked", "lasted", "peak", "failure"),
+    [
+        (Resources(memory_mb=4096, seconds=3600), "3601s", "4.000GB", Failure.TIME),
+        (Resources(memory_mb=4096, seconds=3600), "900s", "0.000B", Failure.MEMORY),
+        (Resources(memory_mb=4096), "900s", "0.000B", Failure.MEMORY),
+        (Resources(memory_mb=4096), "900s", "3.950GB", Failure.MEMORY),
+        (Resources(memory_mb=4096), "7201s", "512.000MB", Failure.TIME),
+        (Resources(), "7201s", "512.000MB", Failure.TIME),
+        (Resources(), "3s", "512.000MB", Failure.MEMORY),
+    ],
+)
+def test_what_the_job_used_tells_which_limit_ended_it(tmp_path, asked, lasted, peak, failure):
+    record = f"====\ntaskid undefined\nfailed 37 : qmaster enforced\nru_wallclock {lasted}\nmaxvmem {peak}"
+    grid_engine = GridEngine(str(tmp_path), {"PATH": wrap_programs(tmp_path, {"qacct": f"echo '{record}'"})})
+    assert grid_engine.explain(Batch("wf-a", "drmaa", "/a", 1, asked), [1])[1].failure is failure
