@@ -25,6 +25,8 @@ from workflow.state.results import Results
 
 @dataclass
 class Accepted:
+    """A result that was accepted, with the folder that it is in and the new records of what it used."""
+
     # With the new acceptance as its last.
     result: Result
     folder: str
@@ -33,6 +35,8 @@ class Accepted:
 
 @dataclass
 class Acceptances:
+    """What `wf accept` found among its targets."""
+
     accepted: list[Accepted]
     # Targets that would run all the same, each with why.
     refused: dict[str, str]
@@ -41,6 +45,7 @@ class Acceptances:
 def accept(
     frontend: Frontend, layout: Layout, targets: tuple[str, ...], dry_run: bool, notify: Callable[[str], None]
 ) -> Acceptances:
+    """Record that the targets' outdated results still stand, unless this is a dry run, and return them."""
     if dry_run:
         return _Acceptor(frontend, layout, targets).find()
     lock = Lock(layout, notify)
@@ -98,7 +103,7 @@ class _Acceptor(Previewer):
         return super().verdict(task)
 
     def _accepted(self, task: Task, verdict: Verdict) -> Accepted | str:
-        """Or why it cannot be."""
+        """Return a task's latest result with an acceptance of all that changed, or the reason why it cannot have one."""
         latest, wanted = verdict.latest, verdict.wanted
         assert latest and isinstance(latest.record, Result) and not isinstance(latest.terms, Begun)
         result, old = latest.record, latest.terms.manifest
@@ -116,10 +121,12 @@ class _Acceptor(Previewer):
         acceptance = Acceptance(
             getpass.getuser(), round(time.time()), reasons, fingerprint(manifest), manifest, ids
         )
-        condition = latest.condition or self.judge.inspect(task, result, latest.folder)
+        inspection = latest.inspection or self.judge.inspect(task, result, latest.folder)
         remaining = objections(
             wanted,
-            replace(latest, terms=acceptance, condition=condition, changes=(), doubts=(), is_overtaken=False),
+            replace(
+                latest, terms=acceptance, inspection=inspection, changes=(), doubts=(), is_overtaken=False
+            ),
         )
         if task.output_paths() != result.paths:
             remaining = ["its step has other outputs now"]

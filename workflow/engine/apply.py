@@ -1,4 +1,4 @@
-"""One pass over the pipeline: doing what the state machine asks, and telling it what happened."""
+"""One pass over the pipeline: carrying out the task graph's actions and the decisions on reuse."""
 
 import os
 import time
@@ -22,10 +22,9 @@ from workflow.engine.graph import (
     TaskGraph,
     same_content,
 )
-from workflow.engine.recovery import result_of
+from workflow.engine.recovery import result_of, under_blocked
 from workflow.engine.running import RunningTask
 from workflow.engine.services import Services
-from workflow.engine.withdrawal import under_blocked
 from workflow.model.errors import PipelineError, abbreviate
 from workflow.model.frontend import Frontend
 from workflow.model.records import Begun, Dropped, Failed, Grant, Result, Seen
@@ -33,12 +32,14 @@ from workflow.model.targets import Targets
 from workflow.model.task import Later, State, Task
 from workflow.reuse import decision, judge
 from workflow.reuse.decision import FIRST_TIME, Candidate, NeedDigest, Origin, Use
-from workflow.reuse.judge import NeedTasks, Verdict, remake_reason
+from workflow.reuse.judge import NeedTasks, Verdict, remake_reason, unwritten
 from workflow.reuse.surroundings import UNSTEADY
 from workflow.state.inspection import inspect
 
 
 class Pass:
+    """Does what the task graph asks, and tells it how tasks ended. `_apply` carries out every decision on reuse."""
+
     def __init__(
         self, services: Services, frontend: Frontend, on_failure: Callable[[], None], is_first: bool
     ) -> None:
@@ -46,7 +47,7 @@ class Pass:
         self._recorder = recorder = services.recorder_for(frontend)
         self._layout, self._journal, self._results = services.layout, services.journal, services.results
         self._reporter, self._task_counts = services.reporter, services.reporter.task_counts
-        # A later pass deletes nothing until it ends, so that no task is revived twice and the passes end.
+        # A later pass deletes nothing until it ends, so that no temp output is remade twice and the passes end.
         self.graph = TaskGraph(frontend, services.targets, self._task_counts, deletes_early=is_first)
         self._judge = judge.Judge(recorder.now, Targets(services.options.force), self._reporter.warnings)
         self._maker = AttemptMaker(recorder, services.lock.run)
@@ -57,7 +58,7 @@ class Pass:
         # Tasks that read undeclared files which this run may change, or which changed as they ran.
         self._exposed: dict[Task, None] = {}
         self._mentioned: set[tuple[str, str]] = set()
-        self._blocked_prefixes: list[Later] = []
+        self._blocked: list[Later] = []
         self._altered: set[str] = set()
         self._has_asked_tools: set[str] = set()
         self._has_mentioned_gone: set[str] = set()
@@ -80,10 +81,11 @@ class Pass:
         elif isinstance(action.node, Task):
             self._retire(action.node.name)
         else:
-            self._blocked_prefixes.append(action.node)
+            self._blocked.append(action.node)
 
     def finish(self) -> None:
-        for task in under_blocked(self._blocked_prefixes, self._journal):
+        """End the pass: move away the results of blocked tasks that were never known, and any that a task altered."""
+        for task in under_blocked(self._blocked, self._journal):
             self._retire(task)
         for result in [result for result in self._journal.results.values() if self._altered]:
             folder = self._layout.current(result.task)
@@ -92,7 +94,7 @@ class Pass:
                 self._results.move_to_edited(result, folder, edited)
 
     def outdated_meanwhile(self) -> dict[str, list[str]]:
-        """The tasks whose undeclared files changed after they were reused or had read them, with what did."""
+        """Return the tasks whose undeclared files changed after they were done, each with the reasons."""
         found = {}
         self._judge.comparer.forget()
         for task in self._exposed:
@@ -103,6 +105,7 @@ class Pass:
         return found
 
     def reads_results(self, task: str) -> bool:
+        """Return whether a task's result came from undeclared files in other tasks' folders."""
         result = self._journal.results.get(task)
         return bool(result and self._judge.comparer.producers(result.seen))
 
@@ -113,9 +116,9 @@ class Pass:
             self._results.tidy(task)
 
     def _resume(self, path: str) -> None:
-        for sequel in self.parked.pop(path, ()):
+        for callback in self.parked.pop(path, ()):
             if not self.graph.is_halted:
-                sequel()
+                callback()
 
     def _decide(self, task: Task) -> None:
         status = self._task_counts.statuses[task.name]
@@ -138,9 +141,9 @@ class Pass:
         if isinstance(decided, NeedTasks):
             self.graph.defer(task, decided.tasks)
             return
-        if latest and latest.origin is Origin.CURRENT and latest.condition and latest.condition.edited:
+        if latest and latest.origin is Origin.CURRENT and latest.inspection and latest.inspection.edited:
             assert isinstance(latest.record, Result)
-            self._results.move_to_edited(latest.record, latest.folder, latest.condition.edited)
+            self._results.move_to_edited(latest.record, latest.folder, latest.inspection.edited)
         if not isinstance(decided, Use):
             self.verdicts[task] = verdict
             self.graph.outdated(task)
@@ -152,23 +155,24 @@ class Pass:
             self._reuse(task, decided.candidate)
 
     def _reuse(self, task: Task, found: Candidate) -> None:
-        result, condition = found.record, found.condition
-        assert isinstance(result, Result) and condition
-        if condition.restamped:
-            result = replace(result, files=result.files | condition.restamped)
+        result, inspection = found.record, found.inspection
+        assert isinstance(result, Result) and inspection
+        if inspection.restamped:
+            result = replace(result, files=result.files | inspection.restamped)
+        self.verdicts.pop(task, None)
         self._results.make_current(result, found.folder)
-        for output in condition.gone if condition.has_remnants else ():
-            self._results.delete_temp(result, output, task.step.temp_outputs, condition.gone)
-        if condition.gone and self._services.targets.covers(task):
-            self._mention_gone(task, condition.gone)
+        for output in inspection.gone if inspection.has_remnants else ():
+            self._results.delete_temp(result, output, task.step.temp_outputs, inspection.gone)
+        if inspection.gone and self._services.targets.covers(task):
+            self._mention_gone(task, inspection.gone)
         self._services.lanes.abandon(task.name)
         if self._task_counts.statuses[task.name] is TaskStatus.WANTED:
             self._reporter.count(task, result.live)
-        self.graph.reusable(task, result, condition.gone)
+        self.graph.reusable(task, result, inspection.gone)
         self._settle(task, is_new=False)
 
     def _settle(self, task: Task, is_new: bool) -> None:
-        """Give a result's large undeclared files their digests, once those are known. Then it can be shared."""
+        """Record the digests of a result's large undeclared files once they have been read, and offer it to the store."""
         result, comparer = self._journal.results.get(task.name), self._judge.comparer
         if not result or not task.result or result.attempt != task.result.attempt:
             return
@@ -215,6 +219,7 @@ class Pass:
             self._decide(task)
 
     def _launch(self, task: Task) -> None:
+        """Move a task's old result away, and have its downloads and software prepared. `_hand_over` then submits it."""
         consumer = self.graph.remaking.get(task)
         verdict = (
             self._judge.verdict(task, has_run=True, remakes_temp=True)
@@ -229,6 +234,7 @@ class Pass:
             reasons = [remake_reason(consumer)]
         else:
             self._results.move_to_stale(task.name)
+        self._services.forcing.launches(wanted, self._layout, self._judge.is_shared(task))
         if wanted.forced == "--force" or self._may_have_read_other_input(task):
             remove_tree(self._layout.checkpoint(task.name, wanted.fingerprint))
         paths = task.output_paths()
@@ -248,7 +254,7 @@ class Pass:
         self._services.provisioner.prepare(task, partial(self._hand_over, task, begun, adopts))
 
     def _may_have_read_other_input(self, task: Task) -> bool:
-        """Nobody saw its last attempt end, and an input has been written to since that began."""
+        """Return whether a task's last attempt was killed, and an input has changed since that started."""
         digests = self._services.digests
         return task.name in self._journal.begun and any(
             map(digests.was_rewritten, self._maker.input_paths(task))
@@ -276,6 +282,7 @@ class Pass:
         self._task_counts.set(self._services.running.started(event.attempt), TaskStatus.RUNNING)
 
     def ended(self, event: Ended) -> None:
+        """Handle the end of an attempt: publish its result, try again, or fail its task."""
         running, outcome = self._services.running, event.outcome
         running_task, had_started = running.finish(event.attempt.task)
         task, begun = running_task.task, running_task.begun
@@ -333,8 +340,11 @@ class Pass:
             self._fail(task, replace(outcome, failure=Failure.OUTPUT, message=message), "table", folder)
             return
         self._results.drop_superseded(result)
-        if running_task.is_adopted and self._judge.comparer.changes(task, result.seen).reasons:
-            # It read something that was changed before this run began.
+        if running_task.is_adopted and (
+            unwritten(task, result) or self._judge.comparer.changes(task, result.seen).reasons
+        ):
+            # Before this run began, an output ceased to be optional or something that it read was changed.
+            self.graph.recall(task)
             self._decide(task)
             return
         self._reporter.success(task, outcome)
@@ -343,6 +353,7 @@ class Pass:
         self._settle(task, is_new=True)
 
     def _review_use(self, task: Task, result: Result) -> None:
+        """Tell the user what a task used without declaring, and note if any of that changed while it ran."""
         for one in result.seen or ():
             if (task.step.name, one) not in self._mentioned:
                 used = self._journal.seen[one]

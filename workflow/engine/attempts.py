@@ -1,4 +1,4 @@
-"""From a task that must run to the frozen description of one attempt."""
+"""Making the `Attempt` for a task that must run: a frozen description, which is all that a lane or a job sees."""
 
 import os
 from collections import defaultdict
@@ -23,6 +23,8 @@ _FREES_DISK = 1e9
 
 
 class AttemptMaker:
+    """Makes the attempts of one pass. Those on the longest remaining path get the highest priority."""
+
     def __init__(self, recorder: Recorder, run: str) -> None:
         now = recorder.now
         self._layout, self._digests, self._run, self._recorder = now.layout, now.digests, run, recorder
@@ -43,6 +45,7 @@ class AttemptMaker:
         return [rendering.words(leaf)[0] for leaf in file_leaves(task)]
 
     def outset(self, task: Task) -> Outset:
+        """Return what must be noted before a task starts, so that what it uses can be recorded when it ends."""
         rendering = Rendering(task, self._layout.results, "", {})
         tracked = (leaf for leaf in file_leaves(task) if not isinstance(leaf, File) or leaf.tracked)
         return self._recorder.outset(task, [rendering.words(leaf)[0] for leaf in tracked])
@@ -116,7 +119,7 @@ class AttemptMaker:
         return observing
 
     def _frozen(self, step: Step) -> str | None:
-        """The step's Python files as they were fingerprinted, which is what its tasks import."""
+        """Return the path of a file that holds a step's Python modules as they were fingerprinted."""
         function = step.function
         if function and function.sources and step not in self._sources:
             content = msgspec.json.encode(function.sources)
@@ -126,7 +129,7 @@ class AttemptMaker:
         return self._sources.get(step)
 
     def _inputs(self, task: Task) -> tuple[dict[str, FileState], dict[str, int], list[str]]:
-        """Its tracked files, how many files each of its folders has, and its untracked paths."""
+        """Return a task's tracked files, the number of files in each of its folders, and its untracked paths."""
         untracked: list[str] = []
         files: dict[str, FileState] = {}
         folders: dict[str, int] = {}

@@ -14,7 +14,7 @@ from workflow.engine.recovery import end_orphans
 from workflow.model.frontend import Frontend
 from workflow.model.records import Dropped
 from workflow.model.task import State
-from workflow.reuse.sweep import KnownTasks, sweep
+from workflow.reuse.sweep import KnownTasks, sweep, warning_of_lost_records
 from workflow.state.journal import Journal
 from workflow.state.layout import Layout, folders_in
 from workflow.state.lock import Lock
@@ -23,6 +23,8 @@ from workflow.state.results import Results, is_behind_link, locate
 
 @dataclass(frozen=True)
 class Waste:
+    """A folder that can be freed, with why, its size in bytes, and the call that frees it."""
+
     path: str
     reason: str
     size: int
@@ -30,6 +32,7 @@ class Waste:
 
 
 def clean(frontend: Frontend, layout: Layout, dry_run: bool, notify: Callable[[str], None]) -> list[Waste]:
+    """Delete what no run of the pipeline would use, unless this is a dry run, and return it."""
     if dry_run:
         journal = Journal(layout)
         return list(_waste(frontend, layout, journal, Results(layout, journal, lambda: None, notify)))
@@ -41,6 +44,8 @@ def clean(frontend: Frontend, layout: Layout, dry_run: bool, notify: Callable[[s
         end_orphans(layout, journal)
         for waste in found:
             waste.remove()
+        if warning := warning_of_lost_records(layout, journal):
+            notify(warning)
         journal.close(compact=True)
     finally:
         lock.release()
@@ -50,12 +55,12 @@ def clean(frontend: Frontend, layout: Layout, dry_run: bool, notify: Callable[[s
 def _waste(frontend: Frontend, layout: Layout, journal: Journal, results: Results) -> Iterator[Waste]:
     previewer = Previewer(frontend, Options(layout.results), checks_surroundings=False)
     previewer.preview()
-    makers, undecided = KnownTasks(previewer.frontend), set(previewer.graph.undecided)
+    known_tasks, undecided = KnownTasks(previewer.frontend), set(previewer.graph.undecided)
 
     def is_open(name: str) -> bool:
         """Nobody can say yet what the pipeline wants of it."""
-        task = makers.task(name)
-        return task in undecided or task.state is State.UNWANTED if task else makers.may_have(name)
+        task = known_tasks.task(name)
+        return task in undecided or task.state is State.UNWANTED if task else known_tasks.may_have(name)
 
     for name in sweep(previewer.frontend, journal, ()).dropped:
         folder = locate(layout, result := journal.results[name])
@@ -74,7 +79,7 @@ def _waste(frontend: Frontend, layout: Layout, journal: Journal, results: Result
                 partial(results.drop, result, layout.stale_folder(result)),
             )
 
-    jobs = [begun for begun in journal.begun.values() if begun.fingerprint]
+    jobs = [begun for begun in journal.begun.values() if begun.is_job]
     kept = {result.attempt for result in journal.results.values()} | {begun.attempt for begun in jobs}
     kept.update(result.attempt for stale in journal.stale.values() for result in stale)
     tasks = {begun.attempt: task for task, begun in journal.begun.items()}

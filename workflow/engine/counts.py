@@ -8,21 +8,23 @@ from workflow.state.status import StepReport
 
 
 class TaskStatus(IntEnum):
-    WANTED = auto()
-    QUEUED = auto()
+    """Where a task stands in this run."""
+
+    WANTED = auto()  # Needed, and not yet submitted or reused.
+    QUEUED = auto()  # Handed to a lane, and waiting there.
     RUNNING = auto()
     SUCCEEDED = auto()
     FAILED = auto()
-    CANCELLED = auto()
+    CANCELLED = auto()  # Ended because the run was stopped.
     REUSED = auto()
-    BLOCKED = auto()
+    BLOCKED = auto()  # Never submitted, because something that it needs failed.
 
 
 _ENDED = (TaskStatus.SUCCEEDED, TaskStatus.FAILED, TaskStatus.CANCELLED)
 
 
 class TaskCounts:
-    """By name, so that a task counts once however many attempts and passes it takes."""
+    """Counts each step's tasks by status. It goes by name, so a task counts once in all attempts and passes."""
 
     def __init__(self) -> None:
         self.statuses: dict[str, TaskStatus] = {}

@@ -1,7 +1,7 @@
-"""The state machine of a run: events in, actions out, no I/O.
+"""The task graph of a run: a state machine that is told events and answers with actions. It does no I/O.
 
-A wanted task is bound, waits for what it needs, and is judged: reused, or run. A task that must run and
-needs a temp output that is gone first has its producer revived.
+A wanted task gets its values, waits for the tasks that it needs, and is then judged: reused, or run. If it must
+run and needs a temp output that has been deleted, the task that made that output runs again first.
 """
 
 from collections import Counter, deque
@@ -15,33 +15,37 @@ from workflow.model.errors import PipelineError
 from workflow.model.frontend import Frontend
 from workflow.model.records import Result
 from workflow.model.targets import Targets
-from workflow.model.task import Group, Later, Node, Pending, State, Task, outputs_used
+from workflow.model.task import AfterRef, Group, Later, Node, Pending, State, Task, leaves, outputs_used
 
 
 class JudgeTask(Struct, frozen=True):
-    """Answer with `reusable`, `outdated`, `defer` or `refuse`."""
+    """Decide whether this task can be reused. Answer with `reusable`, `outdated`, `defer` or `refuse`."""
 
     task: Task
 
 
 class StartTask(Struct, frozen=True):
-    """Answer with `succeeded` or `failed`; in a dry run, with `assume`."""
+    """Run this task. Answer with `succeeded`, `failed` or `recall`; in a dry run, with `assume`."""
 
     task: Task
 
 
 class MoveToStale(Struct, frozen=True):
-    """Earlier results of these blocked tasks must not look current."""
+    """These tasks are blocked, so their earlier results must not look current."""
 
     node: Task | Later
 
 
 class DeleteTemp(Struct, frozen=True):
+    """Delete this temp output, which nothing needs any more."""
+
     task: Task
     output: str
 
 
 class ReportError(Struct, frozen=True):
+    """Tell the user of an error that keeps these tasks from running."""
+
     node: Task | Later
     error: PipelineError
 
@@ -50,6 +54,8 @@ Action = JudgeTask | StartTask | MoveToStale | DeleteTemp | ReportError
 
 
 class TaskGraph:
+    """Tracks which tasks are wanted, waiting and done. Call `next_action`, carry it out, and report back."""
+
     def __init__(
         self, frontend: Frontend, targets: Targets, task_counts: TaskCounts, deletes_early: bool = True
     ) -> None:
@@ -60,8 +66,10 @@ class TaskGraph:
         self.remaking: dict[Task, Task] = {}
         # In a dry run: what depends on a table or optional output that a task would write first.
         self.undecided: list[Task | Later] = []
-        # A revived task wrote something else, so tasks that were reused must be judged again.
+        # A task that remade its temp output wrote something else, so tasks that were reused must be judged again.
         self.needs_another_pass = False
+        # Tasks that ran to remake a temp output, and wrote something else, or failed.
+        self._not_remade: set[Task] = set()
         self.is_halted = False
         self._actions: deque[Action] = deque()
         self._ready: deque[Node] = deque()
@@ -72,6 +80,7 @@ class TaskGraph:
             self._want(step.root)
 
     def next_action(self) -> Action | None:
+        """Return the next thing to do, or None if all must wait for tasks that are under way."""
         while self._ready and not self._actions:
             self._advance(self._ready.popleft())
         while self._actions:
@@ -86,6 +95,7 @@ class TaskGraph:
         self._ready.clear()
 
     def reusable(self, task: Task, result: Result, gone: set[str]) -> None:
+        """Mark a task as done with an earlier result. `gone` are its temp outputs that have been deleted."""
         self._task_counts.set(task, TaskStatus.REUSED)
         task.result = result
         if gone:
@@ -93,11 +103,12 @@ class TaskGraph:
         self._finish(task)
 
     def defer(self, task: Task, others: Sequence[Task]) -> None:
-        """It is to be judged again once these are done too."""
+        """Have a task judged again once these other tasks are done."""
         task.needs, task.state = (*task.needs, *others), State.WAITING
         self._ready.append(task)
 
     def outdated(self, task: Task) -> None:
+        """Have a task run, once any deleted temp output that it reads has been made again."""
         producers = set()
         if self.temp.may_read_any(task):
             for producer, output in outputs_used(task):
@@ -105,6 +116,9 @@ class TaskGraph:
                     producers.add(producer)
                     if producer.state is State.DONE and output in self.temp.gone.get(producer, ()):
                         self._remake_temp(producer, task)
+            # Remaking a temp output also does again what this task comes `after`.
+            followed = (leaf.task for leaf in leaves(task.values or ()) if isinstance(leaf, AfterRef))
+            producers.update(one for one in followed if one.step.temp_outputs)
         task.state = State.WAITING
         if self._must_wait(task, list(producers)):
             return
@@ -123,29 +137,42 @@ class TaskGraph:
         if task in self.remaking and task.result and not same_content(task.result, result):
             # Whatever was reused came from what it wrote before, and must not be mixed with this.
             self.needs_another_pass = True
+            self._not_remade.add(task)
             self.halt()
         task.result = result
         self._end_run(task)
         self._finish(task)
 
+    def recall(self, task: Task) -> None:
+        """Take back a task whose adopted job left a result that will not do. The caller then judges it again."""
+        task.state = State.JUDGING
+        self._stop_reading(task)
+
+    def unsettled(self) -> set[Task]:
+        """Return the tasks that others relied on, and that then ran again for a temp output without ending the same."""
+        return self._not_remade | self.remaking.keys()
+
     def assume(self, task: Task) -> None:
-        """In a dry run: it would run, or might."""
+        """Mark a task as done with no result, because in a dry run it would run, or might."""
         self._end_run(task)
         self._settle(task, State.DONE)
 
     def failed(self, task: Task) -> None:
         self._task_counts.set(task, TaskStatus.FAILED)
+        if task in self.remaking:
+            self._not_remade.add(task)
         self._end_run(task)
         self._settle(task, State.FAILED)
 
     def refuse(self, node: Task | Later, error: PipelineError) -> None:
-        """A mistake keeps it from running."""
+        """Block a task, or the tasks that a `Later` stands for, because of an error in the pipeline."""
         self._actions.append(ReportError(node, error))
-        self._end_run(node) if isinstance(node, Task) else None
+        if isinstance(node, Task):
+            self._end_run(node)
         self._settle(node, State.BLOCKED)
 
     def conclude(self) -> None:
-        """Nothing is left to do, so the deletions that were put off are safe."""
+        """Delete the temp outputs whose deletion was put off. Call it when nothing is left to run."""
         self._deletes_early = True
         self._delete_unneeded(self.temp.all_producers())
 
@@ -165,7 +192,10 @@ class TaskGraph:
             return
         assert isinstance(node, Task | Later)
         try:
-            self._advance_task(node) if isinstance(node, Task) else self._expand(node)
+            if isinstance(node, Task):
+                self._advance_task(node)
+            else:
+                self._expand(node)
         except Pending as pending:
             if not self._must_wait(node, pending.nodes):
                 self.undecided.append(node)
@@ -180,18 +210,21 @@ class TaskGraph:
             self._delete_unneeded(self.temp.resolve(task))
         if not self._must_wait(task, task.needs):
             task.state = State.JUDGING
-            self.outdated(task) if task in self.remaking else self._actions.append(JudgeTask(task))
+            if task in self.remaking:
+                self.outdated(task)
+            else:
+                self._actions.append(JudgeTask(task))
 
-    def _expand(self, prefix: Later) -> None:
-        children = self._frontend.expand(prefix)
+    def _expand(self, later: Later) -> None:
+        children = self._frontend.expand(later)
         for child in children:
             if not self._targets or self._targets.covers(child):
                 self._want(child)
-        self._delete_unneeded(self.temp.resolve(prefix, children))
-        prefix.state = State.DONE
+        self._delete_unneeded(self.temp.resolve(later, children))
+        later.state = State.DONE
 
     def _must_wait(self, node: Node, needs: Sequence[Node]) -> bool:
-        """Also true if the node has just been blocked."""
+        """Make a node wait for those of `needs` that are not done. Return True if it must, or is now blocked."""
         is_blocked = False
         for need in needs:
             if need.state is not State.DONE:
@@ -206,6 +239,7 @@ class TaskGraph:
         return node.missing > 0
 
     def _settle(self, node: Node, state: State) -> None:
+        """Give a node its final state, and wake or block the nodes that wait for it."""
         settled = [node]
         node.state = state
         while settled:
@@ -238,6 +272,9 @@ class TaskGraph:
         if task in self.remaking:
             del self.remaking[task]
             self.temp.gone.pop(task, None)
+        self._stop_reading(task)
+
+    def _stop_reading(self, task: Task) -> None:
         for producer in self._producers_of.pop(task, ()):
             self._running_readers[producer] -= 1
             if not self._running_readers[producer] and producer in self._held_back:
@@ -252,5 +289,6 @@ class TaskGraph:
 
 
 def same_content(one: Result, other: Result) -> bool:
+    """Return whether two results have the same outputs, with the same bytes."""
     digests = [{path: state.digest for path, state in result.files.items()} for result in (one, other)]
     return one.outputs == other.outputs and digests[0] == digests[1]

@@ -1,26 +1,33 @@
-"""The combined scheduler of one run, and the jobs that an earlier run left."""
+"""Setting up the schedulers of one run, and ending the jobs of another, as `wf cancel` does."""
 
 import os
+import time
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from schedulers.combined import CombinedScheduler
-from schedulers.local.pool import ThreadPool
 from schedulers.local.lane import SingleThread
+from schedulers.local.pool import ThreadPool
 from schedulers.profile import Profile
 from schedulers.protocol import Listener
 from steps.attempt import Attempt
 from steps.folders import remove_tree
 from workflow.engine.options import Options
-from workflow.engine.recovery import scratch_folder
+from workflow.engine.recovery import end_orphans, scratch_folder
+from workflow.model.errors import plural
 from workflow.model.frontend import Frontend
 from workflow.model.site import Site
+from workflow.state.journal import Journal
 from workflow.state.layout import Layout
+from workflow.state.lock import Lock, live_holder, request_cancel
 
 if TYPE_CHECKING:
     from schedulers.cluster.lane import ClusterScheduler
 
 
 class Lanes:
+    """The run's combined scheduler, and `earlier_jobs`: the attempts of an earlier run that it may adopt, by task."""
+
     def __init__(
         self, frontend: Frontend, site: Site, options: Options, layout: Layout, run: str, listener: Listener
     ) -> None:
@@ -51,6 +58,7 @@ class Lanes:
         self.earlier_jobs = self._cluster.earlier_jobs() if self._cluster else {}
 
     def abandon(self, task: str) -> None:
+        """End a task's job from an earlier run, if it has one."""
         if (attempt := self.earlier_jobs.pop(task, None)) and self._cluster:
             self._cluster.abandon([attempt])
 
@@ -60,9 +68,32 @@ class Lanes:
 
 
 def end_jobs(profile: Profile, layout: Layout) -> int:
+    """End every cluster job of a results folder. Return how many still had work to do."""
     if not os.path.isdir(layout.jobs):
         return 0
 
     from schedulers.cluster.lane import end_earlier_jobs
 
     return end_earlier_jobs(profile, layout.jobs)
+
+
+def cancel(layout: Layout, profile: Profile, notify: Callable[[str], None]) -> str:
+    """Stop the run on a results folder and its jobs, even if its controller is dead. Return what to tell the user."""
+    first = live_holder(layout, notify)
+    if first:
+        request_cancel(layout, first)
+        notify(f"asked the run (pid {first.pid} on {first.host}) to stop; waiting for it")
+        while (holder := live_holder(layout, notify)) and holder.run == first.run:
+            time.sleep(0.1)
+    lock = Lock(layout, notify)
+    try:
+        tasks, jobs = end_orphans(layout, Journal(layout)), end_jobs(profile, layout)
+    finally:
+        lock.release()
+    if first:
+        return "cancelled the run"
+    if tasks or jobs:
+        return (
+            f"the run's controller is gone: cancelled {plural(jobs, 'job')} and {plural(tasks, 'local task')}"
+        )
+    return "nothing was running"

@@ -9,6 +9,8 @@ from workflow.state.status import Report
 
 @dataclass(frozen=True)
 class Options:
+    """The options of `wf run` and `wf plan`."""
+
     results: str = "results"
     targets: tuple[str, ...] = ()
     force: tuple[str, ...] = ()
@@ -19,7 +21,7 @@ class Options:
 
 
 class Observer:
-    """Hears nothing. All calls come from the thread that runs the pipeline."""
+    """Is told how a run goes. This base ignores it all. Every call comes from the thread that runs the pipeline."""
 
     def notice(self, text: str) -> None: ...
 

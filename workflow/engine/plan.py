@@ -1,7 +1,8 @@
-"""A dry run: the same state machine and the same judge, with nothing written."""
+"""`wf plan`: a dry run, with the same task graph and the same decisions as a run, that writes nothing."""
 
 from collections import defaultdict
 from collections.abc import Callable
+from itertools import chain
 from operator import attrgetter
 from queue import SimpleQueue
 
@@ -37,6 +38,8 @@ _MAY_BE_NEEDED = "a task that is not known yet may need it"
 
 
 class StepPreview(Struct):
+    """What a run would do with one step's tasks."""
+
     lane: str
     description: str
     # The tasks that would run, and those that would if something upstream changes, each with its reasons.
@@ -50,12 +53,16 @@ class StepPreview(Struct):
 
 
 class Preview(Struct):
+    """What a run would do, as `wf plan --json` prints it."""
+
     # Those that the targets need.
     steps: dict[str, StepPreview]
     joins: list[str]
 
 
 class Previewer:
+    """Works out a plan. A task that would run is taken as done, with outputs whose content is unknown."""
+
     def __init__(self, frontend: Frontend, options: Options, checks_surroundings: bool = True) -> None:
         self.frontend, self._targets = frontend, (targets := Targets(options.targets))
         if checks_surroundings:
@@ -77,9 +84,9 @@ class Previewer:
         self._parked: defaultdict[str, list[Task]] = defaultdict(list)
         self._reasons: dict[Task, list[str]] = {}
         self._reused: dict[Task, None] = {}
-        # Tasks that might run, and those that would only to remake a temp output.
+        # Tasks that might run, and those that would only to remake a temp output, each for which task.
         self._doubtful: list[Task] = []
-        self._remade: list[Task] = []
+        self._remade: dict[Task, Task] = {}
         # The attempts whose results would be reused, or might.
         self.useful: set[str] = set()
         # Of each task that would run or might: its fingerprint, or "" if that is not known yet.
@@ -91,7 +98,8 @@ class Previewer:
         }
 
     def preview(self) -> Preview:
-        mistakes = TaskProblems()
+        """Return the plan. Call it once. Raises `PipelineError` for errors that a run would meet."""
+        errors = TaskProblems()
         try:
             while (action := self.graph.next_action()) or self._parked:
                 if isinstance(action, JudgeTask):
@@ -99,12 +107,12 @@ class Previewer:
                 elif isinstance(action, StartTask):
                     self._would_run(action.task)
                 elif isinstance(action, ReportError):
-                    mistakes.add(action.node, action.error)
+                    errors.add(action.node, action.error)
                 elif not action:
                     self._events.get()()
         finally:
             self.digests.close()
-        if problems := list(mistakes.grouped()):
+        if problems := list(errors.grouped()):
             raise PipelineError(*problems)
         for node in self.graph.undecided:
             step = self._steps[node.step.name]
@@ -114,7 +122,7 @@ class Previewer:
                 step.run[node.name] = _NEW
             else:
                 step.maybe[node.name] = ["its inputs are known only once the tasks before it have run"]
-        self._follow_temp_outputs(self._add_possibly_needed())
+        self._doubt_rows(self._follow_temp_outputs(self._add_possibly_needed()))
         for task in sorted(self._reused, key=lambda task: task.rank):
             self._steps[task.step.name].reused.append(task.name)
         if not self.graph.undecided and (
@@ -124,63 +132,102 @@ class Previewer:
         return Preview(self._shown_steps(), list(self.frontend.notes()))
 
     def _add_possibly_needed(self) -> set[str]:
-        """What tasks that are not known yet may need. Returns their steps, and those upstream of them."""
+        """List as `maybe` the tasks that unknown ones may need. Return the steps at or above the unknown ones."""
         above = {node.step.name for node in self.graph.undecided}
-        makers = KnownTasks(self.frontend)
+        known_tasks = KnownTasks(self.frontend)
         for step in reversed(in_order(self.frontend.steps)):
             if (name := step.name) in above:
                 above.update(step.needs)
-                if makers.is_open(step):
+                if known_tasks.is_open(step):
                     self._steps[name].awaits = list(step.awaits)
                 for task in step.tasks.values():
                     if task.state is State.UNWANTED:
                         self._steps[name].maybe[task.name] = [_MAY_BE_NEEDED]
         return above
 
-    def _follow_temp_outputs(self, above_unknown: set[str]) -> None:
-        """A task that might run may need a deleted temp output, and one that is remade may then differ."""
-        gone = self.graph.temp.gone
-        if not (self._remade or (gone and (self._doubtful or above_unknown))):
-            return
-        readers = self._readers()
-        changing = list(self._remade)
+    def _follow_temp_outputs(self, above_unknown: set[str]) -> list[Task]:
+        """List as `maybe` the reused tasks whose temp outputs may be needed again, and all that read those.
+
+        A temp output that is made again may differ. Return the tasks that may so run after others have relied
+        on them.
+        """
+        gone, steps = self.graph.temp.gone, self.frontend.steps.values()
+        if not any(step.temp_outputs for step in steps):
+            return []
+        changing = [*self._remade, *(task for task in self._doubtful if task.step.temp_outputs)]
+        known = set(changing)
 
         def doubt(task: Task, reason: str) -> None:
             if task in self._reused:
                 del self._reused[task]
                 self._steps[task.step.name].maybe[task.name] = [reason]
+            if task not in known:
+                known.add(task)
                 changing.append(task)
 
-        def doubt_producers(task: Task) -> None:
+        def doubt_producers(task: Task, was_done: bool = False) -> None:
+            """Nothing keeps a temp output for a task that `was_done`."""
             for producer, output in outputs_used(task):
                 if output in gone.get(producer, ()):
                     doubt(producer, f"its temp output is gone, and {task.name} may need it")
+                elif was_done and output in producer.step.temp_outputs:
+                    doubt(producer, f"its temp output may be gone by the time that {task.name} needs it")
 
         for task in self._doubtful:
             doubt_producers(task)
         for task in [task for task, outputs in gone.items() if outputs and task.step.name in above_unknown]:
             doubt(task, f"its temp output is gone, and {_MAY_BE_NEEDED}")
+        uncertain = [step for step in steps if step.temp_outputs and step.name in above_unknown]
+        for step in uncertain if changing or len(uncertain) > 1 else ():
+            for task in step.tasks.values():
+                doubt(task, f"its temp output may be deleted before {_MAY_BE_NEEDED}")
+        readers = self._readers() if changing else {}
         for task in changing:
-            doubt_producers(task)
+            doubt_producers(task, was_done=True)
             for reader in readers.get(task, ()):
                 doubt(reader, f"only if {task.name} comes out differently")
-            for step in self.frontend.steps.values():
+            for step in steps if task.step.gives_tasks else ():
                 if tables := [table for table, writer in step.awaits.items() if writer == task.step.name]:
                     self._steps[step.name].awaits = self._steps[step.name].awaits or tables
                 if task.step.name in step.takes_values_from:
                     for reader in step.tasks.values():
                         doubt(reader, f"only if {task.name} comes out differently")
+        return changing
+
+    def _doubt_rows(self, changing: list[Task]) -> None:
+        """Move tasks from `run` to `maybe` if their table may be written again, with other rows."""
+        writers = {task.step.name for task in changing if task.step.gives_tasks and task.result}
+        # The steps below such a table, each with its writer.
+        below: dict[str, str] = {}
+        for spec in in_order(self.frontend.steps) if writers else ():
+            inherited = filter(None, map(below.get, spec.needs))
+            if writer := next(chain(sorted(writers & spec.takes_values_from), inherited), None):
+                below[spec.name] = writer
+
+        doubted: dict[Task, str] = {}
+        for name, writer in below.items():
+            for task in self.frontend.steps[name].tasks.values():
+                if task.name in self._steps[name].run and (task.step.awaits or not self.judge.is_new(task)):
+                    doubted[task] = writer
+        for task, consumer in reversed(self._remade.items()):
+            if consumer in doubted and task.step.name not in writers:
+                doubted[task] = doubted[consumer]
+        for task, writer in doubted.items():
+            step = self._steps[task.step.name]
+            step.maybe[task.name] = [*step.run.pop(task.name), f"unless {writer} writes other rows this time"]
 
     def _readers(self) -> dict[Task, list[Task]]:
         readers = defaultdict(list)
-        for task in self._reused:
-            assert task.result
+        for task in (task for step in self.frontend.steps.values() for task in step.tasks.values()):
+            if task.state is not State.DONE:
+                continue
+            seen = task.result.seen if task.result else None
             declared = (
                 leaf.task
                 for leaf in leaves(task.values or ())
                 if isinstance(leaf, OutputRef | OutputFileRef | AfterRef)
             )
-            others = map(self.judge.now.task_named, self.judge.comparer.producers(task.result.seen))
+            others = map(self.judge.now.task_named, self.judge.comparer.producers(seen))
             for producer in {*declared, *filter(None, others)}:
                 readers[producer].append(task)
         return readers
@@ -248,12 +295,15 @@ class Previewer:
         self._reused[task] = None
         self.useful.add(found.record.attempt)
         self.judge.now.found_in[task.name] = found.folder
-        self.graph.reusable(task, found.record, found.condition.gone if found.condition else set())
+        self.graph.reusable(task, found.record, found.inspection.gone if found.inspection else set())
 
     def _would_run(self, task: Task) -> None:
         consumer = self.graph.remaking.get(task)
         self._reused.pop(task, None)
-        self._remade.append(task) if consumer else self.judge.describer.will_run.add(task)
+        if consumer:
+            self._remade[task] = consumer
+        else:
+            self.judge.describer.will_run.add(task)
         reasons = [remake_reason(consumer)] if consumer else self._reasons.pop(task)
         self._steps[task.step.name].run[task.name] = reasons
         if task.step.has_ranks:

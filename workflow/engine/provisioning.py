@@ -18,12 +18,16 @@ _AT_ONCE = 4
 
 @dataclass
 class _Request:
+    """A task that waits for downloads or environments, by their labels."""
+
     missing: set[str]
     # Gets why it failed, or None.
     then: Callable[[str | None], None]
 
 
 class Provisioner:
+    """Downloads inputs and builds environments in background threads, each once in a run."""
+
     def __init__(self, places: InstallDirs, post: Post, notify: Callable[[str], None]) -> None:
         self._places, self._post, self._notify = places, post, notify
         self._failures: dict[str, str | None] = {}
@@ -35,6 +39,7 @@ class Provisioner:
         self._stop = threading.Event()
 
     def prepare(self, task: Task, then: Callable[[str | None], None]) -> None:
+        """Get all that a task needs, and call `then` with None once it is there, or with the message of a failure."""
         software = task.step.software
         needs: list[Provision] = list(software.provisions(self._places)) if software else []
         files = (leaf for leaf in leaves(task.values or ()) if isinstance(leaf, File))

@@ -1,15 +1,20 @@
-"""Taking over from a controller that did not finish."""
+"""Taking over what earlier runs left: finished jobs, orphaned processes, and results that no task will ask about."""
 
 import os
 import tempfile
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from steps import processes
 from steps.attempt import WORK, Outcome
 from steps.files import FileState, digest_of
 from steps.folders import remove_tree
+from workflow.model.frontend import Frontend
+from workflow.model.manifest import each_entry
+from workflow.model.names import encode
 from workflow.model.records import Begun, Result
+from workflow.model.task import Later, State, Step
 from workflow.reuse.recording import Recorder
 from workflow.state.journal import Journal
 from workflow.state.layout import Layout
@@ -17,7 +22,7 @@ from workflow.state.results import recorded_outcome
 
 
 def result_of(begun: Begun, outcome: Outcome, work: str, recorder: Recorder) -> Result:
-    """The journal is told of what it used, and has yet to be told of the result."""
+    """Return the record of an attempt that succeeded. What it used is journalled here; the caller journals the rest."""
     step, seen = recorder.now.frontend.steps.get(begun.task.partition("/")[0]), None
     if begun.outset and step:
         lines = recorder.seen(step, begun.outset, outcome)
@@ -50,22 +55,22 @@ def result_of(begun: Begun, outcome: Outcome, work: str, recorder: Recorder) -> 
 
 
 def finished_meanwhile(recorder: Recorder) -> Iterator[tuple[Result, str]]:
-    """The jobs that succeeded with nobody watching, each with the folder that it wrote."""
+    """Yield the result of each job that succeeded while no wf was running, with the folder that it wrote."""
     layout = recorder.now.layout
-    for begun in [begun for begun in recorder.now.journal.begun.values() if begun.fingerprint]:
+    for begun in [begun for begun in recorder.now.journal.begun.values() if begun.is_job]:
         outcome, work = recorded_outcome(layout, begun), f"{layout.attempt(begun.attempt)}/{WORK}"
         if outcome and not outcome.failure and os.path.isdir(work):
             yield result_of(begun, outcome, work, recorder), work
 
 
 def scratch_folder(layout: Layout, run: str) -> str:
-    """A copy of the results has the same runs, and must not take their scratch for its own."""
+    """Return the folder for a run's local scratch. It differs for a copy of the results, which has the same runs."""
     return f"{tempfile.gettempdir()}/wf-{digest_of(os.fsencode(layout.results))[:8]}-{run}"
 
 
 def end_orphans(layout: Layout, journal: Journal) -> int:
-    """End the processes of local attempts that were never seen to end. Returns how many tasks had any."""
-    local = [begun.attempt for begun in journal.begun.values() if not begun.fingerprint]
+    """End the processes of local attempts that were never seen to end. Return how many tasks had any."""
+    local = [begun.attempt for begun in journal.begun.values() if not begun.is_job]
     if not local:
         return 0
     folders, found = set(map(layout.attempt, local)), set()
@@ -78,3 +83,30 @@ def end_orphans(layout: Layout, journal: Journal) -> int:
     for run in {attempt.partition("/")[0] for attempt in local}:
         remove_tree(scratch_folder(layout, run))
     return len(found)
+
+
+def of_another_each(frontend: Frontend, journal: Journal) -> list[str]:
+    """Return the tasks whose results were made when their step had another `each`, so that their folders may clash."""
+    each = {name: each_entry(step).get("each") for name, step in frontend.steps.items()}
+    return [
+        task
+        for task, result in journal.results.items()
+        if (step := task.partition("/")[0]) in each and result.manifest.get("each") != each[step]
+    ]
+
+
+def under_blocked(laters: Iterable[Later], journal: Journal) -> Iterator[str]:
+    """Yield the tasks with results that a table might have named, had the task that writes it not failed."""
+    blocked: defaultdict[Step, defaultdict[tuple[int, ...], set[tuple[str, ...]]]]
+    blocked = defaultdict(lambda: defaultdict(set))
+    for later in laters:
+        places = tuple(map(later.step.each.index, later.cells))
+        blocked[later.step][places].add(tuple(encode(cell or "") for cell in later.cells.values()))
+    for step, by_places in blocked.items():
+        settled = {task.name for task in step.tasks.values() if task.state is State.DONE}
+        for task in [
+            task for task in journal.results if task.partition("/")[0] == step.name and task not in settled
+        ]:
+            parts = task.split("/")[1:]
+            if any(tuple(parts[place] for place in places) in cells for places, cells in by_places.items()):
+                yield task

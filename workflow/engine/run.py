@@ -1,4 +1,4 @@
-"""A run from start to end: the lock, recovery, the loop that drives the state machine, and signals."""
+"""One `wf run` from start to end: its passes, the loop that handles events, and signals."""
 
 import os
 import signal
@@ -17,7 +17,7 @@ from workflow.engine.services import Services
 from workflow.model.errors import Problem, abbreviate, plural, user_error
 from workflow.model.frontend import Frontend, check_before_run
 from workflow.model.targets import Targets
-from workflow.reuse.sweep import sweep
+from workflow.reuse.sweep import sweep, warning_of_lost_records
 from workflow.state.layout import display_path
 from workflow.state.lock import LockLost
 from workflow.state.status import Report, ResultCounts
@@ -47,6 +47,7 @@ class Run:
         self._outdated: dict[str, list[str]] = {}
 
     def run(self) -> Report:
+        """Run all that is needed, and return the report. Raises `PipelineError` if the results folder cannot be used."""
         with ExitStack() as undo:
             try:
                 self._open(undo)
@@ -91,6 +92,7 @@ class Run:
         self._services.lanes.start()
 
     def _run_passes(self) -> None:
+        """Go through the pipeline, and again whenever something changed under tasks that were already done."""
         self._pass = self._new_pass(is_first=True)
         catch_ups = 0
         while True:
@@ -118,6 +120,7 @@ class Run:
         return Pass(self._services, self._frontend, self._on_failure, is_first)
 
     def _drive(self) -> None:
+        """Carry out the task graph's actions and handle events, until this pass has nothing left to wait for."""
         current_pass = self._pass
         while True:
             is_busy = True
@@ -197,7 +200,10 @@ class Run:
         self._services.is_stopping = True
         self._pass.graph.halt()
         self._services.running.send()
-        self._services.lanes.scheduler.cancel_local() if self._detaches else self._services.lanes.scheduler.cancel()
+        if self._detaches:
+            self._services.lanes.scheduler.cancel_local()
+        else:
+            self._services.lanes.scheduler.cancel()
 
     @contextmanager
     def _handling_signals(self) -> Iterator[None]:
@@ -218,7 +224,12 @@ class Run:
     def _sweep(self) -> None:
         """Say which of the results in place are not known to be current."""
         waiting = {task.name for task in self._pass.verdicts}
-        found = sweep(self._frontend, self._services.journal, waiting | self._outdated.keys())
+        found = sweep(
+            self._frontend,
+            self._services.journal,
+            waiting | self._outdated.keys(),
+            self._pass.graph.unsettled(),
+        )
         counts = (len(names) for names in (found.current, found.outdated, found.unchecked, found.dropped))
         self._reporter.report.results = ResultCounts(*counts)
         notify = self._observer.notice
@@ -239,9 +250,11 @@ class Run:
             notify(
                 f"the pipeline no longer makes {abbreviate(found.dropped, 3)}: `wf clean` frees such results"
             )
+        if warning := warning_of_lost_records(self._services.layout, self._services.journal):
+            notify(warning)
 
     def _late_problems(self) -> list[Problem]:
-        """Mistakes that show only once every table has been written."""
+        """Return the errors that show only once every table has been written."""
         if self._services.is_stopping or self._reporter.report.failures:
             return []
         steps, targets = self._frontend.steps, self._services.targets

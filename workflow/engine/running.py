@@ -1,4 +1,4 @@
-"""The attempts that are with a lane: handing them over, adopting them and trying again."""
+"""The tasks that are with a lane: submitting them, adopting earlier jobs, and trying again after a failure."""
 
 import itertools
 from collections.abc import Iterator
@@ -12,18 +12,43 @@ from steps.live import LiveValues, StatusReader
 from workflow.engine.attempts import AttemptMaker
 from workflow.engine.lanes import Lanes
 from workflow.engine.options import Observer
-from workflow.engine.retries import Tries, doubled, with_needs
 from workflow.model.errors import plural
-from workflow.model.records import Begun
+from workflow.model.records import Begun, Needs
 from workflow.model.resources import asked_resources
 from workflow.model.task import Task
 from workflow.model.units import show_memory, show_seconds
 from workflow.state.journal import Journal
 from workflow.state.layout import Layout, display_path
 
+# A lost job is not the task's fault, nor is a site's default for memory, so these use none of its `retries`.
+RESUBMISSIONS = 3
+_USUAL_DEFAULT_MB = 1024
+_RETRIED = (Failure.COMMAND, Failure.OUTPUT, Failure.MEMORY, Failure.TIME, Failure.SYSTEM)
+
+
+@dataclass(slots=True)
+class Tries:
+    """The attempts at one task so far: `number` counts against `retries`, and `free` are those that did not."""
+
+    number: int = 1
+    free: int = 0
+
+    def again(self, failure: Failure, retries: int, sets_memory: bool) -> bool:
+        """Return whether a task gets another attempt after this failure, and count it if so."""
+        is_free = failure is Failure.LOST or (failure is Failure.MEMORY and not sets_memory)
+        if is_free and self.free < RESUBMISSIONS:
+            self.free += 1
+        elif failure in _RETRIED and self.number <= retries:
+            self.number += 1
+        else:
+            return False
+        return True
+
 
 @dataclass(slots=True)
 class RunningTask:
+    """A task that has been handed to a lane, with its current attempt."""
+
     task: Task
     begun: Begun
     lane: Lane
@@ -35,6 +60,8 @@ class RunningTask:
 
 
 class RunningTasks:
+    """The tasks that are queued or running, by name."""
+
     def __init__(self, layout: Layout, journal: Journal, lanes: Lanes, run: str, observer: Observer) -> None:
         self._layout, self._journal, self._lanes, self._observer = layout, journal, lanes, observer
         self._attempts = (f"{run}/{number}" for number in itertools.count(1))
@@ -51,7 +78,7 @@ class RunningTasks:
     def launch(
         self, task: Task, begun: Begun, maker: AttemptMaker, reads_temp: bool, may_adopt: bool
     ) -> RunningTask:
-        """`begun` has no attempt yet."""
+        """Queue a task's first attempt, or adopt its earlier job if that may be. `send` then submits it."""
         lane = self._lanes.scheduler.lane_of(task.step.kind)
         running_task = RunningTask(task, begun, lane, reads_temp, Tries(), begun)
         earlier_job, earlier = self._lanes.earlier_jobs.get(task.name), self._journal.begun.get(task.name)
@@ -107,9 +134,12 @@ class RunningTasks:
         return granted
 
     def send(self) -> None:
-        """The journal knows of an attempt before any lane does."""
+        """Submit the queued attempts, once the journal has them, so that a later run can find any job."""
         if self._unsent:
-            self._journal.sync() if self._must_sync else self._journal.flush()
+            if self._must_sync:
+                self._journal.sync()
+            else:
+                self._journal.flush()
             batch, self._unsent, self._must_sync = self._unsent, [], False
             self._lanes.scheduler.submit(batch)
 
@@ -118,12 +148,13 @@ class RunningTasks:
         return self.by_task[attempt.task].task
 
     def finish(self, task: str) -> tuple[RunningTask, bool]:
-        """With whether it had started."""
+        """Remove a task from the running set. Return it, and whether it had started."""
         return self.by_task.pop(task), self._running.pop(task, None) is not None
 
     def retry(
         self, running_task: RunningTask, attempt: Attempt, outcome: Outcome, maker: AttemptMaker
     ) -> bool:
+        """Queue another attempt after a failure, if one is allowed. Return whether it was."""
         task = running_task.task
         assert outcome.failure
         number, step = running_task.tries.number, task.step
@@ -159,3 +190,23 @@ def _size(resources: Resources) -> str:
     return plural(resources.cpus, "CPU") + (
         f" and {show_memory(resources.memory_mb)}" if resources.memory_mb else ""
     )
+
+
+def doubled(task: str, asked: Resources, had: Resources, outcome: Outcome) -> Needs | None:
+    """Return twice the memory or time that an attempt had, if it ran out of that."""
+    failure, memory_mb, seconds = outcome.failure, had.memory_mb, had.seconds
+    if failure is Failure.MEMORY:
+        memory_mb = memory_mb or max(_USUAL_DEFAULT_MB, round(outcome.usage.peak_mb or 0))
+        return Needs(task, (asked.memory_mb, asked.seconds), 2 * memory_mb, seconds)
+    if failure is Failure.TIME and seconds:
+        return Needs(task, (asked.memory_mb, asked.seconds), memory_mb, 2 * seconds)
+    return None
+
+
+def with_needs(asked: Resources, first_asked: Resources, needs: Needs | None) -> Resources:
+    """Raise a request to what the task was found to need, unless the user has changed the request since."""
+    if needs and needs.memory_mb and needs.asked[0] == first_asked.memory_mb:
+        asked = replace(asked, memory_mb=max(asked.memory_mb or 0, needs.memory_mb))
+    if needs and needs.seconds and asked.seconds and needs.asked[1] == first_asked.seconds:
+        asked = replace(asked, seconds=max(asked.seconds, needs.seconds))
+    return asked

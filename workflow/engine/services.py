@@ -7,14 +7,12 @@ from contextlib import ExitStack, suppress
 from schedulers.protocol import Event
 from workflow.engine.forcing import Forcing
 from workflow.engine.lanes import Lanes
-from workflow.engine.notices import Undeclared
 from workflow.engine.options import Observer, Options
 from workflow.engine.provisioning import Provisioner
-from workflow.engine.recovery import end_orphans, finished_meanwhile
-from workflow.engine.reporter import Reporter
+from workflow.engine.recovery import end_orphans, finished_meanwhile, of_another_each
+from workflow.engine.reporter import Reporter, Undeclared
 from workflow.engine.running import RunningTasks
 from workflow.engine.sharing import Sharing
-from workflow.engine.withdrawal import of_another_each
 from workflow.model.errors import plural
 from workflow.model.frontend import Frontend
 from workflow.model.software import InstallDirs

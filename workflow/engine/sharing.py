@@ -20,6 +20,8 @@ from workflow.state.store import Store, copy_out, read_entry
 
 
 class Sharing:
+    """Copies results out of the store and into it, each in a thread. `busy` counts the copies under way."""
+
     def __init__(
         self, layout: Layout, journal: Journal, run: str, post: Post, notify: Callable[[str], None]
     ) -> None:
@@ -28,7 +30,7 @@ class Sharing:
         self.busy = 0
 
     def fetch(self, task: str, entry: str, stored: Result, then: Callable[[Result | None], None]) -> None:
-        """The result is left in its attempt's folder."""
+        """Copy a store's entry into a new attempt's folder, and call `then` with its record, or None if it is damaged."""
         attempt = next(self._attempts)
 
         def work() -> Callable[[], None]:
@@ -51,13 +53,14 @@ class Sharing:
         )
 
     def offer(self, store: Store, result: Result, uses_name: bool, is_new: bool) -> None:
-        """Unless the store has one that was made from the same. `is_new`: its task has just run."""
+        """Copy a result into the store, unless that has one made from the same things. `is_new`: its task has just run."""
         entries = store.entries(result.fingerprint)
         for entry in entries:
             try:
                 stored, _ = read_entry(entry)
             except OSError as error:
-                self._warn_of_damage(result.task, entry, error) if is_new else None
+                if is_new:
+                    self._warn_of_damage(result.task, entry, error)
                 return
             is_alike = stored.seen is None or result.seen is None or stored.seen == result.seen
             if is_alike and (stored.task == result.task or not uses_name):
@@ -83,9 +86,9 @@ class Sharing:
         self._begin(work)
 
     def _begin(self, work: Callable[[], Callable[[], None]]) -> None:
-        def finish(sequel: Callable[[], None]) -> None:
+        def finish(callback: Callable[[], None]) -> None:
             self.busy -= 1
-            sequel()
+            callback()
 
         self.busy += 1
         threading.Thread(

@@ -9,6 +9,8 @@ from workflow.model.task import Later, Node, State, Step, Task, outputs_used
 
 
 class TempOutputs:
+    """Counts the tasks that still need each temp output. `gone` has those that have been deleted, by producer."""
+
     def __init__(self, frontend: Frontend) -> None:
         self.gone: dict[Task, set[str]] = {}
         self._producers = [step for step in frontend.steps.values() if step.temp_outputs]
@@ -22,12 +24,16 @@ class TempOutputs:
         for step in self._watched:
             self._unknown[step].update([step.root] if step.awaits else ())
             for task in step.tasks.values():
-                self.hold(task) if task.values is not None else self._unknown[step].add(task)
+                if task.values is not None:
+                    self.hold(task)
+                else:
+                    self._unknown[step].add(task)
 
     def may_read_any(self, task: Task) -> bool:
         return task.step in self._watched
 
     def hold(self, task: Task) -> None:
+        """Keep the temp outputs that a task reads, until it is released."""
         if task.step in self._watched and task not in self._reading:
             self._reading[task] = [
                 use for use in set(outputs_used(task)) if use[1] in use[0].step.temp_outputs
@@ -38,7 +44,7 @@ class TempOutputs:
         return bool(self._reading.get(task))
 
     def resolve(self, node: Task | Later, children: Sequence[Node] = ()) -> Iterable[Task]:
-        """A task was bound, or a prefix expanded. Returns the producers that may now have something to delete."""
+        """Note that a task got its values, or a `Later` its tasks. Return the producers that may now delete something."""
         unknown = self._unknown[node.step]
         if node not in unknown:
             return ()
@@ -51,13 +57,13 @@ class TempOutputs:
         return [task for step in steps for task in step.tasks.values()]
 
     def release(self, task: Task) -> Iterable[Task]:
-        """It has succeeded. Returns the producers that may now have something to delete."""
+        """Note that a task has succeeded. Return the producers that may now delete something."""
         used = self._reading.pop(task, [])
         self._readers.subtract(used)
         return {task, *(producer for producer, _ in used)}
 
     def take_unneeded(self, task: Task) -> Iterator[str]:
-        """Its outputs to delete, which count as gone from now on."""
+        """Yield a task's temp outputs that nothing needs, and count them as gone."""
         if not (task.step.temp_outputs and task.state is State.DONE and task.result):
             return
         if not any(self._unknown[step] for step in self._consumers[task.step]):
@@ -72,7 +78,7 @@ class TempOutputs:
 
 
 def _consumers_of(producer: Step, frontend: Frontend) -> list[Step]:
-    """Also through a table of paths, in which a step may pass on its inputs."""
+    """Return the steps that may read a step's outputs, directly or through a table of paths that passes them on."""
     sources, found = {producer.name}, []
     for step in in_order(frontend.steps):
         if not sources.isdisjoint(step.needs):

@@ -78,7 +78,7 @@ class Frontend(Protocol):
         return ()
 
     def final_problems(self) -> Iterable[Problem]:
-        """Return the mistakes that show only once a run of the whole pipeline has ended."""
+        """Return the errors that show only once a run of the whole pipeline has ended."""
         return ()
 
     def notes(self) -> Iterable[str]:

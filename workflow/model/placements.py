@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from schedulers.backends.mpi_request import refusal
 from schedulers.combined import Lane, route
-from schedulers.local.host import usable_cpus
+from schedulers.local.pool import usable_cpus
 from steps.attempt import Mpi, Resources
 from steps.mpi.launchers import USUAL
 from steps.mpi.layout import HostfileError, describe, lay_out, local_hosts

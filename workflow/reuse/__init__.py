@@ -1,1 +1,1 @@
-"""Whether a result may be reused: what its task really used, what that is now, and the decision."""
+"""Whether a result may be reused. decision.py decides; judge.py gathers the facts; recording.py notes what a task used."""

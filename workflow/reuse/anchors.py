@@ -14,19 +14,21 @@ RESULTS, PROJECT, BESIDE = "results:", "project:", "beside"
 
 
 def stem(path: str) -> str:
-    """What a file's name shares with its indexes: all up to the first dot."""
+    """Return what a file's name shares with its indexes: all up to the first dot."""
     name = os.path.basename(path)
     return name[:1] + name[1:].partition(".")[0]
 
 
 class Anchors:
+    """Converts between paths and their recorded names, for one task in one project."""
+
     def __init__(self, project: str, results: str, inputs: Callable[[], Iterable[str]] = tuple) -> None:
         """`inputs` gives the paths of a task's tracked inputs, in the order that its fingerprint fixes."""
         self.project, self.results, self._inputs = project, results, inputs
 
     @cached_property
     def _folders(self) -> dict[str, str]:
-        """By anchor."""
+        """The folder of each input outside the results, by its anchor, such as `beside:ref.fa`."""
         folders: dict[str, str] = {}
         counts: dict[str, int] = {}
         for path in dict.fromkeys(self._inputs()):
@@ -45,6 +47,7 @@ class Anchors:
         return found
 
     def is_companion(self, path: str) -> bool:
+        """Return whether a path lies beside an input and shares its stem, as an index does."""
         folder, below = self._input_folder(path)
         return bool(folder) and stem(below.partition("/")[0]) in self.by_folder[folder]
 
@@ -55,7 +58,7 @@ class Anchors:
         return folder, path[len(folder) + 1 :]
 
     def name_of(self, path: str, follows_inputs: bool = True) -> str:
-        """A companion always follows its input. Other files near one do if `follows_inputs`."""
+        """Return the name to record for a path. A companion follows its input; so does any near one, if `follows_inputs`."""
         if f"{path}/".startswith(f"{self.results}/"):
             return storable(RESULTS + path[len(self.results) + 1 :])
         folder, below = self._input_folder(path)
@@ -69,7 +72,7 @@ class Anchors:
         return storable(PROJECT + path[len(self.project) + 1 :] if in_project else path)
 
     def path_of(self, name: str) -> str:
-        """Empty if the task no longer has the input that it lay beside."""
+        """Return the path that a recorded name means now, or "" if the task no longer has the input that it names."""
         name = restored(name)
         if name.startswith(BESIDE):
             anchor, _, below = name.partition("/")
@@ -80,7 +83,7 @@ class Anchors:
         return name
 
     def shown(self, name: str) -> str:
-        """The path as a message gives it: from the project's folder, if it lies in that."""
+        """Return a recorded name as a message gives it: a path, from the project's folder if it lies in that."""
         anchor, _, below = restored(name).partition("/")
         path = self.path_of(name) or f"{below or 'the folder'} beside {anchor.partition(':')[2]}"
         text = "the project's folder" if path == self.project else path.removeprefix(f"{self.project}/")

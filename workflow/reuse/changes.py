@@ -1,4 +1,4 @@
-"""Whether what a result's task used without declaring is still the same and, if not, what changed."""
+"""Comparing what a task used without declaring, as recorded, with how those things are now."""
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -28,12 +28,16 @@ _ONLY_RECORDED = (UsedKind.NOTED, UsedKind.UNOBSERVED)
 
 
 class Changes(NamedTuple):
+    """What has changed of the things that a task used, as sentences for the user."""
+
     reasons: Sequence[str] = ()
     # Paths that a dry run's tasks would write first.
     doubts: Sequence[str] = ()
 
 
 class _Set(NamedTuple):
+    """A recorded set of used things, prepared for comparing."""
+
     compared: list[Used]
     # The tasks in whose folders it has files, and the inputs beside which it has some.
     producers: list[str]
@@ -45,12 +49,13 @@ _NONE = Changes()
 
 
 def seen_line(used: Iterable[Used]) -> Seen:
+    """Return the journal line for a set of used things. The same set always gets the same id."""
     ordered = sorted(set(used), key=lambda one: (one.kind, one.name, one.detail))
     return Seen(digest_of(msgspec.json.encode(ordered))[:20], ordered)
 
 
 class Comparer:
-    """A set that many results share is compared once."""
+    """Compares recorded sets of used things with the surroundings. A set that many results share is compared once."""
 
     def __init__(self, surroundings: Surroundings) -> None:
         self._now = surroundings
@@ -60,7 +65,7 @@ class Comparer:
         self._answers: dict[tuple[object, ...], Changes] = {}
 
     def forget(self) -> None:
-        """A task has written outside its folder."""
+        """Discard the answers so far, because a task may have changed files outside its folder."""
         self._answers.clear()
 
     def anchors_of(self, task: Task) -> Anchors:
@@ -83,11 +88,11 @@ class Comparer:
         return self._sets.get(one)
 
     def producers(self, ids: Sequence[str] | None) -> list[str]:
-        """The tasks in whose folders it used files."""
+        """Return the names of the tasks in whose folders these sets have files."""
         return [name for one in ids or () if (found := self._set(one)) for name in found.producers]
 
     def changes(self, task: Task, ids: Sequence[str] | None) -> Changes:
-        """Not to be trusted if `Digests.awaited` is set afterwards."""
+        """Return what has changed in these sets. Ask again later if `Digests.awaited` is set afterwards."""
         total = _NONE
         for one in ids or ():
             if not (found := self._set(one)):
@@ -120,7 +125,7 @@ class Comparer:
         return Changes(reasons, doubts) if reasons or doubts else _NONE
 
     def as_now(self, task: Task, ids: Sequence[str]) -> list[Seen]:
-        """The same sets with today's values, for a result that is accepted."""
+        """Return the same sets with today's values, for a result that is being accepted."""
         anchors, lines = self.anchors_of(task), []
         for one in ids:
             used = self._used(one) or []
@@ -158,11 +163,11 @@ class Comparer:
                     yield Used(UsedKind.FILE, name, self._now.content(path))
 
     def is_settled(self, ids: Sequence[str] | None) -> bool:
-        """False while a large file is known only by its size and time."""
+        """Return False while a large file in these sets is known only by its size and time."""
         return all(found.is_settled for one in ids or () if (found := self._set(one)))
 
     def settled(self, task: Task, ids: Sequence[str]) -> list[Seen]:
-        """The same sets, with the digests of those large files that have been read. Asks for the others."""
+        """Return the sets with the digests of the large files that have been read, and have the others read."""
         anchors = self.anchors_of(task)
         return [seen_line(self._with_digest(each, anchors) for each in self._used(one) or ()) for one in ids]
 

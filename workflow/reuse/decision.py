@@ -17,6 +17,8 @@ _DIGEST = re.compile(r" #[0-9a-f]{32}")
 
 
 class Origin(Enum):
+    """Where a candidate comes from."""
+
     # In the results. A job that finished while no wf ran is put there before anything is decided.
     CURRENT = auto()
     # In .wf/stale.
@@ -56,7 +58,7 @@ class Candidate(Struct, gc=False):
     terms: Result | Begun | Acceptance
     folder: str = ""
     # None if its files were not looked at.
-    condition: Inspection | None = None
+    inspection: Inspection | None = None
     # Outputs that it left out, and that are no longer optional.
     unwritten: Sequence[str] = ()
     # What it used without declaring and has changed; and what may, once other tasks have run.
@@ -69,10 +71,14 @@ class Candidate(Struct, gc=False):
 
 
 class Use(Struct, gc=False):
+    """Reuse this candidate."""
+
     candidate: Candidate
 
 
 class MustRun(Struct, gc=False):
+    """No candidate will do, for these reasons."""
+
     reasons: list[str]
     # A job that is already at work on it will do.
     adopts: bool = False
@@ -86,6 +92,8 @@ class Maybe(Struct, gc=False):
 
 
 class NeedDigest(Struct, gc=False):
+    """Nothing can be decided until this large file has been read."""
+
     path: str
 
 
@@ -93,7 +101,7 @@ Decision = Use | MustRun | Maybe | NeedDigest
 
 
 def decide(task: Wanted, candidates: Iterable[Candidate]) -> Decision:
-    """Takes candidates in order of preference, and no more of them than it needs."""
+    """Return whether a task is reused, and from which candidate. They come in order of preference, and are taken lazily."""
     reasons: list[str] = []
     possible: list[Candidate] = []
     adopts = False
@@ -118,7 +126,7 @@ def decide(task: Wanted, candidates: Iterable[Candidate]) -> Decision:
 
 
 def objections(task: Wanted, candidate: Candidate) -> list[str]:
-    """Why the candidate cannot stand for the task. Every origin passes the same ones."""
+    """Return every reason why a candidate cannot stand for the task; none if it can. All origins meet the same ones."""
     found: list[str] = []
     for objection in OBJECTIONS:
         if reasons := objection(task, candidate):
@@ -143,13 +151,13 @@ def _forced(task: Wanted, candidate: Candidate) -> Sequence[str]:
 
 
 def _damaged(task: Wanted, candidate: Candidate) -> Sequence[str]:
-    if not (condition := candidate.condition) or condition.is_intact:
+    if not (inspection := candidate.inspection) or inspection.is_intact:
         return ()
     if candidate.origin is not Origin.CURRENT:
         return ["its earlier result is no longer whole"]
-    if condition.edited:
-        return [f"its result was changed: {abbreviate(condition.edited)}"]
-    return [f"its result is missing {abbreviate(condition.missing)}"]
+    if inspection.edited:
+        return [f"its result was changed: {abbreviate(inspection.edited)}"]
+    return [f"its result is missing {abbreviate(inspection.missing)}"]
 
 
 def _incomplete(task: Wanted, candidate: Candidate) -> Sequence[str]:

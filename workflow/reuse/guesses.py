@@ -12,7 +12,7 @@ from workflow.reuse.anchors import stem
 
 
 def companions(inputs: Iterable[str]) -> Iterator[str]:
-    """The files beside each input that share its stem, and those in such folders."""
+    """Yield the files beside each input that share its stem, and those in folders that do."""
     stems: dict[str, set[str]] = {}
     for path in inputs:
         stems.setdefault(os.path.dirname(path), set()).add(stem(path))
@@ -30,7 +30,7 @@ def files_at(path: str) -> list[str]:
 
 
 def guessed_reads(outset: Outset, typed: Iterable[str], folders: Iterable[str]) -> Iterator[Access]:
-    """The inputs' companions, all in `folders`, and the typed paths that the task did not write."""
+    """Yield as read the inputs' companions, every file in `folders`, and the `typed` paths that predate the task."""
     declared = {file for path in outset.inputs for file in files_at(path)}
     near = [*companions(outset.inputs), *(file for folder in folders for file in files_at(folder))]
     for path, is_typed in {**dict.fromkeys(typed, True), **dict.fromkeys(near, False)}.items():
@@ -41,6 +41,7 @@ def guessed_reads(outset: Outset, typed: Iterable[str], folders: Iterable[str]) 
 
 
 def guessed_programs(words: Iterable[str], which: Callable[[str], str | None]) -> Iterator[Access]:
+    """Yield as run each of the words that is a command on the PATH."""
     for word in sorted(words):
         if (path := which(word)) and (found := status_of(path)):
             yield Access(How.RAN, storable(path), found.st_size, found.st_mtime_ns)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import cache
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -24,12 +25,14 @@ _STILL_DUE = "an earlier --force has yet to be carried out (--unforce drops it)"
 
 
 class NeedTasks(Struct):
-    """Its result came from files in these tasks' folders, which must first be in their final state."""
+    """Nothing can be decided until these tasks are done, because the task read files in their folders."""
 
     tasks: list[Task]
 
 
 class Verdict(Struct, gc=False):
+    """The decision on one task, with what it was made for."""
+
     wanted: Wanted
     decision: Decision | NeedTasks
     # The result that is in place, or else the latest earlier one, whatever was decided.
@@ -37,6 +40,8 @@ class Verdict(Struct, gc=False):
 
 
 class Judge:
+    """Finds a task's candidates in the journal and the store, looks at their files, and has `decide` choose."""
+
     def __init__(
         self,
         surroundings: Surroundings,
@@ -44,7 +49,7 @@ class Judge:
         problems: Problems,
         digest: Callable[[str], str] | None = None,
     ) -> None:
-        """`digest` gives an input's, in place of the usual way, which fails if that cannot be read."""
+        """`digest` replaces the usual way to get an input's digest, which fails if the input cannot be read."""
         self.now, self._forced, self._problems = surroundings, forced, problems
         self._frontend, self._layout = surroundings.frontend, surroundings.layout
         self._journal, self._digests = surroundings.journal, surroundings.digests
@@ -55,21 +60,20 @@ class Judge:
         self.store = Store(store) if (store := surroundings.places.store) else None
         # Tasks, each with an entry of the store that has been tried for it.
         self.unusable: set[tuple[str, str]] = set()
+        self._stored = cache(_entries_by_sort)
         # The steps that each needs, with those whose files its tasks were seen to read.
         self._needs = {name: set(step.needs) for name, step in self._frontend.steps.items()}
 
     def is_new(self, task: Task) -> bool:
-        """Nothing is known of it, so it must run, whatever its inputs hold."""
+        """Return whether a task has no record anywhere, so that it must run whatever its inputs hold."""
         name, journal = task.name, self._journal
-        known = (
-            name in journal.results
-            or name in journal.stale
-            or name in journal.failed
-            or name in journal.begun
+        known = any(
+            name in lines for lines in (journal.results, journal.stale, journal.failed, journal.begun)
         )
         return not (known or self.is_shared(task))
 
     def is_shared(self, task: Task) -> bool:
+        """Return whether a task's results may be taken from the store, and put in it."""
         step = task.step
         if not self.store or not step.is_generator or step.acts_elsewhere:
             return False
@@ -78,7 +82,11 @@ class Judge:
         return not (step.always or step.temp_outputs or is_untracked)
 
     def verdict(self, task: Task, has_run: bool = False, remakes_temp: bool = False) -> Verdict:
-        """`has_run`: earlier in this same run. `remakes_temp`: its temp output is needed, so no result will do."""
+        """Decide on a task whose needs are done. Raises `PipelineError` if an input cannot be read.
+
+        `has_run`: it ran earlier in this run. `remakes_temp`: its deleted temp output is needed, so only a live
+        job will do.
+        """
         self._digests.awaited = None
         try:
             wanted = self._wanted(task, has_run)
@@ -125,7 +133,7 @@ class Judge:
         ]
 
     def _may_wait(self, task: Task, producer: Task) -> bool:
-        """Never so that tasks could wait for each other."""
+        """Return whether a task may wait for one whose files it read. It may not if they could wait for each other."""
         reader, writer = task.step.name, producer.step.name
         if reader == writer:
             return producer.name < task.name
@@ -141,13 +149,13 @@ class Judge:
     def _candidates(
         self, task: Task, wanted: Wanted, remakes_temp: bool, looked_at: list[Candidate]
     ) -> Iterator[Candidate]:
-        """In order of preference. Each is looked into only when it is asked for."""
+        """Yield a task's candidates in order of preference, adding its own results to `looked_at` as they are reached."""
         name, journal = task.name, self._journal
         if not remakes_temp:
             if current := journal.results.get(name):
-                folder, condition = self._look(task, current)
+                folder, inspection = self._look(task, current)
                 for terms in current.terms:
-                    candidate = Candidate(Origin.CURRENT, current, terms, folder, condition)
+                    candidate = Candidate(Origin.CURRENT, current, terms, folder, inspection)
                     looked_at.append(candidate)
                     yield self._weighed(task, wanted, candidate)
             for result in reversed(journal.stale.get(name, ())):
@@ -158,40 +166,44 @@ class Judge:
                     yield self._weighed(task, wanted, looked_at[-1])
             if self.store and self.is_shared(task):
                 yield from self._shared(task, wanted, self.store)
-        if (begun := journal.begun.get(name)) and begun.fingerprint and not self._has_failed(begun):
+        if (begun := journal.begun.get(name)) and begun.is_job and not self._has_failed(begun):
             changes = self.comparer.compare(task, begun.outset.used).reasons if begun.outset else ()
             yield Candidate(Origin.LIVE, begun, begun, changes=changes)
 
     def _has_failed(self, begun: Begun) -> bool:
-        """With nobody watching. The cause may have been mended since."""
+        """Return whether a job failed while no wf was running. It is then run again, since the cause may be mended."""
         outcome = recorded_outcome(self._layout, begun)
         return bool(outcome and outcome.failure)
 
     def _shared(self, task: Task, wanted: Wanted, store: Store) -> Iterator[Candidate]:
-        for entry in store.entries(wanted.fingerprint):
+        entries = store.entries(wanted.fingerprint)
+        if not entries and (wanted.sizes is not None or task.step.function):
+            # Its fingerprint is not known yet, or the first release may have given it another.
+            entries = self._stored(store).get(_sort_of(wanted), [])
+        for entry in entries:
             with suppress(OSError):
                 if (task.name, entry) not in self.unusable:
                     result, seen = read_entry(entry)
                     self.comparer.borrowed.update((line.id, line.used) for line in seen)
-                    # Forces are counted by each results folder for itself.
-                    result = replace(result, forces=0, is_overtaken=False)
+                    # Forces are counted by each results folder for itself. And whatever it did outside its
+                    # folder was not done here, which matters once a step comes `after` it.
+                    result = replace(result, forces=0, is_overtaken=True)
                     yield self._weighed(
                         task, wanted, Candidate(Origin.SHARED, result, result, f"{entry}/{WORK}")
                     )
 
     def _weighed(self, task: Task, wanted: Wanted, candidate: Candidate) -> Candidate:
+        """Fill in the facts on a candidate. The costly ones are skipped if its manifest already rules it out."""
         result, terms = candidate.record, candidate.terms
         assert isinstance(result, Result) and not isinstance(terms, Begun)
-        candidate.is_overtaken = result.is_overtaken or (
-            candidate.origin is Origin.EARLIER and task.name in self._journal.begun
-        )
+        if terms.seen is None and terms.fingerprint != wanted.fingerprint:
+            candidate.terms = terms = self._migrated(task, terms, wanted)
+        candidate.is_overtaken = result.is_overtaken or task.name in self._journal.begun
         if len(result.outputs) < len(result.paths):
-            outputs, unwritten = task.step.outputs, result.paths.keys() - result.outputs.keys()
-            required = (name for name, output in outputs.items() if not output.optional)
-            candidate.unwritten = [result.paths[name] for name in required if name in unwritten]
+            candidate.unwritten = unwritten(task, result)
         if _may_match(terms, wanted) and not (wanted.forced or wanted.must_run):
             if candidate.origin is Origin.EARLIER:
-                candidate.condition = self.inspect(task, result, candidate.folder)
+                candidate.inspection = self.inspect(task, result, candidate.folder)
             candidate.changes, candidate.doubts = self.comparer.changes(task, terms.seen)
             is_certain = terms.fingerprint == wanted.fingerprint and not candidate.doubts
             if (
@@ -202,6 +214,18 @@ class Judge:
                 candidate.table_fault = self._table_fault(task, result, candidate)
         candidate.awaited = self._digests.awaited
         return candidate
+
+    def _migrated(self, task: Task, terms: Result | Acceptance, wanted: Wanted) -> Result | Acceptance:
+        """Return a record of the first release with today's form of each entry that still holds."""
+        manifest = dict(terms.manifest)
+        for label, text in terms.manifest.items() - wanted.manifest.items():
+            if self._frontend.is_still_true(task.step, label, text):
+                del manifest[label]
+                if label in wanted.manifest:
+                    manifest[label] = wanted.manifest[label]
+        if manifest == terms.manifest:
+            return terms
+        return replace(terms, manifest=manifest, fingerprint=fingerprint(manifest))
 
     def _table_fault(self, task: Task, result: Result, candidate: Candidate) -> str:
         try:
@@ -219,14 +243,20 @@ class Judge:
 
     def _look(self, task: Task, result: Result) -> tuple[str, Inspection]:
         folder = self._layout.current(task.name)
-        condition = self.inspect(task, result, folder)
-        is_doubtful = not condition.is_intact or condition.gone or condition.restamped
+        inspection = self.inspect(task, result, folder)
+        is_doubtful = not inspection.is_intact or inspection.gone or inspection.restamped
         if is_doubtful and (found_in := locate(self._layout, result)) != folder:
             return found_in, self.inspect(task, result, found_in)
-        return folder, condition
+        return folder, inspection
 
     def inspect(self, task: Task, result: Result, folder: str) -> Inspection:
         return inspect(result, folder, task.step.temp_outputs, self._digests.state)
+
+
+def unwritten(task: Task, result: Result) -> list[str]:
+    """Return the paths of outputs that a result lacks, and that are no longer optional."""
+    required = (name for name, output in task.step.outputs.items() if not output.optional)
+    return [result.paths[name] for name in required if name in result.paths and name not in result.outputs]
 
 
 def _may_match(terms: Result | Acceptance, wanted: Wanted) -> bool:
@@ -235,16 +265,26 @@ def _may_match(terms: Result | Acceptance, wanted: Wanted) -> bool:
     return wanted.sizes is not None and not differences(terms.manifest, wanted.manifest)
 
 
+def _sort_of(task: Wanted | Result) -> tuple[str | None, ...]:
+    return tuple(map(task.manifest.get, ("script", "function", "key")))
+
+
+def _entries_by_sort(store: Store) -> dict[tuple[str | None, ...], list[str]]:
+    """Return a store's entries by their script, function and key, for when a fingerprint cannot find them."""
+    found: dict[tuple[str | None, ...], list[str]] = {}
+    for entry in store.entries(""):
+        with suppress(OSError):
+            found.setdefault(_sort_of(read_entry(entry)[0]), []).append(entry)
+    return found
+
+
 def _list_sizes(task: Task, manifest: dict[str, str]) -> Iterator[tuple[str, int]]:
     for field, value in zip(task.step.fields, task.values or (), strict=True):
         while isinstance(value, Joined | Flagged | Lines):
             value = value.parts
-        is_unknown_list = isinstance(value, ValueList) and manifest.get(field.label) == UNKNOWN
-        if (
-            is_unknown_list
-            and isinstance(value, ValueList)
-            and all(isinstance(one, OutputRef) for one in value.items)
-        ):
+        if manifest.get(field.label) != UNKNOWN or not isinstance(value, ValueList):
+            continue
+        if all(isinstance(one, OutputRef) for one in value.items):
             yield field.label, len(value.items)
 
 

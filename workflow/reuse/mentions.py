@@ -1,4 +1,4 @@
-"""What code names: inherited variables, absolute paths and commands."""
+"""Finding what code names: inherited variables, absolute paths and commands."""
 
 import os
 import re
@@ -50,7 +50,7 @@ _LISTS = re.compile(
 
 
 def variables_in(code: str, is_shell: bool, inherited: Collection[str]) -> set[str]:
-    """Those that it reads from its environment. One in lower case counts only if it is set."""
+    """Return the variables that code reads from its environment. One in lower case counts only if it is set."""
     code = _COMMENT.sub("", code)
     names = set(_LOOKED_UP.findall(code))
     if is_shell:
@@ -67,7 +67,7 @@ def variables_in(code: str, is_shell: bool, inherited: Collection[str]) -> set[s
 
 
 def _is_set_first(name: str, script: str) -> bool:
-    """Whether its first mention gives it a value of the script's own, whatever else happens."""
+    """Return whether a script's first mention of a variable always gives it a value of the script's own."""
     first = re.search(rf"^.*\b{name}\b.*", script, re.MULTILINE)
     assert first
     start = r"(?:^|;\s*)(?:(?:export|local|readonly|declare)\s+)?"
@@ -78,7 +78,7 @@ def _is_set_first(name: str, script: str) -> bool:
 
 
 def variables_in_file(path: str, inherited: Collection[str], is_program: bool) -> set[str]:
-    """None unless it is a script."""
+    """Return the variables that a script file reads; none for any other file."""
     if not (is_program or path.endswith(_SCRIPT_SUFFIXES)):
         return set()
     content = read_start(path)
@@ -88,13 +88,14 @@ def variables_in_file(path: str, inherited: Collection[str], is_program: bool) -
 
 
 def paths_in(text: str) -> list[str]:
+    """Return the absolute paths that are typed in a text, with `~` and `$HOME` expanded."""
     found = [*_PATH.findall(text), *(path for _, path in _QUOTED_PATH.findall(text))]
     return [os.path.normpath(os.path.expanduser(re.sub(r"^\$\{?HOME\}?", "~", path))) for path in found]
 
 
 @dataclass(eq=False)
 class Mentions:
-    """Of a step's script, or of its Python code."""
+    """What a step's script or Python code names."""
 
     step: Step
 

@@ -1,4 +1,4 @@
-"""From what an attempt was seen to use, to the record that its result is later held against."""
+"""Turning the accesses that an attempt was seen to make into the record that its result is later compared with."""
 
 import glob
 import os
@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, cached_property
 
 from steps.attempt import Access, How, Outcome
-from steps.files import restored, status_of, storable
+from steps.files import read_start, restored, status_of, storable
 from steps.observing.places import (
     Place,
     is_of_login,
@@ -27,7 +27,6 @@ from workflow.reuse import guesses
 from workflow.reuse.anchors import BESIDE, PROJECT, RESULTS, Anchors, stem
 from workflow.reuse.changes import seen_line
 from workflow.reuse.mentions import Mentions, paths_in, variables_in, variables_in_file
-from workflow.reuse.packages import OURS
 from workflow.reuse.surroundings import (
     ABSENT,
     NO_ANSWER,
@@ -41,7 +40,7 @@ from workflow.reuse.surroundings import (
     presence_of,
     stamp_of,
 )
-from workflow.reuse.versions import Versions, r_package_version, system_version
+from workflow.reuse.versions import OURS, Versions, r_package_version, system_version
 
 _OF_SOFTWARE = (How.RAN, How.LOADED, How.IMPORTED, How.BYPASSED, How.UNOBSERVED)
 _PART_OF_A_PROGRAM = re.compile(r"/(bin|lib|lib64|libexec|share|etc|conf|jre|release)(/|$)")
@@ -50,6 +49,8 @@ _LONGEST_LIST_BYTES = 1 << 24
 
 
 class Recorder:
+    """Makes the records of what tasks used, for one pass."""
+
     def __init__(self, surroundings: Surroundings, versions: Versions) -> None:
         self.now, self.versions = surroundings, versions
         self.mentions = cache(Mentions)
@@ -62,7 +63,7 @@ class Recorder:
         self._known: dict[tuple[object, ...], Seen] = {}
 
     def outset(self, task: Task, inputs: list[str]) -> Outset:
-        """`inputs` are the paths of its tracked inputs."""
+        """Return what to note before a task starts: its variables, and the paths typed in its values."""
         step, texts = task.step, (leaf for leaf in leaves(task.values or ()) if isinstance(leaf, str))
         typed = [path for text in texts if "/" in text for path in _paths_in_value(text)]
         used = self._step_variables(step)
@@ -92,7 +93,7 @@ class Recorder:
         return [Used(UsedKind.VARIABLE, name, *self.now.variable(name)) for name in inherited]
 
     def _names_project(self, path: str) -> bool:
-        """Whether a file spells out the project's folder, as a list of absolute paths would."""
+        """Return whether a file spells out the project's folder, as a list of absolute paths would."""
         try:
             with open(path, "rb") as file:
                 start = file.read(4096)
@@ -102,7 +103,7 @@ class Recorder:
         return os.fsencode(f"{self.now.frontend.folder}/") in content
 
     def seen(self, step: Step, outset: Outset, outcome: Outcome) -> list[Seen]:
-        """Its software, which most of a step's tasks share, and its data, if it has any."""
+        """Return the sets to record for an attempt: its software, which most of a step's tasks share, and any data."""
         accesses = outcome.accesses
         is_plain = accesses is not None and all(one.how in _OF_SOFTWARE[:4] for one in accesses)
         key = step, outcome.host, *(accesses or ()), *outset.used
@@ -120,7 +121,7 @@ def _paths_in_value(text: str) -> list[str]:
 
 
 class _Record:
-    """The making of one result's record."""
+    """Sorts one attempt's accesses into software, data and what does not count."""
 
     def __init__(self, recorder: Recorder, step: Step, outset: Outset, outcome: Outcome) -> None:
         self._recorder, self._now, self._step, self._outset = recorder, recorder.now, step, outset
@@ -167,7 +168,7 @@ class _Record:
                 software += self._of_software(path, access)
             elif not is_of_login(path, self._root_of(path)):
                 data.append((path, access))
-        files = list(self._of_data(data))
+        files = [*self._of_data(data), *self._own_modules_used_by(data)]
         software += [Used(UsedKind.NOTED, "system", version=system_version()), *self._of_step()]
         for used in self._outset.used:
             (software if used.kind is UsedKind.VARIABLE else files).append(used)
@@ -184,7 +185,11 @@ class _Record:
             yield Used(UsedKind.NOTED, "Python", detail=sys.executable, version=platform.python_version())
 
     def _content(self, path: str, access: Access) -> str:
-        """The digest of the file as the task saw it, or as this host had it then."""
+        """Return the digest of a file as the task saw it, or UNSTEADY if it has changed since.
+
+        A job's node may have its own copy of a file. Then the digest is of this host's, if that is older than
+        the task.
+        """
         found, stamp = status_of(path), stamp_of(access.size, access.mtime_ns)
         if not found:
             is_of_node = self._is_remote and not os.path.isdir(os.path.dirname(path))
@@ -199,7 +204,7 @@ class _Record:
 
     @cached_property
     def _homes(self) -> list[tuple[str, bool]]:
-        """Of the programs that it ran: each one's folder, with whether all there is part of the program."""
+        """The folder of each program that the task ran, with whether everything in it is part of that program."""
         taken = {self._now.frontend.folder, os.path.expanduser("~"), *self._anchors.by_folder}
         programs = (path for path, access in self._accesses if access.how is How.RAN)
         files = {installed_file(path) for path in programs if not is_shell_tool(path)}
@@ -266,8 +271,24 @@ class _Record:
     # Data.
 
     def _is_frozen(self, path: str) -> bool:
-        """The step's own modules are in its fingerprint."""
+        """Return whether a path is one of the step's own modules, which are in its fingerprint."""
         return bool(self._step.function and path in self._step.function.sources)
+
+    def _own_modules_used_by(self, data: Sequence[tuple[str, Access]]) -> Iterator[Used]:
+        """Yield the step's own file if a module that it loaded names it, and so may call any function in it."""
+        function = self._step.function
+        loaded = (path for path, _ in data if path.endswith(".py") and not self._is_frozen(path))
+        name = function.module.rpartition(".")[2] if function else ""
+        if function and any(
+            re.search(rf"\b({re.escape(name)}|sys\.modules)\b", read_start(path)) for path in loaded
+        ):
+            for path in (path for path in function.sources if path.endswith(f"/{name}.py")):
+                # The task ran the text that was read as the run began.
+                is_as_run = (
+                    read_start(path).replace("\r\n", "\n").removeprefix("\ufeff") == function.sources[path]
+                )
+                value = self._now.content(path) if is_as_run else UNSTEADY
+                yield Used(UsedKind.FILE, self._plain.name_of(path), value)
 
     @cached_property
     def _roots(self) -> list[str]:
@@ -285,7 +306,7 @@ class _Record:
         return next((root for root in self._roots if f"{path}/".startswith(f"{root}/")), "")
 
     def _is_worth_looking_for(self, path: str, name: str) -> bool:
-        """Programs look for a great many files. These are the ones that a user would put there."""
+        """Return whether a path that was only looked for is one where a user might put a file."""
         if name.startswith((RESULTS, BESIDE)) or any(f"{path}/".startswith(f"{one}/") for one in self._typed):
             return True
         return bool(self._step.function) and name.startswith(PROJECT)
@@ -335,7 +356,7 @@ class _Record:
             yield Used(UsedKind.ORIGINAL, storable(path), value)
 
     def _recorded(self, name: str, access: Access) -> str | None:
-        """The digest of another task's output, from its record."""
+        """Return the digest of another task's output from that task's record, or None if the name is not one."""
         place = self._now.producer(name) if name.startswith(RESULTS) else None
         result = self._now.journal.results.get(place[0]) if place else None
         if place and result and (state := result.files.get(place[1])):
@@ -345,6 +366,7 @@ class _Record:
         return None
 
     def _was_spelt_out(self, path: str, read: Sequence[str]) -> bool:
+        """Return whether the task may have had a file's absolute path from its text, a variable or a list of paths."""
         if path in self._typed:
             return True
         if self._anchors.is_companion(path):

@@ -1,4 +1,4 @@
-"""What the things that tasks use without declaring are now, where wf runs."""
+"""The present state of the things that tasks use without declaring, as seen from the host where wf runs."""
 
 import glob
 import os
@@ -18,7 +18,7 @@ from workflow.model.records import Result, Used, UsedKind
 from workflow.model.software import InstallDirs
 from workflow.model.task import State, Step, Task
 from workflow.reuse.anchors import PROJECT, RESULTS, Anchors
-from workflow.reuse.packages import Packages
+from workflow.reuse.versions import Packages
 from workflow.state.digests import Digests
 from workflow.state.journal import Journal
 from workflow.state.layout import Layout
@@ -31,6 +31,7 @@ _CLUTTER = re.compile(r"__pycache__|\.DS_Store|\.git|\.wf|\.nfs.*")
 
 
 def stamp_of(size: int, mtime_ns: int) -> str:
+    """Return the value that stands for a large file until it has been read."""
     return f"@{size}:{mtime_ns}"
 
 
@@ -39,19 +40,21 @@ def presence_of(size: int) -> str:
 
 
 def installed_file(program: str) -> str:
-    """The file that a program's links lead to. A virtual environment's Python is its own."""
+    """Return the file that a program's links lead to. A virtual environment's Python counts as its own."""
     return (
         program if os.path.exists(f"{os.path.dirname(program)}/../pyvenv.cfg") else os.path.realpath(program)
     )
 
 
 def home_of(installed: str) -> str:
-    """The folder of the installation that a program is part of."""
+    """Return the folder of the installation that a program's file is part of."""
     folder = os.path.dirname(installed)
     return os.path.dirname(folder) if folder.endswith("/bin") else folder
 
 
 class Surroundings:
+    """Gives today's value of each kind of `Used`, and holds the state of the run that this takes."""
+
     def __init__(self, frontend: Frontend, layout: Layout, journal: Journal, digests: Digests) -> None:
         self.frontend, self.layout, self.journal, self.digests = frontend, layout, journal, digests
         self.places = InstallDirs(layout.own, frontend.site.store)
@@ -70,9 +73,10 @@ class Surroundings:
         return software.search_path(self.environment) if software else self.environment.get("PATH", "")
 
     def value(self, used: Used, step: Step, anchors: Anchors, moves: Mapping[str, str]) -> str:
-        """UNKNOWN while a file is being read, or a dry run's task would write it first.
+        """Return today's value for something that a task used, to compare with the recorded one.
 
-        `moves` are from `moved_installations`.
+        It is UNKNOWN while a file is being read, or if a dry run's task would write it first. `moves` are from
+        `moved_installations`.
         """
         if used.kind is UsedKind.VARIABLE:
             value, if_moved = self.variable(used.name)
@@ -112,7 +116,7 @@ class Surroundings:
             return ABSENT
 
     def content(self, path: str, known: Used | None = None) -> str:
-        """With what it was `known` to be, a file is not read if its size and time can tell."""
+        """Return a file's digest, or ABSENT. It is not read if its size and time settle how it compares with `known`."""
         if not (found := status_of(path)) or not stat.S_ISREG(found.st_mode):
             return ABSENT
         if known and known.value == (stamp := stamp_of(found.st_size, found.st_mtime_ns)):
@@ -132,7 +136,7 @@ class Surroundings:
         return storable(os.path.realpath(link).removeprefix(f"{self.frontend.folder}/"))
 
     def variable(self, name: str) -> tuple[str, str]:
-        """Digests of its value, and of that with the project's folder left out."""
+        """Return two digests of a variable's value: as it is, and with the project's folder left out."""
         if (text := self.environment.get(name)) is None:
             return ABSENT, ABSENT
         whole, relative = (
@@ -141,7 +145,7 @@ class Surroundings:
         return digest_of(whole), digest_of(relative)
 
     def listing(self, folder: str, names: Iterable[str], patterns: str) -> str:
-        """The digest of the names that match one of the patterns, which are joined by "/"."""
+        """Return the digest of those of a folder's names that match one of the patterns, which are joined by "/"."""
         wanted = restored(patterns).split("/")
         kept = (
             name
@@ -153,7 +157,7 @@ class Surroundings:
         return digest_of(os.fsencode("/".join(sorted(kept))))
 
     def attributes(self, kind: UsedKind, folder: str) -> str:
-        """Of an input folder, which has been read by now."""
+        """Return the digest of which files in an input folder are executable, or of where its links lead."""
         names = self.digests.folders.get(folder, ())
         if kind is UsedKind.MODES:
             lines = [name for name in names if f"{folder}/{name}" in self.digests.executables]
@@ -177,7 +181,10 @@ class Surroundings:
         return found.digest if found else NO_ANSWER
 
     def moved_installations(self, used: Iterable[Used], step: Step, anchors: Anchors) -> dict[str, str]:
-        """The old and new homes of commands that now lead elsewhere. A launcher may be the same in both."""
+        """Map the old folder to the new, for each program that now comes from another installation.
+
+        Its launcher may be the same in both, so its other files must be compared too.
+        """
         moves = {}
         for one in used:
             if one.kind is UsedKind.PROGRAM:
@@ -197,7 +204,7 @@ class Surroundings:
         return moves
 
     def producer(self, name: str) -> tuple[str, str] | None:
-        """For a name in the results: the task in whose folder it is, and its path there."""
+        """Split a recorded name in the results into the task whose folder it is in, and the path inside that."""
         parts = restored(name).removeprefix(RESULTS).split("/")
         if not (step := self.frontend.steps.get(parts[0])) or len(parts) <= len(step.each):
             return None
@@ -210,7 +217,7 @@ class Surroundings:
         return known.get(name)
 
     def _in_results(self, used: Used) -> str | None:
-        """From the producer's record where that can tell, since a temp file may be gone."""
+        """Return the value of a path in a task's folder, from that task's record where possible: a temp file may be gone."""
         if not (found := self.producer(used.name)):
             return None
         name, inside = found
@@ -235,10 +242,12 @@ def matches(name: str, patterns: Iterable[str]) -> bool:
 
 
 def is_command(name: str) -> bool:
+    """Return whether a program was recorded by its name on the PATH, and not by a path."""
     return "/" not in name and ":" not in name
 
 
 def names_in(result: Result, folder: str) -> set[str]:
+    """Return the names in one folder of a result, from its record."""
     start = f"{folder}/" if folder else ""
     paths = (*result.files, *result.untracked)
     return {path[len(start) :].partition("/")[0] for path in paths if path.startswith(start)}

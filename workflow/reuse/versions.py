@@ -1,4 +1,4 @@
-"""The versions of programs, as they or their package managers state them."""
+"""The versions of programs and packages, as they or their package managers state them."""
 
 import glob
 import os
@@ -13,29 +13,37 @@ from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
+
+from steps.files import digest_of
+from steps.observing.places import python_package
 
 _PATIENCE_SECONDS = 3
 _MOST_BYTES = 1 << 14
 _VERSION = re.compile(r"\d+\.\d+")
 _WANTS_SUBCOMMAND = re.compile(r"(unrecogni[sz]ed|unknown|invalid) (sub)?command", re.IGNORECASE)
 
+# wf's own process and its workers load these, whatever the step does.
+OURS = frozenset({"wf_engine", "msgspec", "blake3", "psutil", "pip", "setuptools"})
+_VARIES = re.compile(rb"\.pyc,|^\.\./|\.dist-info/")
+
 
 class Versions:
-    """Each is found once. Only a program that a step names in `tools` is ever run to ask it."""
+    """Finds the versions of programs, each once. Only one that a step names in `tools` is ever run to ask it."""
 
     def __init__(self, asks: bool = True) -> None:
-        """Unless it `asks`, as in a dry run, no version is known."""
+        """In a dry run `asks` is false, and no version is found."""
         self._asks = asks
         self._known: dict[tuple[str, int, bool], str] = {}
         self._lock = threading.Lock()
 
     def prepare(self, tools: Iterable[str]) -> None:
-        """Ask these in the background, so that the answers are there when the first task ends."""
+        """Ask these programs in the background, so that the answers are there when the first task ends."""
         paths = list(tools)
         threading.Thread(target=lambda: [self.of(path, True) for path in paths]).start()
 
     def of(self, program: str, may_ask: bool) -> str:
-        """Empty if it is not known."""
+        """Return a program's version, or "" if it is not known. `may_ask` allows running it with --version."""
         try:
             key = program, os.stat(program).st_mtime_ns, may_ask
         except OSError:
@@ -54,7 +62,7 @@ def system_version() -> str:
 
 
 def r_package_version(path: str) -> str:
-    """For the code of an installed R package: its name and version."""
+    """Return the name and version of the R package whose code is in this file; otherwise ""."""
     if path.endswith(".rdb"):
         with suppress(OSError):
             package = Path(path).parent.parent
@@ -64,6 +72,7 @@ def r_package_version(path: str) -> str:
 
 
 def stated_version(program: str) -> str:
+    """Run a program with --version, and return the line that gives its version, or ""."""
     with suppress(subprocess.TimeoutExpired, OSError):
         status, lines = _ask(program, "--version")
         if status and any(map(_WANTS_SUBCOMMAND.search, lines)):
@@ -77,7 +86,7 @@ def stated_version(program: str) -> str:
 
 
 def _package_version(program: str) -> str:
-    """Of the conda, Debian or RPM package that it came in."""
+    """Return the name and version of the conda, Debian or RPM package that a program came in, or ""."""
     prefix, _, name = program.rpartition("/bin/")
     with suppress(subprocess.TimeoutExpired, OSError):
         for record in glob.glob(f"{glob.escape(prefix)}/conda-meta/*.json"):
@@ -116,3 +125,60 @@ def _ask(*command: str) -> tuple[int, list[str]]:
             process.wait()
         said.seek(0)
         return status, said.read(_MOST_BYTES).decode(errors="replace").splitlines()
+
+
+class Package(NamedTuple):
+    """An installed Python distribution. `digest` is of its files' names and hashes, as its installer listed them."""
+
+    name: str
+    version: str
+    digest: str
+
+
+class Packages:
+    """Finds installed Python distributions, reading each site-packages folder once."""
+
+    def __init__(self) -> None:
+        self._installed = cache(_installed)
+        self._record = cache(_record)
+        self._package = cache(self._read)
+        self._owners: dict[tuple[str, ...], Package | None] = {}
+
+    def named(self, name: str, folders: Iterable[str]) -> Package | None:
+        """Return the distribution of this name in the first of the folders that has one."""
+        found = (info for folder in folders if (info := self._installed(folder).get(name)))
+        return next(map(self._package, found), None)
+
+    def owner(self, path: str) -> Package | None:
+        """Return the distribution that installed a file."""
+        folder, top = python_package(path)
+        inside = path[len(folder) + 1 :]
+        # A namespace package has several.
+        key = folder, *inside.split("/")[:2]
+        if key not in self._owners:
+            installed, row = self._installed(folder), b"\n" + os.fsencode(inside) + b","
+            likeliest_first = sorted(installed, key=lambda name: name != top.lower())
+            found = (installed[name] for name in likeliest_first if row in self._record(installed[name]))
+            self._owners[key] = next(map(self._package, found), None)
+        return self._owners[key]
+
+    def _read(self, info: str) -> Package:
+        rows = sorted(row for row in self._record(info).splitlines() if not _VARIES.search(row))
+        return Package(*_name_and_version(info), digest_of(b"\n".join(rows)))
+
+
+def _name_and_version(info: str) -> tuple[str, str]:
+    name, _, version = os.path.basename(info).removesuffix(".dist-info").rpartition("-")
+    return re.sub(r"[-.]", "_", name).lower(), version
+
+
+def _installed(folder: str) -> dict[str, str]:
+    return {_name_and_version(info)[0]: info for info in glob.glob(f"{glob.escape(folder)}/*.dist-info")}
+
+
+def _record(info: str) -> bytes:
+    try:
+        with open(f"{info}/RECORD", "rb") as file:
+            return b"\n" + file.read()
+    except OSError:
+        return b""

@@ -38,39 +38,42 @@ def read_now(path: str, found: os.stat_result) -> FileState:
 
 def inspect(result: Result, folder: str, temp: Collection[str], read: Reader = read_now) -> Inspection:
     """Compare the files in `folder` with a result's record. A deleted output is no fault if it is in `temp`."""
-    condition = Inspection()
+    inspection = Inspection()
     for path, state in result.files.items():
         try:
             found = os.stat(f"{folder}/{path}")
         except (FileNotFoundError, NotADirectoryError):
-            condition.missing.append(path)
+            inspection.missing.append(path)
             continue
         if state.matches(found):
             continue
         if found.st_size != state.size:
-            condition.edited.append(path)
+            inspection.edited.append(path)
         elif now := read(f"{folder}/{path}", found):
             if now.digest == state.digest:
-                condition.restamped[path] = now
+                inspection.restamped[path] = now
             else:
-                condition.edited.append(path)
+                inspection.edited.append(path)
     for name, members in result.outputs.items():
         if (path := result.paths[name]).endswith("/"):
             try:
-                condition.edited += sorted(
+                inspection.edited += sorted(
                     set(files_below(f"{folder}/{path}", folder_prefix(path))) - set(members)
                 )
             except (FileNotFoundError, NotADirectoryError):
-                condition.gone.add(name) if name in temp else condition.missing.append(path)
+                if name in temp:
+                    inspection.gone.add(name)
+                else:
+                    inspection.missing.append(path)
     if not result.files and not os.path.isdir(folder):
-        condition.missing.append("its folder")
-    if temp and (missing := set(condition.missing)):
-        condition.gone.update(name for name in temp if not missing.isdisjoint(result.outputs.get(name, ())))
-        disposable = {path for name in condition.gone for path in disposable_files(result, name, temp)}
-        folders = (f"{folder}/{result.paths[name]}" for name in condition.gone if result.paths[name] != "./")
-        condition.has_remnants = bool(disposable - missing) or any(map(os.path.isdir, folders))
-        condition.missing = [path for path in condition.missing if path not in disposable]
-    return condition
+        inspection.missing.append("its folder")
+    if temp and (missing := set(inspection.missing)):
+        inspection.gone.update(name for name in temp if not missing.isdisjoint(result.outputs.get(name, ())))
+        disposable = {path for name in inspection.gone for path in disposable_files(result, name, temp)}
+        folders = (f"{folder}/{result.paths[name]}" for name in inspection.gone if result.paths[name] != "./")
+        inspection.has_remnants = bool(disposable - missing) or any(map(os.path.isdir, folders))
+        inspection.missing = [path for path in inspection.missing if path not in disposable]
+    return inspection
 
 
 def disposable_files(result: Result, output: str, temp: Collection[str]) -> set[str]:

@@ -29,7 +29,7 @@ FORMAT = 1
 
 
 class Journal:
-    """Until `open`, it is only read, and what is recorded stays in memory."""
+    """The state of a results folder, read from its journal. Until `open`, what is recorded stays in memory."""
 
     def __init__(self, layout: Layout) -> None:
         self._path = layout.journal
@@ -65,14 +65,14 @@ class Journal:
                         self._apply(line)
 
     def last_force(self, task: str) -> int:
-        """No attempt at the task that began before this force may be reused."""
+        """Return the number of a task's last force. No attempt that began before it may be reused."""
         return max(self.forced.get(task, 0), self._carried_out.get(task, 0))
 
     def used_by(self, ids: Iterable[str] | None) -> list[Used]:
         return [used for one in ids or () for used in self.seen.get(one, ())]
 
     def record_seen(self, line: Seen) -> None:
-        """A set that serves a second time is written again, so that no one line can cost many results."""
+        """Record a set of used things. One that several results share is written twice, so no one line can cost them all."""
         if self._copies.get(line.id, 0) < 2:
             self.record(line)
 
@@ -125,6 +125,9 @@ class Journal:
             elif earlier and len(earlier.accepted) == len(result.accepted):
                 result.is_overtaken |= earlier.is_overtaken or task in self.begun
             self._forget(task, result.attempt)
+        current = self.results.get(task)
+        if current and current.attempt == result.attempt and len(current.accepted) == len(result.accepted):
+            result.is_overtaken |= current.is_overtaken or task in self.begun
         self.begun.pop(task, None)
         self.failed.pop(task, None)
         if task in self.forced and result.forces >= self.forced[task]:
@@ -132,8 +135,12 @@ class Journal:
         self.results[task] = result
 
     def _overtake(self, task: str, attempt: str) -> None:
+        """Mark a task's results as overtaken by this attempt, which may have undone what they did elsewhere."""
         for old in self.stale.get(task, ()):
             old.is_overtaken |= old.attempt != attempt
+        # A result stays in place while its temp output is remade.
+        if current := self.results.get(task):
+            current.is_overtaken |= current.attempt != attempt
 
     def _take_force(self, line: Forced) -> None:
         self.forces = max(self.forces, line.number)
@@ -156,12 +163,13 @@ class Journal:
             self.sync()
 
     def record(self, line: AnyLine) -> None:
+        """Apply a line to the state, and queue it to be written by `flush`."""
         self._apply(line)
         if self._descriptor is not None:
             self._unwritten.append(line)
 
     def flush(self) -> None:
-        """After this, the lines outlive the process."""
+        """Write the queued lines, so that they outlive this process."""
         if self._unwritten and self._descriptor is not None:
             unwritten, self._unwritten, self._is_synced = self._unwritten, [], False
             self._count += len(unwritten)
@@ -175,14 +183,14 @@ class Journal:
             self._ends_whole = True
 
     def sync(self) -> None:
-        """After this, they outlive the host."""
+        """Write the queued lines through to the disk, so that they outlive this host."""
         self.flush()
         if not self._is_synced and self._descriptor is not None:
             os.fsync(self._descriptor)
             self._is_synced = True
 
     def close(self, *, compact: bool = False) -> None:
-        """Compacts if asked to, if a line is damaged, or if a third of the lines have been overtaken by later ones."""
+        """Close the journal, compacting it if asked to, if a line is damaged, or if a third of its lines are obsolete."""
         self.sync()
         live = len(self.results) + 2 * len(self.stale) + len(self.hashed) + len(self.failed) + len(self.needs)
         live += 2 * len(self.seen)
@@ -191,6 +199,7 @@ class Journal:
         self.abandon()
 
     def abandon(self) -> None:
+        """Close the journal without writing anything more."""
         if self._descriptor is not None:
             os.close(self._descriptor)
             self._descriptor = None
@@ -208,8 +217,8 @@ class Journal:
         for is_done, numbers in ((True, self._carried_out), (False, self.forced)):
             tasks = defaultdict(list)
             for task, number in numbers.items():
-                if task in self.results or task in self.stale or task in self.begun:
-                    tasks[number].append(task)
+                # Even with no result left here, since the store may have one.
+                tasks[number].append(task)
             yield from (Forced(sorted(names), True, number, is_done) for number, names in tasks.items())
         yield from (line for line in self.hashed.values() if os.path.exists(line.path))
 

@@ -23,7 +23,7 @@ def encode(lines: Iterable[AnyLine]) -> bytes:
 
 
 def decode(text: bytes) -> AnyLine | None:
-    """None if it is damaged. The first release wrote no checksum, so its lines need only make sense."""
+    """Return the line that this text holds, or None if it is damaged. The first release's lines have no checksum."""
     body, ending = text[:-_ENDING_BYTES], text[-_ENDING_BYTES:]
     has_sum = ending.startswith(_SUM)
     # A later format may be summed otherwise, and its header must still be understood.
@@ -37,7 +37,7 @@ def decode(text: bytes) -> AnyLine | None:
 
 
 def salvage(text: bytes) -> list[AnyLine]:
-    """The whole lines in damaged text, which may have lost the line break between two."""
+    """Return the whole lines in damaged text, which may have lost the line break between two."""
     pieces = (piece[: piece.rfind(b"}") + 1] + b"\n" for piece in _LINE_START.split(text))
     return [line for piece in pieces if piece[-_ENDING_BYTES:].startswith(_SUM) and (line := decode(piece))]
 

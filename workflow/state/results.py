@@ -22,6 +22,7 @@ _IN_THE_WAY = (errno.ENOTEMPTY, errno.EEXIST, errno.ENOTDIR)
 
 
 def check_ownership(layout: Layout, journal: Journal | None, pipeline: str) -> None:
+    """Raise unless the folder is empty, or holds this pipeline's results."""
     hint = "choose another results folder with -o"
     if journal and journal.header and journal.header.pipeline != pipeline:
         folder = display_path(layout.results)
@@ -42,6 +43,8 @@ def check_ownership(layout: Layout, journal: Journal | None, pipeline: str) -> N
 
 
 class Results:
+    """Moves results between their attempts, their places in the results folder, .wf/stale and .wf/edited."""
+
     def __init__(
         self, layout: Layout, journal: Journal, confirm: Callable[[], None], notify: Callable[[str], None]
     ) -> None:
@@ -88,10 +91,11 @@ class Results:
             _prune(os.path.dirname(source), self._layout.stale)
 
     def move_to_stale(self, task: str) -> None:
+        """Move a task's result to .wf/stale, from where it can come back."""
         if not (result := self._journal.results.get(task)):
             return
         source, stale_folder = locate(self._layout, result), self._layout.stale_folder(result)
-        # The move comes first: a current result that is found on its shelf can be told from any other.
+        # The move comes first: a current result that is found in .wf/stale can be told from any other.
         self._confirm()
         if source != stale_folder and os.path.lexists(source):
             _move(source, stale_folder)
@@ -106,6 +110,7 @@ class Results:
         _prune(os.path.dirname(self._layout.current(task)), self._layout.results)
 
     def move_to_edited(self, result: Result, folder: str, edited: list[str]) -> None:
+        """Move a result that was changed by hand to .wf/edited, where wf never touches it, and forget it."""
         self._keep(
             folder,
             result.task,
@@ -130,8 +135,13 @@ class Results:
         if changed := foreign_files(result, folder) + inspect(result, folder, ()).edited:
             self.move_to_edited(result, folder, sorted(set(changed)))
         else:
+            doomed = folder
+            if folder == self._layout.current(result.task) and os.path.isdir(folder):
+                # Or a deletion that is cut short would leave files among the results that no record tells of.
+                self._confirm()
+                _move(folder, doomed := f"{self._layout.attempt(result.attempt)}/{WORK}")
             self._intend(Dropped(result.task, result.attempt))
-            remove_tree(folder)
+            remove_tree(doomed)
         if not is_behind_link(attempt := self._layout.attempt(result.attempt)):
             remove_tree(attempt)
         _prune(
@@ -140,7 +150,7 @@ class Results:
         )
 
     def drop_superseded(self, result: Result) -> None:
-        """Keep one earlier result, so that undoing an edit costs nothing."""
+        """Delete a task's earlier results, but for one that differs, so that undoing an edit costs nothing."""
         stale = self._journal.stale.get(result.task, ())
         force, made_of = self._journal.last_force(result.task), (result.fingerprint, result.seen)
         others = (old for old in reversed(stale) if (old.fingerprint, old.seen) != made_of)
@@ -149,7 +159,7 @@ class Results:
             self.drop(old, self._layout.stale_folder(old))
 
     def delete_temp(self, result: Result, output: str, temp: Collection[str], done: Collection[str]) -> None:
-        """`done` are the temp outputs that nothing needs any more. Two outputs may share a companion."""
+        """Delete a temp output's files, but for any that it shares with an output that is not `done` with."""
         self._confirm()
         self._journal.flush()
         folder = self._layout.current(result.task)
@@ -174,7 +184,7 @@ class Results:
 
 
 def recorded_outcome(layout: Layout, begun: Begun) -> Outcome | None:
-    """How a job's attempt ended, if its worker has written that down."""
+    """Return how a job's attempt ended, if its worker has written that down."""
     try:
         with open(f"{layout.attempt(begun.attempt)}/{RECORD}", "rb") as file:
             return msgspec.json.decode(file.read(), type=Outcome)
@@ -183,12 +193,12 @@ def recorded_outcome(layout: Layout, begun: Begun) -> Outcome | None:
 
 
 def is_behind_link(path: str) -> bool:
-    """Whether a folder above it, within the results, is a link: what lies there is not wf's to delete."""
+    """Return whether a folder above this path is a link. What lies behind a link is not wf's to delete."""
     return os.path.realpath(parent := os.path.dirname(path)) != parent
 
 
 def locate(layout: Layout, result: Result) -> str:
-    """Where a task's current result is: elsewhere if a move was cut short."""
+    """Return the folder of a task's current result, which is not in its place if a move was cut short."""
     for folder in (f"{layout.attempt(result.attempt)}/{WORK}", layout.stale_folder(result)):
         if os.path.isdir(folder):
             return folder

@@ -66,7 +66,7 @@ class Report(Struct):
     steps: dict[str, StepReport]
     totals: dict[str, int] = {}
     failures: list[TaskFailure] = []
-    # Mistakes that showed only during the run.
+    # Errors that showed only during the run.
     errors: list[str] = []
     # What running tasks have reported.
     live: dict[str, LiveValues] = {}

@@ -555,3 +555,14 @@ def test_a_database_that_tasks_only_add_to_does_not_count(project):
     one_step(project, f"{sys.executable} -c \"{add}d.execute('create table b(x)')\" ROOT/h.db > t")
     sqlite3.connect(project.root / "h.db").execute("create table a(x)").connection.close()
     assert project.run().json["results"]["outdated"] == 0 and project.run().submitted == {}
+
+
+def test_a_function_of_the_steps_file_that_only_a_loaded_module_calls_counts(project):
+    project.write("plugin.py", "import mine\nX = mine.helper()")
+    code = "import importlib\ndef helper(): return 'old'\n"
+    project.write("mine.py", code + "def f(t): t.write_text(importlib.import_module('plug' + 'in').X)\n")
+    project.pipeline("steps: {a: {python: 'mine.py:f', out: {t: t}}}")
+    project.run()
+    assert project.run().submitted == {}
+    project.edit("mine.py", "old", "new")
+    assert project.run().submitted == {"a": 1} and project.result("a/t") == "new"

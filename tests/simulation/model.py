@@ -1,0 +1,132 @@
+"""What a fresh run would give, worked out from the design with none of wf's code."""
+
+import json
+
+from simulation.design import SPLIT, chunks_of, covers, mixed, step_of, text_at, writes_extra
+
+
+class Violation(AssertionError):
+    """wf broke a promise. Any other error is the simulation's own, or a crash of wf."""
+
+
+def require(condition, message):
+    if not condition:
+        raise Violation(message)
+
+
+class Forces:
+    """Each force follows a change in the hidden influence, whose epochs count up."""
+
+    def __init__(self):
+        # By task: the earliest epoch that its result may have; and the same after an --unforce.
+        self.floors, self._carried_out = {}, {}
+
+    def force(self, tasks, epoch):
+        self.floors |= dict.fromkeys(tasks, epoch)
+
+    def carried_out(self, task):
+        self._carried_out[task] = self.floors.get(task, 0)
+
+    def unforce(self):
+        self.floors = dict(self._carried_out)
+
+
+class Model:
+    """Good for one look at the results."""
+
+    def __init__(self, project):
+        self._project, self._design = project, project.design
+        # Of the tasks that have been checked.
+        self.outputs, self._extras, self._sources = {}, {}, {}
+
+    def wanted(self, targets):
+        design = self._design
+        names = map(step_of, targets) if targets else (n for n in design.steps if not design.is_on_demand(n))
+        tasks = (task for name in names for task in design.tasks(name, (), self._chunks))
+        return [task for task in tasks if not targets or covers(targets, task)]
+
+    def _chunks(self, sample):
+        return chunks_of(self.check(f"{SPLIT}/{sample}")) if sample in self._design.samples(SPLIT) else []
+
+    def _matching(self, names, key):
+        return [task for name in names for task in self._design.tasks(name, key, self._chunks)]
+
+    def check(self, task):
+        """Its result is what a fresh run would give, and so are all that it came from. Returns its output."""
+        if task not in self.outputs:
+            self.outputs[task] = self._checked(task)
+        return self.outputs[task]
+
+    def _checked(self, task):
+        project, design = self._project, self._design
+        name, *cells = task.split("/")
+        key, folder = tuple(cells), project.results / task
+        require(name in design.steps and task in self._matching([name], key), f"there is no task {task}")
+        step = design.steps[name]
+        self._sources[task] = sources = self._matching(step.needs, key)
+        for other in (*sources, *self._matching(step.after, key)):
+            self.check(other)
+        kept = text_at(folder / "kept")
+        require(kept and kept.startswith("["), f"{task} has no result, or an edited one")
+        written, luck = json.loads(kept)
+        output = step.script.output(key, sources, self._ingredients(task, step, key) | luck)
+        require(written == output, f"{task} is not what a fresh run would give")
+        require(text_at(folder / "note") == step.script.note(output), f"{task} is of another version")
+        is_late_enough = "hidden" not in step.script or luck["epoch"] >= project.forces.floors.get(task, 0)
+        require(is_late_enough, f"{task} was begun before its last force")
+        if step.has_outputs:
+            require(text_at(folder / "o") in (output, *[None] * step.is_temp), f"{task} lacks its output")
+        if step.has_outputs and step.extra:
+            # One that is optional now may have been written when it was required.
+            self._extras[task] = extra = text_at(folder / "x")
+            may_lack = step.extra == "optional" and not writes_extra(output)
+            require(extra in (mixed(output), *[None] * may_lack), f"{task} lacks its second output")
+        if "effect" in step.script and design.acts_elsewhere(name):
+            require(text_at(project.effect_of(task)) == output, f"what {task} did elsewhere has been undone")
+        return output
+
+    def _ingredients(self, task, step, key):
+        design, site, script, sources = self._design, self._project.site, step.script, self._sources[task]
+        samples = [] if step.needs else sorted(key[:1] or design.inputs)
+        inputs = [
+            *(design.inputs[sample] for sample in samples),
+            *map(self.outputs.get, sources),
+            *filter(None, map(self._extras.get, sources)),
+        ]
+        noted = {*sources} if "notes" in script else set()
+        if "far notes" in script:
+            noted.update(far for source in sources for far in self._sources[source])
+        by_trait = {
+            "param": design.params["p"],
+            "name": task,
+            "index": [design.indexes[sample] for sample in samples],
+            "reference": site.reference.read_text(),
+            "tool": design.tools[design.path[0]],
+            "variable": design.variable,
+            "polls": site.news,
+        }
+        return {trait: value for trait, value in by_trait.items() if trait in script} | {
+            "inputs": sorted(inputs),
+            "notes": [design.steps[step_of(one)].script.note(self.outputs[one]) for one in sorted(noted)],
+            "effects": [self.outputs[one] for one in sorted(design.effects_read(step_of(task), key))],
+        }
+
+    def check_temp_outputs_are_gone(self):
+        """After a full run. A consumer that runs on demand may yet need one."""
+        design = self._design
+        for task in self.outputs:
+            name, folder = step_of(task), self._project.results / task
+            is_awaited = any(name in design.above(one) and design.is_on_demand(one) for one in design.steps)
+            if design.steps[name].is_temp and not is_awaited:
+                require(not list(folder.glob("o*")), f"the temp output of {task} is still there")
+
+    def steps_that_follow_always(self):
+        """Those that a second run may touch: they, all below them, and what those have made on demand."""
+        design = self._design
+        found = [name for name, step in design.steps.items() if step.runs_always]
+        for name in found:
+            below = (other for other in design.steps if name in design.above(other))
+            remade = (need for need in design.steps[name].needs if design.steps[need].is_temp)
+            demanded = filter(design.is_on_demand, design.above(name))
+            found += {*below, *remade, *demanded}.difference(found)
+        return found
