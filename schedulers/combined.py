@@ -12,19 +12,22 @@ from steps.attempt import Attempt, Kind, Resources
 
 
 class Lane(StrEnum):
-    POOL = "pool"
-    SINGLE = "single"
-    CLUSTER = "cluster"
+    """Where a task runs. Each lane is a scheduler of its own."""
+
+    POOL = "pool"  # On this host, as many at once as fit.
+    SINGLE = "single"  # On this host, one at a time.
+    CLUSTER = "cluster"  # In jobs of a batch system.
 
 
 def route(kind: Kind, has_cluster: bool) -> Lane:
+    """Return the lane in which tasks of this kind run."""
     if kind is Kind.NON_PARALLEL:
         return Lane.SINGLE
     return Lane.CLUSTER if has_cluster and kind is not Kind.GENERATOR else Lane.POOL
 
 
 class CombinedScheduler(Scheduler):
-    """Owns its lanes: it starts and stops them, and takes their events."""
+    """A scheduler that passes each attempt to its lane. It starts and stops the lanes, and relays events."""
 
     def __init__(
         self,
@@ -48,14 +51,14 @@ class CombinedScheduler(Scheduler):
         return route(kind, Lane.CLUSTER in self._lanes)
 
     def grant(self, kind: Kind, asked: Resources) -> Resources:
-        """What a task of this kind will be given, which its script may need to know."""
+        """Return the resources that a task of this kind will get, which its script may need to know."""
         lane = self.lane_of(kind)
         if lane is Lane.POOL:
             return self._pool.grant(kind, asked)
         return self._pool.with_rank_count(asked) if lane is Lane.SINGLE else asked
 
     def cancel_local(self) -> None:
-        """Before a `stop` that detaches from the cluster."""
+        """Cancel only the tasks on this host, ahead of a `stop` that leaves cluster jobs running."""
         self._lanes[Lane.POOL].cancel()
         self._lanes[Lane.SINGLE].cancel()
 

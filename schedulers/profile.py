@@ -1,10 +1,12 @@
-"""What belongs to a site rather than to a pipeline."""
+"""The scheduler settings that belong to a site rather than to a pipeline."""
 
 from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
 class DrmaaSettings:
+    """The profile's `drmaa` section: which library to load, and how the site spells a request."""
+
     # None: ask the library which system it belongs to.
     dialect: str | None = None
     library: str | None = None
@@ -19,18 +21,22 @@ class DrmaaSettings:
 
 @dataclass(frozen=True)
 class SlurmSettings:
+    """The profile's `slurm` section."""
+
     account: str | None = None
 
 
 @dataclass(frozen=True)
 class Profile:
+    """Which scheduler a run uses, and what every job asks of it. `native` has options to pass on as is."""
+
     scheduler: str = "local"
     queue: str | None = None
     native: str | None = None
     drmaa: DrmaaSettings = field(default_factory=DrmaaSettings)
     slurm: SlurmSettings = field(default_factory=SlurmSettings)
     max_jobs: int | None = None
-    # NFS may hide a new file for 60 s by default.
+    # Seconds to wait for a file that another host wrote. NFS may hide one for 60 s by default.
     grace: float = 60.0
 
     @property

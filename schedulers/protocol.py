@@ -1,31 +1,34 @@
-"""What every scheduler does, and the events that it posts."""
+"""The interface that every scheduler has, and the events that it posts."""
 
 import threading
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
-from copy import copy
 from dataclasses import dataclass
 from typing import Literal, Self
 
-from schedulers.counts import Counts, StepStatus
+from schedulers.counts import Counts, StepStatus, TaskCounts, TaskStatus
 from steps.attempt import Attempt, Failure, Outcome
 
 
 @dataclass(frozen=True, slots=True)
 class Started:
+    """The event that an attempt has begun to run. One that is cancelled in the queue gets none."""
+
     attempt: Attempt
 
 
 @dataclass(frozen=True, slots=True)
 class Ended:
+    """The event that an attempt is over. Every submitted attempt gets exactly one."""
+
     attempt: Attempt
     outcome: Outcome
 
 
 @dataclass(frozen=True, slots=True)
 class Notice:
-    """Something that the user should hear, such as a scheduler that does not answer."""
+    """The event that the user should hear something, such as that a cluster does not answer."""
 
     text: str
 
@@ -34,9 +37,12 @@ Event = Started | Ended | Notice
 # Called from the lanes' threads, so it should do no more than put the event on a queue.
 Listener = Callable[[Event], None]
 
+_LIVE = (TaskStatus.QUEUED, TaskStatus.RUNNING)
+_STATUS_AFTER = {None: TaskStatus.SUCCEEDED, Failure.CANCELLED: TaskStatus.CANCELLED}
+
 
 class LifeCycleError(RuntimeError):
-    """A scheduler goes new, started, stopped, and was used out of that order."""
+    """A scheduler was used out of the order new, started, stopped."""
 
 
 class SchedulerError(Exception):
@@ -44,15 +50,17 @@ class SchedulerError(Exception):
 
 
 class Scheduler(ABC):
-    """A subclass moves attempts along, and tells `_post` when each starts and ends."""
+    """Runs attempts, counts them by step, and tells `listener` when each starts and ends.
+
+    A subclass implements the four abstract methods, and passes each event to `_post`.
+    """
 
     def __init__(self, listener: Listener | None = None) -> None:
         self.listener = listener
         self._phase: Literal["new", "started", "stopped"] = "new"
         self._changed = threading.Condition(threading.Lock())
-        self._counts: defaultdict[str, Counts] = defaultdict(Counts)
+        self._tasks = TaskCounts()
         self._outcomes: defaultdict[str, dict[str, Outcome]] = defaultdict(dict)
-        self._is_running: dict[str, bool] = {}
 
     @abstractmethod
     def _open(self) -> None: ...
@@ -79,6 +87,7 @@ class Scheduler(ABC):
         self._phase = "started"
 
     def stop(self, *, detach: bool = False) -> None:
+        """Cancel what has not ended, and wait for it. With `detach`, cluster jobs go on."""
         with self._changed:
             was_started, self._phase = self._phase == "started", "stopped"
         if was_started:
@@ -87,71 +96,62 @@ class Scheduler(ABC):
             self._changed.notify_all()
 
     def submit(self, attempts: Attempt | Iterable[Attempt]) -> None:
+        """Queue attempts. A task that has ended may be submitted again, as a retry."""
         batch = [attempts] if isinstance(attempts, Attempt) else list(attempts)
         with self._changed:
             self._require("started", "submit to")
             names = {attempt.task for attempt in batch}
-            if len(names) < len(batch) or any(name in self._is_running for name in names):
+            if len(names) < len(batch) or any(self._tasks.statuses.get(name) in _LIVE for name in names):
                 raise ValueError("a task was submitted again before it had ended")
             for attempt in batch:
-                self._is_running[attempt.task] = False
-                if earlier := self._outcomes[attempt.step].pop(attempt.task, None):
-                    self._count_end(attempt.step, earlier, -1)
-                else:
-                    self._counts[attempt.step].submitted += 1
+                self._tasks.set(attempt.step, attempt.task, TaskStatus.QUEUED)
+                self._outcomes[attempt.step].pop(attempt.task, None)
         self._enqueue(batch)
 
     def cancel(self, tasks: Collection[str] | None = None) -> None:
+        """Begin to end these tasks, or all, and return at once."""
         self._require("started", "cancel in")
         self._cancel(tasks)
 
     def wait(self, step: str, timeout: float | None = None) -> StepStatus:
+        """Block until every task submitted for the step has ended, or raise TimeoutError."""
         with self._changed:
             self._require("started", "wait for")
-            counts = self._counts[step]
+            tasks = self._tasks.by_step[step]
             if not self._changed.wait_for(
-                lambda: counts.done == counts.submitted or self._phase == "stopped", timeout
+                lambda: self._phase == "stopped" or not any(map(tasks.get, _LIVE)), timeout
             ):
                 raise TimeoutError(f"step {step} has not ended after {timeout} s")
-            return counts.status
+            return self._tasks.counts(step).status
 
     def counts(self, step: str) -> Counts:
         with self._changed:
-            return copy(self._counts[step])
+            return self._tasks.counts(step)
 
     def totals(self) -> Counts:
         with self._changed:
-            return Counts.total(self._counts.values())
+            return self._tasks.counts()
 
     def status(self, step: str) -> StepStatus:
         return self.counts(step).status
 
     def result(self, step: str) -> dict[str, Outcome]:
+        """Return the outcome of each of the step's tasks that has ended, by name."""
         with self._changed:
             return dict(self._outcomes[step])
 
     def _post(self, event: Event) -> None:
         with self._changed:
             if isinstance(event, Started):
-                self._is_running[event.attempt.task] = True
-                self._counts[event.attempt.step].running += 1
+                self._tasks.set(event.attempt.step, event.attempt.task, TaskStatus.RUNNING)
             elif isinstance(event, Ended):
                 step, task = event.attempt.step, event.attempt.task
-                self._counts[step].running -= self._is_running.pop(task)
+                self._tasks.set(step, task, _STATUS_AFTER.get(event.outcome.failure, TaskStatus.FAILED))
                 self._outcomes[step][task] = event.outcome
-                self._count_end(step, event.outcome, 1)
             # Under the lock, so that whoever `wait` wakes has already been told.
             if self.listener:
                 self.listener(event)
             self._changed.notify_all()
-
-    def _count_end(self, step: str, outcome: Outcome, change: int) -> None:
-        counts = self._counts[step]
-        counts.done += change
-        if outcome.failure is Failure.CANCELLED:
-            counts.cancelled += change
-        elif outcome.failure:
-            counts.failed += change
 
     def _require(self, phase: str, action: str) -> None:
         if self._phase != phase:

@@ -16,21 +16,23 @@ INBOX = "inbox"
 
 
 class Order(Struct, frozen=True):
-    """What one job is to run, one attempt after another."""
+    """The attempts that one job is to run in turn, and the seconds that it may wait for late files."""
 
     attempts: list[Attempt]
     grace: float
 
 
 class Mark(StrEnum):
-    STARTED = "started"
-    # The record has been written.
-    ENDED = "ended"
-    # The task's processes have ended, and there will be no record.
-    STOPPED = "stopped"
+    """The news that a worker gives of an attempt, as the suffix of an empty marker file."""
+
+    STARTED = "started"  # The attempt has begun to run.
+    ENDED = "ended"  # The record has been written.
+    STOPPED = "stopped"  # The task's processes have ended, and there will be no record.
 
 
 class JobFiles:
+    """The paths of one job's files, and the claims that give each attempt to only one side."""
+
     def __init__(self, batch_folder: str, index: int) -> None:
         root, name = os.path.split(batch_folder)
         self.key = f"{name}.{index}"
@@ -47,9 +49,9 @@ class JobFiles:
         return f"{self._inbox}/{self.key}.{position}.{mark}"
 
     def claim(self, position: int) -> bool:
-        """Whoever is first decides: the worker to run the attempt, or the controller to take it back.
+        """Claim an attempt for the worker. Return False if the controller or another worker was first.
 
-        The attempt's own folder cannot serve, since it is removed once its results are published.
+        The attempt's own folder cannot serve as the claim, since it is removed once it is published.
         """
         try:
             touch(self._claim(position), os.O_EXCL)
@@ -58,7 +60,7 @@ class JobFiles:
         return True
 
     def reclaim(self, position: int) -> bool:
-        """A controller's claim is a folder, so that the next one knows it from a worker's."""
+        """Claim an attempt for the controller, or return False. This claim is a folder, and a worker's a file."""
         with suppress(FileExistsError, FileNotFoundError):
             os.mkdir(self._claim(position))
         return os.path.isdir(self._claim(position))

@@ -8,6 +8,7 @@ from schedulers.protocol import SchedulerError
 
 
 def open_backend(name: str, profile: Profile, environment: Mapping[str, str]) -> Backend:
+    """Return the back end of this name. Each is imported only when it is used."""
     if name == "slurm":
         from schedulers.backends.slurm import Slurm
 

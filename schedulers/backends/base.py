@@ -1,4 +1,4 @@
-"""What the cluster lane needs of a batch system: submit, list, cancel, explain."""
+"""The contract of a back end (`Backend`), the values that it exchanges, and helpers for writing one."""
 
 import subprocess
 import time
@@ -20,17 +20,18 @@ class Batch(Struct):
     folder: str
     size: int
     resources: Resources
-    exclusive: bool = False
-    # Empty until the scheduler is known to have accepted it.
-    ids: list[str] = []
+    exclusive: bool = False  # Each job wants a node to itself.
+    ids: list[str] = []  # What `Backend.submit` returned. Empty if it has not, though the jobs may exist.
 
 
-# A batch's name and an index. Ids are reused, so they identify nothing.
+# A job is known by its batch's name and its index, because batch systems reuse their ids.
 JobKey = tuple[str, int]
 
 
 @dataclass(frozen=True, slots=True)
 class Ending:
+    """Why a job ended or cannot start: a `reason` for the user, and the failure that its task gets."""
+
     reason: str
     failure: Failure = Failure.LOST
     # False if the worker exited by itself, and so may have left a record that does not show yet.
@@ -38,25 +39,26 @@ class Ending:
 
 
 class JobState(Enum):
-    LIVE = auto()
-    # Its node does not answer. It may still be running.
-    UNREACHABLE = auto()
-    # It will stay in the queue and never run.
-    STUCK = auto()
-    ENDED = auto()
+    """What a listing says of a job."""
+
+    LIVE = auto()  # Queued, held, running, suspended or being killed.
+    UNREACHABLE = auto()  # Its node does not answer. It may still be running.
+    STUCK = auto()  # It will stay in the queue and never run, so wf cancels it.
+    ENDED = auto()  # It is over, but the batch system still remembers it.
 
 
 @dataclass(frozen=True, slots=True)
 class Listed:
+    """One job in a listing. `id` cancels it, and `ending` says why it is stuck or ended, if that is known."""
+
     id: str
     state: JobState = JobState.LIVE
     ending: Ending | None = None
-    # The id of the array that it is part of.
-    array: str | None = None
+    array: str | None = None  # The id that cancels the whole array that the job is part of.
 
 
 class BackendError(Exception):
-    """The message is the scheduler's own. By itself, this class is a refusal that will not change."""
+    """An error in the batch system's own words. Unless it is of a subclass, trying again will not help."""
 
 
 class Unavailable(BackendError):
@@ -68,26 +70,55 @@ class Full(BackendError):
 
 
 class Backend(Protocol):
-    largest_array: int
-    # The variable that tells a job of an array its index.
-    index_variable: str
+    """All that wf needs of a batch system. `slurm.Slurm` is the example to copy.
+
+    Packing, retries, polling and adoption are in `schedulers.cluster`, and a task's success is read from
+    its own record, so a back end only translates. One thread calls it, and each call should time out.
+
+    To add one, take `(profile, environment)` in the constructor, raise SchedulerError there if the system
+    is not installed, name it in `open_backend` and in the YAML front end's `SCHEDULERS`, and add it
+    to the `scheduler` fixture of tests/schedulers/test_contract.py.
+    """
+
+    largest_array: int  # The most jobs in one batch: 1 if the system has no arrays.
+    index_variable: str  # The environment variable that tells a job of an array its index, from 1.
 
     def submit(self, batch: Batch, script: str) -> list[str]:
-        """Have each job run one line of bash, and return their ids."""
+        """Queue `batch.size` jobs named `batch.name`, and return their ids in order of index.
+
+        Each job asks for `batch.resources`, and runs `script` (one line, no single quotes) in bash. The
+        script opens its own log and restores the environment. Turn off the system's own reruns, and
+        have it send SIGTERM or SIGUSR2 ahead of SIGKILL, so that traps run.
+
+        Raise Full or Unavailable to be tried again later, or BackendError to fail the tasks. After any
+        error wf lists the jobs first, so it does no harm if the batch was accepted after all.
+        """
 
     def list(self, batches: Mapping[str, Batch]) -> dict[JobKey, Listed]:
-        """The jobs of these batches that the scheduler knows. It raises rather than leave one out."""
+        """Return every job of `batches` (given by name) that the system still knows, in one query.
+
+        A job that is left out is taken to be gone, so raise BackendError rather than answer in part.
+        Match by name if possible: a batch may be an earlier run's, with ids missing or since reused.
+        """
 
     def cancel(self, ids: Collection[str]) -> None:
-        """The ids come from the latest listing, and are those of jobs or of whole arrays."""
+        """Ask the system to end jobs, without waiting. Raise BackendError to be asked again.
+
+        Each id is a `Listed.id` or `Listed.array` of the latest listing. Ignore one that has since ended.
+        """
 
     def explain(self, batch: Batch, indices: Collection[int]) -> dict[int, Ending]:
-        """Why these jobs are stuck or have ended, for those where the scheduler can tell."""
+        """Return, by index, why jobs are stuck or gone that the listing gave no `ending` for. Never raise.
 
-    def close(self) -> None: ...
+        Leave out what is not known. wf asks again at each listing, and after `grace` calls the job lost.
+        """
+
+    def close(self) -> None:
+        """Release what the back end holds open. Jobs must go on."""
 
 
 def limit_ending(failure: Failure, resources: Resources, words: str) -> Ending:
+    """Return the Ending of a job killed for time or memory. `words` are the batch system's own."""
     if failure is Failure.TIME:
         what, asked = "time", resources.seconds and f"{resources.seconds} s"
     else:
@@ -97,7 +128,7 @@ def limit_ending(failure: Failure, resources: Resources, words: str) -> Ending:
 
 
 def run_command(words: list[str], environment: Mapping[str, str], seconds: float = 60) -> str:
-    """What the program printed. If it fails, a BackendError holds its words."""
+    """Run a batch system's program and return its output, or raise a BackendError with what it said."""
     deadline = time.monotonic() + seconds
     try:
         # In a session of its own, so that Ctrl-C cannot cut a submission in half.

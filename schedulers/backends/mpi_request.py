@@ -1,4 +1,4 @@
-"""What a cluster is asked for, so that an MPI task's ranks fit in the job."""
+"""What to ask of a cluster so that an MPI task's ranks fit in its job."""
 
 from math import ceil
 
@@ -6,7 +6,7 @@ from steps.attempt import RankRequest, Resources
 
 
 def refusal(span: RankRequest, system: str | None) -> tuple[str, str] | None:
-    """Why it cannot be asked for, and the remedy. `system` is slurm, a DRMAA dialect, or not known yet."""
+    """Return (problem, remedy) if `system` cannot place these ranks. `system` is a dialect, or None for any."""
     if not span.ranks:
         return "on a cluster `mpi` needs `ranks`", "add it, as in `mpi: {ranks: 4}`"
     if system not in (None, "slurm", "gridengine"):
@@ -20,7 +20,7 @@ def refusal(span: RankRequest, system: str | None) -> tuple[str, str] | None:
 
 
 def slurm_options(asked: Resources) -> list[str]:
-    """For CPUs, memory and nodes."""
+    """Return the sbatch options for an MPI task's CPUs, memory and nodes."""
     span = asked.span
     assert span and span.ranks
     nodes, per_node, tasks = span.nodes, span.per_node, span.ranks

@@ -1,4 +1,4 @@
-"""The Slurm back end: sbatch, squeue and scancel, with sacct as a help."""
+"""The Slurm back end: sbatch, squeue and scancel, and sacct where the site has it."""
 
 import os
 import re
@@ -48,6 +48,8 @@ _OVER_MEMORY = re.compile(r"Exceeded job memory limit|exceeded memory limit|oom[
 
 
 class Slurm:
+    """The `Backend` that runs Slurm's own commands."""
+
     largest_array = 1000
     index_variable = "SLURM_ARRAY_TASK_ID"
 
@@ -129,7 +131,7 @@ class Slurm:
         return options
 
     def _any_of(self, hosts: str, may_span: bool) -> list[str]:
-        """--nodelist asks for all the nodes that it names, so one of several means none of the others."""
+        """Return options that allow any of `hosts`. --nodelist would ask for all, so the others are excluded."""
         allowed = self._nodes(f"--nodes={hosts}") if may_span or set(hosts) & set(",[") else set()
         if not allowed:
             return [f"--nodelist={hosts}"]
@@ -143,7 +145,7 @@ class Slurm:
         options = ("--all", "--array", "--noheader", "--states=all", f"--user={os.getuid()}")
         jobs: dict[JobKey, Listed] = {}
         for fields in _rows(self._run("squeue", *options, "--format=%i|%K|%T|%r|%P|%j"), 6):
-            job_id, element, state, why, partitions, name = fields
+            job_id, element, state, why, queues, name = fields
             if not (batch := batches.get(name)) or not (element.isdigit() or batch.size == 1):
                 continue
             index = int(element) if element.isdigit() else 1
@@ -151,12 +153,9 @@ class Slurm:
                 ended = Listed(job_id, JobState.ENDED, _ending(batch, index, state, why))
                 jobs.setdefault((name, index), ended)
             # With several partitions, the reason is that of only one of them.
-            elif state == "PENDING" and _NEVER_STARTS.search(why) and "," not in partitions:
-                words = (
-                    f"Slurm will never start the job ({why}): {partitions} does not allow what it asks for"
-                )
-                never = Ending(words, Failure.REFUSED)
-                jobs[name, index] = Listed(job_id, JobState.STUCK, never)
+            elif state == "PENDING" and _NEVER_STARTS.search(why) and "," not in queues:
+                words = f"Slurm will never start the job ({why}): {queues} does not allow what it asks for"
+                jobs[name, index] = Listed(job_id, JobState.STUCK, Ending(words, Failure.REFUSED))
             elif state == "PENDING" and "launch failed" in why.replace("_", " "):
                 jobs[name, index] = Listed(job_id, JobState.STUCK, Ending(f"Slurm says: {why}"))
             else:
@@ -167,17 +166,17 @@ class Slurm:
         self._run("scancel", "--quiet", *ids)
 
     def explain(self, batch: Batch, indices: Collection[int]) -> dict[int, Ending]:
-        """For jobs that ended so long ago that squeue has forgotten them."""
-        endings = {}
-        wanted = {batch.ids[index - 1]: index for index in indices if batch.ids}
-        if wanted:
-            options = ("--allocations", "--noheader", "--parsable2", "--format=JobID,State,JobName")
-            with suppress(BackendError):
-                answer = self._run("sacct", *options, f"--jobs={batch.ids[0].partition('_')[0]}", seconds=15)
-                for job_id, words, name in _rows(answer, 3):
-                    state = words.partition(" ")[0]
-                    if name == batch.name and job_id in wanted and state in _ENDED:
-                        endings[wanted[job_id]] = _ending(batch, wanted[job_id], state, "None")
+        """Ask sacct about jobs that ended so long ago that squeue has forgotten them."""
+        if not batch.ids:
+            return {}
+        endings, wanted = {}, {batch.ids[index - 1]: index for index in indices}
+        options = ("--allocations", "--noheader", "--parsable2", "--format=JobID,State,JobName")
+        with suppress(BackendError):
+            answer = self._run("sacct", *options, f"--jobs={batch.ids[0].partition('_')[0]}", seconds=15)
+            for job_id, words, name in _rows(answer, 3):
+                state = words.partition(" ")[0]
+                if name == batch.name and job_id in wanted and state in _ENDED:
+                    endings[wanted[job_id]] = _ending(batch, wanted[job_id], state, "None")
         return endings
 
     def close(self) -> None:
@@ -197,7 +196,7 @@ def _size(asked: Resources) -> list[str]:
 
 
 def _rows(text: str, width: int) -> list[list[str]]:
-    """The name comes last, since another job's may hold the separator."""
+    """Split lines into `width` fields at "|". The last field is a job's name, which may itself hold one."""
     return [row for line in text.splitlines() if len(row := line.split("|", width - 1)) == width]
 
 

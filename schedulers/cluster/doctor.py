@@ -20,6 +20,8 @@ _LONGEST_GRACE = 20.0
 
 @dataclass(frozen=True)
 class Finding:
+    """One check that passed or failed, with a `hint` at the remedy."""
+
     ok: bool
     text: str
     hint: str | None = None
@@ -28,7 +30,7 @@ class Finding:
 def diagnose(
     profile: Profile, folder: str, environment: Mapping[str, str] | None = None, seconds: float = 120
 ) -> Iterator[Finding]:
-    """`folder` is a run's jobs folder. The test uses one beside it, so that a live run is left alone."""
+    """Run a test job and yield the findings. It works beside the jobs `folder`, leaving a live run alone."""
     scratch = f"{os.path.dirname(os.path.abspath(folder))}/doctor-{os.urandom(4).hex()}"
     events: SimpleQueue[Event] = SimpleQueue()
     logs: list[str] = []
@@ -50,17 +52,9 @@ def diagnose(
         return
     try:
         yield Finding(True, f"the {profile.scheduler} back end is installed")
-        scheduler.submit(
-            Attempt(
-                "doctor",
-                "doctor",
-                f"{scratch}/attempt",
-                "uname -n > node",
-                resources=Resources(seconds=300),
-                outputs={"node": Promised("node")},
-                pack=1,
-            )
-        )
+        asked, outputs = Resources(seconds=300), {"node": Promised("node")}
+        script, work = "uname -n > node", f"{scratch}/attempt"
+        scheduler.submit(Attempt("doctor", "doctor", work, script, resources=asked, outputs=outputs, pack=1))
         deadline = time.monotonic() + seconds
         try:
             while not isinstance(event := events.get(timeout=max(0, deadline - time.monotonic())), Ended):

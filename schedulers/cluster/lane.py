@@ -1,4 +1,4 @@
-"""The cluster lane: a scheduler whose one thread submits jobs and follows them."""
+"""The cluster lane, and ending the jobs of a run that is gone."""
 
 import os
 import threading
@@ -10,8 +10,8 @@ from queue import Empty, SimpleQueue
 from schedulers.backends import open_backend
 from schedulers.backends.base import Batch
 from schedulers.cluster.dispatcher import Dispatcher
-from schedulers.cluster.job import Intent, Job, JobCallbacks
-from schedulers.cluster.spool import load_batches, open_attempts
+from schedulers.cluster.job import Intent, JobCallbacks, earlier_jobs_of
+from schedulers.cluster.spool import load_batches
 from schedulers.cluster.tracker import Tracker
 from schedulers.profile import Profile
 from schedulers.protocol import Ended, Listener, Scheduler, SchedulerError
@@ -21,9 +21,10 @@ _QUICKEST_POLL, _SLOWEST_POLL = 0.06, 2.0
 
 
 class ClusterScheduler(Scheduler):
-    """`folder` is this scheduler's alone, and the nodes must see it under the same path.
+    """A scheduler whose one thread submits jobs and follows them.
 
-    An attempt gets `environment`, and those of `secrets` that it names.
+    `folder` is its alone, and the nodes must see it under the same path. An attempt gets `environment`,
+    and those of `secrets` that it names.
     """
 
     def __init__(
@@ -39,17 +40,17 @@ class ClusterScheduler(Scheduler):
         self._environment = dict(os.environ if environment is None else environment)
         self._secrets = dict(secrets or {})
         self._earlier_jobs: dict[str, Attempt] = {}
-        # Calls for the lane's thread. Attempts are handed over, and a bool is a stop's `detach`.
+        # For the lane's thread: a function to call, attempts to submit, or the `detach` of a stop.
         self._requests: SimpleQueue[Callable[[], None] | list[Attempt] | bool] = SimpleQueue()
         self._thread = threading.Thread(target=self._serve, name="cluster lane", daemon=True)
 
     def earlier_jobs(self) -> dict[str, Attempt]:
-        """The attempts in jobs that an earlier controller left, by task. Submitting one adopts it."""
-        self._require("started", "ask for survivors of")
+        """Return, by task, the attempts in jobs that an earlier run left. Submitting one adopts it."""
+        self._require("started", "ask for earlier jobs of")
         return dict(self._earlier_jobs)
 
     def abandon(self, attempts: Iterable[Attempt]) -> None:
-        """End survivors that are not wanted. No events are posted for them."""
+        """End attempts of earlier jobs that are not wanted. No events are posted for them."""
         self._require("started", "abandon jobs of")
         self._requests.put(partial(self._dispatcher.abandon, list(attempts)))
 
@@ -60,7 +61,8 @@ class ClusterScheduler(Scheduler):
             self._backend, self._profile, self._folder, self._environment, self._secrets, self._post
         )
         batches = load_batches(self._folder)
-        end_batches([b for b in batches if b.backend != name], self._profile, self._folder, self._environment)
+        foreign = [batch for batch in batches if batch.backend != name]
+        _end_batches(foreign, self._profile, self._folder, self._environment)
         self._dispatcher.tracker.load(batch for batch in batches if batch.backend == name)
         self._earlier_jobs = self._dispatcher.find_earlier_jobs()
         self._thread.start()
@@ -91,13 +93,17 @@ class ClusterScheduler(Scheduler):
             self._backend.close()
 
     def _work_until_stopped(self) -> bool:
+        """Serve requests and drive the dispatcher until a stop comes, and return its `detach`."""
         dispatcher, pause = self._dispatcher, _QUICKEST_POLL
         while True:
             try:
                 request = self._requests.get(timeout=None if dispatcher.is_idle else pause)
                 while not isinstance(request, bool):
                     pause = _QUICKEST_POLL
-                    dispatcher.submit(request) if isinstance(request, list) else request()
+                    if isinstance(request, list):
+                        dispatcher.submit(request)
+                    else:
+                        request()
                     request = self._requests.get_nowait()
                 return request
             except Empty:
@@ -105,7 +111,7 @@ class ClusterScheduler(Scheduler):
                 pause = _QUICKEST_POLL if dispatcher.step() else min(_SLOWEST_POLL, pause * 1.05)
 
     def _fail_everything(self, outcome: Outcome) -> None:
-        """Nobody may be left waiting. The jobs go on, and the next run adopts them."""
+        """End every attempt, now and until the stop, so that nobody waits. The next run adopts the jobs."""
         self._dispatcher.end_waiting(outcome)
         for job in self._dispatcher.tracker.jobs.values():
             job.give_up(outcome)
@@ -115,41 +121,38 @@ class ClusterScheduler(Scheduler):
 
 
 def end_earlier_jobs(profile: Profile, folder: str, environment: Mapping[str, str] | None = None) -> int:
-    """End every job that `folder` knows of. Returns how many still had work to do."""
-    return end_batches(
-        load_batches(folder), profile, folder, os.environ if environment is None else environment
-    )
+    """End every job that `folder` knows of. Return how many still had work to do."""
+    environment = os.environ if environment is None else environment
+    return _end_batches(load_batches(folder), profile, folder, environment)
 
 
-def end_batches(batches: list[Batch], profile: Profile, folder: str, environment: Mapping[str, str]) -> int:
+def _end_batches(batches: list[Batch], profile: Profile, folder: str, environment: Mapping[str, str]) -> int:
     ended = 0
-    reports = JobCallbacks(lambda _: None, lambda _: None, lambda _: None, profile.grace)
+    callbacks = JobCallbacks(lambda _: None, lambda _: None, lambda _: None, profile.grace)
     for name in {batch.backend for batch in batches}:
         own = [batch for batch in batches if batch.backend == name]
         try:
             backend = open_backend(name, profile, environment)
         except SchedulerError:
-            ended += _end_through_files(own, reports)
+            ended += _end_through_files(own, callbacks)
             continue
         try:
-            tracker = Tracker(backend, folder, reports)
+            tracker = Tracker(backend, folder, callbacks)
             tracker.load(own)
             tracker.poll()
-            ended += len({slot.job for slot in tracker.slots() if slot.recorded_at is None})
+            ended += len({task.job for task in tracker.tasks() if task.recorded_at is None})
             tracker.end_all()
         finally:
             backend.close()
     return ended
 
 
-def _end_through_files(batches: list[Batch], reports: JobCallbacks) -> int:
-    """Without the scheduler: a queued job will find nothing to do, and a running one is asked to stop."""
-    jobs = [
-        Job(b, n, attempts, Intent.UNDECIDED, reports) for b in batches for n, attempts in open_attempts(b)
-    ]
-    busy = [job for job in jobs if job.slots]
+def _end_through_files(batches: list[Batch], callbacks: JobCallbacks) -> int:
+    """End jobs with no back end: a queued one will find nothing to do, and a running one is asked to stop."""
+    jobs = [job for batch in batches for job in earlier_jobs_of(batch, callbacks)]
+    busy = [job for job in jobs if job.tasks]
     for job in busy:
-        for slot in job.slots.values():
-            job.wish(slot, Intent.ABANDON)
+        for task in job.tasks.values():
+            job.intend(task, Intent.ABANDON)
         job.advance(time.monotonic())
     return len(busy)

@@ -1,4 +1,4 @@
-"""The attempts that wait for a job, and which of them share one."""
+"""The attempts that wait for a job, and how short ones are packed to share one."""
 
 import heapq
 from collections import defaultdict, deque
@@ -21,15 +21,16 @@ _QUIET, _PATIENCE = 0.05, 1.0
 
 @dataclass
 class Pace:
-    """What this run has shown of a step's durations."""
+    """How long a step's tasks have taken in this run."""
 
     recent: deque[float] = field(default_factory=lambda: deque(maxlen=2 * WIDTH))
-    probes: int = 0
+    probes: int = 0  # Tasks now out in jobs of their own, to measure a step of which nothing is known.
     # A pack had to be broken up, so a typical duration says little about the next task.
     is_uneven: bool = False
 
     @property
     def seconds(self) -> float | None:
+        """The typical duration: LONG if a quarter of recent tasks were long, and None before any has ended."""
         if not self.recent:
             return None
         is_long = 4 * sum(seconds >= LONG for seconds in self.recent) >= len(self.recent)
@@ -51,6 +52,8 @@ class _Group:
 
 @dataclass(frozen=True)
 class JobPlan:
+    """One array to submit. Each pack is the attempts that one job runs in turn."""
+
     packs: list[list[Attempt]]
     # For packs made by duration, the seconds of work that each was thought to hold.
     work: float | None = None
@@ -58,10 +61,13 @@ class JobPlan:
 
 
 def request_of(attempt: Attempt) -> Hashable:
+    """Return what attempts must have in common to share an array."""
     return attempt.step, attempt.resources, attempt.kind, attempt.secrets
 
 
 class Backlog:
+    """The attempts that are not in a job yet, grouped by request and ordered by priority."""
+
     def __init__(self) -> None:
         self.paces: defaultdict[str, Pace] = defaultdict(Pace)
         self._groups: dict[tuple[Hashable, int | None, bool], _Group] = {}
@@ -82,10 +88,11 @@ class Backlog:
         heapq.heappush(group.heap, (-attempt.priority, next(self._arrival), attempt))
 
     def keep_alone(self, attempt: Attempt) -> None:
+        """Give this task a job to itself from now on."""
         self._alone.add(attempt.task)
 
     def measure(self, attempt: Attempt, seconds: float) -> None:
-        # One that was known to be long says nothing about those that were not.
+        """Note how long an attempt took, unless it was known to be long and so says nothing of the others."""
         if (attempt.expected_seconds or 0) < LONG:
             self.paces[attempt.step].recent.append(seconds)
 
@@ -99,12 +106,15 @@ class Backlog:
         return removed
 
     def remove_alike(self, attempt: Attempt) -> list[Attempt]:
-        """Those that make the same request."""
+        """Remove and return the attempts that make the same request as this one."""
         keys = [key for key in self._groups if key[0] == request_of(attempt)]
         return [entry[2] for key in keys for entry in self._groups.pop(key).heap]
 
     def take(self, now: float, room: int, width: int, live_packs: Callable[[str], int]) -> JobPlan | None:
-        """The most urgent array that is ready, of at most `room` jobs."""
+        """Remove and return the most urgent array that is ready, of at most `room` jobs.
+
+        Short tasks are spread over `width` jobs, of which a step already has `live_packs(step)`.
+        """
         for key, group in sorted(self._groups.items(), key=lambda item: item[1].heap[0][:2]):
             if now - group.last_at < _QUIET and now - group.first_at < _PATIENCE:
                 if room < len(self._groups) + len(group.heap):

@@ -1,4 +1,4 @@
-"""The jobs folder: all that a later controller needs to take over from this one."""
+"""The jobs folder: all that a job needs to start its worker, and that a later run needs to adopt it."""
 
 import os
 import re
@@ -21,16 +21,23 @@ from steps.processes import OF_ONE_HOST
 _DESCRIPTION = "batch.json"
 # One line, "INDEX.POSITION", for each attempt that is no longer its job's business.
 _CLOSED = "closed"
+START = "start.sh"
+# These describe the submitting host, or a job that wf itself runs in. The node's own values win.
+_NOT_PASSED = re.compile(
+    rf"{OF_ONE_HOST}|JOB_(ID|NAME|SCRIPT)|NSLOTS|NHOSTS|NQUEUES|QUEUE|PE|PE_HOSTFILE|RESTARTED|REQUEST|REQNAME|ARC"
+    r"|SGE_(?!ROOT$|CELL$|\w+_PORT$)\w+|SLURM_(?!CONF$)\w+|SLURMD_\w+|PBS_\w+|LSB_\w+|PMIX?_\w+"
+)
+_PYTHON_NEEDS = ("LD_LIBRARY_PATH", "PYTHONHOME", "PYTHONPATH", "PYTHONUSERBASE", "LANG", "LC_ALL")
 
 
 def create_batch(
     folder: str, backend: str, packs: list[list[Attempt]], environment: Mapping[str, str], grace: float
 ) -> Batch:
+    """Write the files of a new batch, with one job for each pack, and return it. Nothing is submitted."""
     first = packs[0][0]
     name = f"wf-{re.sub(r'[^A-Za-z0-9_-]', '_', first.step)[:40]}-{os.urandom(6).hex()}"
-    batch = Batch(
-        name, backend, f"{folder}/{name}", len(packs), first.resources, first.kind is Kind.EXCLUSIVE
-    )
+    exclusive = first.kind is Kind.EXCLUSIVE
+    batch = Batch(name, backend, f"{folder}/{name}", len(packs), first.resources, exclusive)
     variables = os.fsencode("".join(f"{name}={value}\0" for name, value in environment.items()))
     try:
         os.makedirs(f"{folder}/{INBOX}", exist_ok=True)
@@ -53,6 +60,7 @@ def save_batch(batch: Batch) -> None:
 
 
 def close_attempt(batch: Batch, index: int, position: int) -> None:
+    """Record that a job is done with an attempt, so that no later run adopts it."""
     with open(f"{batch.folder}/{_CLOSED}", "a") as file:
         file.write(f"{index}.{position}\n")
 
@@ -65,7 +73,7 @@ def remove_batch(folder: str) -> None:
 
 
 def load_batches(folder: str) -> list[Batch]:
-    """Those left by earlier controllers. The ones that were copied or moved here are forgotten."""
+    """Return the batches of earlier runs, and delete any that are broken or were copied or moved here."""
     batches = []
     for name in sorted(os.listdir(folder)) if os.path.isdir(folder) else ():
         if name == INBOX:
@@ -81,36 +89,28 @@ def load_batches(folder: str) -> list[Batch]:
 
 
 def open_attempts(batch: Batch) -> Iterator[tuple[int, dict[int, Attempt]]]:
-    """For each job's index, the attempts that it still answers for, by position."""
+    """Yield each job's index, and by position the attempts that have not been closed."""
     closed = set()
     with suppress(FileNotFoundError):
         closed = set(Path(batch.folder, _CLOSED).read_text().split("\n")[:-1])
     for index in range(1, batch.size + 1):
-        attempts = []
+        attempts, order = [], Path(JobFiles(batch.folder, index).order)
         # If a crash of the host left the order unwritten, no worker can read it either.
         with suppress(FileNotFoundError, msgspec.DecodeError):
-            attempts = msgspec.json.decode(
-                Path(JobFiles(batch.folder, index).order).read_bytes(), type=Order
-            ).attempts
+            attempts = msgspec.json.decode(order.read_bytes(), type=Order).attempts
         yield index, {n: attempt for n, attempt in enumerate(attempts) if f"{index}.{n}" not in closed}
 
 
-START = "start.sh"
-
-# These describe the submitting host, or a job that wf itself runs in. The node's own values win.
-_NOT_PASSED = re.compile(
-    rf"{OF_ONE_HOST}|JOB_(ID|NAME|SCRIPT)|NSLOTS|NHOSTS|NQUEUES|QUEUE|PE|PE_HOSTFILE|RESTARTED|REQUEST|REQNAME|ARC"
-    r"|SGE_(?!ROOT$|CELL$|\w+_PORT$)\w+|SLURM_(?!CONF$)\w+|SLURMD_\w+|PBS_\w+|LSB_\w+|PMIX?_\w+"
-)
-_PYTHON_NEEDS = ("LD_LIBRARY_PATH", "PYTHONHOME", "PYTHONPATH", "PYTHONUSERBASE", "LANG", "LC_ALL")
-
-
 def portable(environment: Mapping[str, str]) -> dict[str, str]:
+    """Return `environment` without the variables that must not travel to a node."""
     return {name: value for name, value in environment.items() if not _NOT_PASSED.fullmatch(name)}
 
 
 def job_script(batch: Batch, index_variable: str, grace: float) -> str:
-    """One line of ASCII with no single quote, which is all that every DRMAA library passes intact."""
+    """Return the bash that a job runs, which waits for the batch's files and then sources `start_script`.
+
+    It is one line of ASCII with no single quote, which is all that every DRMAA library passes intact.
+    """
     folder = re.sub(rb"[^\w/.-]", lambda byte: b"\\%03o" % byte[0][0], os.fsencode(batch.folder)).decode()
     index = f"${index_variable}" if batch.size > 1 else "1"
     return (
@@ -122,11 +122,9 @@ def job_script(batch: Batch, index_variable: str, grace: float) -> str:
 
 
 def start_script() -> bytes:
-    exports = [
-        f"export {name}={shlex.quote(os.environ[name])}" for name in _PYTHON_NEEDS if name in os.environ
-    ]
+    """Return the bash that starts the worker with this process's Python."""
     lines = [
-        *exports,
+        *(f"export {name}={shlex.quote(os.environ[name])}" for name in _PYTHON_NEEDS if name in os.environ),
         # Each further arena reserves 64 MB, which counts against a limit on virtual memory.
         "export MALLOC_ARENA_MAX=1",
         f'exec {shlex.quote(sys.executable)} -P -m steps.worker "$batch" "$index" </dev/null',

@@ -1,1 +1,1 @@
-"""Running tasks on this host: the thread pool and the single thread."""
+"""Running tasks on this host. Start with `lane.LocalLane`, on which the thread pool builds."""

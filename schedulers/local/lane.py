@@ -1,4 +1,4 @@
-"""A lane on this host: each of its threads supervises one process."""
+"""What the lanes on this host share, and the simplest of them, the single thread."""
 
 import heapq
 import itertools
@@ -15,7 +15,10 @@ from steps.run.launch import Refused
 
 
 class LocalLane(Scheduler):
-    """Starts attempts strictly by priority, so that a wide one is not starved by narrow ones."""
+    """A scheduler each of whose threads supervises one process on this host.
+
+    Attempts start strictly by priority, so that a wide one is not starved by narrow ones.
+    """
 
     def __init__(
         self,
@@ -38,10 +41,10 @@ class LocalLane(Scheduler):
 
     @abstractmethod
     def _has_room(self, attempt: Attempt, running: list[Attempt]) -> bool:
-        """Whether it may start beside the attempts that are running, of which there is at least one."""
+        """Return whether `attempt` may start beside `running`, which is never empty."""
 
     def _with_ranks_placed(self, attempt: Attempt, running: list[Attempt]) -> Attempt | None:
-        """None if it has to wait. Ranks that a lane does not place are placed when they are launched."""
+        """Return an MPI attempt with hosts for its ranks, or None to wait. By default the launch places them."""
         return attempt
 
     def _open(self) -> None:
@@ -74,6 +77,7 @@ class LocalLane(Scheduler):
             self._post(Ended(attempt, CANCELLED))
 
     def _admit(self) -> tuple[Attempt, Execution] | None:
+        """Move the most urgent attempt from the queue to the running set and return it, if it fits."""
         if not self._queue:
             return None
         attempt = self._queue[0][2]
@@ -121,5 +125,7 @@ class LocalLane(Scheduler):
 
 
 class SingleThread(LocalLane):
+    """The lane that runs one task at a time."""
+
     def _has_room(self, attempt: Attempt, running: list[Attempt]) -> bool:
         return False

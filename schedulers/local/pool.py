@@ -1,4 +1,4 @@
-"""The thread pool: as many tasks as this host's CPUs and memory admit."""
+"""The thread pool, and how much of this host it may use."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -14,6 +14,8 @@ from steps.attempt import Attempt, Kind, Resources
 
 
 class ThreadPool(LocalLane):
+    """The lane that runs as many tasks at once as `cpus` and `memory_mb` admit: by default, this host's."""
+
     def __init__(
         self,
         cpus: int | None = None,
@@ -30,19 +32,20 @@ class ThreadPool(LocalLane):
         self._hostfile = hostfile
 
     def grant(self, kind: Kind, asked: Resources) -> Resources:
-        """What a task gets here: no more than the pool has, and every CPU if it is exclusive."""
+        """Return what a task gets here: no more than the pool has, and every CPU if it is exclusive."""
         return self._grant(kind, asked, self._hostfile)
 
     def with_rank_count(self, asked: Resources) -> Resources:
-        """An MPI task that names no number of ranks gets every slot."""
+        """Return `asked`, with a rank for every slot if it is for an MPI task that names no number."""
         return self._with_rank_count(asked, self._hostfile)
 
     def _grant(self, kind: Kind, asked: Resources, hostfile: str | None) -> Resources:
-        if asked.span and hostfile:
-            return self._with_rank_count(asked, hostfile)
-        cpus = self.cpus if kind is Kind.EXCLUSIVE and not asked.span else min(asked.cpus, self.cpus)
-        memory_mb = asked.memory_mb and min(asked.memory_mb, self.memory_mb)
-        return self._with_rank_count(replace(asked, cpus=cpus, memory_mb=memory_mb), None)
+        if not (asked.span and hostfile):
+            cpus = self.cpus if kind is Kind.EXCLUSIVE and not asked.span else min(asked.cpus, self.cpus)
+            asked = replace(
+                asked, cpus=cpus, memory_mb=asked.memory_mb and min(asked.memory_mb, self.memory_mb)
+            )
+        return self._with_rank_count(asked, hostfile)
 
     def _with_rank_count(self, asked: Resources, hostfile: str | None) -> Resources:
         if not asked.span:
@@ -70,6 +73,7 @@ class ThreadPool(LocalLane):
         return is_shared and cpus <= self.cpus and memory_mb <= self.memory_mb
 
     def _taken(self, attempt: Attempt) -> tuple[int, int]:
+        """Return the CPUs and megabytes that an attempt takes on this host."""
         if not (attempt.mpi and attempt.mpi.placed):
             return attempt.resources.cpus, attempt.resources.memory_mb or 0
         from schedulers.local.ranks import taken_here
@@ -90,7 +94,7 @@ def usable_memory_mb() -> int:
 
 
 def _cgroup_limits(name: str) -> Iterator[list[str]]:
-    """A container or a batch job is limited by its control group (version 2), or by one above it."""
+    """Yield the words of each limit `name` set on this process's control group (version 2) or above."""
     with suppress(OSError):
         group = Path(Path("/proc/self/cgroup").read_text().rpartition("::")[2].strip())
         for level in (group, *group.parents):

@@ -1,4 +1,4 @@
-"""The pool's view of MPI tasks: how many ranks they get, and where, beside those that run."""
+"""Placing the ranks of MPI tasks in the pool. Imported only when there is such a task."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -12,6 +12,7 @@ from steps.run.launch import Refused
 
 
 def with_rank_count(granted: Resources, hostfile: str | None, cpus: int) -> Resources:
+    """Return `granted`, with a rank for every slot if it names no number of ranks."""
     if not granted.span or granted.span.ranks:
         return granted
     try:
@@ -23,7 +24,7 @@ def with_rank_count(granted: Resources, hostfile: str | None, cpus: int) -> Reso
 
 
 def placed_beside(attempt: Attempt, running: Iterable[Attempt], cpus: int) -> Attempt | None:
-    """None if it has to wait for slots. Raises Refused if it would not fit by itself either."""
+    """Return the attempt with its ranks on free slots, or None to wait. Raise Refused if it can never fit."""
     mpi = attempt.mpi
     assert mpi
     busy = Counter[str]()
@@ -44,7 +45,7 @@ def placed_beside(attempt: Attempt, running: Iterable[Attempt], cpus: int) -> At
 
 
 def taken_here(attempt: Attempt) -> tuple[int, int]:
-    """The CPUs and megabytes of a placed task's ranks on this host."""
+    """Return the CPUs and megabytes that a placed task's ranks take on this host."""
     cpus = _cpus_by_host(attempt)
     here = sum(count for host, count in cpus.items() if is_same_host(host, THIS_HOST))
     return here, (attempt.resources.memory_mb or 0) * here // cpus.total()

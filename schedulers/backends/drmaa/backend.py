@@ -1,4 +1,4 @@
-"""The DRMAA back end."""
+"""The DRMAA back end, and the Grid Engine commands that tell it what DRMAA cannot."""
 
 import json
 import os
@@ -49,6 +49,7 @@ _INSTALL = (
 
 
 def find_library(profile: Profile, environment: Mapping[str, str]) -> str | None:
+    """Return the path of libdrmaa: the profile's, the environment's, or the first in the usual folders."""
     if named := profile.drmaa.library or environment.get("DRMAA_LIBRARY_PATH"):
         return named
     folders = [f"{escape(root)}/lib/*" for root in [environment.get("SGE_ROOT")] if root]
@@ -61,7 +62,7 @@ def find_library(profile: Profile, environment: Mapping[str, str]) -> str | None
 
 
 class SessionProcess:
-    """Calls the methods of drmaa_session.Session. The process is started again if it has died."""
+    """A child process that runs `session.DrmaaSession`. It is started again if it has died."""
 
     def __init__(self, library: str | None, environment: Mapping[str, str]) -> None:
         self._tunables = environment.get("GLIBC_TUNABLES", "")
@@ -71,6 +72,7 @@ class SessionProcess:
         self._process: subprocess.Popen[bytes] | None = None
 
     def call(self, method: str, *arguments: object) -> Any:
+        """Call a method of the session and return its value, or raise the fitting kind of BackendError."""
         process = self._process = self._process or subprocess.Popen(
             [sys.executable, "-P", "-m", "schedulers.backends.drmaa.session", self._tunables],
             env=self._environment,
@@ -113,6 +115,8 @@ class SessionProcess:
 
 
 class Drmaa:
+    """The `Backend` that submits and cancels through libdrmaa. Arrays and reasons need Grid Engine."""
+
     index_variable = "SGE_TASK_ID"
 
     def __init__(self, profile: Profile, environment: Mapping[str, str]) -> None:
@@ -130,6 +134,7 @@ class Drmaa:
         self.largest_array = 1000 if is_grid_engine else 1
 
     def _connect(self) -> str:
+        """Load the library, open a session, and return the library's name for its batch system."""
         try:
             self._session.call("load")
         except BackendError as error:
@@ -180,12 +185,15 @@ _MB_IN = {"K": 1 / 1024, "M": 1.0, "G": 1024.0, "T": 1024.0**2}
 
 
 class GridEngine:
+    """Lists all jobs by name in one query (qstat), and says why one ended (qacct)."""
+
     def __init__(self, programs: str, environment: Mapping[str, str]) -> None:
         self._programs, self._environment = programs, environment
         self._stuck: dict[JobKey, str] = {}
 
     @classmethod
     def find(cls, environment: Mapping[str, str]) -> Self | None:
+        """Return an instance if qstat is on PATH or under SGE_ROOT, or else None."""
         installed = glob(f"{escape(environment.get('SGE_ROOT', '/opt/sge'))}/bin/*")
         qstat = shutil.which("qstat", path=":".join([environment.get("PATH", os.defpath), *installed]))
         return cls(os.path.dirname(qstat), environment) if qstat else None
@@ -237,7 +245,7 @@ class GridEngine:
 
 
 def _ending(batch: Batch, fields: dict[str, str]) -> Ending:
-    """One code stands for all limits, so what the job used tells which it was."""
+    """Interpret a qacct record. One code stands for all limits, so the job's usage tells which it hit."""
     failed, status = " ".join(fields["failed"].split()), fields.get("exit_status", "0")
     words = f"Grid Engine says: failed {failed}, exit status {' '.join(status.split())}"
     asked = batch.resources

@@ -79,6 +79,8 @@ def _lsf(asked: Resources, site: DrmaaSettings) -> Iterator[str]:
 
 @dataclass(frozen=True)
 class Dialect:
+    """One system's options. `queue` and `account` are templates with {} for the value."""
+
     # Matches the library's name for its system.
     system: str
     resources: Callable[[Resources, DrmaaSettings], Iterator[str]]
@@ -97,6 +99,7 @@ DIALECTS = {
 
 
 def choose_dialect(site: DrmaaSettings, system: str) -> str:
+    """Return the dialect that the profile names, or else the one that matches the library's `system`."""
     choices = ", ".join(DIALECTS)
     if site.memory_unit not in _MB_IN:
         raise SchedulerError(f'drmaa.memory_unit is "{site.memory_unit}": choose {", ".join(_MB_IN)}')
@@ -111,6 +114,7 @@ def choose_dialect(site: DrmaaSettings, system: str) -> str:
 
 
 def native_specification(name: str, batch: Batch, profile: Profile) -> str:
+    """Return all of a batch's options as one line in the dialect `name`."""
     dialect, asked = DIALECTS[name], batch.resources
     if asked.span and (found := refusal(asked.span, name)):
         raise BackendError(": ".join(found))

@@ -12,6 +12,8 @@ from typing import Any
 
 
 class DrmaaSession:
+    """The requests that `backend.SessionProcess` may make, each a thin call into the library."""
+
     def __init__(self) -> None:
         import drmaa
 
@@ -20,7 +22,7 @@ class DrmaaSession:
         self._is_open = False
 
     def load(self) -> None:
-        """Making the session has loaded the library."""
+        """Do nothing. As the first request, it fails only if the library cannot be loaded."""
 
     def system(self) -> str:
         return str(self._session.drmsInfo)

@@ -1,4 +1,4 @@
-"""Finding and loading libdrmaa, and working with nothing but DRMAA."""
+"""Finding and loading libdrmaa, working with nothing but DRMAA, and reading Grid Engine's records."""
 
 import psutil
 import pytest
@@ -46,7 +46,7 @@ def test_a_crash_of_the_library_loses_nothing(bench, gridengine):
     lane = bench.started(gridengine)
     lane.submit(bench.attempt("a", "pause a"))
     bench.reached("a")
-    [session] = [child for child in psutil.Process().children() if "drmaa_session" in str(child.cmdline())]
+    [session] = [child for child in psutil.Process().children() if "drmaa.session" in str(child.cmdline())]
     session.kill()
     bench.resume("a")
     outcomes = bench.finish(lane, bench.attempt("b"))

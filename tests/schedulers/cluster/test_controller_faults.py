@@ -102,7 +102,7 @@ def test_tasks_that_were_half_taken_back_are_not_mistaken_for_started_ones(bench
     assert adopt(bench, bench.started(slurm)) == [None] * 3
 
 
-def test_a_finished_survivor_that_awaits_a_decision_takes_no_room(bench, slurm):
+def test_a_finished_earlier_job_that_awaits_a_decision_takes_no_room(bench, slurm):
     lane = bench.started(slurm)
     lane.submit(bench.attempt("old", "pause old; echo old"))
     bench.reached("old")

@@ -1,11 +1,9 @@
 """Jobs that fail, vanish, hit a limit or are refused, through `wf run`."""
 
 import sys
-from contextlib import closing
 from pathlib import Path
 
 import pytest
-from clusters.bench import Site
 from clusters.fixtures import wrap_programs
 
 from harness import eventually
@@ -40,11 +38,11 @@ def test_a_job_in_eqw_fails_with_the_schedulers_reason(site):
     assert site.ran == site.jobs() == []
 
 
-def test_a_job_that_is_always_lost_is_resubmitted_three_times(project, slurm):
-    with closing(Site(project, slurm)) as site:
-        site.pipeline("a", 'scancel "$SLURM_JOB_ID"; sleep 100')
-        assert "Slurm says CANCELLED" in site.run(status=1).err
-        assert site.ran == ["a"] * 4
+@pytest.mark.parametrize("cluster", ["slurm"], indirect=True)
+def test_a_job_that_is_always_lost_is_resubmitted_three_times(site):
+    site.pipeline("a", 'scancel "$SLURM_JOB_ID"; sleep 100')
+    assert "Slurm says CANCELLED" in site.run(status=1).err
+    assert site.ran == ["a"] * 4
 
 
 def test_a_retry_doubles_only_the_memory_and_later_runs_remember(site):
@@ -79,17 +77,15 @@ def test_a_queue_that_does_not_exist_fails_at_once_in_the_schedulers_words(site)
 
 
 @pytest.mark.parametrize("error", ["Socket timed out on send/recv operation", "something unheard of"])
-def test_a_task_runs_once_if_sbatch_accepts_its_job_and_then_fails(project, slurm, error):
-    with closing(Site(project, slurm)) as site:
-        script = (
-            f'"$real" "$@" > /dev/null; echo "$*" >> "$SCRATCH/calls"; echo "sbatch: {error}" >&2; exit 1'
-        )
-        project.env["PATH"] = wrap_programs(project.scratch / "bin", {"sbatch": script})
-        site.pipeline("ab")
-        site.profile(pack=2, slurm={"account": "lab"})
-        site.run()
-        assert site.ran == site.done == ["a", "b"]
-        assert sum("--account=lab" in call for call in site.lines("calls")) == 1
+@pytest.mark.parametrize("cluster", ["slurm"], indirect=True)
+def test_a_task_runs_once_if_sbatch_accepts_its_job_and_then_fails(site, project, error):
+    script = f'"$real" "$@" > /dev/null; echo "$*" >> "$SCRATCH/calls"; echo "sbatch: {error}" >&2; exit 1'
+    project.env["PATH"] = wrap_programs(project.scratch / "bin", {"sbatch": script})
+    site.pipeline("ab")
+    site.profile(pack=2, slurm={"account": "lab"})
+    site.run()
+    assert site.ran == site.done == ["a", "b"]
+    assert sum("--account=lab" in call for call in site.lines("calls")) == 1
 
 
 def test_task_7_of_a_pack_fails_and_the_others_are_kept_with_their_logs(site):
@@ -119,7 +115,7 @@ def test_a_pack_is_killed_at_task_7_and_only_that_one_runs_again(site):
     indirect=["cluster"],
 )
 def test_wrong_clocks_late_files_and_failing_locks_do_no_harm(site, delay):
-    site.project.env["PYTHONPATH"] = str(Path(__file__).parents[1] / "clusters/slow_mount")
+    site.project.env["PYTHONPATH"] = str(Path(__file__).parents[2] / "clusters/slow_mount")
     (site.scratch / "delay").write_text(str(delay))
     site.project.pipeline("""
         steps:
