@@ -33,6 +33,8 @@ done"""
 
 
 class JobWorker:
+    """Runs a job's attempts in turn, leaving a record and markers for each."""
+
     def __init__(self, files: JobFiles) -> None:
         self._files = files
         self._born = time.monotonic()
@@ -43,7 +45,7 @@ class JobWorker:
             self._order = msgspec.json.decode(file.read(), type=Order)
 
     def interrupt(self, number: int | None = None, *_: object) -> None:
-        """The scheduler and the controller may both ask. A second `cancel` would not wait for traps."""
+        """Stop the running task and start no more. Acts only once: a second `cancel` would not wait for traps."""
         if self._interrupted:
             return
         self._interrupted = True
@@ -60,7 +62,7 @@ class JobWorker:
                 os.write(2, f"it was told to end ({signal.Signals(number).name})\n".encode())
 
     def warn(self, *_: object) -> None:
-        """Slurm sends SIGCONT to all before it sends SIGTERM to any."""
+        """Note a SIGCONT, which Slurm sends to all of a job's processes before it sends SIGTERM to any."""
         self._warned_at = time.monotonic()
 
     def run(self) -> None:
@@ -86,6 +88,7 @@ class JobWorker:
         self._sweeper.communicate()
 
     def _keep_in_touch(self) -> None:
+        """Touch the log now and then to show life, and obey the controller's cancel file."""
         pause = min(10.0, max(0.2, self._order.grace / 5))
         while True:
             time.sleep(pause)
@@ -103,17 +106,17 @@ class JobWorker:
             entries = os.fsdecode(file.read()).split("\0")
         # It may hold secrets, and a job that is killed has no later chance.
         os.unlink(path)
-        # The launcher set this for the worker alone.
+        # The start script set this for the worker alone.
         os.environ.pop("MALLOC_ARENA_MAX", None)
         return {**os.environ, **dict(entry.split("=", 1) for entry in entries if entry)}
 
     def _is_short_of_time(self, attempt: Attempt) -> bool:
-        """A pack has one task's time limit. What it leaves is given to another job."""
+        """Return whether half the job's time is gone. A pack has one task's limit, so the rest go elsewhere."""
         limit = attempt.resources.seconds
         return limit is not None and time.monotonic() - self._born > limit / 2
 
     def _wait_for(self, paths: list[str]) -> None:
-        """They were all written before the job was submitted, so one grace serves the whole job."""
+        """Wait for files to show on this node. All were written before the job, so one grace serves them all."""
         deadline = self._born + self._order.grace
         for path in paths:
             while time.monotonic() < deadline and not self._interrupted and not os.path.exists(path):
@@ -137,7 +140,7 @@ class JobWorker:
                 os.rename(started, self._files.marker(position, mark))
 
     def _execute(self, runner: Runner, attempt: Attempt) -> Outcome | None:
-        """None if the job was told to end. Then it is for the scheduler to say why."""
+        """Run an attempt and return its outcome, or None if the job was told to end: the scheduler says why."""
         kills, began = kernel_kills(), time.monotonic()
         self._execution = runner.execution(attempt)
         if self._interrupted:
@@ -167,6 +170,25 @@ class JobWorker:
         return outcome
 
 
+def _shield_from_grid_engine(worker: JobWorker) -> None:
+    """Keep Grid Engine's warnings from killing tasks, and interrupt the worker at the last of them.
+
+    SIGUSR1 comes before a suspension and SIGUSR2 before a kill, to every process of the job unless it is
+    root's. Tasks can only inherit that a signal is ignored, so the worker ignores both and watches a `cat` die.
+    """
+    signal.signal(signal.SIGUSR1, signal.SIG_IGN)
+    canary = subprocess.Popen(["cat"], env={"PATH": os.defpath}, stdin=subprocess.PIPE)
+    signal.signal(signal.SIGUSR2, signal.SIG_IGN)
+    signal.signal(signal.SIGRTMIN, lambda *_: worker.interrupt(signal.SIGUSR2))
+
+    def watch() -> None:
+        if canary.wait() == -signal.SIGUSR2:
+            # The main thread must do it, or the worker could exit before it has logged why.
+            os.kill(os.getpid(), signal.SIGRTMIN)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
 def main() -> None:
     # A thread's stack counts against a limit on virtual memory.
     threading.stack_size(512 * 1024)
@@ -176,8 +198,7 @@ def main() -> None:
             signal.signal(number, worker.interrupt)
         signal.signal(signal.SIGCONT, worker.warn)
         if "SGE_JOB_SPOOL_DIR" in os.environ:
-            # Grid Engine sends this before it suspends a job, and SIGUSR2 before it kills one.
-            signal.signal(signal.SIGUSR1, lambda *_: None)
+            _shield_from_grid_engine(worker)
         worker.run()
     except Exception:
         # The exit status stays 0: to Grid Engine, some others mean "run it again" or "hold it".

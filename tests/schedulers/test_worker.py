@@ -1,15 +1,18 @@
 """The worker that a job runs."""
 
+import signal
 import subprocess
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 from clusters.bench import log_of
 
 from harness import eventually
 from schedulers.cluster.spool import create_batch
 from steps.attempt import RECORD, Failure, PythonCall, Resources
+from steps.processes import send
 from steps.run.logs import FAILED_ALLOCATION, kernel_kills
 
 
@@ -62,6 +65,18 @@ def test_a_deleted_jobs_task_gets_one_sigterm_and_its_success_is_void(bench, clu
     cluster.delete(cluster.jobs(bench.step)[0])
     assert bench.finish(lane)["a"].failure is Failure.LOST
     assert log_of(attempt) == "SIGTERM\n"
+
+
+def test_grid_engines_warnings_to_every_process_let_the_trap_run(bench):
+    """The test cluster's jobs are root's, whose tasks it spares, so the warnings are sent from here."""
+    attempt = bench.attempt("a", 'trap "echo trapped; exit" TERM; pause a')
+    batch = create_batch(str(bench.jobs), "drmaa", [[attempt]], bench.environment, 60)
+    words = [sys.executable, "-m", "steps.worker", batch.folder, "1"]
+    with psutil.Popen(words, env={"SGE_JOB_SPOOL_DIR": "/"}) as worker:
+        bench.reached("a")
+        for number in (signal.SIGUSR1, signal.SIGUSR2):
+            send([worker, *worker.children(recursive=True)], number)
+    assert "trapped" in log_of(attempt)
 
 
 def test_memory_kills_are_told_from_ordinary_failures(bench, cluster):
