@@ -44,9 +44,8 @@ def type_command(command, shown, folder, env):
 
 @pytest.fixture
 def follow(project):
-    env = project.env | {"PATH": f"{Path(WF).parent}{os.pathsep}{project.env['PATH']}"}
-
     def follow(text):
+        env = project.env | {"PATH": f"{Path(WF).parent}{os.pathsep}{project.env['PATH']}"}
         folder, compared = project.root, 0
         for block in BLOCK.finditer(text):
             if block["kind"] == "console":

@@ -7,10 +7,16 @@ import pytest
 from harness import REPOSITORY
 
 DOCS = REPOSITORY / "docs"
-RECIPES = dict(re.findall(r"^## (.*)\n((?:(?!## ).*\n)*)", (DOCS / "cookbook.md").read_text(), re.M))
+RECIPES = dict(re.findall(r"^## (.*)\n((?:(?!## ).*\n)*)", (DOCS / "guide/recipes.md").read_text(), re.M))
+# The recipes and the page on Slurm have tests of their own.
+PAGES = [
+    str(page.relative_to(DOCS))
+    for page in sorted(DOCS.rglob("*.md"))
+    if "```console" in page.read_text() and page.name not in ("recipes.md", "variants-on-slurm.md")
+]
 
 
-@pytest.mark.parametrize("page", ["tutorial.md", "language.md", "commands.md", "reports.md", "iterate.md"])
+@pytest.mark.parametrize("page", PAGES)
 def test_a_page_does_what_it_shows(follow, page):
     follow((DOCS / page).read_text())
 

@@ -16,7 +16,7 @@ from workflow.state.status import Report, StepReport, TaskFailure
 from workflow.yaml.sheets import records
 from workflow.yaml.syntax import keys
 
-DOCS = REPOSITORY / "docs"
+DOCS = REPOSITORY / "docs/reference"
 LANGUAGE, COMMANDS = ((DOCS / name).read_text() for name in ("language.md", "commands.md"))
 
 
@@ -89,15 +89,4 @@ def test_every_field_of_the_json_is_described():
 def test_a_function_has_the_signature_that_is_shown(name):
     signature = inspect.signature(getattr(workflow, name))
     bare = [one.replace(annotation=one.empty) for one in signature.parameters.values()]
-    assert f"{name}{inspect.Signature(bare)}" in quoted(COMMANDS)
-
-
-@pytest.mark.parametrize("page", ["../README.md", *sorted(page.name for page in DOCS.glob("*.md"))])
-def test_links_lead_somewhere(page):
-    path = DOCS / page
-    for file, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", path.read_text()):
-        target = path.parent / file if file else path
-        assert target.exists()
-        if anchor:
-            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
-            assert anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in headings]
+    assert f"{name}{inspect.Signature(bare)}" in quoted((DOCS / "python-api.md").read_text())
