@@ -56,14 +56,14 @@ class Counts(Struct):
         return StepStatus.SUCCEEDED if self.done else StepStatus.IDLE
 
 
-class TaskCounts:
+class TaskCounter:
     """The status of each task by name, and how many of each step's tasks have each status."""
 
     def __init__(self) -> None:
         self.statuses: dict[str, TaskStatus] = {}
         self.by_step: defaultdict[str, Counter[TaskStatus]] = defaultdict(Counter)
 
-    def set(self, step: str, task: str, status: TaskStatus) -> None:
+    def record(self, step: str, task: str, status: TaskStatus) -> None:
         if before := self.statuses.get(task):
             self.by_step[step][before] -= 1
         self.statuses[task] = status

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from typing import Literal, Self
 
-from schedulers.counts import Counts, StepStatus, TaskCounts, TaskStatus
+from schedulers.counts import Counts, StepStatus, TaskCounter, TaskStatus
 from steps.attempt import Attempt, Failure, Outcome
 
 
@@ -59,7 +59,7 @@ class Scheduler(ABC):
         self.listener = listener
         self._phase: Literal["new", "started", "stopped"] = "new"
         self._changed = threading.Condition(threading.Lock())
-        self._tasks = TaskCounts()
+        self._tasks = TaskCounter()
         self._outcomes: defaultdict[str, dict[str, Outcome]] = defaultdict(dict)
 
     @abstractmethod
@@ -104,7 +104,7 @@ class Scheduler(ABC):
             if len(names) < len(batch) or any(self._tasks.statuses.get(name) in _LIVE for name in names):
                 raise ValueError("a task was submitted again before it had ended")
             for attempt in batch:
-                self._tasks.set(attempt.step, attempt.task, TaskStatus.QUEUED)
+                self._tasks.record(attempt.step, attempt.task, TaskStatus.QUEUED)
                 self._outcomes[attempt.step].pop(attempt.task, None)
         self._enqueue(batch)
 
@@ -143,10 +143,10 @@ class Scheduler(ABC):
     def _post(self, event: Event) -> None:
         with self._changed:
             if isinstance(event, Started):
-                self._tasks.set(event.attempt.step, event.attempt.task, TaskStatus.RUNNING)
+                self._tasks.record(event.attempt.step, event.attempt.task, TaskStatus.RUNNING)
             elif isinstance(event, Ended):
                 step, task = event.attempt.step, event.attempt.task
-                self._tasks.set(step, task, _STATUS_AFTER.get(event.outcome.failure, TaskStatus.FAILED))
+                self._tasks.record(step, task, _STATUS_AFTER.get(event.outcome.failure, TaskStatus.FAILED))
                 self._outcomes[step][task] = event.outcome
             # Under the lock, so that whoever `wait` wakes has already been told.
             if self.listener:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from schedulers.counts import Counts, TaskCounts, TaskStatus
+from schedulers.counts import Counts, TaskCounter, TaskStatus
 
 
 @pytest.mark.parametrize(
@@ -17,7 +17,7 @@ from schedulers.counts import Counts, TaskCounts, TaskStatus
     ],
 )
 def test_a_task_counts_once_by_its_latest_status(changes, counts, status):
-    tasks = TaskCounts()
+    tasks = TaskCounter()
     for task, name in (change.split(":") for change in changes.split()):
-        tasks.set("step", task, TaskStatus[name])
+        tasks.record("step", task, TaskStatus[name])
     assert (tasks.counts("step"), tasks.counts(), counts.status) == (counts, counts, status)
