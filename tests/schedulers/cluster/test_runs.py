@@ -16,8 +16,8 @@ def test_each_kind_of_task_runs_in_its_own_lane(site):
             kind: generator
             out: {host: host}
             run: |
-              touch "$SCRATCH/generator.$$"
-              until [ $(ls "$SCRATCH" | grep -c generator) = 2 ]; do sleep 0.1; ((SECONDS < 60)); done
+              mkdir -p "$SCRATCH/generators"; touch "$SCRATCH/generators/$$"
+              until [ $(ls "$SCRATCH/generators" | wc -l) = 2 ]; do sleep 0.1; ((SECONDS < 60)); done
               uname -n > host
           index2: *generator
           work:
