@@ -2,14 +2,17 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-slow lint bench
+.PHONY: demo test test-all test-slow lint bench
 
 demo: $(VENV)/.bio
 	$(BIN)/wf run pipelines/quickstart/pipeline.yaml
 	@cat results/report/report.txt
 
 test: $(VENV)/.test
-	$(BIN)/pytest -n 3 --dist worksteal
+	$(BIN)/pytest -n 3 --dist worksteal -m 'not slow and not full'
+
+test-all: test
+	$(BIN)/pytest -n 3 --dist worksteal -m 'full and not slow'
 
 test-slow: $(VENV)/.test
 	$(BIN)/pytest -m slow

@@ -14,3 +14,14 @@ def project(tmp_path):
     project = Project(tmp_path / "project", tmp_path / "scratch")
     yield project
     project.close()
+
+
+# A test that takes one of these needs a cluster, a container runtime, conda, a browser or MPI.
+_FULL_FIXTURES = {"gridengine", "slurm", "cluster", "image", "conda", "browser", "hosts", "where"}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if _FULL_FIXTURES.intersection(item.fixturenames) or item.path.parent.name == "pipelines":
+            item.add_marker(pytest.mark.full)

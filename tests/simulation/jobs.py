@@ -80,7 +80,7 @@ class Job:
     def _begin(self):
         self.has_begun = True
         Path(self.attempt.folder, WORK).mkdir(parents=True)
-        if changed := self._guard.changed_before():
+        if changed := self._guard.changed(has_run=False):
             self._end(Outcome(Failure.INPUT, "an input changed", changed_inputs=changed))
             return
         self._sources, self.ingredients, self.accesses = self.read()
@@ -94,7 +94,7 @@ class Job:
 
     def _finish(self, chance, trouble):
         script, work, promised = self.script, Path(self.attempt.folder, WORK), self.attempt.outputs
-        if changed := self._guard.changed_after():
+        if changed := self._guard.changed(has_run=True):
             shutil.rmtree(self.attempt.checkpoint, ignore_errors=True)
             return Outcome(Failure.INPUT, "an input changed", changed_inputs=changed)
         if chance.random() < trouble:

@@ -98,7 +98,7 @@ class Project:
             monkeypatch.delenv(VARIABLE)
         for module in (services, cleaning):
             monkeypatch.setattr(module, "end_orphans", lambda *_: 0)
-        return workflow.load(self.folder / "p.yaml", profile=self.site.profile).frontend()
+        return workflow.load(self.folder / "p.yaml", profile=self.site.profile)
 
     def _has_malformed_sheet(self):
         """From a job that no controller saw to its end. The next run reports it, and the one after mends it."""
@@ -116,7 +116,7 @@ class Project:
             pipeline = self._load(monkeypatch)
             try:
                 with self.site.fuse.set(fuse):
-                    cleaning.clean(pipeline, self.layout, False, self._notices.append)
+                    cleaning.clean(pipeline.frontend(), self.layout, False, self._notices.append)
             except workflow.PipelineError as error:
                 require(self._is_excused(error), f"clean failed: {error}")
 
@@ -158,7 +158,7 @@ class Project:
 
     def _plan(self, pipeline, options):
         try:
-            return Previewer(pipeline, options).preview()
+            return Previewer(pipeline.frontend(), options).preview()
         except workflow.PipelineError as error:
             require(self._is_excused(error), f"the plan failed: {error}")
             return None
@@ -170,7 +170,7 @@ class Project:
 
         monkeypatch.setattr(run, "sweep", sweep)
         self.lanes.attach(monkeypatch, trouble)
-        controller = run.Run(pipeline, options, listener)
+        controller = run.Run(pipeline.frontend(), options, listener)
         if trouble.signal:
             self.lanes.interrupt = partial(controller._interrupt, detach=trouble.signal == "detach")
         try:

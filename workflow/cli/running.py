@@ -114,7 +114,7 @@ def _run(
 @results_option
 def cancel(results: str) -> None:
     """Cancel the run and its jobs, whether or not its controller lives."""
-    from workflow.engine import cancel as cancelling
+    from workflow.engine import lanes
     from workflow.report.terminal.progress import say
     from workflow.state.layout import Layout
     from workflow.state.status import last_invocation
@@ -124,7 +124,7 @@ def cancel(results: str) -> None:
     last = last_invocation(layout)
     profile = last and last.profile and os.path.join(last.typed_in(layout.results), last.profile)
     site = read_site(profile or None, last.scheduler if last else None, Problems())
-    say(cancelling.cancel(layout, site.profile, say))
+    say(lanes.cancel(layout, site.profile, say))
 
 
 @click.command()

@@ -8,11 +8,11 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from schedulers.counts import TaskStatus
 from schedulers.protocol import Ended, Started
 from steps.attempt import WORK, Failure, Outcome
 from steps.folders import remove_tree
 from workflow.engine.attempts import AttemptMaker
-from workflow.engine.counts import TaskStatus
 from workflow.engine.graph import (
     Action,
     DeleteTemp,
@@ -269,7 +269,7 @@ class Pass:
         self._ask_tools(task)
         reads_temp = self.graph.temp.is_reader(task)
         self._services.running.launch(task, begun, self._maker, reads_temp, may_adopt)
-        self._task_counts.set(task, TaskStatus.QUEUED)
+        self._task_counts.set(task.step.name, task.name, TaskStatus.QUEUED)
 
     def _ask_tools(self, task: Task) -> None:
         step, now = task.step, self._recorder.now
@@ -279,7 +279,8 @@ class Pass:
             self._recorder.versions.prepare(filter(None, found))
 
     def started(self, event: Started) -> None:
-        self._task_counts.set(self._services.running.started(event.attempt), TaskStatus.RUNNING)
+        self._services.running.started(event.attempt)
+        self._task_counts.set(event.attempt.step, event.attempt.task, TaskStatus.RUNNING)
 
     def ended(self, event: Ended) -> None:
         """Handle the end of an attempt: publish its result, try again, or fail its task."""
@@ -307,11 +308,11 @@ class Pass:
         for path in outcome.changed_inputs:
             self._services.digests.read_again(path)
         if outcome.failure is Failure.CANCELLED and self._services.is_stopping:
-            self._task_counts.set(task, TaskStatus.CANCELLED)
+            self._task_counts.set(task.step.name, task.name, TaskStatus.CANCELLED)
         elif not self._services.is_stopping and running.retry(
             running_task, event.attempt, outcome, self._maker
         ):
-            self._task_counts.set(task, TaskStatus.QUEUED)
+            self._task_counts.set(task.step.name, task.name, TaskStatus.QUEUED)
         else:
             self._fail(task, outcome, outcome.failure.value, event.attempt.folder)
 

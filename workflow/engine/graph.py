@@ -9,13 +9,15 @@ from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 
-from workflow.engine.counts import TaskCounts, TaskStatus
+from schedulers.counts import TaskCounts, TaskStatus
 from workflow.engine.temp import TempOutputs
 from workflow.model.errors import PipelineError
 from workflow.model.frontend import Frontend
 from workflow.model.records import Result
 from workflow.model.targets import Targets
 from workflow.model.task import AfterRef, Group, Later, Node, Pending, State, Task, leaves, outputs_used
+
+_ENDED = (TaskStatus.SUCCEEDED, TaskStatus.FAILED, TaskStatus.CANCELLED)
 
 
 class JudgeTask(Struct, frozen=True):
@@ -96,7 +98,7 @@ class TaskGraph:
 
     def reusable(self, task: Task, result: Result, gone: set[str]) -> None:
         """Mark a task as done with an earlier result. `gone` are its temp outputs that have been deleted."""
-        self._task_counts.set(task, TaskStatus.REUSED)
+        self._count(task, TaskStatus.REUSED)
         task.result = result
         if gone:
             self.temp.gone[task] = gone
@@ -133,7 +135,7 @@ class TaskGraph:
         self._actions.append(StartTask(task))
 
     def succeeded(self, task: Task, result: Result) -> None:
-        self._task_counts.set(task, TaskStatus.SUCCEEDED)
+        self._count(task, TaskStatus.SUCCEEDED)
         if task in self.remaking and task.result and not same_content(task.result, result):
             # Whatever was reused came from what it wrote before, and must not be mixed with this.
             self.needs_another_pass = True
@@ -158,7 +160,7 @@ class TaskGraph:
         self._settle(task, State.DONE)
 
     def failed(self, task: Task) -> None:
-        self._task_counts.set(task, TaskStatus.FAILED)
+        self._count(task, TaskStatus.FAILED)
         if task in self.remaking:
             self._not_remade.add(task)
         self._end_run(task)
@@ -176,12 +178,19 @@ class TaskGraph:
         self._deletes_early = True
         self._delete_unneeded(self.temp.all_producers())
 
+    def _count(self, task: Task, status: TaskStatus) -> None:
+        """Set a task's status. What it did in an earlier pass of this run stands, unless it runs again."""
+        before = self._task_counts.statuses.get(task.name)
+        is_idle = status in (TaskStatus.REUSED, TaskStatus.BLOCKED)
+        if not before or not (status is TaskStatus.WANTED or (is_idle and before in _ENDED)):
+            self._task_counts.set(task.step.name, task.name, status)
+
     def _want(self, node: Node) -> None:
         if node.state is State.UNWANTED:
             node.state = State.WAITING
             self._ready.append(node)
             if isinstance(node, Task):
-                self._task_counts.set(node, TaskStatus.WANTED)
+                self._count(node, TaskStatus.WANTED)
 
     def _advance(self, node: Node) -> None:
         if node.state is not State.WAITING or self.is_halted:
@@ -247,7 +256,7 @@ class TaskGraph:
             if node.state is State.BLOCKED and isinstance(node, Task | Later) and node not in self.remaking:
                 self._actions.append(MoveToStale(node))
                 if isinstance(node, Task):
-                    self._task_counts.set(node, TaskStatus.BLOCKED)
+                    self._count(node, TaskStatus.BLOCKED)
             waiters, node.waiters = node.waiters or (), None
             for waiter in reversed(waiters):
                 waiter.missing -= 1

@@ -9,7 +9,7 @@ from queue import SimpleQueue
 from msgspec import Struct
 
 from schedulers.combined import route
-from workflow.engine.counts import TaskCounts
+from schedulers.counts import TaskCounts
 from workflow.engine.forcing import Forcing
 from workflow.engine.graph import JudgeTask, ReportError, StartTask, TaskGraph
 from workflow.engine.options import Options

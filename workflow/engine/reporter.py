@@ -7,12 +7,12 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, astuple
 
 from schedulers.combined import route
+from schedulers.counts import TaskCounts, TaskStatus
 from steps.attempt import Outcome
 from steps.live import LiveValues
-from workflow.engine.counts import TaskCounts, TaskStatus
 from workflow.engine.options import Observer
 from workflow.model.errors import PipelineError, Problem, Problems, TaskProblems, abbreviate
 from workflow.model.frontend import Frontend
@@ -81,7 +81,13 @@ class Reporter:
         """Bring the report's counts up to date, and show it to the observer."""
         report = self.report
         for name, step in report.steps.items():
-            self.task_counts.fill(name, step)
+            counts, tasks = self.task_counts.counts(name), self.task_counts.by_step[name]
+            step.submitted, step.running, step.done, step.failed, step.cancelled = astuple(counts)
+            step.reused, step.blocked, step.tasks = (
+                tasks[TaskStatus.REUSED],
+                tasks[TaskStatus.BLOCKED],
+                tasks.total(),
+            )
             step.counters = dict(self._counters[name])
         for task, live in report.live.items():
             if self.task_counts.statuses[task] is TaskStatus.RUNNING:
@@ -89,8 +95,8 @@ class Reporter:
                 counters.update(
                     {name: counters.get(name, 0) + value for name, value in live.counters.items()}
                 )
-        counts = [asdict(step) for step in report.steps.values()]
-        report.totals = {name: sum(step[name] for step in counts) for name in _TOTALLED}
+        steps = [asdict(step) for step in report.steps.values()]
+        report.totals = {name: sum(step[name] for step in steps) for name in _TOTALLED}
         report.seconds = round(time.monotonic() - self._began, 2)
         self._observer.progress(report)
 

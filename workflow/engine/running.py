@@ -143,9 +143,8 @@ class RunningTasks:
             batch, self._unsent, self._must_sync = self._unsent, [], False
             self._lanes.scheduler.submit(batch)
 
-    def started(self, attempt: Attempt) -> Task:
+    def started(self, attempt: Attempt) -> None:
         self._running[attempt.task] = StatusReader(f"{attempt.folder}/{STATUS}")
-        return self.by_task[attempt.task].task
 
     def finish(self, task: str) -> tuple[RunningTask, bool]:
         """Remove a task from the running set. Return it, and whether it had started."""

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from queue import SimpleQueue
 
-from workflow.engine.counts import TaskCounts
+from schedulers.counts import TaskCounts
 from workflow.engine.graph import JudgeTask, StartTask, TaskGraph
 from workflow.model.errors import PipelineError, Problems, user_error
 from workflow.model.frontend import Frontend, ParamValue

@@ -17,7 +17,7 @@ from harness import eventually, lacking, need_tools
 from steps.attempt import Usage
 from steps.files import read_state
 from steps.live import LiveValues
-from workflow.engine.counts import TaskCounts
+from schedulers.counts import TaskCounts
 from workflow.engine.graph import JudgeTask, TaskGraph
 from workflow.model.manifest import Describer, fingerprint
 from workflow.model.records import Grant, Result
