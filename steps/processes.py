@@ -57,6 +57,20 @@ def send(processes: Iterable[psutil.Process], number: int) -> None:
             process.send_signal(number)
 
 
+def ask_to_end(group: int, find: Callable[[], list[psutil.Process]]) -> None:
+    """Send one SIGTERM to a process group, and then to the others that `find` finds, but not to what traps start.
+
+    The group comes first because `find` is slow on a busy host, and a batch system's SIGKILL may be on its way.
+    """
+    before = set(psutil.pids())
+    with suppress(*_GONE):
+        os.killpg(group, signal.SIGTERM)
+    for process in find():
+        with suppress(*_GONE):
+            if process.pid in before and os.getpgid(process.pid) != group:
+                process.send_signal(signal.SIGTERM)
+
+
 def wait_for_end(find: Callable[[], list[psutil.Process]], seconds: float) -> list[psutil.Process]:
     """Poll until `find` finds no process, for at most `seconds`. Return those that are still alive."""
     deadline, pause = time.monotonic() + seconds, 0.005

@@ -112,7 +112,8 @@ class Execution:
     def _stop(self, reason: Failure) -> None:
         self._stopped_for = reason
         self._kill_at = time.monotonic() + processes.KILL_AFTER_SECONDS
-        processes.send(self._family(), signal.SIGTERM)
+        if session := self._session:
+            processes.ask_to_end(session, self._family)
 
     def _family(self) -> list[psutil.Process]:
         session = self._session

@@ -269,7 +269,7 @@ class Pass:
         self._ask_tools(task)
         reads_temp = self.graph.temp.is_reader(task)
         self._services.running.launch(task, begun, self._maker, reads_temp, may_adopt)
-        self._task_counts.set(task.step.name, task.name, TaskStatus.QUEUED)
+        self._task_counts.record(task.step.name, task.name, TaskStatus.QUEUED)
 
     def _ask_tools(self, task: Task) -> None:
         step, now = task.step, self._recorder.now
@@ -280,7 +280,7 @@ class Pass:
 
     def started(self, event: Started) -> None:
         self._services.running.started(event.attempt)
-        self._task_counts.set(event.attempt.step, event.attempt.task, TaskStatus.RUNNING)
+        self._task_counts.record(event.attempt.step, event.attempt.task, TaskStatus.RUNNING)
 
     def ended(self, event: Ended) -> None:
         """Handle the end of an attempt: publish its result, try again, or fail its task."""
@@ -308,11 +308,11 @@ class Pass:
         for path in outcome.changed_inputs:
             self._services.digests.read_again(path)
         if outcome.failure is Failure.CANCELLED and self._services.is_stopping:
-            self._task_counts.set(task.step.name, task.name, TaskStatus.CANCELLED)
+            self._task_counts.record(task.step.name, task.name, TaskStatus.CANCELLED)
         elif not self._services.is_stopping and running.retry(
             running_task, event.attempt, outcome, self._maker
         ):
-            self._task_counts.set(task.step.name, task.name, TaskStatus.QUEUED)
+            self._task_counts.record(task.step.name, task.name, TaskStatus.QUEUED)
         else:
             self._fail(task, outcome, outcome.failure.value, event.attempt.folder)
 

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 
-from schedulers.counts import TaskCounts, TaskStatus
+from schedulers.counts import TaskCounter, TaskStatus
 from workflow.engine.temp import TempOutputs
 from workflow.model.errors import PipelineError
 from workflow.model.frontend import Frontend
@@ -59,7 +59,7 @@ class TaskGraph:
     """Tracks which tasks are wanted, waiting and done. Call `next_action`, carry it out, and report back."""
 
     def __init__(
-        self, frontend: Frontend, targets: Targets, task_counts: TaskCounts, deletes_early: bool = True
+        self, frontend: Frontend, targets: Targets, task_counts: TaskCounter, deletes_early: bool = True
     ) -> None:
         self._targets, self._task_counts, self._deletes_early = targets, task_counts, deletes_early
         self._frontend = frontend
@@ -183,7 +183,7 @@ class TaskGraph:
         before = self._task_counts.statuses.get(task.name)
         is_idle = status in (TaskStatus.REUSED, TaskStatus.BLOCKED)
         if not before or not (status is TaskStatus.WANTED or (is_idle and before in _ENDED)):
-            self._task_counts.set(task.step.name, task.name, status)
+            self._task_counts.record(task.step.name, task.name, status)
 
     def _want(self, node: Node) -> None:
         if node.state is State.UNWANTED:

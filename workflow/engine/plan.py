@@ -9,7 +9,7 @@ from queue import SimpleQueue
 from msgspec import Struct
 
 from schedulers.combined import route
-from schedulers.counts import TaskCounts
+from schedulers.counts import TaskCounter
 from workflow.engine.forcing import Forcing
 from workflow.engine.graph import JudgeTask, ReportError, StartTask, TaskGraph
 from workflow.engine.options import Options
@@ -80,7 +80,7 @@ class Previewer:
             journal.record(result)
         Forcing(self.frontend, journal, options)
         self.judge = judge.Judge(now, Targets(options.force), Problems())
-        self.graph = TaskGraph(self.frontend, targets, TaskCounts(), deletes_early=False)
+        self.graph = TaskGraph(self.frontend, targets, TaskCounter(), deletes_early=False)
         self._parked: defaultdict[str, list[Task]] = defaultdict(list)
         self._reasons: dict[Task, list[str]] = {}
         self._reused: dict[Task, None] = {}

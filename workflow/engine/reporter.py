@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from msgspec.structs import asdict, astuple
 
 from schedulers.combined import route
-from schedulers.counts import TaskCounts, TaskStatus
+from schedulers.counts import TaskCounter, TaskStatus
 from steps.attempt import Outcome
 from steps.live import LiveValues
 from workflow.engine.options import Observer
@@ -42,7 +42,7 @@ class Reporter:
         self.report = Report(
             "running", steps, pipeline=frontend.name, host=socket.gethostname(), pid=os.getpid()
         )
-        self.task_counts = TaskCounts()
+        self.task_counts = TaskCounter()
         # Of the tasks that have ended, by step.
         self._counters: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self.warnings = Problems()

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from queue import SimpleQueue
 
-from schedulers.counts import TaskCounts
+from schedulers.counts import TaskCounter
 from workflow.engine.graph import JudgeTask, StartTask, TaskGraph
 from workflow.model.errors import PipelineError, Problems, user_error
 from workflow.model.frontend import Frontend, ParamValue
@@ -116,7 +116,7 @@ class Provenance:
 
         now, wanted = Surroundings(self.frontend, self.layout, self.journal, digests), Targets(targets)
         judging = judge.Judge(now, Targets(()), Problems(), digest)
-        graph = TaskGraph(self.frontend, wanted, TaskCounts(), deletes_early=False)
+        graph = TaskGraph(self.frontend, wanted, TaskCounter(), deletes_early=False)
         with contextlib.closing(digests):
             while action := graph.next_action():
                 if isinstance(action, StartTask):

@@ -17,7 +17,7 @@ from harness import eventually, lacking, need_tools
 from steps.attempt import Usage
 from steps.files import read_state
 from steps.live import LiveValues
-from schedulers.counts import TaskCounts
+from schedulers.counts import TaskCounter
 from workflow.engine.graph import JudgeTask, TaskGraph
 from workflow.model.manifest import Describer, fingerprint
 from workflow.model.records import Grant, Result
@@ -288,7 +288,7 @@ def invent_run(folder, tasks):
     pipeline = Pipeline(str(folder / "pipeline.yaml"), {}, None, None, None)
     journal, describer = Journal(layout), Describer(str(folder), str)
     journal.open(pipeline.name)
-    graph = TaskGraph(pipeline.frontend(), Targets(()), TaskCounts())
+    graph = TaskGraph(pipeline.frontend(), Targets(()), TaskCounter())
     while isinstance(action := graph.next_action(), JudgeTask):
         task, wall = action.task, chance.uniform(20, 200)
         began = heapq.heapreplace(slots, slots[0] + wall)
