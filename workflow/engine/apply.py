@@ -32,7 +32,7 @@ from workflow.model.targets import Targets
 from workflow.model.task import Later, State, Task
 from workflow.reuse import decision, judge
 from workflow.reuse.decision import FIRST_TIME, Candidate, NeedDigest, Origin, Use
-from workflow.reuse.judge import NeedTasks, Verdict, remake_reason, unwritten
+from workflow.reuse.judge import NeedTasks, Verdict, remake_reason, unwritten, with_todays_addresses
 from workflow.reuse.surroundings import UNSTEADY
 from workflow.state.inspection import inspect
 
@@ -155,8 +155,8 @@ class Pass:
             self._reuse(task, decided.candidate)
 
     def _reuse(self, task: Task, found: Candidate) -> None:
-        result, inspection = found.record, found.inspection
-        assert isinstance(result, Result) and inspection
+        result, inspection = with_todays_addresses(found), found.inspection
+        assert inspection
         if inspection.restamped:
             result = replace(result, files=result.files | inspection.restamped)
         self.verdicts.pop(task, None)

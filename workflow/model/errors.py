@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from workflow.model.addresses import without_secrets
+
 _WIDTH = 160
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
@@ -29,6 +31,10 @@ class Problem:
     position: Position | None = None
     hint: str | None = None
     warning: bool = False
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "message", without_secrets(self.message))
+        object.__setattr__(self, "hint", self.hint and without_secrets(self.hint))
 
 
 class PipelineError(Exception):
@@ -121,7 +127,7 @@ def describe(problem: Problem) -> str:
 
 def _excerpt(at: Position) -> list[str]:
     linecache.checkcache(at.file)
-    line = linecache.getline(at.file, at.line).rstrip().replace("\t", " ")
+    line = without_secrets(linecache.getline(at.file, at.line)).rstrip().replace("\t", " ")
     if not line or "\0" in line:
         return []
     start = max(0, at.column - _WIDTH // 2) if len(line) > _WIDTH else 0

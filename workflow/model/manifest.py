@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 import msgspec
 
 from steps.files import digest_of
+from workflow.model.addresses import without_secrets
 from workflow.model.errors import abbreviate
 from workflow.model.names import is_url
 from workflow.model.records import Manifest, Result
@@ -61,8 +62,12 @@ def _quoted(text: str) -> str:
 class Describer:
     """Writes tasks' manifests, describing each value as text and each file by its name and digest."""
 
-    def __init__(self, project: str, digest: Callable[[str], str]) -> None:
-        """`digest` gives a file's or a folder's, or UNKNOWN while it is still being read."""
+    def __init__(self, project: str, digest: Callable[[str], str], keeps_secrets: bool = False) -> None:
+        """`digest` gives a file's or a folder's, or UNKNOWN while it is still being read.
+
+        `keeps_secrets`: addresses are written whole, as the first release wrote them.
+        """
+        self._shown: Callable[[str], str] = str if keeps_secrets else without_secrets
         self._project, self._digest = project, digest
         self._lists: dict[ValueList, str] = {}
         self._constants: dict[Step, Manifest] = {}
@@ -86,14 +91,18 @@ class Describer:
                 manifest[field.label] = _short(self._describe(value))
         return manifest
 
+    def with_secrets(self) -> "Describer":
+        """Return a describer whose manifests are only for comparing with those of the first release."""
+        return Describer(self._project, self._digest, keeps_secrets=True)
+
     def _describe(self, value: Value) -> str:
         if isinstance(value, str):
-            return _quoted(value)
+            return _quoted(self._shown(value) if "://" in value else value)
         if isinstance(value, OutputRef | OutputFileRef | AfterRef):
             return self._describe_result(value)
         if isinstance(value, File):
             if is_url(value.path):
-                return _quoted(value.path)
+                return _quoted(self._shown(value.path))
             if value.tracked:
                 return f"{_quoted(value.path.rpartition('/')[2])} #{self._digest(value.path)}"
             return f"{_quoted(value.path.removeprefix(f'{self._project}/'))} (not tracked)"
@@ -172,6 +181,7 @@ def _explain(label: str, old: str | None, new: str | None) -> str:
         return f"{label.removeprefix('after ')} ran, and this comes after it"
     if old is None or new is None:
         return f"{name} was {'added' if old is None else 'removed'}"
+    old = without_secrets(old)
     if (olds := dict(_FILE.findall(old))) and len(news := dict(_FILE.findall(new))) + len(olds) > 2:
         changes = {
             "the content of {} changed": [file for file in news if olds.get(file, news[file]) != news[file]],

@@ -6,6 +6,7 @@ from functools import lru_cache
 from urllib.parse import unquote
 
 from steps.files import digest_of
+from workflow.model.addresses import split_checksum, without_secrets
 
 _UNSAFE = re.compile(r"^\.|[^\w.+,=@-]")
 _LONGEST_BYTES = 200
@@ -66,7 +67,21 @@ def without_password(url: str) -> str:
     return re.sub(r"^(\w+://[^/:@]*):[^/]*@", r"\1@", url)
 
 
+def download_name(url: str) -> str:
+    """Return the name of a URL's local file. It keeps its own, since tools go by the ending."""
+    return _file_name(split_checksum(without_secrets(url))[0])
+
+
 def download_path(own: str, url: str) -> str:
-    """Return where a URL is downloaded to, below `own`. The file keeps its name, since tools go by the ending."""
-    name = unquote(url.partition("?")[0].rstrip("/").rpartition("/")[2])
-    return f"{own}/downloads/{digest_of(without_password(url).encode())}/{encode(name) or 'download'}"
+    """Return where a URL is downloaded to, below `own`. A new password or signature leads to the same place."""
+    folder = digest_of(without_password(without_secrets(url)).encode())
+    return f"{own}/downloads/{folder}{'-checked' if split_checksum(url)[1] else ''}/{download_name(url)}"
+
+
+def first_release_download_path(own: str, url: str) -> str:
+    """Return where the first release kept a URL's file. It knew neither signatures nor checksums."""
+    return f"{own}/downloads/{digest_of(without_password(url).encode())}/{_file_name(url)}"
+
+
+def _file_name(url: str) -> str:
+    return encode(unquote(url.partition("?")[0].rstrip("/").rpartition("/")[2])) or "download"

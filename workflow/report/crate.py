@@ -5,12 +5,14 @@ import shutil
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 from rocrate.model import ComputerLanguage, ContextEntity  # type: ignore[import-untyped]
 from rocrate.rocrate import ROCrate  # type: ignore[import-untyped]
 
+from workflow.model.addresses import without_secrets
 from workflow.model.errors import abbreviate, plural, user_error
 from workflow.model.frontend import Frontend
 from workflow.model.names import is_url
@@ -64,9 +66,19 @@ def write_crate(provenance: Provenance, status: Report, folder: str, notify: Cal
     partial = f"{folder}.{os.getpid()}.partial"
     try:
         builder.crate.write(partial)
+        for source in Path(partial, "workflow").rglob("*"):
+            _hide_secrets(source)
         os.rename(partial, folder)
     finally:
         shutil.rmtree(partial, ignore_errors=True)
+
+
+def _hide_secrets(source: Path) -> None:
+    """Take the passwords and signatures out of the addresses in a copy of one of the pipeline's files."""
+    text = os.fsdecode(source.read_bytes()) if source.is_file() else ""
+    if (hidden := without_secrets(text)) != text:
+        source.unlink()
+        source.write_bytes(os.fsencode(hidden))
 
 
 def _objection(traced: Traced, kept: set[Task]) -> str | None:

@@ -3,11 +3,13 @@
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
+from typing import TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from steps.attempt import WORK
+from workflow.model.addresses import without_secrets
 from workflow.model.errors import PipelineError, Problems, user_error
 from workflow.model.frontend import ConflictError, OutdatedResultError
 from workflow.model.manifest import UNKNOWN, Describer, differences, fingerprint
@@ -18,9 +20,11 @@ from workflow.reuse.changes import Comparer
 from workflow.reuse.decision import Candidate, Decision, NeedDigest, Origin, Wanted, decide, objections
 from workflow.reuse.surroundings import Surroundings
 from workflow.state.inspection import Inspection, inspect
+from workflow.state.remedies import remedy_for
 from workflow.state.results import locate, recorded_outcome
 from workflow.state.store import Store, read_entry
 
+_Terms = TypeVar("_Terms", bound=Result | Acceptance | Begun)
 _STILL_DUE = "an earlier --force has yet to be carried out (--unforce drops it)"
 
 
@@ -56,6 +60,7 @@ class Judge:
         self.describer = Describer(
             self._frontend.folder, digest or (lambda path: self._digests.of_input(path) or UNKNOWN)
         )
+        self._as_first_release = self.describer.with_secrets()
         self.comparer = Comparer(surroundings)
         self.store = Store(store) if (store := surroundings.places.store) else None
         # Tasks, each with an entry of the store that has been tried for it.
@@ -98,7 +103,9 @@ class Judge:
             decision = decide(wanted, self._candidates(task, wanted, remakes_temp, looked_at))
         except OSError as error:
             raise user_error(
-                f"{task.name} cannot read {error.filename}: {error.strerror}", task.step.position
+                f"{task.name} cannot read {error.filename}: {error.strerror}",
+                task.step.position,
+                remedy_for(error),
             ) from None
         return Verdict(wanted, decision, looked_at[0] if looked_at else None)
 
@@ -168,7 +175,8 @@ class Judge:
                 yield from self._shared(task, wanted, self.store)
         if (begun := journal.begun.get(name)) and begun.is_job and not self._has_failed(begun):
             changes = self.comparer.compare(task, begun.outset.used).reasons if begun.outset else ()
-            yield Candidate(Origin.LIVE, begun, begun, changes=changes)
+            job = begun if begun.outset else self._migrated(task, begun, wanted)
+            yield Candidate(Origin.LIVE, begun, job, changes=changes)
 
     def _has_failed(self, begun: Begun) -> bool:
         """Return whether a job failed while no wf was running. It is then run again, since the cause may be mended."""
@@ -177,7 +185,7 @@ class Judge:
 
     def _shared(self, task: Task, wanted: Wanted, store: Store) -> Iterator[Candidate]:
         entries = store.entries(wanted.fingerprint)
-        if not entries and (wanted.sizes is not None or task.step.function):
+        if not entries and (wanted.sizes is not None or task.step.function or _has_address(task)):
             # Its fingerprint is not known yet, or the first release may have given it another.
             entries = self._stored(store).get(_sort_of(wanted), [])
         for entry in entries:
@@ -215,11 +223,13 @@ class Judge:
         candidate.awaited = self._digests.awaited
         return candidate
 
-    def _migrated(self, task: Task, terms: Result | Acceptance, wanted: Wanted) -> Result | Acceptance:
+    def _migrated(self, task: Task, terms: _Terms, wanted: Wanted) -> _Terms:
         """Return a record of the first release with today's form of each entry that still holds."""
         manifest = dict(terms.manifest)
+        whole = self._as_first_release.manifest(task) if _has_address(task) else {}
         for label, text in terms.manifest.items() - wanted.manifest.items():
-            if self._frontend.is_still_true(task.step, label, text):
+            is_same_address = text == whole.get(label) or without_secrets(text) == wanted.manifest.get(label)
+            if is_same_address or self._frontend.is_still_true(task.step, label, text):
                 del manifest[label]
                 if label in wanted.manifest:
                     manifest[label] = wanted.manifest[label]
@@ -257,6 +267,24 @@ def unwritten(task: Task, result: Result) -> list[str]:
     """Return the paths of outputs that a result lacks, and that are no longer optional."""
     required = (name for name, output in task.step.outputs.items() if not output.optional)
     return [result.paths[name] for name in required if name in result.paths and name not in result.outputs]
+
+
+def with_todays_addresses(found: Candidate) -> Result:
+    """Return a reused result's record, rewritten without the secrets that the first release left in it."""
+    result, terms = found.record, found.terms
+    assert isinstance(result, Result)
+    if terms is result or found.origin is not Origin.CURRENT or not isinstance(terms, Result):
+        return result
+    # Its entries for code stay, as nothing else says which modules it used.
+    today = {label: text for label, text in terms.manifest.items() if not label.startswith("code ")}
+    if (manifest := result.manifest | today) == result.manifest:
+        return result
+    return replace(result, manifest=manifest, fingerprint=fingerprint(manifest))
+
+
+def _has_address(task: Task) -> bool:
+    texts = (leaf.path if isinstance(leaf, File) else leaf for leaf in leaves(task.values or ()))
+    return any(isinstance(text, str) and "://" in text for text in texts)
 
 
 def _may_match(terms: Result | Acceptance, wanted: Wanted) -> bool:

@@ -1,26 +1,30 @@
 """Downloading inputs that are URLs, over HTTP, FTP or S3."""
 
+import hashlib
 import os
-import string
+import re
 from collections.abc import Callable
 from contextlib import closing, suppress
 from importlib.util import find_spec
 from threading import Event
-from typing import Any
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import unquote, urlsplit
 
 import msgspec
 
 from steps.files import FileState, read_state, write_atomically
-from workflow.model.names import download_path, without_password
+from workflow.model.addresses import Checksum, split_checksum, without_secrets
+from workflow.model.names import download_path, first_release_download_path, without_password
 from workflow.model.software import ProvisionError
 
 _PAUSES = (1, 2, 4, 8, 16)
+_LONGEST_WAIT_SECONDS = 3600
+_ALGORITHMS = ("md5", "sha1", "sha224", "sha256", "sha384", "sha512")
+_HOST = re.compile(r"\w+://([^/?#]*@)?(\[[^/\]]+\]|[^/:?#@]+)(:\d{0,5})?([/?#]|$)")
 _MB = 10**6
 # Called with the bytes so far and, if the server has said, the whole size.
 OnProgress = Callable[[int, int | None], None]
 
-_HTTP = ("fsspec", "aiohttp")
+_HTTP = ("aiohttp",)
 _PACKAGES = {"http": _HTTP, "https": _HTTP, "ftp": (), "s3": ("fsspec", "s3fs")}
 _SILENCE_SECONDS = 120
 
@@ -30,17 +34,18 @@ class Download:
 
     def __init__(self, own: str, url: str) -> None:
         self.url, self.path = url, download_path(own, url)
-        self.label = f"download of {without_password(url)}"
-        self._record = f"{os.path.dirname(self.path)}.json"
+        self.label = f"download of {without_password(without_secrets(url))}"
+        self._earlier = first_release_download_path(own, url)
 
     def state(self) -> FileState:
-        with open(self._record, "rb") as file:
-            return msgspec.json.decode(file.read(), type=FileState)
+        return _read_record(self.path)
 
     def make(self, progress: Callable[[str], None], stop: Event) -> None:
         if self._is_whole():
             return
         os.makedirs(os.path.dirname(self.path), exist_ok=True)
+        if self._take_over():
+            return
         partial = f"{os.path.dirname(self.path)}.partial"
         try:
             for pause in (*_PAUSES, None):
@@ -48,16 +53,45 @@ class Download:
                     self._fetch(partial, progress, stop)
                     break
                 except Exception as error:  # Each protocol's library has errors of its own.
+                    why, asked = without_secrets(cause(error)), getattr(error, "wait", 0)
                     if pause is None or stop.is_set() or is_final(error):
-                        raise ProvisionError(cause(error)) from None
-                    progress(f"{cause(error)}; trying again in {pause} s")
+                        raise ProvisionError(why) from None
+                    if asked > _LONGEST_WAIT_SECONDS:
+                        raise ProvisionError(f"{why}, and asks for {asked:,.0f} s: run again then") from None
+                    pause = max(pause, asked)
+                    progress(f"{why}; trying again in {pause:.0f} s")
                     if stop.wait(pause):
                         raise ProvisionError("cancelled") from None
+            self._verify(partial)
             os.replace(partial, self.path)
         finally:
             with suppress(FileNotFoundError):
                 os.unlink(partial)
-        write_atomically(self._record, msgspec.json.encode(read_state(self.path)))
+        self._record_state(read_state(self.path))
+
+    def _take_over(self) -> bool:
+        """Link the file that the first release kept under the whole address, if that is intact."""
+        with suppress(OSError, msgspec.DecodeError, ProvisionError):
+            known = _read_record(self._earlier)
+            if read_state(self._earlier).digest == known.digest:
+                self._verify(self._earlier)
+                os.link(self._earlier, self.path)
+                self._record_state(read_state(self.path))
+                return True
+        return False
+
+    def _record_state(self, state: FileState) -> None:
+        write_atomically(f"{os.path.dirname(self.path)}.json", msgspec.json.encode(state))
+
+    def _verify(self, file: str) -> None:
+        if checksum := split_checksum(self.url)[1]:
+            with open(file, "rb") as source:
+                found = hashlib.file_digest(source, lambda: _hasher(checksum)).hexdigest()
+            if found != checksum.value:
+                raise ProvisionError(
+                    f"its {checksum.algorithm} is {found}, and the address asks for {checksum.value}; "
+                    "nothing was kept: check the address and the checksum"
+                )
 
     def _is_whole(self) -> bool:
         with suppress(OSError, msgspec.DecodeError):
@@ -65,22 +99,31 @@ class Download:
             if known.matches(os.stat(self.path)):
                 return True
             if (now := read_state(self.path)).digest == known.digest:
-                write_atomically(self._record, msgspec.json.encode(now))
+                self._record_state(now)
                 return True
         return False
 
     def _fetch(self, partial: str, progress: Callable[[str], None], stop: Event) -> None:
-        promised: list[int] = []
-
         def watch(done: int, size: int | None) -> None:
             if stop.is_set():
                 raise ProvisionError("cancelled")
-            promised[:] = [] if size is None else [size]
             progress(f"{done / _MB:,.0f}" + (f" of {size / _MB:,.0f}" if size else "") + " MB")
 
         transfer(self.url, partial, watch)
-        if promised and (size := os.path.getsize(partial)) != promised[0]:
-            raise ConnectionError(f"it was cut short at {size:,} of {promised[0]:,} bytes")
+
+
+def _read_record(path: str) -> FileState:
+    with open(f"{os.path.dirname(path)}.json", "rb") as file:
+        return msgspec.json.decode(file.read(), type=FileState)
+
+
+def _hasher(checksum: Checksum) -> Any:
+    return hashlib.new(checksum.algorithm, usedforsecurity=False)
+
+
+def _check_size(file: str, promised: int | None) -> None:
+    if promised is not None and (size := os.path.getsize(file)) != promised:
+        raise ConnectionError(f"it was cut short at {size:,} of {promised:,} bytes")
 
 
 def why_not_fetchable(url: str) -> str | None:
@@ -90,6 +133,14 @@ def why_not_fetchable(url: str) -> str | None:
         return f"wf fetches {', '.join(_PACKAGES)}; download it yourself, and give its path"
     if not all(map(find_spec, _PACKAGES[scheme])):
         return "install wf's `remote` extra: pip install '.[remote]' in its folder"
+    if scheme != "s3" and not _HOST.match(url):
+        return "its host or port is malformed: percent-encode any / ? or # in a password, as in %2F"
+    if checksum := split_checksum(url)[1]:
+        if checksum.algorithm not in _ALGORITHMS:
+            return f"a checksum is one of {', '.join(_ALGORITHMS)}, as in #sha256=HEX"
+        digits = 2 * _hasher(checksum).digest_size
+        if not re.fullmatch(f"[0-9a-f]{{{digits}}}", checksum.value):
+            return f"write {digits} hexadecimal digits after #{checksum.algorithm}="
     return None
 
 
@@ -97,13 +148,24 @@ def transfer(url: str, file: str, watch: OnProgress) -> None:
     """Try once to copy a URL to a file."""
     if why := why_not_fetchable(url):
         raise ValueError(why)
-    {"ftp": _from_ftp, "s3": _from_s3}.get(urlsplit(url).scheme, _from_http)(url, file, watch)
+    url, checksum = split_checksum(url)
+    if (scheme := urlsplit(url).scheme) == "s3":
+        _from_s3(url, file, watch)
+    elif scheme == "ftp":
+        _from_ftp(url, file, watch)
+    else:
+        from workflow.software import web
+
+        if moved := web.fetch(url, file, watch, _SILENCE_SECONDS, has_checksum=bool(checksum)):
+            _from_ftp(moved, file, watch)
 
 
 def is_final(error: Exception) -> bool:
     """Return whether another try would fail in the same way."""
     import ftplib
 
+    if getattr(error, "is_final", False):
+        return True
     status = getattr(error, "status", None)
     if isinstance(status, int) and 400 <= status < 500:
         return status not in (408, 429)
@@ -118,30 +180,9 @@ def cause(error: Exception) -> str:
         return f"the server answered {status} {getattr(error, 'message', '')}".strip()
     if type(error).__name__ == "ClientPayloadError":
         return "it was cut short"
+    if isinstance(error, EOFError):
+        return "the server closed the connection"
     return str(error) or type(error).__name__
-
-
-def _callback(watch: OnProgress) -> Any:
-    import fsspec
-
-    return fsspec.Callback(hooks={"watch": lambda size, value, **_: watch(value, size)})
-
-
-def _from_http(url: str, file: str, watch: OnProgress) -> None:
-    import aiohttp
-    import fsspec
-
-    # The bytes as they are stored, with a limit on silence and none on the whole.
-    timeout = aiohttp.ClientTimeout(total=None, sock_connect=_SILENCE_SECONDS, sock_read=_SILENCE_SECONDS)
-    system = fsspec.filesystem(
-        "http",
-        skip_instance_cache=True,
-        # A signed URL must reach the server as it was written.
-        encoded=True,
-        client_kwargs={"timeout": timeout, "trust_env": True, "auto_decompress": False},
-        headers={"Accept-Encoding": "identity"},
-    )
-    system.get_file(quote(url, safe=string.punctuation), file, callback=_callback(watch))
 
 
 def _from_ftp(url: str, file: str, watch: OnProgress) -> None:
@@ -160,12 +201,14 @@ def _from_ftp(url: str, file: str, watch: OnProgress) -> None:
         except ftplib.error_perm:
             size = None
         watch(0, size)
-
-        def take(block: bytes) -> None:
-            sink.write(block)
-            watch(sink.tell(), size)
-
-        server.retrbinary(f"RETR {path}", take, blocksize=1 << 16)
+        with server.transfercmd(f"RETR {path}") as data:
+            while block := data.recv(1 << 16):
+                sink.write(block)
+                watch(sink.tell(), size)
+        # Firewalls drop the idle control connection, so its last word is not awaited for a whole file.
+        if sink.tell() != size:
+            server.voidresp()
+    _check_size(file, size)
 
 
 def _from_s3(url: str, file: str, watch: OnProgress) -> None:
@@ -180,7 +223,11 @@ def _from_s3(url: str, file: str, watch: OnProgress) -> None:
         config_kwargs={"defaults_mode": "legacy", "read_timeout": _SILENCE_SECONDS},
         **_s3_credentials(),
     )
-    system.get_file(url.partition("://")[2], file, callback=_callback(watch))
+    # Its own retries go on in mid-file, even if the file has been replaced.
+    system.retries = 1
+    callback = fsspec.Callback(hooks={"watch": lambda size, value, **_: watch(value, size)})
+    system.get_file(url.partition("://")[2], file, callback=callback)
+    _check_size(file, callback.size)
 
 
 def _s3_credentials() -> dict[str, object]:

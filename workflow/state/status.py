@@ -5,9 +5,11 @@ from typing import Literal
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from steps.files import write_atomically
 from steps.live import LiveValues
+from workflow.model.addresses import without_secrets
 from workflow.model.errors import user_error
 from workflow.model.records import Invocation
 from workflow.state.layout import Layout, display_path
@@ -87,6 +89,9 @@ class _Stored(Struct):
 
 
 def write_status(layout: Layout, report: Report, invocation: Invocation | None) -> None:
+    if invocation:
+        params = {name: without_secrets(value) for name, value in invocation.params.items()}
+        invocation = replace(invocation, params=params)
     write_atomically(layout.status, msgspec.json.encode(_Stored(report, invocation)))
 
 

@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Iterator
 
+from workflow.model.addresses import without_secrets
 from workflow.model.errors import Problems, describe, printable
 from workflow.yaml.loading.library import built_in_steps, expand_use, installed_steps, read_step_file
 from workflow.yaml.loading.pipeline import read_root
@@ -25,7 +26,7 @@ def describe_params(path: str) -> str:
     }
     width = max(map(len, forms.values()), default=0)
     lines += [
-        f"  {forms[name]:<{width}}  {f'{param.help}  '.lstrip()}[{_default(param)}]"
+        f"  {forms[name]:<{width}}  {f'{param.help}  '.lstrip()}[{without_secrets(_default(param))}]"
         for name, param in params.items()
     ]
     return printable("\n".join(lines))

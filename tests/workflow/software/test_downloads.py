@@ -1,13 +1,17 @@
 """Inputs that are URLs, from servers on loopback."""
 
 import gzip
+import hashlib
+import json
 import random
 import signal
+import socket
 import ssl
 import subprocess
 import threading
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import pytest
 from pyftpdlib.authorizers import DummyAuthorizer
@@ -17,6 +21,8 @@ from pyftpdlib.ioloop import IOLoop
 from pyftpdlib.servers import FTPServer
 
 from harness import eventually, need_tools
+from workflow.model.software import ProvisionError
+from workflow.software.downloads import Download, why_not_fetchable
 
 READS = random.Random(1).randbytes(300_000)
 COPY = """
@@ -36,6 +42,14 @@ class Handler(BaseHTTPRequestHandler):
         server.asked.append(self.path)
         server.signatures.append(self.headers.get("Authorization"))
         fault = server.faults.pop(0) if server.faults else None
+        if isinstance(fault, tuple):
+            status, headers, body = fault
+            self.send_response_only(status)
+            for header in headers.items():
+                self.send_header(*header)
+            self.end_headers()
+            self.wfile.write(body)
+            return
         content = server.files.get(self.path)
         if content is None or isinstance(fault, int):
             self.send_error(fault or 404)
@@ -81,7 +95,7 @@ def web():
 
 
 @pytest.fixture(autouse=True)
-def on_loopback_only(project, web):
+def on_loopback_only(project, web, monkeypatch):
     """No test sees the user's credentials or proxy, or can reach AWS or a metadata service."""
     project.env = {
         name: value
@@ -95,6 +109,7 @@ def on_loopback_only(project, web):
         "AWS_SHARED_CREDENTIALS_FILE": str(project.root / "aws-credentials"),
         "BOTO_CONFIG": str(project.root / "boto"),
     }
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
     project.pipeline(COPY)
 
 
@@ -271,3 +286,175 @@ def test_s3_never_asks_a_metadata_service(project, web):
 
 def test_an_unknown_scheme_is_refused_before_anything_runs(project):
     assert "wf fetches http, https, ftp, s3" in project.errors("--set", "url=gopher://127.0.0.1/reads.fq")
+
+
+class Pauses(list):
+    """Stands for the event that stops a download, and notes each pause instead of waiting."""
+
+    def is_set(self):
+        return False
+
+    def wait(self, seconds):
+        self.append(seconds)
+
+
+def download(project, url):
+    """The content of an address, and the pauses that it took."""
+    one, pauses = Download(str(project.scratch), url), Pauses()
+    one.make(lambda text: None, pauses)
+    return Path(one.path).read_bytes(), pauses
+
+
+PAGE, HTML = b"\n<!DOCTYPE html><html><p>Hello", {"Content-Type": "text/html; charset=utf-8"}
+PACKED, GZIP = gzip.compress(READS), {"Content-Encoding": "gzip"}
+NOON = "Mon, 01 Jan 2024 12:00:{} GMT"
+
+
+@pytest.mark.parametrize(
+    ("answer", "pause"),
+    [
+        ((202, {}, b""), 1),
+        ((429, {"Retry-After": "90"}, b""), 90),
+        ((503, {"Retry-After": NOON.format(40), "Date": NOON.format(10)}, b""), 30),
+        ((503, {"Retry-After": "soon"}, b""), 1),
+        ((200, {"Transfer-Encoding": "chunked"}, b"2\r\nAC\r\n"), 1),
+        ((200, {}, PACKED[:1000]), 1),
+        ((200, GZIP | {"Content-Length": "1000"}, PACKED[:1000]), 1),
+    ],
+)
+def test_an_answer_that_may_pass_is_waited_out(project, web, answer, pause):
+    web.files, web.faults = {"/a.fq": READS}, [answer]
+    assert download(project, f"{web.url}/a.fq") == (READS, [pause])
+
+
+@pytest.mark.parametrize(
+    ("name", "answer", "why"),
+    [
+        *(("a.fq", (status, {}, b""), f"answered {status}") for status in (204, 206, 300, 302, 304, 403)),
+        ("a.fq", (429, {"Retry-After": "86400"}, b""), "asks for 86,400 s"),
+        ("a.fq", (302, {"Location": "file:///a.fq"}, b""), "does not follow"),
+        ("a.fq", (200, {"Content-Encoding": "br"}, b"x"), "compressed it with br"),
+        ("a.fq", (200, HTML, PAGE), "a web page"),
+        ("get?id=7", (200, HTML, PAGE + b'<input type="password">'), "a web page"),
+        (f"a.fq#md5={'0' * 32}", (200, {}, b"A"), f"{hashlib.md5(b'A').hexdigest()}.*{'0' * 32}"),
+    ],
+)
+def test_what_is_not_the_file_fails_at_once_and_is_not_kept(project, web, name, answer, why):
+    web.faults = [answer]
+    with pytest.raises(ProvisionError, match=why):
+        download(project, f"{web.url}/{name}")
+    assert len(web.asked) == 1
+    assert not any(path.is_file() for path in (project.scratch / "downloads").rglob("*"))
+
+
+@pytest.mark.parametrize(
+    ("name", "headers", "sent", "kept"),
+    [
+        ("a.fq", GZIP, PACKED, READS),
+        ("a.bam", GZIP, PACKED, PACKED),
+        ("a.fq.gz", GZIP, gzip.compress(PACKED), PACKED),
+        ("a.fq", HTML, b">a", b">a"),
+        ("a.html", HTML, PAGE, PAGE),
+        ("empty.bed", {"Content-Length": "0"}, b"", b""),
+        (f"a.txt#sha1={hashlib.sha1(PAGE).hexdigest().upper()}", HTML, PAGE, PAGE),
+    ],
+    ids=range(7),
+)
+def test_the_file_is_kept_as_its_name_says(project, web, name, headers, sent, kept):
+    web.faults = [(200, headers, sent)]
+    assert download(project, f"{web.url}/{name}") == (kept, [])
+
+
+def test_redirects_are_followed_as_written_and_a_password_stays_with_its_server(project, web, ftp):
+    (ftp.folder / "a.fq").write_bytes(READS)
+    signed = "/cdn/%7Ea?type=text%2Fplain&sig=1"
+    with serving() as other:
+        web.faults = [(302, {"Location": place}, b"") for place in (web.url + signed, other.url + signed)]
+        other.faults = [(301, {"Location": f"{ftp.url}/a.fq"}, b"")]
+        assert download(project, web.url.replace("//", "//lab:pass@") + "/a.fq") == (READS, [])
+    assert (web.asked, other.asked) == (["/a.fq", signed], [signed])
+    assert all(web.signatures) and other.signatures == [None]
+
+
+def test_a_whole_file_is_kept_although_ftps_control_connection_has_dropped(project):
+    def serve():
+        with main.accept()[0] as control, control.makefile("r") as lines:
+            control.sendall(b"220 ready\r\n")
+            port = "{},{}".format(*divmod(main.getsockname()[1], 256))
+            replies = {"PASV": f"227 (127,0,0,1,{port})", "RETR": "150 sending", "SIZE": "213 4"}
+            for line in lines:
+                control.sendall(f"{replies.get(line[:4], '200 ok')}\r\n".encode())
+                if line.startswith("RETR"):
+                    break
+        with main.accept()[0] as data:
+            data.sendall(b"ACGT")
+
+    with socket.create_server(("127.0.0.1", 0)) as main:
+        threading.Thread(target=serve, daemon=True).start()
+        assert download(project, f"ftp://127.0.0.1:{main.getsockname()[1]}/a.fq") == (b"ACGT", [])
+
+
+def test_s3_does_not_join_the_halves_of_two_versions(project, web):
+    web.files = {"/bucket/a.fq": READS}
+    web.faults = [(200, {"Content-Length": str(len(READS))}, b"x" * 100_000)]
+    fetch(project, "s3://bucket/a.fq")
+    assert copied(project) == READS
+
+
+@pytest.mark.parametrize(
+    ("ending", "why"), [("/a#sha256=abc", "64 hexadecimal"), ("/a#crc32=1", "one of md5"), (":x/a", "port")]
+)
+def test_a_malformed_address_is_refused(ending, why):
+    assert why in why_not_fetchable(f"http://127.0.0.1{ending}")
+
+
+def test_a_malformed_password_is_not_shown(project):
+    assert "SECRET" not in project.errors("--set", "url=ftp://lab:SECRET/x@127.0.0.1/a.fq")
+
+
+def test_a_new_checksum_fetches_again(project, web):
+    for content in (b"old", b"new"):
+        web.files = {"/a.fq": content}
+        fetch(project, f"{web.url}/a.fq#sha256={hashlib.sha256(content).hexdigest()}")
+        assert (copied(project), project.result("copy/name")) == (content, "a.fq\n")
+
+
+def test_secrets_are_kept_nowhere_and_may_be_renewed(project, web):
+    def signed(number, file=7):
+        path = f"/a.fq?id={file}&Expires={number}&Signature=SECRET{number}"
+        web.files[path] = READS
+        return web.url.replace("//", f"//lab:SECRET{number}@") + path
+
+    project.pipeline(COPY.replace("{type: file}", f'{{type: file, default: "{signed(0)}"}}'))
+    web.faults = [403]
+    said = [fetch(project, signed(1), status=1), fetch(project, signed(1)), fetch(project, signed(2))]
+    assert not said[-1].submitted
+    said += [project.run("--force", "copy"), fetch(project, signed(3, file=8))]
+    assert said[-1].submitted and len(web.asked) == 3
+    said += [project.wf("logs", "results/copy/copy"), project.wf("report", "--crate", "results/crate")]
+    said.append(project.wf("report", "--html", "results/report.html"))
+    assert not any("SECRET" in done.out + done.err for done in said)
+    for path in (project.root / "results").rglob("*"):
+        assert b"SECRET" not in bytes(path) + (path.read_bytes() if path.is_file() else b""), path
+
+
+def test_the_first_releases_signed_addresses_are_reused_and_can_then_be_renewed(project):
+    """Never regenerate the stored files. The server that they came from is gone."""
+    for path, text in json.loads(
+        Path(__file__).with_name("signed_by_first_release.json").read_text()
+    ).items():
+        project.write(path, text.encode())
+    project.edit("pipeline.yaml", "sig=short", "sig=renewed")
+    assert not project.run().submitted
+    assert project.run("--force", "many").submitted == {"many": 1}
+    assert project.result("many/o") == "ACGT\n" * 2
+
+
+def test_the_first_releases_results_outlast_their_signatures(project):
+    for path, text in json.loads(
+        Path(__file__).with_name("signed_by_first_release.json").read_text()
+    ).items():
+        project.write(path, text.encode())
+    assert not project.run().submitted
+    project.write("pipeline.yaml", (project.root / "pipeline.yaml").read_text().replace("sig=", "sig=new"))
+    assert not project.run().submitted

@@ -11,9 +11,10 @@ from typing import BinaryIO
 
 from steps.attempt import LOG, SCRIPT
 from steps.files import read_state
+from workflow.model.addresses import without_secrets
 from workflow.model.errors import abbreviate, printable, suggest, user_error
 from workflow.model.frontend import Frontend
-from workflow.model.names import is_within, spellings
+from workflow.model.names import is_url, is_within, spellings
 from workflow.model.records import Begun, Failed, Result
 from workflow.model.task import File
 from workflow.model.units import show_memory, show_seconds
@@ -36,7 +37,7 @@ def show_logs(
     layout, line, about = _find(layout, target, load)
     folder = layout.attempt(line.attempt)
     heading = (*about, *_heading(line), *_use(layout, line))
-    out.write(printable("".join(f"# {text}\n" for text in heading)).encode())
+    out.write(printable("".join(f"# {without_secrets(text)}\n" for text in heading)).encode())
     done = dict.fromkeys((SCRIPT, LOG), -1)
     pause, is_last = 0.1, not follow or not isinstance(line, Begun)
     while True:
@@ -45,7 +46,10 @@ def show_logs(
                 if offset < 0:
                     out.write(f"\n# {display_path(folder)}/{name}\n".encode())
                 file.seek(max(0, offset))
-                shutil.copyfileobj(file, out)
+                if name == SCRIPT:
+                    out.writelines(os.fsencode(without_secrets(os.fsdecode(text))) for text in file)
+                else:
+                    shutil.copyfileobj(file, out)
                 done[name] = file.tell()
         out.flush()
         if is_last:
@@ -136,11 +140,12 @@ def describe_origin(origin: FileOrigin, load: Callable[[Layout], Frontend]) -> I
             for file in files[:_MOST_FILES]:
                 maker = "" if isinstance(file, File) else f", made by {file.task.name}"
                 untracked = ", not tracked" if isinstance(file, File) and not file.tracked else ""
-                yield f"    {display_path(provenance.path_of(file))}{maker}{untracked}"
+                path = provenance.path_of(file)
+                yield f"    {without_secrets(path) if is_url(path) else display_path(path)}{maker}{untracked}"
             if len(files) > _MOST_FILES:
                 yield f"    and {len(files) - _MOST_FILES:,} more"
         else:
-            yield f"  {name} = {text}"
+            yield f"  {name} = {without_secrets(text)}"
     if not is_current:
         yield "this result is outdated, and has been set aside"
     elif provenance.obstacle:

@@ -18,6 +18,8 @@ from workflow.yaml.tasks.expansion import StepTasks
 from workflow.yaml.tasks.plan import Plan
 
 _MOST_LISTED, _MOST_SHOWN = 200, 5
+# A password, even one whose slashes make the address malformed.
+_AFTER_USER = re.compile(r":(?!//|\d+/).*@")
 
 
 def check_surroundings(
@@ -97,7 +99,7 @@ def _missing(files: Iterable[File]) -> Iterator[Problem]:
     urls = [file for file in reversed(absent) if is_url(file.path)]
     for why, file in {why_not_fetchable(file.path): file for file in urls}.items():
         if why:
-            yield Problem(f"{file.path} cannot be fetched", file.named_at, why)
+            yield Problem(f"{_AFTER_USER.sub(':***@', file.path)} cannot be fetched", file.named_at, why)
     if local := [file for file in absent if not is_url(file.path)]:
         hint = "a relative path is relative to the file that it is written in"
         if "may not" in _fault(local[0].path):
