@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from importlib.util import find_spec
 from threading import Event
+from typing import Any
 from urllib.parse import unquote, urlsplit
 
 import msgspec
