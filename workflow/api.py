@@ -4,11 +4,11 @@ import os
 from collections.abc import Iterable, Mapping
 
 from workflow.engine.options import Observer, Options
-from workflow.engine.preview import Preview, Previewer
-from workflow.engine.session import Session
-from workflow.pipeline import Pipeline
-from workflow.problems import PipelineError
+from workflow.engine.plan import Preview, Previewer
+from workflow.engine.run import Run
+from workflow.model.errors import PipelineError
 from workflow.state.status import Report
+from workflow.yaml.pipeline import Pipeline
 
 __all__ = ["Pipeline", "PipelineError", "Preview", "Report", "load", "plan", "run"]
 
@@ -31,9 +31,9 @@ def load(
 def plan(
     pipeline: Pipeline, targets: Iterable[str] = (), *, results: _Path = "results", force: Iterable[str] = ()
 ) -> Preview:
-    """What `run` would do, and why. Writes nothing."""
+    """Return what `run` would do, and why. Writes nothing."""
     options = Options(os.fspath(results), _names(targets), _names(force))
-    return Previewer(pipeline.as_now(), options).preview()
+    return Previewer(pipeline.as_now().frontend(), options).preview()
 
 
 def run(
@@ -48,7 +48,7 @@ def run(
 ) -> Report:
     """Run what is needed, by the files as they are now. PipelineError means that nothing ran."""
     options = Options(os.fspath(results), _names(targets), _names(force), cpus, memory_mb, fail_fast)
-    return Session(pipeline.as_now(), options, Observer()).run()
+    return Run(pipeline.as_now().frontend(), options, Observer()).run()
 
 
 def _optional(path: _Path | None) -> str | None:

@@ -1,27 +1,30 @@
-"""The cluster lane: a scheduler whose one thread submits jobs and follows them."""
+"""The cluster lane, and ending the jobs of a run that is gone."""
 
 import os
 import threading
+import time
 from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
 from queue import Empty, SimpleQueue
 
-from schedulers.base import BaseScheduler
-from schedulers.cluster.backend import open_backend
+from schedulers.backends import open_backend
+from schedulers.backends.base import Batch
 from schedulers.cluster.dispatcher import Dispatcher
+from schedulers.cluster.job import Intent, JobCallbacks, earlier_jobs_of
 from schedulers.cluster.spool import load_batches
-from schedulers.cluster.survivors import end_batches
+from schedulers.cluster.tracker import Tracker
 from schedulers.profile import Profile
-from schedulers.protocol import Ended, Listener
+from schedulers.protocol import Ended, Listener, Scheduler, SchedulerError
 from steps.attempt import CANCELLED, Attempt, Failure, Outcome
 
 _QUICKEST_POLL, _SLOWEST_POLL = 0.06, 2.0
 
 
-class ClusterScheduler(BaseScheduler):
-    """`folder` is this scheduler's alone, and the nodes must see it under the same path.
+class ClusterScheduler(Scheduler):
+    """A scheduler whose one thread submits jobs and follows them.
 
-    An attempt gets `environment`, and those of `secrets` that it names.
+    `folder` is its alone, and the nodes must see it under the same path. An attempt gets `environment`,
+    and those of `secrets` that it names.
     """
 
     def __init__(
@@ -36,18 +39,18 @@ class ClusterScheduler(BaseScheduler):
         self._profile, self._folder = profile, os.path.abspath(folder)
         self._environment = dict(os.environ if environment is None else environment)
         self._secrets = dict(secrets or {})
-        self._survivors: dict[str, Attempt] = {}
-        # Calls for the lane's thread. Attempts are handed over, and a bool is a stop's `detach`.
+        self._earlier_jobs: dict[str, Attempt] = {}
+        # For the lane's thread: a function to call, attempts to submit, or the `detach` of a stop.
         self._requests: SimpleQueue[Callable[[], None] | list[Attempt] | bool] = SimpleQueue()
         self._thread = threading.Thread(target=self._serve, name="cluster lane", daemon=True)
 
-    def survivors(self) -> dict[str, Attempt]:
-        """The attempts in jobs that an earlier controller left, by task. Submitting one adopts it."""
-        self._require("started", "ask for survivors of")
-        return dict(self._survivors)
+    def earlier_jobs(self) -> dict[str, Attempt]:
+        """Return, by task, the attempts in jobs that an earlier run left. Submitting one adopts it."""
+        self._require("started", "ask for earlier jobs of")
+        return dict(self._earlier_jobs)
 
     def abandon(self, attempts: Iterable[Attempt]) -> None:
-        """End survivors that are not wanted. No events are posted for them."""
+        """End attempts of earlier jobs that are not wanted. No events are posted for them."""
         self._require("started", "abandon jobs of")
         self._requests.put(partial(self._dispatcher.abandon, list(attempts)))
 
@@ -58,9 +61,10 @@ class ClusterScheduler(BaseScheduler):
             self._backend, self._profile, self._folder, self._environment, self._secrets, self._post
         )
         batches = load_batches(self._folder)
-        end_batches([b for b in batches if b.backend != name], self._profile, self._folder, self._environment)
+        foreign = [batch for batch in batches if batch.backend != name]
+        _end_batches(foreign, self._profile, self._folder, self._environment)
         self._dispatcher.tracker.load(batch for batch in batches if batch.backend == name)
-        self._survivors = self._dispatcher.find_survivors()
+        self._earlier_jobs = self._dispatcher.find_earlier_jobs()
         self._thread.start()
 
     def _close(self, detach: bool) -> None:
@@ -89,13 +93,17 @@ class ClusterScheduler(BaseScheduler):
             self._backend.close()
 
     def _work_until_stopped(self) -> bool:
+        """Serve requests and drive the dispatcher until a stop comes, and return its `detach`."""
         dispatcher, pause = self._dispatcher, _QUICKEST_POLL
         while True:
             try:
                 request = self._requests.get(timeout=None if dispatcher.is_idle else pause)
                 while not isinstance(request, bool):
                     pause = _QUICKEST_POLL
-                    dispatcher.submit(request) if isinstance(request, list) else request()
+                    if isinstance(request, list):
+                        dispatcher.submit(request)
+                    else:
+                        request()
                     request = self._requests.get_nowait()
                 return request
             except Empty:
@@ -103,10 +111,48 @@ class ClusterScheduler(BaseScheduler):
                 pause = _QUICKEST_POLL if dispatcher.step() else min(_SLOWEST_POLL, pause * 1.05)
 
     def _fail_everything(self, outcome: Outcome) -> None:
-        """Nobody may be left waiting. The jobs go on, and the next run adopts them."""
+        """End every attempt, now and until the stop, so that nobody waits. The next run adopts the jobs."""
         self._dispatcher.end_waiting(outcome)
         for job in self._dispatcher.tracker.jobs.values():
             job.give_up(outcome)
         while not self._is_stopping and not isinstance(request := self._requests.get(), bool):
             for attempt in request if isinstance(request, list) else ():
                 self._post(Ended(attempt, outcome))
+
+
+def end_earlier_jobs(profile: Profile, folder: str, environment: Mapping[str, str] | None = None) -> int:
+    """End every job that `folder` knows of. Return how many still had work to do."""
+    environment = os.environ if environment is None else environment
+    return _end_batches(load_batches(folder), profile, folder, environment)
+
+
+def _end_batches(batches: list[Batch], profile: Profile, folder: str, environment: Mapping[str, str]) -> int:
+    ended = 0
+    callbacks = JobCallbacks(lambda _: None, lambda _: None, lambda _: None, profile.grace)
+    for name in {batch.backend for batch in batches}:
+        own = [batch for batch in batches if batch.backend == name]
+        try:
+            backend = open_backend(name, profile, environment)
+        except SchedulerError:
+            ended += _end_through_files(own, callbacks)
+            continue
+        try:
+            tracker = Tracker(backend, folder, callbacks)
+            tracker.load(own)
+            tracker.poll()
+            ended += len({task.job for task in tracker.tasks() if task.recorded_at is None})
+            tracker.end_all()
+        finally:
+            backend.close()
+    return ended
+
+
+def _end_through_files(batches: list[Batch], callbacks: JobCallbacks) -> int:
+    """End jobs with no back end: a queued one will find nothing to do, and a running one is asked to stop."""
+    jobs = [job for batch in batches for job in earlier_jobs_of(batch, callbacks)]
+    busy = [job for job in jobs if job.tasks]
+    for job in busy:
+        for task in job.tasks.values():
+            job.intend(task, Intent.ABANDON)
+        job.advance(time.monotonic())
+    return len(busy)

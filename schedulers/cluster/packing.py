@@ -1,4 +1,4 @@
-"""The attempts that wait for a job, and which of them share one."""
+"""The attempts that wait for a job, and how short ones are packed to share one."""
 
 import heapq
 from collections import defaultdict, deque
@@ -21,15 +21,16 @@ _QUIET, _PATIENCE = 0.05, 1.0
 
 @dataclass
 class Pace:
-    """What this run has shown of a step's durations."""
+    """How long a step's tasks have taken in this run."""
 
     recent: deque[float] = field(default_factory=lambda: deque(maxlen=2 * WIDTH))
-    probes: int = 0
+    probes: int = 0  # Tasks now out in jobs of their own, to measure a step of which nothing is known.
     # A pack had to be broken up, so a typical duration says little about the next task.
     is_uneven: bool = False
 
     @property
     def seconds(self) -> float | None:
+        """The typical duration: LONG if a quarter of recent tasks were long, and None before any has ended."""
         if not self.recent:
             return None
         is_long = 4 * sum(seconds >= LONG for seconds in self.recent) >= len(self.recent)
@@ -50,7 +51,9 @@ class _Group:
 
 
 @dataclass(frozen=True)
-class Plan:
+class JobPlan:
+    """One array to submit. Each pack is the attempts that one job runs in turn."""
+
     packs: list[list[Attempt]]
     # For packs made by duration, the seconds of work that each was thought to hold.
     work: float | None = None
@@ -58,10 +61,13 @@ class Plan:
 
 
 def request_of(attempt: Attempt) -> Hashable:
+    """Return what attempts must have in common to share an array."""
     return attempt.step, attempt.resources, attempt.kind, attempt.secrets
 
 
 class Backlog:
+    """The attempts that are not in a job yet, grouped by request and ordered by priority."""
+
     def __init__(self) -> None:
         self.paces: defaultdict[str, Pace] = defaultdict(Pace)
         self._groups: dict[tuple[Hashable, int | None, bool], _Group] = {}
@@ -82,10 +88,11 @@ class Backlog:
         heapq.heappush(group.heap, (-attempt.priority, next(self._arrival), attempt))
 
     def keep_alone(self, attempt: Attempt) -> None:
+        """Give this task a job to itself from now on."""
         self._alone.add(attempt.task)
 
     def measure(self, attempt: Attempt, seconds: float) -> None:
-        # One that was known to be long says nothing about those that were not.
+        """Note how long an attempt took, unless it was known to be long and so says nothing of the others."""
         if (attempt.expected_seconds or 0) < LONG:
             self.paces[attempt.step].recent.append(seconds)
 
@@ -99,12 +106,15 @@ class Backlog:
         return removed
 
     def remove_alike(self, attempt: Attempt) -> list[Attempt]:
-        """Those that make the same request."""
+        """Remove and return the attempts that make the same request as this one."""
         keys = [key for key in self._groups if key[0] == request_of(attempt)]
         return [entry[2] for key in keys for entry in self._groups.pop(key).heap]
 
-    def take(self, now: float, room: int, width: int, live_packs: Callable[[str], int]) -> Plan | None:
-        """The most urgent array that is ready, of at most `room` jobs."""
+    def take(self, now: float, room: int, width: int, live_packs: Callable[[str], int]) -> JobPlan | None:
+        """Remove and return the most urgent array that is ready, of at most `room` jobs.
+
+        Short tasks are spread over `width` jobs, of which a step already has `live_packs(step)`.
+        """
         for key, group in sorted(self._groups.items(), key=lambda item: item[1].heap[0][:2]):
             if now - group.last_at < _QUIET and now - group.first_at < _PATIENCE:
                 if room < len(self._groups) + len(group.heap):
@@ -120,16 +130,16 @@ class Backlog:
 
     def _plan(
         self, group: _Group, now: float, room: int, width: int, live_packs: Callable[[str], int]
-    ) -> Plan:
+    ) -> JobPlan:
         first = group.heap[0][2]
         pace = self.paces[first.step]
         measured = pace.seconds
         if group.pack or measured == LONG:
-            return Plan([pack for _ in range(room) if group.heap and (pack := group.pop(group.pack or 1))])
+            return JobPlan([pack for _ in range(room) if group.heap and (pack := group.pop(group.pack or 1))])
         if measured is None and first.expected_seconds is None:
             probes = group.pop(min(room, WIDTH - pace.probes))
             pace.probes += len(probes)
-            return Plan([[attempt] for attempt in probes], are_probes=True)
+            return JobPlan([[attempt] for attempt in probes], are_probes=True)
 
         def cost(attempt: Attempt) -> float:
             return max(attempt.expected_seconds or 0, measured or 0, _LEAST_COST)
@@ -138,14 +148,14 @@ class Backlog:
         live = live_packs(first.step)
         least = 0.0 if pace.is_uneven else LEAST_WORK
         if live and total < least and now - group.first_at < LEAST_WORK:
-            return Plan([])
+            return JobPlan([])
         if live >= width and not pace.is_uneven:
             # The step has its share of jobs. Only full ones are added; the rest wait for one to end.
             work, room = MOST_WORK, min(room, int(total / MOST_WORK))
         else:
             work = min(MOST_WORK, max(least, total / (width if pace.is_uneven else width - live)))
         packs = [[*_fill(group, work, cost)] for _ in range(room) if group.heap]
-        return Plan(packs, work)
+        return JobPlan(packs, work)
 
 
 def _fill(group: _Group, work: float, cost: Callable[[Attempt], float]) -> Iterator[Attempt]:

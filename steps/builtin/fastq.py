@@ -43,6 +43,8 @@ def check(reads: Path, report: Path, mate: Path | None = None, min_reads: int = 
 
 @dataclass
 class _Tally:
+    """Running totals over the reads of one file."""
+
     reads: int = 0
     bases: int = 0
     shortest: int = 0

@@ -16,14 +16,12 @@ from steps.attempt import Attempt
 from steps.iterate.algorithm import Algorithm
 from steps.iterate.checkpoint import Checkpoint
 from steps.iterate.faults import Bug, Incidents, Loss
-from steps.iterate.launching import launch_until_done
-from steps.iterate.loop import Loop
+from steps.iterate.loop import Loop, Worker
 from steps.iterate.processes import Processes, SocketLink
-from steps.iterate.ranks import be_rank
-from steps.iterate.starting import command_for
-from steps.iterate.worker import Worker
+from steps.iterate.ranks import be_rank, launch_until_done
 from steps.python.call import enter_project, task_of
 from steps.python.importing import unbuffer_output
+from steps.python.iteration import command_for
 
 
 def be_first(attempt: Attempt) -> None:

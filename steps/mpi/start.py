@@ -4,6 +4,7 @@ The launch line is made this late because it depends on the program, and on what
 """
 
 import os
+import re
 import shlex
 import shutil
 import signal
@@ -11,26 +12,90 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 
-from steps.attempt import Program
-from steps.mpi.launchers import choose, launch_line, library_of
+from steps.attempt import STATUS, Program
+from steps.mpi.launchers import Family, choose, launch_line, library_of
 from steps.mpi.placement import MpiError
 from steps.mpi.prepare import World
-from steps.mpi.ranks import passed_names, write_script
-from steps.observing.watch import SEEN
+from steps.observing.watch import RANK_LOG, SEEN
+from steps.processes import OF_ONE_HOST
+from steps.status import RANKS_SUFFIX
 
+# Each node and launcher has its own values of these, which are neither passed nor removed.
+_OF_THE_NODE = re.compile(
+    rf"{OF_ONE_HOST}|JOB_ID|NSLOTS|NHOSTS|QUEUE|PE|PE_HOSTFILE"
+    r"|(SGE|SLURM|SLURMD|OMPI|OPAL|PRTE|PMI|PMIX|HYDRA|MPIR|I_MPI)_\w+"
+)
+_ALWAYS_PASSED = re.compile(r"PATH|LD_LIBRARY_PATH|HOME|USER|LOGNAME|WF_\w+")
+# A program that finds no launcher of its own kind would run alone, as rank 0 of 1, and succeed.
+# These make it fail in MPI_Init.
+_NEVER_ALONE = {
+    Family.OPEN_MPI: "export PMI_FD=${PMI_FD:-999}",
+    Family.HYDRA: "export OMPI_MCA_pml=none_because_the_launcher_is_of_MPICH",
+    Family.SRUN: "export PMI_FD=${PMI_FD:-999}",
+}
 # How long a launcher has to end by itself, then after SIGTERM, and how long ranks have after that.
 _TO_NOTICE, _TO_END, _TO_TIDY = 3.5, 4.0, 2.0
 # Ranks end when their script is gone, so it must go even if this process is killed.
-_UNDERTAKER = 'trap "" HUP INT TERM; read -r; rm -f "$0"'
+_REMOVE_AT_EXIT = 'trap "" HUP INT TERM; read -r; rm -f "$0"'
+
+
+def passed_names(world: World, program: Program) -> list[str]:
+    """Return the names of the variables that a program's ranks inherit."""
+    chosen = world.mpi.pass_env if program.pass_env is None else program.pass_env
+    named = {*world.declared, *(() if chosen == "all" else chosen)}
+    return [
+        name
+        for name in os.environ
+        if name in named
+        or _ALWAYS_PASSED.fullmatch(name)
+        or (chosen == "all" and not _OF_THE_NODE.fullmatch(name))
+    ]
+
+
+def write_script(
+    path: str, world: World, programs: Sequence[Program], family: Family, rank_variable: str
+) -> None:
+    """Write the script through which every rank starts, so that all launchers give it the same surroundings."""
+    settings = {
+        "folder": os.path.dirname(path),
+        "statuses": f"{world.folder}/{STATUS}{RANKS_SUFFIX}",
+        "seen": f"{world.folder}/{RANK_LOG}",
+        "tmpdir": os.environ.get("TMPDIR", ""),
+    }
+    lines = [f"_wf_{name}={shlex.quote(value)}" for name, value in settings.items()]
+    lines += [f"_wf_rank=${{{rank_variable}:?the launcher gave this rank no number}}", "_wf_program() {"]
+    lines.append(_NEVER_ALONE[family])
+    end = 0
+    for program, hosts in zip(programs, world.placed, strict=True):
+        end += len(hosts)
+        lines += [f"if ((_wf_rank < {end})); then", *_start(world, program), "fi"]
+    lines += ["exit 1", "}", Path(__file__).with_name("rank.sh").read_text()]
+    # A command's words may hold a secret.
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+        file.write(os.fsencode("\n".join(lines)))
+
+
+def _start(world: World, program: Program) -> Iterator[str]:
+    folder = os.path.abspath(program.dir or ".")
+    os.makedirs(folder, exist_ok=True)
+    yield f"cd {shlex.quote(folder)} || exit"
+    withheld = os.environ.keys() - passed_names(world, program)
+    if names := sorted(name for name in withheld if name.isidentifier() and not _OF_THE_NODE.fullmatch(name)):
+        yield f"export -n {shlex.join(names)}"
+    for name, value in program.env.items():
+        yield f"export {name}={shlex.quote(value)}"
+    yield f"exec -- {shlex.join(program.command)}"
 
 
 class Launch:
+    """One run of the launcher. `run` returns the exit status for `task.mpi`."""
+
     def __init__(self, world: World, command: list[str]) -> None:
         self._world, self._programs = world, _programs(world, command)
         self._hosts = [host for program in world.placed for host in program]
@@ -44,8 +109,8 @@ class Launch:
         try:
             for marks in ("started", "ended"):
                 os.mkdir(f"{self._folder}/{marks}")
-            undertaker = ["/bin/bash", "-c", _UNDERTAKER, script]
-            with subprocess.Popen(undertaker, stdin=subprocess.PIPE, start_new_session=True):
+            remover = ["/bin/bash", "-c", _REMOVE_AT_EXIT, script]
+            with subprocess.Popen(remover, stdin=subprocess.PIPE, start_new_session=True):
                 launcher = self._start(script)
                 trouble = self._watch(launcher)
                 _end(launcher, 0 if trouble else _TO_NOTICE)
@@ -72,7 +137,7 @@ class Launch:
         return subprocess.Popen(line.words, env={name: v for name, v in env.items() if v is not None})
 
     def _watch(self, launcher: "subprocess.Popen[bytes]") -> str | None:
-        """Until it ends, or has to be ended. Not every launcher ends the other ranks when one fails."""
+        """Wait for the launcher to end, a rank to fail, or a signal. Return a message if ranks do not start in time."""
         limit, began = self._world.mpi.start_timeout, time.monotonic()
         while not (_has_ended(launcher, 0.25) or self._signal or os.path.exists(f"{self._folder}/failed")):
             if limit and time.monotonic() - began > limit:
@@ -89,9 +154,8 @@ class Launch:
             raise MpiError(f"{trouble} (the launcher is {launcher})")
         with suppress(OSError, ValueError):
             rank, status = map(int, Path(self._folder, "failed").read_text().split())
-            _say(
-                f"rank {rank} on {self._hosts[rank]} exited with status {status} (the launcher is {launcher})"
-            )
+            host = self._hosts[rank]
+            _say(f"rank {rank} on {host} exited with status {status} (the launcher is {launcher})")
             return status
         if code:
             _say(f"the launcher {launcher} failed" + (f": {missing}" if (missing := self._missing()) else ""))
@@ -131,7 +195,7 @@ def _has_ended(process: "subprocess.Popen[bytes]", seconds: float) -> bool:
 
 
 def _end(launcher: "subprocess.Popen[bytes]", patience: float) -> None:
-    """It may be ending the ranks already, and a signal then makes mpirun crash or leave them."""
+    """End the launcher, after `patience` seconds: a signal while it ends the ranks makes mpirun crash or leave them."""
     if not _has_ended(launcher, patience):
         launcher.terminate()
         if not _has_ended(launcher, _TO_END):

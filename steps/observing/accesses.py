@@ -1,77 +1,38 @@
-"""From the observer's log to what a task used: less its own files, its declared inputs and the system."""
+"""Working out, from the observer's events, what a task used without declaring it."""
 
 import os
 import re
 import stat
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import cached_property, lru_cache
-from typing import NamedTuple
+from functools import cached_property
+
+from msgspec.structs import replace
 
 from steps.attempt import Access, Attempt, How, Observing
-from steps.files import FileState, storable
+from steps.files import read_start, status_of, storable
+from steps.observing.log import Event
+from steps.observing.lookups import (
+    earlier_python_modules,
+    missed_on_the_way,
+    path_files_leading_to,
+    patterns_for,
+    patterns_in,
+)
 from steps.observing.places import Place, place_of
 
 _OUR_STEPS = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 _COMPILED = re.compile(r"(.*)/__pycache__/([^/.]+)\.[^/]*pyc")
-_HOW = {"R": How.READ, "U": How.READ, "X": How.RAN, "L": How.LOADED, "D": How.LISTED, "S": How.PROBED}
-# Of two accesses to one path, the one that comes first here stands.
+_HOW = {"R": How.READ, "U": How.READ, "X": How.RAN, "L": How.LOADED, "S": How.PROBED, "M": How.MISSED}
+_HOW |= {"D": How.LISTED, "G": How.LISTED}
+# Of two accesses to one path, the one that comes first in `How` is kept.
 _STRENGTH = {how: -rank for rank, how in enumerate(How)}
 # File systems stamp files by a coarser clock than ours.
 _SLACK_NS = 20_000_000
 
 
-class Event(NamedTuple):
-    """One record of the log. `log.h` has the kinds."""
-
-    kind: str
-    size: int
-    mtime_ns: int
-    inode: int
-    path: str
-
-
-def parse(log: bytes) -> list[Event]:
-    return [event for record in log.split(b"\0")[:-1] if (event := _event(record))]
-
-
-@lru_cache(maxsize=1 << 12)
-def _event(record: bytes) -> Event | None:
-    """None for a record that a full disk cut short."""
-    with suppress(ValueError):
-        kind, size, mtime_ns, inode, spelt = os.fsdecode(record).split(" ", 4)
-        if spelt.startswith("/"):
-            # After a link, `..` does not undo the name before it.
-            above, found, below = f"{spelt}/".rpartition("/../")
-            path = f"{os.path.realpath(above + found)}/{below}" if found else spelt
-            return Event(kind, int(size), int(mtime_ns), int(inode), os.path.normpath(f"/{path.lstrip('/')}"))
-    return None
-
-
-def plain_accesses(log: bytes, inputs: Mapping[str, FileState]) -> list[Access] | None:
-    """The quick way for most tasks, which only run installed programs on their inputs. None for any other."""
-    ran: dict[Access, None] = {}
-    for record in log.split(b"\0")[:-1]:
-        if record.startswith(b"X") and (access := _system_program(record)):
-            ran[access] = None
-            continue
-        fields = record.split(b" ", 4)
-        state = inputs.get(os.fsdecode(fields[-1])) if fields[0] in (b"R", b"S") else None
-        if not state or fields[1:3] != [b"%d" % state.size, b"%d" % state.mtime_ns]:
-            return None
-    return list(ran) or None
-
-
-@lru_cache(maxsize=1 << 8)
-def _system_program(record: bytes) -> Access | None:
-    event = _event(record)
-    if event and event.path.startswith(("/usr/bin/", "/bin/")):
-        return Access(How.RAN, storable(event.path), event.size, event.mtime_ns)
-    return None
-
-
-class Sifter:
-    """Sifts the events of one attempt, once its processes have ended."""
+class AccessFinder:
+    """Turns an ended attempt's events into accesses, leaving out its own files, its inputs and the system's."""
 
     def __init__(self, attempt: Attempt, observing: Observing, own: Iterable[str], began_ns: int) -> None:
         self._attempt, self._observing, self._began_ns = attempt, observing, began_ns - _SLACK_NS
@@ -79,26 +40,92 @@ class Sifter:
         # Declared inputs that it read in another state than they were fingerprinted in.
         self.swapped: list[str] = []
         self.written: set[str] = set()
+        self._touched: set[str] = set()
 
-    def sift(self, events: list[Event], opened_as: dict[str, tuple[int, int]]) -> list[Access]:
-        """`opened_as` has the size and time of each declared input as the task started."""
+    def find(self, events: list[Event], opened_as: dict[str, tuple[int, int]]) -> list[Access]:
+        """Return one access for each undeclared path. `opened_as` has each input's size and time at the start."""
         links = {event.path: events[at + 1].path for at, event in enumerate(events[:-1]) if event.kind == "K"}
-        self.written = {one.path for one in events if one.kind in "WK" and not one.path.startswith(self._own)}
+        self._note_writes(events)
         firsts: dict[str, tuple[How, Event]] = {}
-        unobserved = {event.path for event in events if event.kind == "P"}
+        scanned = set()
         for how, event in self._uses(events):
-            path = event.path
-            if path.startswith(self._own):
-                path = _through(path, links)
+            path = _through(event.path, links) if event.path.startswith(self._own) else event.path
             if state := opened_as.get(path):
                 if how is How.READ and not self._is_same(state, event):
                     self.swapped.append(path)
             elif not self._is_passed_over(path, event):
-                known = firsts.get(path)
-                if not known or _STRENGTH[how] > _STRENGTH[known[0]]:
+                if event.kind == "D":
+                    scanned.add(path)
+                if path not in firsts or _STRENGTH[how] > _STRENGTH[firsts[path][0]]:
                     firsts[path] = how, event
-        found = [access for path, use in firsts.items() if (access := self._access(path, *use))]
-        return found + [Access(How.UNOBSERVED, storable(path)) for path in sorted(unobserved)]
+        found = {path: access for path, use in firsts.items() if (access := self._access(path, *use))}
+        self._add_patterns(found, scanned, events)
+        self._add_bypassed(found, [path for path, (how, _) in firsts.items() if how is How.MISSED], events)
+        self._restore_links(found, [event.path for event in events if event.kind in "FT"])
+        unobserved = sorted({event.path for event in events if event.kind == "P"})
+        return [*found.values(), *(Access(How.UNOBSERVED, storable(path)) for path in unobserved)]
+
+    def _note_writes(self, events: list[Event]) -> None:
+        """Note the paths that the task wrote outside its own folders. Touching or locking a file is not writing."""
+        for event in events:
+            if event.kind in "WKUA" and not event.path.startswith(self._own):
+                now = status_of(event.path) if event.kind in "UA" else None
+                is_updated = now and event.kind == "U" and now.st_mtime_ns != event.mtime_ns
+                if not now or now.st_size != event.size or is_updated:
+                    self.written.add(event.path)
+                elif event.kind == "A":
+                    self._touched.add(event.path)
+
+    def _scripts(self, events: list[Event], suffix: str) -> list[str]:
+        """Return the user's files that the task read and that end in `suffix`. "sh" also finds `#!` scripts it ran."""
+        read = dict.fromkeys(event.path for event in events if event.kind in "RX" and event.size > 0)
+        ours = (path for path in read if place_of(path) is Place.DATA)
+        ran = {event.path for event in events if event.kind == "X"} if suffix == "sh" else ()
+        return [one for one in ours if one.endswith(suffix) or (one in ran and read_start(one, 2) == "#!")]
+
+    def _add_patterns(self, found: dict[str, Access], scanned: set[str], events: list[Event]) -> None:
+        """Give the folders that only the shell listed the patterns that it may have tried there."""
+        globbed = [path for path, access in found.items() if access.how is How.LISTED and path not in scanned]
+        if globbed:
+            script = self._attempt.command if isinstance(self._attempt.command, str) else ""
+            texts = [script, *map(read_start, self._scripts(events, "sh"))]
+            patterns = [pattern for text in texts for pattern in patterns_in(text)]
+            for path in globbed:
+                tried = tuple(map(storable, patterns_for(path, patterns)))
+                found[path] = replace(found[path], patterns=tried)
+
+    def _add_bypassed(self, found: dict[str, Access], missed: list[str], events: list[Event]) -> None:
+        """Add the absent paths that come, on a search path, before the files and packages that the task found."""
+        used = [path for path, access in found.items() if access.how in (How.READ, How.LOADED, How.IMPORTED)]
+        folders = [
+            e.path for e in events if e.kind == "I" or (e.kind == "M" and e.path.endswith("-packages"))
+        ]
+        bypassed = [*missed_on_the_way(missed, used)]
+        if folders and not self._observing.is_contained:
+            bypassed += earlier_python_modules(folders, used, self._scripts(events, ".py"))
+        for path in bypassed:
+            is_visible = not self._observing.is_contained or path.startswith(self._observing.mounted)
+            if is_visible and not os.path.lexists(path) and not path.startswith(self._ignored):
+                found[path] = Access(How.BYPASSED, storable(path))
+        if sources := [path for path in used if path.endswith(".py") and found[path].how is How.READ]:
+            read = (event.path for event in events if event.kind == "R" and "/__pycache__/" not in event.path)
+            for path in path_files_leading_to(sources, read, not isinstance(self._attempt.command, str)):
+                if now := status_of(path):
+                    found[path] = Access(How.LOADED, storable(path), now.st_size, now.st_mtime_ns)
+
+    def _restore_links(self, found: dict[str, Access], followed: list[str]) -> None:
+        """Respell paths through the links that led the task to them, such as `current`, which may be repointed."""
+        for link in _links_in(followed) if found else ():
+            target = os.path.realpath(link)
+            is_ours = link.startswith(self._own) or self._own[0].startswith(f"{target}/")
+            if is_ours or place_of(link) is Place.SYSTEM:
+                continue
+            if below := [path for path in found if f"{path}/".startswith(f"{target}/")]:
+                for path in below:
+                    spelt = link + path[len(target) :]
+                    found.setdefault(spelt, replace(found.pop(path), path=storable(spelt)))
+            elif link in self._attempt.inputs and any(path.startswith(f"{target}.") for path in found):
+                found[link] = Access(How.FOLLOWED, storable(link))
 
     def _uses(self, events: list[Event]) -> Iterator[tuple[How, Event]]:
         probed = {}
@@ -109,8 +136,8 @@ class Sifter:
                 # Python has just looked at the source that this stands for.
                 if source := probed.get(f"{compiled[1]}/{compiled[2]}.py"):
                     yield How.READ, source
-            elif event.kind in _HOW or event.kind == "M":
-                yield _HOW.get(event.kind, How.MISSED), event
+            elif event.kind in _HOW:
+                yield _HOW[event.kind], event
 
     def _is_same(self, state: tuple[int, int], event: Event) -> bool:
         # Another node's or a container's view of a time may be coarser.
@@ -120,7 +147,7 @@ class Sifter:
     def _is_passed_over(self, path: str, event: Event) -> bool:
         if f"{path}/".startswith(self._ignored):
             return True
-        if event.kind != "X" and (event.inode, event.size, event.mtime_ns) in self._declared:
+        if (event.inode, event.size, event.mtime_ns) in self._declared and os.path.realpath(path) == path:
             return True
         above = path
         while self.written and above:
@@ -139,12 +166,12 @@ class Sifter:
 
     @cached_property
     def _declared(self) -> set[tuple[int, int, int]]:
-        """The inputs under any other name."""
+        """The inode, size and time of each input, by which it is recognised under its real path."""
         return {(state.inode, state.size, state.mtime_ns) for state in self._attempt.inputs.values()}
 
     @cached_property
     def _input_folders(self) -> list[str]:
-        """Less a task's whole folder, which also holds what that task did not declare."""
+        """The input folders, except another task's whole folder, which also holds files that it did not declare."""
         folders = self._attempt.input_folders
         return [f"{folder.rstrip('/')}/" for folder in folders if not folder.endswith("/./")]
 
@@ -166,10 +193,7 @@ class Sifter:
         return self._of_data(path, how, event)
 
     def _of_data(self, path: str, how: How, event: Event) -> Access | None:
-        try:
-            now = os.stat(path)
-        except OSError:
-            now = None
+        now = status_of(path)
         # Outside wf's mounts it is the image's own, unless the site has mounted it.
         is_outside = self._observing.is_contained and not path.startswith(self._observing.mounted)
         if is_outside and (not now or int(now.st_mtime) != event.mtime_ns // 10**9):
@@ -178,9 +202,8 @@ class Sifter:
             return Access(how, storable(path))
         if not now and event.mtime_ns >= self._began_ns:
             return None  # It came and went during the task, as a lock does.
-        if now and event.kind == "U" and now.st_mtime_ns != event.mtime_ns:
-            self.written.add(path)
-            return None
+        if now and path in self._touched:
+            return Access(how, storable(path), now.st_size, now.st_mtime_ns)
         if how is How.LISTED and now and stat.S_ISDIR(now.st_mode):
             with suppress(OSError):
                 names = tuple(sorted(map(storable, os.listdir(path))))
@@ -188,8 +211,18 @@ class Sifter:
         return Access(how, storable(path), event.size, event.mtime_ns)
 
 
+def _links_in(paths: Iterable[str]) -> list[str]:
+    """Return those of the paths, and of the folders above them, that are links."""
+    looked_at: set[str] = set()
+    for path in paths:
+        while path and path not in looked_at:
+            looked_at.add(path)
+            path = path.rpartition("/")[0]
+    return sorted(filter(os.path.islink, looked_at), reverse=True)
+
+
 def _through(path: str, links: dict[str, str]) -> str:
-    """Where a path in the task's own folder leads. Links that the task did not make are left to be links."""
+    """Return where a path in the task's folder leads, following only the links that the task made."""
     for _ in range(len(links)):
         above = path
         while above and above not in links:
@@ -198,14 +231,3 @@ def _through(path: str, links: dict[str, str]) -> str:
             break
         path = links[above] + path[len(above) :]
     return os.path.realpath(path) if "/.wf/attempts/" in path else path
-
-
-def has_changed(access: Access, path: str) -> bool:
-    """Whether a file's size or time is no longer as it was at the access."""
-    try:
-        now = os.stat(path)
-    except OSError:
-        return access.how is not How.MISSED
-    if stat.S_ISDIR(now.st_mode) and access.size < 0:
-        return False
-    return (now.st_size, now.st_mtime_ns) != (access.size, access.mtime_ns)

@@ -10,6 +10,7 @@ import atexit
 import contextlib
 import faulthandler
 import functools
+import importlib
 import inspect
 import os
 import sys
@@ -18,11 +19,9 @@ from pathlib import Path
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, cast
 
-from steps.python.annotations import parameters_of
-from steps.python.conversion import ConversionError, Scope, convert, decoded
+from steps.python.conversion import ConversionError, Scope, convert, decoded, parameters_of
 from steps.python.importing import Project, unbuffer_output
-from steps.python.status import STATUS, writer_for
-from steps.python.tracebacks import users_traceback
+from steps.status import STATUS, writer_for
 from steps.task import Task
 
 if TYPE_CHECKING:
@@ -30,13 +29,15 @@ if TYPE_CHECKING:
 
 # Each parameter's annotation, that of `**others`, and the names that they may use.
 _Signature = tuple[dict[str, Any], Any, Scope]
+_STEPS = os.path.dirname(os.path.dirname(__file__))
+_OUR_FRAMES = (f"{_STEPS}/python/", f"{_STEPS}/iterate/", "<frozen importlib.", "<frozen runpy>")
 
 
 def run(attempt: Attempt, project: Project | None = None) -> int:
-    """Returns the exit status, unless the function exits by itself."""
+    """Call the attempt's function, and return the exit status, unless the function exits by itself."""
     call = cast("PythonCall", attempt.command)
     if call.iteration:
-        from steps.iterate.starting import become_first_process
+        from steps.python.iteration import become_first_process
 
         become_first_process(attempt)
     project = enter_project(attempt, project)
@@ -61,7 +62,7 @@ def run(attempt: Attempt, project: Project | None = None) -> int:
 
 
 def enter_project(attempt: Attempt, project: Project | None = None) -> Project:
-    """Make this process one that runs the attempt's code."""
+    """Set this process up to import the attempt's code, and to tidy up at exit."""
     call = cast("PythonCall", attempt.command)
     # So that a crash in C code leaves a traceback too.
     faulthandler.enable()
@@ -75,6 +76,7 @@ def enter_project(attempt: Attempt, project: Project | None = None) -> Project:
 def arguments_for(
     function: Callable[..., Any], call: PythonCall, scope: dict[str, Any], task: Callable[[], Task]
 ) -> dict[str, Any]:
+    """Return the call's arguments, converted by the function's annotations, with `task` if it takes one."""
     annotations, others, scope = _plain_signature(function) or _signature(function, call.function, scope)
     arguments = {}
     for name, argument in call.arguments.items():
@@ -97,12 +99,9 @@ def _signature(function: Callable[..., Any], name: str, scope: Scope) -> _Signat
 
 
 def _plain_signature(function: Callable[..., Any]) -> _Signature | None:
-    """The same for an undecorated function, without `inspect`, which is slow in a fresh fork."""
-    if (
-        type(function) is not FunctionType
-        or function.__dict__
-        or function.__code__.co_flags & inspect.CO_VARKEYWORDS
-    ):
+    """Return an undecorated function's signature, or else None. It avoids `inspect`, which is slow in a fresh fork."""
+    is_plain = type(function) is FunctionType and not function.__dict__
+    if not is_plain or function.__code__.co_flags & inspect.CO_VARKEYWORDS:
         return None
     try:
         declared = function.__annotations__
@@ -115,7 +114,7 @@ def _plain_signature(function: Callable[..., Any]) -> _Signature | None:
 
 
 def _behind_decorators(function: Callable[..., Any], name: str) -> Callable[..., Any]:
-    """A wrapper made without functools.wraps hides the annotations, but holds the function in a cell."""
+    """Return the function that decorators wrap. One made without functools.wraps holds it only in a closure."""
     if all(each.kind is not each.VAR_KEYWORD for each in parameters_of(function).values()):
         return function
     held = [function]
@@ -130,7 +129,7 @@ def _behind_decorators(function: Callable[..., Any], name: str) -> Callable[...,
 
 
 def task_of(attempt: Attempt, *, first: bool) -> Task:
-    """The `first` of a task's processes writes the live values of the others."""
+    """Return the `Task` to give to the user's code. The `first` process writes the live values of the others."""
     checkpoint = Path(attempt.checkpoint or f"{attempt.folder}/checkpoint")
     checkpoint.mkdir(parents=True, exist_ok=True)
     resources = attempt.resources
@@ -139,6 +138,18 @@ def task_of(attempt: Attempt, *, first: bool) -> Task:
     if first:
         status.start()
     return task
+
+
+def users_traceback(error: BaseException) -> str:
+    """Return an error's traceback as text, without wf's own frames."""
+    import traceback
+
+    report = traceback.TracebackException.from_exception(error)
+    chain, ours = [report], (*_OUR_FRAMES, importlib.__file__)
+    for link in chain:
+        link.stack[:] = [frame for frame in link.stack if not frame.filename.startswith(ours)]
+        chain += filter(None, (link.__cause__, link.__context__, *(link.exceptions or ())))
+    return "".join(report.format())
 
 
 def _finish(attempt: Attempt, project: Project, pid: int) -> None:

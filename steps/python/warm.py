@@ -5,20 +5,96 @@ processes copy each page that they touch, and that is most of a small task's cos
 little but fork, and the child calls on few of the standard library's layers.
 """
 
+import atexit
 import gc
+import io
 import os
 import pickle
 import select
 import signal
 import sys
 import time
+import types
+import weakref
+from importlib.machinery import BuiltinImporter, ExtensionFileLoader
 
 from steps.attempt import LOG, WORK, Attempt
 from steps.python import call, importing
-from steps.python.ending import Shortcut
+
+# Compiled modules that do nothing at exit. Others may: sqlite3 and HDF5 write as they close.
+_INERT = {
+    "_bisect", "_blake2", "_bz2", "_contextvars", "_csv", "_hashlib", "_heapq", "_json", "_locale", "_lzma",
+    "_posixsubprocess", "_queue", "_random", "_sha2", "_sha512", "_statistics", "_string", "array",
+    "binascii", "fcntl", "grp", "pwd", "resource", "unicodedata", "zlib",
+}  # fmt: skip
+
+
+class FastExit:
+    """Ends a forked task without tearing down its interpreter, if nothing could tell the difference.
+
+    Freeing the server's objects makes the child copy every page that holds one, which costs several times what a
+    small task does. Python still joins threads and runs exit handlers, and ours is the last. Make it in the server.
+    A child calls `begin` before any of the user's code, and `allow` on success.
+    """
+
+    def __init__(self) -> None:
+        self._last_module = next(reversed(sys.modules))
+        self._is_allowed = False
+        # A handler that is already there, such as a coverage tool's, would run after ours.
+        if not atexit._ncallbacks():
+            atexit.register(self._take)
+
+    def begin(self) -> None:
+        # The server's objects are frozen, so the collector lists only the task's: unless it froze them too.
+        self._witness: list[object] = []
+
+    def allow(self) -> None:
+        self._is_allowed = True
+
+    def _take(self) -> None:
+        try:
+            if self._is_allowed and not self._has_compiled_code() and not self._has_finalizers():
+                for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
+                    if stream:
+                        stream.flush()
+                os._exit(0)
+        except Exception:
+            # Python's own ending deals with whatever this was.
+            return
+
+    def _has_compiled_code(self) -> bool:
+        for name in reversed(sys.modules):
+            if name == self._last_module:
+                return False
+            # Asking a lazy module for an attribute would load it.
+            loader = object.__getattribute__(sys.modules[name], "__dict__").get("__loader__")
+            if name not in _INERT and (loader is BuiltinImporter or isinstance(loader, ExtensionFileLoader)):
+                break
+        return True
+
+    def _has_finalizers(self) -> bool:
+        objects = gc.get_objects()
+        if not any(each is self._witness for each in objects):
+            return True
+        all_kinds = set(map(type, objects))
+        kinds = {kind for kind in all_kinds if hasattr(kind, "__del__") or issubclass(kind, weakref.ref)}
+        return any(_acts_when_freed(each) for each in objects if type(each) in kinds)
+
+
+def _acts_when_freed(thing: object) -> bool:
+    if isinstance(thing, weakref.ref) and not hasattr(thing, "__del__"):
+        callback = thing.__callback__
+        is_bookkeeping = getattr(callback, "__module__", None) in ("weakref", "_weakrefset")
+        return not (callback is None or is_bookkeeping or getattr(callback, "__name__", "") == "_destroy")
+    if isinstance(thing, types.GeneratorType):
+        return thing.gi_frame is not None
+    is_file = isinstance(thing, io.IOBase) and type(thing).__module__ == "_io"
+    return not (is_file and getattr(thing, "closed", False))
 
 
 class _Server:
+    """The other end of `steps.run.launch.PythonServer`, which it talks to on standard input and output."""
+
     def __init__(self) -> None:
         self._requests = os.fdopen(os.dup(0), "rb")
         self._replies = os.dup(1)
@@ -38,7 +114,7 @@ class _Server:
         os.environ.update(pickle.load(self._requests))
 
     def serve(self) -> tuple[Attempt, importing.Project | None]:
-        """Returns only in a child, with the attempt that it is to run."""
+        """Fork for each request. Return only in a child, with the attempt that it is to run."""
         while True:
             root, sources, request = pickle.load(self._requests)
             project = importing.prepared(root, sources)
@@ -94,7 +170,7 @@ class _Server:
 
 
 def _restore_signals() -> None:
-    """Undo what was inherited, such as from nohup. Python itself ignores SIGPIPE and SIGXFSZ."""
+    """Undo inherited signal settings, such as nohup's. Python itself ignores SIGPIPE and SIGXFSZ."""
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     for number in signal.valid_signals() - {signal.SIGPIPE, signal.SIGXFSZ}:
         if signal.getsignal(number) == signal.SIG_IGN:
@@ -103,12 +179,12 @@ def _restore_signals() -> None:
 
 
 if __name__ == "__main__":
-    _shortcut = Shortcut()
+    _fast_exit = FastExit()
     try:
         _attempt, _project = _Server().serve()
     except (EOFError, BrokenPipeError, pickle.UnpicklingError):
         os._exit(0)
-    _shortcut.begin()
+    _fast_exit.begin()
     if (_status := call.run(_attempt, _project)) == 0:
-        _shortcut.allow()
+        _fast_exit.allow()
     sys.exit(_status)

@@ -10,8 +10,8 @@ import msgspec
 
 from simulation.design import TOOL, VARIABLE, chunks_of, mixed, put, text_at, writes_extra
 from steps.attempt import RECORD, WORK, Access, Failure, How, Outcome
-from steps.inputs import InputGuard
-from steps.outputs import take_stock
+from steps.outputs import collect_outputs
+from steps.run.execute import InputGuard
 
 MALFORMED = "no such column\n1\n"
 
@@ -80,7 +80,7 @@ class Job:
     def _begin(self):
         self.has_begun = True
         Path(self.attempt.folder, WORK).mkdir(parents=True)
-        if changed := self._guard.changed_before():
+        if changed := self._guard.changed(has_run=False):
             self._end(Outcome(Failure.INPUT, "an input changed", changed_inputs=changed))
             return
         self._sources, self.ingredients, self.accesses = self.read()
@@ -94,7 +94,7 @@ class Job:
 
     def _finish(self, chance, trouble):
         script, work, promised = self.script, Path(self.attempt.folder, WORK), self.attempt.outputs
-        if changed := self._guard.changed_after():
+        if changed := self._guard.changed(has_run=True):
             shutil.rmtree(self.attempt.checkpoint, ignore_errors=True)
             return Outcome(Failure.INPUT, "an input changed", changed_inputs=changed)
         if chance.random() < trouble:
@@ -116,7 +116,7 @@ class Job:
         if "effect" in script:
             put(self._project.effect_of(self.task), output)
         shutil.rmtree(self.attempt.checkpoint, ignore_errors=True)
-        return Outcome(None, "", 0, *take_stock(str(work), self.attempt))
+        return Outcome(None, "", 0, *collect_outputs(str(work), self.attempt))
 
     def _end(self, outcome):
         is_observed = "unobserved" not in self.script

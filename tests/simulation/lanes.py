@@ -1,4 +1,4 @@
-"""Stand-ins for a session's lanes, its queue of events and its threads; and crashes of the controller."""
+"""Stand-ins for a run's lanes, its queue of events and its threads; and crashes of the controller."""
 
 import os
 from collections import deque
@@ -11,7 +11,7 @@ from schedulers.protocol import Ended, Started
 from simulation.jobs import Job
 from simulation.model import require
 from steps.attempt import CANCELLED, Failure, Kind
-from workflow.engine import session, sharing
+from workflow.engine import run, services, sharing
 from workflow.state.journal import Journal
 
 
@@ -71,8 +71,8 @@ class Lanes:
         def thread(target, **_):
             return SimpleNamespace(start=lambda: self._threads.append(target))
 
-        monkeypatch.setattr(session, "Lanes", lambda *_: self)
-        monkeypatch.setattr(session, "SimpleQueue", lambda: self)
+        monkeypatch.setattr(services, "Lanes", lambda *_: self)
+        monkeypatch.setattr(run, "SimpleQueue", lambda: self)
         monkeypatch.setattr(sharing, "threading", SimpleNamespace(Thread=thread))
 
     def go_on_unwatched(self):
@@ -93,10 +93,10 @@ class Lanes:
     # The lanes.
 
     def start(self):
-        self.survivors = {task: job.attempt for task, job in self.left.items()}
+        self.earlier_jobs = {task: job.attempt for task, job in self.left.items()}
 
     def abandon(self, task):
-        if self.survivors.pop(task, None):
+        if self.earlier_jobs.pop(task, None):
             del self.left[task]
 
     def stop(self, *, detach):

@@ -50,7 +50,9 @@ class Ledger:
         journal, folders = Journal(layout), {}
         if result := journal.results.get(job.task):
             folders[layout.attempt(result.attempt)] = layout.current(job.task)
-        folders |= {layout.attempt(old.attempt): layout.shelf(old) for old in journal.stale.get(job.task, ())}
+        folders |= {
+            layout.attempt(old.attempt): layout.stale_folder(old) for old in journal.stale.get(job.task, ())
+        }
         if earlier in self._ended_unwatched:
             folders.setdefault(earlier.attempt.folder, f"{earlier.attempt.folder}/{WORK}")
         if not (folder := folders.get(earlier.attempt.folder)) or not os.path.isdir(folder):

@@ -19,9 +19,10 @@ from simulation.jobs import MALFORMED
 from simulation.lanes import Crash, Lanes
 from simulation.ledger import Ledger
 from simulation.model import Forces, Model, require
-from workflow.engine import cleaning, session
+from workflow.engine import clean as cleaning
+from workflow.engine import run, services
 from workflow.engine.options import Observer, Options
-from workflow.engine.preview import Previewer
+from workflow.engine.plan import Previewer
 from workflow.state.layout import Layout
 
 _NOTICES = {"outdated": "outdated result", "unchecked": "did not check", "dropped": "no longer makes"}
@@ -95,7 +96,7 @@ class Project:
         monkeypatch.setenv(VARIABLE, design.variable or "")
         if design.variable is None:
             monkeypatch.delenv(VARIABLE)
-        for module in (session, cleaning):
+        for module in (services, cleaning):
             monkeypatch.setattr(module, "end_orphans", lambda *_: 0)
         return workflow.load(self.folder / "p.yaml", profile=self.site.profile)
 
@@ -115,7 +116,7 @@ class Project:
             pipeline = self._load(monkeypatch)
             try:
                 with self.site.fuse.set(fuse):
-                    cleaning.clean(pipeline, self.layout, False, self._notices.append)
+                    cleaning.clean(pipeline.frontend(), self.layout, False, self._notices.append)
             except workflow.PipelineError as error:
                 require(self._is_excused(error), f"clean failed: {error}")
 
@@ -157,19 +158,19 @@ class Project:
 
     def _plan(self, pipeline, options):
         try:
-            return Previewer(pipeline, options).preview()
+            return Previewer(pipeline.frontend(), options).preview()
         except workflow.PipelineError as error:
             require(self._is_excused(error), f"the plan failed: {error}")
             return None
 
     def _drive(self, monkeypatch, pipeline, options, trouble, listener):
-        def sweep(*arguments, real=session.sweep):
+        def sweep(*arguments, real=run.sweep):
             listener.sweep = real(*arguments)
             return listener.sweep
 
-        monkeypatch.setattr(session, "sweep", sweep)
+        monkeypatch.setattr(run, "sweep", sweep)
         self.lanes.attach(monkeypatch, trouble)
-        controller = session.Session(pipeline, options, listener)
+        controller = run.Run(pipeline.frontend(), options, listener)
         if trouble.signal:
             self.lanes.interrupt = partial(controller._interrupt, detach=trouble.signal == "detach")
         try:

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from workflow.cli.options import load_pipeline, pipeline_options, print_json
+from workflow.model.errors import abbreviate, plural, user_error
 
 
 @click.command()
@@ -13,16 +14,18 @@ from workflow.cli.options import load_pipeline, pipeline_options, print_json
 @pipeline_options
 def check(pipeline: str, **typed: Any) -> None:
     """Report every error in the pipeline, its sheets, inputs and tools."""
-    from workflow.planning.targets import Targets
-    from workflow.problems import counted
+    from workflow.model.frontend import check_before_run
+    from workflow.model.targets import Targets
 
-    steps = load_pipeline(pipeline, **typed).checked_plan(Targets(())).steps.values()
+    frontend = load_pipeline(pipeline, **typed).frontend()
+    check_before_run(frontend, Targets(()))
+    steps = frontend.steps.values()
     for step in steps:
         if not step.tasks and not step.awaits:
             click.echo(f'step "{step.name}" has no tasks', err=True)
     more = ", and more once their tables are written" if any(step.awaits for step in steps) else ""
-    tasks = counted(sum(len(step.tasks) for step in steps), "task")
-    click.echo(f"{pipeline} has no errors: {counted(len(steps), 'step')}, {tasks}{more}", err=True)
+    tasks = plural(sum(len(step.tasks) for step in steps), "task")
+    click.echo(f"{pipeline} has no errors: {plural(len(steps), 'step')}, {tasks}{more}", err=True)
 
 
 @click.command()
@@ -32,16 +35,12 @@ def init(folder: Path) -> None:
     import shlex
     import shutil
 
-    from workflow.problems import mistake, some
-
     starter = Path(__file__).with_name("starter")
-    names = [
-        path.relative_to(starter) for path in starter.rglob("*") if path.is_file() and path.suffix != ".pyc"
-    ]
+    files = (path for path in starter.rglob("*") if path.is_file() and path.suffix != ".pyc")
+    names = [path.relative_to(starter) for path in files]
     if taken := [str(folder / name) for name in names if (folder / name).exists()]:
-        raise mistake(
-            f"this would overwrite {some(sorted(taken))}", hint="name a new folder: wf init my-project"
-        )
+        hint = "name a new folder: wf init my-project"
+        raise user_error(f"this would overwrite {abbreviate(sorted(taken))}", hint=hint)
     for name in names:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(starter / name, folder / name)
@@ -52,7 +51,7 @@ def init(folder: Path) -> None:
 @click.command()
 def steps() -> None:
     """List the steps that `use` can name, with their inputs and outputs."""
-    from workflow.views.library import describe_library
+    from workflow.yaml.help import describe_library
 
     click.echo("\n".join(describe_library()))
 
@@ -61,12 +60,23 @@ def steps() -> None:
 @click.argument("kind", default="pipeline", type=click.Choice(["pipeline", "step", "profile"]))
 def schema(kind: str) -> None:
     """Print JSON Schema, for editors."""
-    from workflow.language import keys
+    from workflow.yaml.syntax import keys
 
     shape = {"pipeline": keys.PIPELINE, "step": keys.STEP, "profile": keys.PROFILE}[kind]
-    print_json(
-        {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": f"wf {kind}"} | shape.schema()
-    )
+    heading = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": f"wf {kind}"}
+    print_json(heading | shape.schema())
 
 
-COMMANDS = (check, init, steps, schema)
+@click.command()
+@click.argument("pipeline")
+@click.option("--format", "form", type=click.Choice(["svg", "dot", "mermaid"]), default="svg", help="[svg]")
+@pipeline_options
+def graph(pipeline: str, form: str, **typed: Any) -> None:
+    """Draw the steps, and which needs which, on standard output."""
+    from workflow.report.graph import FORMATS, boxes_of
+
+    loaded = load_pipeline(pipeline, **typed)
+    click.echo(FORMATS[form](loaded.name, boxes_of(loaded.frontend())))
+
+
+COMMANDS = (check, graph, init, steps, schema)

@@ -5,8 +5,13 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from workflow.model.errors import describe, user_error
+
 if TYPE_CHECKING:
-    from workflow.pipeline import Pipeline
+    from workflow.model.frontend import Frontend
+    from workflow.model.records import Invocation
+    from workflow.state.layout import Layout
+    from workflow.yaml.pipeline import Pipeline
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -26,16 +31,14 @@ def site_options(command: Command) -> Command:
 def pipeline_options(command: Command) -> Command:
     command = site_options(command)
     command = click.option("--params", "params_file", metavar="FILE", help="A YAML file of params.")(command)
-    return click.option("--set", "settings", multiple=True, metavar="NAME=VALUE", help="Set a param.")(
-        command
-    )
+    set_option = click.option("--set", "settings", multiple=True, metavar="NAME=VALUE", help="Set a param.")
+    return set_option(command)
 
 
 def load_pipeline(
     path: str, settings: tuple[str, ...], params_file: str | None, profile: str | None, scheduler: str | None
 ) -> "Pipeline":
-    from workflow.pipeline import Pipeline
-    from workflow.views.errors import describe
+    from workflow.yaml.pipeline import Pipeline
 
     params: dict[str, str] = {}
     for setting in settings:
@@ -48,6 +51,21 @@ def load_pipeline(
     for warning in pipeline.warnings:
         click.echo(describe(warning), err=True)
     return pipeline
+
+
+def load_last_run(layout: "Layout") -> "Frontend":
+    """Load the pipeline that last ran into a results folder, with the params that it had then."""
+    from workflow.yaml.pipeline import load_again
+
+    return load_again(recorded_invocation(layout), layout.results).frontend()
+
+
+def recorded_invocation(layout: "Layout") -> "Invocation":
+    from workflow.state.status import last_invocation
+
+    if not (last := last_invocation(layout)):
+        raise user_error("these results were not made from a pipeline file")
+    return last
 
 
 def print_json(value: object) -> None:

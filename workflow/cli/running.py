@@ -8,17 +8,25 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from workflow.cli.options import json_option, load_pipeline, pipeline_options, print_json, results_option
+from workflow.cli.options import (
+    json_option,
+    load_pipeline,
+    pipeline_options,
+    print_json,
+    recorded_invocation,
+    results_option,
+)
+from workflow.model.errors import Problems, plural, printable, user_error
 
 if TYPE_CHECKING:
-    from workflow.pipeline import Pipeline
+    from workflow.model.frontend import Frontend
     from workflow.state.layout import Layout
 
 _STATUSES = {"succeeded": 0, "failed": 1, "interrupted": 130}
 
 
 def _memory(context: click.Context, parameter: click.Parameter, text: str | None) -> int | None:
-    from workflow.language.units import parse_memory_mb
+    from workflow.model.units import parse_memory_mb
 
     try:
         return None if text is None else parse_memory_mb(text)
@@ -66,7 +74,7 @@ def _run(
     if wants_help:
         click.echo(click.get_current_context().get_help())
         if pipeline:
-            from workflow.views.params import describe_params
+            from workflow.yaml.help import describe_params
 
             click.echo(f"\n{describe_params(pipeline)}")
         return 0
@@ -76,23 +84,25 @@ def _run(
 
     loaded, options = load_pipeline(pipeline, settings, params_file, profile, scheduler), Options(**chosen)
     if dry_run:
-        from workflow.engine.preview import Previewer
-        from workflow.views.preview import describe_preview
-        from workflow.views.text import printable
+        from workflow.engine.plan import Previewer
+        from workflow.report.terminal.plan import describe_preview
 
-        preview = Previewer(loaded, options).preview()
-        print_json(preview) if as_json else click.echo(printable("\n".join(describe_preview(preview))))
+        preview = Previewer(loaded.frontend(), options).preview()
+        if as_json:
+            print_json(preview)
+        else:
+            click.echo(printable("\n".join(describe_preview(preview))))
         return 0
-    from workflow.engine.session import Session
-    from workflow.views.progress import PlainProgress
+    from workflow.engine.run import Run
+    from workflow.report.terminal.progress import PlainProgress
 
     progress = PlainProgress()
     if sys.stderr.isatty() and os.environ.get("TERM") != "dumb":
-        from workflow.views.live import LiveProgress
+        from workflow.report.terminal.live import LiveProgress
 
         progress = LiveProgress()
     with contextlib.closing(progress):
-        report = Session(loaded, options, progress).run()
+        report = Run(loaded.frontend(), options, progress).run()
     progress.conclude(report)
     if as_json:
         print_json(report)
@@ -104,17 +114,17 @@ def _run(
 @results_option
 def cancel(results: str) -> None:
     """Cancel the run and its jobs, whether or not its controller lives."""
-    from workflow.engine import cancelling
-    from workflow.language.site import read_site
-    from workflow.problems import Problems
+    from workflow.engine import lanes
+    from workflow.report.terminal.progress import say
     from workflow.state.layout import Layout
     from workflow.state.status import last_invocation
-    from workflow.views.progress import say
+    from workflow.yaml.loading.profile import read_site
 
     layout = Layout(results)
     last = last_invocation(layout)
-    profile = last.profile and os.path.join(last.typed_in(layout), last.profile)
-    say(cancelling.cancel(layout, read_site(profile, last.scheduler, Problems()).profile, say))
+    profile = last and last.profile and os.path.join(last.typed_in(layout.results), last.profile)
+    site = read_site(profile or None, last.scheduler if last else None, Problems())
+    say(lanes.cancel(layout, site.profile, say))
 
 
 @click.command()
@@ -127,19 +137,18 @@ def clean(pipeline: str | None, results: str, dry_run: bool, **typed: Any) -> No
 
     With no PIPELINE, it is the last run's, with that run's params.
     """
-    from workflow.engine import cleaning
-    from workflow.language.units import show_memory
-    from workflow.problems import counted
-    from workflow.state.layout import Layout, shown
-    from workflow.views.progress import say
+    from workflow.engine import clean as cleaning
+    from workflow.model.units import show_memory
+    from workflow.report.terminal.progress import say
+    from workflow.state.layout import Layout, display_path
 
     layout = Layout(results)
     with _as_last_run(layout, pipeline, typed, "its results could pass for waste") as loaded:
         found = cleaning.clean(loaded, layout, dry_run, say)
     for waste in found:
-        click.echo(f"{shown(waste.path)}: {waste.reason}")
+        click.echo(f"{display_path(waste.path)}: {waste.reason}")
     size = show_memory(sum(waste.size for waste in found) / 2**20)
-    say(f"{'would free' if dry_run else 'freed'} {size} in {counted(len(found), 'folder')}")
+    say(f"{'would free' if dry_run else 'freed'} {size} in {plural(len(found), 'folder')}")
 
 
 @click.command()
@@ -152,11 +161,9 @@ def accept(targets: tuple[str, ...], results: str, dry_run: bool, **typed: Any) 
 
     With no PIPELINE, it is the last run's, with that run's params. Later changes count again.
     """
-    from workflow.engine import accepting
-    from workflow.problems import counted
+    from workflow.engine import accept as accepting
+    from workflow.report.terminal.progress import say
     from workflow.state.layout import Layout
-    from workflow.views.progress import say
-    from workflow.views.text import printable
 
     layout, pipeline = Layout(results), None
     if os.path.isfile(targets[0]) and targets[0].endswith((".yaml", ".yml", ".json")):
@@ -169,41 +176,34 @@ def accept(targets: tuple[str, ...], results: str, dry_run: bool, **typed: Any) 
         click.echo(printable(f"{one.result.task}: {'; '.join(one.result.accepted[-1].reasons)}"))
     for task, why in found.refused.items():
         say(f"{task} has no result that can be accepted: {why}")
-    say(f"{'would accept' if dry_run else 'accepted'} {counted(len(found.accepted), 'result')}")
+    say(f"{'would accept' if dry_run else 'accepted'} {plural(len(found.accepted), 'result')}")
     return 1 if found.refused and not found.accepted else 0
 
 
 @contextlib.contextmanager
 def _as_last_run(
     layout: "Layout", pipeline: str | None, typed: dict[str, Any], harm: str
-) -> Iterator["Pipeline"]:
-    """The pipeline that is named, or else the last run's, in the folder where that was typed.
+) -> Iterator["Frontend"]:
+    """Load the pipeline that is named, or else the last run's, and work in the folder where that was typed.
 
     `harm` is what leaving out the last run's params could do, which is then refused.
     """
-    from workflow.pipeline import Pipeline
-    from workflow.problems import mistake
-    from workflow.state.status import last_invocation
+    from workflow.yaml.pipeline import load_again
 
-    last = last_invocation(layout)
+    last = recorded_invocation(layout)
     if not pipeline and any(typed.values()):
         raise click.UsageError("these options need a PIPELINE")
-    typed_in = "." if pipeline else last.typed_in(layout)
+    typed_in = "." if pipeline else last.typed_in(layout.results)
     if not os.path.isdir(typed_in):
-        raise mistake(f"the last run was started in {typed_in}, which is gone", hint="name the PIPELINE")
+        raise user_error(f"the last run was started in {typed_in}, which is gone", hint="name the PIPELINE")
     with contextlib.chdir(typed_in):
-        # A site's profile may not have come along with a copy of the project.
-        profile = last.profile if last.profile and os.path.exists(last.profile) else None
-        loaded = (
-            load_pipeline(pipeline, **typed)
-            if pipeline
-            else Pipeline(last.pipeline, last.params, last.params_file, profile, None)
-        )
+        loaded = load_pipeline(pipeline, **typed) if pipeline else load_again(last, layout.results)
         if left_out := loaded.options_left_out(last):
             message = f"the last run had {' '.join(left_out)}, without which {harm}"
             command = click.get_current_context().info_name
-            raise mistake(message, hint=f"type `wf {command}` with no pipeline, or give those params again")
-        yield loaded
+            hint = f"type `wf {command}` with no pipeline, or give those params again"
+            raise user_error(message, hint=hint)
+        yield loaded.frontend()
 
 
 COMMANDS = (run, plan, cancel, clean, accept)

@@ -1,12 +1,15 @@
-"""The commands that look at a run or a cluster."""
+"""The commands that look at a run, its results or a cluster."""
 
 import contextlib
+import os
 import sys
 import time
+from importlib.util import find_spec
 
 import click
 
-from workflow.cli.options import json_option, print_json, results_option, site_options
+from workflow.cli.options import json_option, load_last_run, print_json, results_option, site_options
+from workflow.model.errors import Problems, printable, user_error
 
 
 @click.command()
@@ -15,16 +18,13 @@ from workflow.cli.options import json_option, print_json, results_option, site_o
 @json_option
 def status(results: str, watch: bool, as_json: bool) -> None:
     """Show the counts and live values of the current or last run."""
+    from workflow.report.terminal.progress import PlainProgress, describe_run, say
     from workflow.state.layout import Layout
     from workflow.state.status import read_status
-    from workflow.views.counts import count_table, headline, live_lines
-    from workflow.views.failures import describe_failures
-    from workflow.views.progress import PlainProgress, say
-    from workflow.views.text import printable
 
     layout, progress = Layout(results), PlainProgress(counts_seconds=0)
     if watch and sys.stderr.isatty():
-        from workflow.views.live import LiveProgress
+        from workflow.report.terminal.live import LiveProgress
 
         progress = LiveProgress()
     with contextlib.closing(progress):
@@ -34,13 +34,7 @@ def status(results: str, watch: bool, as_json: bool) -> None:
     if as_json:
         print_json(report)
     else:
-        parts = [
-            count_table(report),
-            "\n".join(live_lines(report)),
-            *report.errors,
-            *describe_failures(report.failures),
-        ]
-        click.echo(printable("\n\n".join(filter(None, [*parts, headline(report)]))))
+        click.echo(printable(describe_run(report, report.errors)))
 
 
 @click.command()
@@ -52,10 +46,10 @@ def logs(task: str, results: str, follow: bool) -> None:
 
     Given a result's PATH, say which task made it, and from what.
     """
+    from workflow.report.terminal.logs import show_logs
     from workflow.state.layout import Layout
-    from workflow.views.logs import show_logs
 
-    show_logs(Layout(results), task, follow, sys.stdout.buffer)
+    show_logs(Layout(results), task, follow, sys.stdout.buffer, load_last_run)
 
 
 @click.command()
@@ -63,13 +57,10 @@ def logs(task: str, results: str, follow: bool) -> None:
 @site_options
 def doctor(results: str, profile: str | None, scheduler: str | None) -> int:
     """Try the cluster with one small job, and explain what is wrong."""
-    import os
-
     from schedulers.cluster.doctor import diagnose
-    from workflow.language.site import read_site
-    from workflow.problems import Problems
     from workflow.state.layout import Layout
     from workflow.state.results import check_ownership
+    from workflow.yaml.loading.profile import read_site
 
     problems, layout = Problems(), Layout(results)
     site = read_site(profile, scheduler, problems)
@@ -83,14 +74,40 @@ def doctor(results: str, profile: str | None, scheduler: str | None) -> int:
     is_well = True
     for finding in diagnose(site.profile, layout.jobs):
         is_well &= finding.ok
-        click.echo(
-            f"{'ok' if finding.ok else 'FAIL':<5} {finding.text}"
-            + (f"\n      = {finding.hint}" if finding.hint else "")
-        )
+        hint = f"\n      = {finding.hint}" if finding.hint else ""
+        click.echo(f"{'ok' if finding.ok else 'FAIL':<5} {finding.text}{hint}")
     with contextlib.suppress(OSError):
         os.rmdir(layout.own)
         os.rmdir(layout.results)
     return 0 if is_well else 1
 
 
-COMMANDS = (status, logs, doctor)
+@click.command()
+@results_option
+@click.option("--html", metavar="FILE", help="Write one page.  [report.html, unless --crate is given]")
+@click.option("--crate", metavar="DIR", help="Copy the results into a Workflow Run RO-Crate.")
+def report(results: str, html: str | None, crate: str | None) -> None:
+    """Write up the results: what ran, on what, and at what cost."""
+    from workflow.report.provenance import Provenance
+    from workflow.report.terminal.progress import say
+    from workflow.state.layout import Layout
+    from workflow.state.status import read_status
+
+    if crate and not find_spec("rocrate"):
+        raise user_error("--crate needs the rocrate package", hint="in wf's folder: pip install '.[crate]'")
+    layout = Layout(results)
+    status = read_status(layout, say)
+    if html or not crate:
+        from workflow.report.html.page import check_destination, write_report
+
+        check_destination(html := html or "report.html")
+        write_report(Provenance(layout, lambda: load_last_run(layout)), status, html, say)
+        say(f"wrote {html}")
+    if crate:
+        from workflow.report.crate import write_crate
+
+        write_crate(Provenance(layout, lambda: load_last_run(layout)), status, os.path.abspath(crate), say)
+        say(f"wrote {crate}")
+
+
+COMMANDS = (status, logs, report, doctor)

@@ -1,4 +1,4 @@
-"""From a task that must run to the frozen description of one attempt."""
+"""Making the `Attempt` for a task that must run: a frozen description, which is all that a lane or a job sees."""
 
 import os
 from collections import defaultdict
@@ -9,48 +9,49 @@ from msgspec.structs import replace
 from steps.attempt import HOSTFILE, LAUNCHER, Attempt, Observing, Promised, PythonCall, Resources
 from steps.files import FileState, digest_of, write_atomically
 from steps.outputs import folder_prefix
-from workflow.language.params import is_url
-from workflow.language.site import Site
-from workflow.planning.expansion import StepTasks
-from workflow.planning.nodes import Task
-from workflow.planning.render import Rendering
-from workflow.planning.spanning import iteration_of, mpi_of
-from workflow.planning.values import File, Made, Member, file_leaves, leaves
-from workflow.provisions.downloads import Download
+from workflow.model.graph import remaining_seconds
+from workflow.model.names import is_url
+from workflow.model.records import Begun, Outset, UsedKind
+from workflow.model.render import Rendering
+from workflow.model.resources import iteration_of, mpi_of
+from workflow.model.task import File, OutputFileRef, OutputRef, Step, Task, file_leaves, leaves
 from workflow.reuse.recording import Recorder
-from workflow.state.records import Begun, Kind, Outset
+from workflow.software.downloads import Download
 
 # Readers of temp outputs go before all else, which keeps few of those on disk at a time.
 _FREES_DISK = 1e9
 
 
 class AttemptMaker:
-    def __init__(self, recorder: Recorder, site: Site, run: str) -> None:
+    """Makes the attempts of one pass. Those on the longest remaining path get the highest priority."""
+
+    def __init__(self, recorder: Recorder, run: str) -> None:
         now = recorder.now
         self._layout, self._digests, self._run, self._recorder = now.layout, now.digests, run, recorder
-        self._site, plan, journal = site, now.plan, now.journal
-        self._observing: dict[StepTasks, Observing] = {}
-        self._sources: dict[StepTasks, str] = {}
+        self._site, frontend, journal = now.frontend.site, now.frontend, now.journal
+        self._observing: dict[Step, Observing] = {}
+        self._sources: dict[Step, str] = {}
         self._seconds = {name: result.usage.wall_seconds for name, result in journal.results.items()}
         by_step = defaultdict(list)
         for name, seconds in self._seconds.items():
             by_step[name.partition("/")[0]].append(seconds)
-        self._typical = dict.fromkeys(plan.steps, 1.0) | {
+        self._typical = dict.fromkeys(frontend.steps, 1.0) | {
             name: sum(seconds) / len(seconds) for name, seconds in by_step.items()
         }
-        self._remaining = plan.graph.remaining_seconds(self._typical)
+        self._remaining = remaining_seconds(frontend.steps, self._typical)
 
     def input_paths(self, task: Task) -> list[str]:
         rendering = Rendering(task, self._layout.results, "", {})
         return [rendering.words(leaf)[0] for leaf in file_leaves(task)]
 
     def outset(self, task: Task) -> Outset:
+        """Return what must be noted before a task starts, so that what it uses can be recorded when it ends."""
         rendering = Rendering(task, self._layout.results, "", {})
         tracked = (leaf for leaf in file_leaves(task) if not isinstance(leaf, File) or leaf.tracked)
         return self._recorder.outset(task, [rendering.words(leaf)[0] for leaf in tracked])
 
     def make(self, task: Task, begun: Begun, number: int, resources: Resources, reads_temp: bool) -> Attempt:
-        step, declared, folder = task.step, task.step.declared, self._layout.attempt(begun.attempt)
+        step, folder = task.step, self._layout.attempt(begun.attempt)
         given = {
             "cpus": resources.cpus,
             "memory_mb": resources.memory_mb,
@@ -61,19 +62,19 @@ class AttemptMaker:
             given |= {"mpi": LAUNCHER, "ranks": resources.span.ranks, "hostfile": f"{folder}/{HOSTFILE}"}
         rendering = Rendering(task, self._layout.results, folder, given)
         command: str | PythonCall
-        if function := declared.function:
+        if function := step.function:
             arguments = rendering.arguments()
-            iteration = None if declared.iteration is None else iteration_of(task, rendering)
+            iteration = iteration_of(task, rendering) if step.is_iterative else None
             command = PythonCall(
                 function.module, function.name, function.root, self._frozen(step), arguments, iteration
             )
         else:
-            command = rendering.script()
+            command = self._recorder.now.frontend.script(task, rendering)
         mpi = None
-        if declared.mpi is not None:
+        if step.has_ranks:
             mpi = replace(mpi_of(task, rendering), launcher=self._site.launcher, hostfile=self._site.hostfile)
         inputs, folders, untracked = self._inputs(task)
-        paths, expected = step.binder.output_paths(task), self._seconds.get(task.name)
+        paths, expected = task.output_paths(), self._seconds.get(task.name)
         priority = self._remaining[step.name] + (
             0.0 if expected is None else expected - self._typical[step.name]
         )
@@ -84,28 +85,28 @@ class AttemptMaker:
             command,
             key=dict(zip(step.each, task.key, strict=True)),
             number=number,
-            kind=declared.kind,
+            kind=step.kind,
             resources=resources,
             env=rendering.env(),
-            secrets=tuple(declared.secrets),
+            secrets=tuple(step.secrets),
             lists=rendering.lists,
             inputs=inputs,
             input_folders=folders,
-            outputs={name: Promised(path, declared.outputs[name].optional) for name, path in paths.items()},
-            track_all=any(table.spec.paths for table in step.writes),
+            outputs={name: Promised(path, step.outputs[name].optional) for name, path in paths.items()},
+            track_all=step.gives_paths,
             checkpoint=self._layout.checkpoint(task.name, begun.fingerprint),
             priority=_FREES_DISK - priority if reads_temp else priority,
             expected_seconds=expected,
             mpi=mpi,
-            pack=1 if mpi else declared.pack,
+            pack=1 if mpi else step.pack,
             observing=self._observing_for(step, begun, untracked),
         )
-        if not declared.software:
+        if not step.software:
             return made
         reads = list(dict.fromkeys(self.input_paths(task)))
-        return declared.software.wrap(made, self._recorder.now.places, reads)
+        return step.software.wrap(made, self._recorder.now.places, reads)
 
-    def _observing_for(self, step: StepTasks, begun: Begun, untracked: list[str]) -> Observing:
+    def _observing_for(self, step: Step, begun: Begun, untracked: list[str]) -> Observing:
         if step not in self._observing:
             self._observing[step] = Observing(uses_checkpoint=self._recorder.mentions(step).uses_checkpoint)
         observing = self._observing[step]
@@ -113,13 +114,13 @@ class AttemptMaker:
             # With no slash after them, since a database has its journal beside it.
             observing = replace(observing, ignored=(*untracked, *map(os.path.realpath, untracked)))
         if begun.outset and begun.outset.used:
-            variables = [used.detail for used in begun.outset.used if used.kind is Kind.VARIABLE]
+            variables = [used.detail for used in begun.outset.used if used.kind is UsedKind.VARIABLE]
             observing = replace(observing, variables=digest_of(" ".join(variables).encode()))
         return observing
 
-    def _frozen(self, step: StepTasks) -> str | None:
-        """The step's Python files as they were fingerprinted, which is what its tasks import."""
-        function = step.declared.function
+    def _frozen(self, step: Step) -> str | None:
+        """Return the path of a file that holds a step's Python modules as they were fingerprinted."""
+        function = step.function
         if function and function.sources and step not in self._sources:
             content = msgspec.json.encode(function.sources)
             self._sources[step] = path = f"{self._layout.attempt(self._run)}/{digest_of(content)}.json"
@@ -128,7 +129,7 @@ class AttemptMaker:
         return self._sources.get(step)
 
     def _inputs(self, task: Task) -> tuple[dict[str, FileState], dict[str, int], list[str]]:
-        """Its tracked files, how many files each of its folders has, and its untracked paths."""
+        """Return a task's tracked files, the number of files in each of its folders, and its untracked paths."""
         untracked: list[str] = []
         files: dict[str, FileState] = {}
         folders: dict[str, int] = {}
@@ -144,13 +145,13 @@ class AttemptMaker:
                     folders[leaf.path] = len(names)
             elif isinstance(leaf, File):
                 untracked.append(leaf.path)
-            elif isinstance(leaf, Made | Member):
+            elif isinstance(leaf, OutputRef | OutputFileRef):
                 result, folder = leaf.task.result, self._layout.current(leaf.task.name)
                 assert result
-                members = result.outputs[leaf.output] if isinstance(leaf, Made) else leaf.files
+                members = result.outputs[leaf.output] if isinstance(leaf, OutputRef) else leaf.files
                 for member in members:
                     files[f"{folder}/{member}"] = result.files[member]
-                if isinstance(leaf, Made) and (path := result.paths[leaf.output]).endswith("/"):
+                if isinstance(leaf, OutputRef) and (path := result.paths[leaf.output]).endswith("/"):
                     folders[f"{folder}/{path}"] = sum(
                         member.startswith(folder_prefix(path)) for member in members
                     )

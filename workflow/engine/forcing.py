@@ -2,19 +2,18 @@
 
 from steps.folders import remove_tree
 from workflow.engine.options import Options
-from workflow.planning.checks import reachable
-from workflow.planning.plan import Plan
-from workflow.planning.targets import Targets
+from workflow.model.frontend import Frontend
+from workflow.model.records import Forced
+from workflow.model.targets import Targets
 from workflow.reuse.decision import Wanted
 from workflow.state.journal import Journal
 from workflow.state.layout import Layout
-from workflow.state.records import Forced
 
 
 class Forcing:
-    """Notes in the journal which earlier results may not be reused."""
+    """Carries out --force and --unforce. Making one notes in the journal whose earlier attempts may not be reused."""
 
-    def __init__(self, plan: Plan, journal: Journal, options: Options) -> None:
+    def __init__(self, frontend: Frontend, journal: Journal, options: Options) -> None:
         self._journal = journal
         self._certain: set[str] = set()
         # Which tasks of a written table the targets need shows only during the run.
@@ -25,11 +24,11 @@ class Forcing:
             return
         known = {*journal.results, *journal.stale, *journal.failed, *journal.begun}
         # The store may have a result of a task that has never run here.
-        generators = (step for step in plan.steps.values() if step.declared.is_generator)
+        generators = (step for step in frontend.steps.values() if step.is_generator)
         known.update(task.name for step in generators for task in step.tasks.values())
         self._certain = set(filter(forced.covers_name, known))
         if options.targets:
-            tasks, open_steps = reachable(plan, Targets(options.targets))
+            tasks, open_steps = Targets(options.targets).reachable(frontend.steps)
             steps = {step.name for step in open_steps}
             others = self._certain - {task.name for task in tasks}
             self._certain -= others
@@ -46,17 +45,17 @@ class Forcing:
                 remove_tree(folder)
 
     def launches(self, task: Wanted, layout: Layout, is_shared: bool) -> None:
-        """Before a task's attempt is recorded."""
+        """Finish a force for a task that is about to start, if it was unknown or had a live job when the force began."""
         journal = self._journal
         if is_shared and task.forced == "--force" and task.last_force < journal.forces:
             # Its table had not been written when the force began.
             journal.record(Forced([task.name], number=journal.forces))
         job = journal.begun.get(task.name)
-        if job and job.fingerprint and job.forces < task.last_force:
+        if job and job.is_job and job.forces < task.last_force:
             # It went on after the force, and may have written its checkpoint again.
             remove_tree(layout.checkpoint(task.name, job.fingerprint))
 
     def release_unneeded(self) -> None:
-        """Once the targets have succeeded."""
+        """Undo the force for tasks that the targets turned out not to need. Call it once they have succeeded."""
         if unneeded := self._possible & self._journal.forced.keys():
             self._journal.record(Forced(sorted(unneeded), is_due=False))

@@ -7,11 +7,10 @@ from dataclasses import dataclass
 from functools import partial
 from queue import SimpleQueue
 
-from workflow.language.params import is_url
-from workflow.planning.nodes import Task
-from workflow.planning.values import File, leaves
-from workflow.provisions.downloads import Download
-from workflow.provisions.protocol import Places, Provision, ProvisionError
+from workflow.model.names import is_url
+from workflow.model.software import InstallDirs, Provision, ProvisionError
+from workflow.model.task import File, Task, leaves
+from workflow.software.downloads import Download
 from workflow.state.digests import Post
 
 _AT_ONCE = 4
@@ -19,13 +18,17 @@ _AT_ONCE = 4
 
 @dataclass
 class _Request:
+    """A task that waits for downloads or environments, by their labels."""
+
     missing: set[str]
     # Gets why it failed, or None.
     then: Callable[[str | None], None]
 
 
 class Provisioner:
-    def __init__(self, places: Places, post: Post, notify: Callable[[str], None]) -> None:
+    """Downloads inputs and builds environments in background threads, each once in a run."""
+
+    def __init__(self, places: InstallDirs, post: Post, notify: Callable[[str], None]) -> None:
         self._places, self._post, self._notify = places, post, notify
         self._failures: dict[str, str | None] = {}
         self.awaited: dict[str, list[_Request]] = {}
@@ -36,7 +39,8 @@ class Provisioner:
         self._stop = threading.Event()
 
     def prepare(self, task: Task, then: Callable[[str | None], None]) -> None:
-        software = task.step.declared.software
+        """Get all that a task needs, and call `then` with None once it is there, or with the message of a failure."""
+        software = task.step.software
         needs: list[Provision] = list(software.provisions(self._places)) if software else []
         files = (leaf for leaf in leaves(task.values or ()) if isinstance(leaf, File))
         needs += [Download(self._places.own, file.path) for file in files if is_url(file.path)]

@@ -1,17 +1,18 @@
-"""Whether what a result's task used without declaring is still the same and, if not, what changed."""
+"""Comparing what a task used without declaring, as recorded, with how those things are now."""
 
-from collections.abc import Iterable, Sequence
+import os
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
-from steps.files import digest_of
-from workflow.planning.manifest import UNKNOWN
-from workflow.planning.nodes import Task
-from workflow.planning.values import File, file_leaves
-from workflow.problems import some
+from steps.files import digest_of, restored, status_of, storable
+from workflow.model.errors import abbreviate
+from workflow.model.manifest import UNKNOWN
+from workflow.model.records import Seen, Used, UsedKind
+from workflow.model.task import File, Task, file_leaves
 from workflow.reuse.anchors import BESIDE, RESULTS, Anchors
 from workflow.reuse.surroundings import (
     ABSENT,
@@ -19,21 +20,24 @@ from workflow.reuse.surroundings import (
     UNSTEADY,
     Surroundings,
     is_command,
+    matches,
     stamp_of,
-    status_of,
 )
-from workflow.state.records import Kind, Seen, Used
 
-_ONLY_RECORDED = (Kind.NOTED, Kind.UNOBSERVED)
+_ONLY_RECORDED = (UsedKind.NOTED, UsedKind.UNOBSERVED)
 
 
 class Changes(NamedTuple):
+    """What has changed of the things that a task used, as sentences for the user."""
+
     reasons: Sequence[str] = ()
     # Paths that a dry run's tasks would write first.
     doubts: Sequence[str] = ()
 
 
 class _Set(NamedTuple):
+    """A recorded set of used things, prepared for comparing."""
+
     compared: list[Used]
     # The tasks in whose folders it has files, and the inputs beside which it has some.
     producers: list[str]
@@ -45,12 +49,13 @@ _NONE = Changes()
 
 
 def seen_line(used: Iterable[Used]) -> Seen:
+    """Return the journal line for a set of used things. The same set always gets the same id."""
     ordered = sorted(set(used), key=lambda one: (one.kind, one.name, one.detail))
     return Seen(digest_of(msgspec.json.encode(ordered))[:20], ordered)
 
 
 class Comparer:
-    """A set that many results share is compared once."""
+    """Compares recorded sets of used things with the surroundings. A set that many results share is compared once."""
 
     def __init__(self, surroundings: Surroundings) -> None:
         self._now = surroundings
@@ -60,11 +65,11 @@ class Comparer:
         self._answers: dict[tuple[object, ...], Changes] = {}
 
     def forget(self) -> None:
-        """A task has written outside its folder."""
+        """Discard the answers so far, because a task may have changed files outside its folder."""
         self._answers.clear()
 
     def anchors_of(self, task: Task) -> Anchors:
-        return Anchors(self._now.plan.folder, self._now.layout.results, partial(_tracked_files, task))
+        return Anchors(self._now.frontend.folder, self._now.layout.results, partial(_tracked_files, task))
 
     def _used(self, one: str) -> list[Used] | None:
         return self._now.journal.seen.get(one, self.borrowed.get(one))
@@ -83,11 +88,11 @@ class Comparer:
         return self._sets.get(one)
 
     def producers(self, ids: Sequence[str] | None) -> list[str]:
-        """The tasks in whose folders it used files."""
+        """Return the names of the tasks in whose folders these sets have files."""
         return [name for one in ids or () if (found := self._set(one)) for name in found.producers]
 
     def changes(self, task: Task, ids: Sequence[str] | None) -> Changes:
-        """Not to be trusted if `Digests.awaited` is set afterwards."""
+        """Return what has changed in these sets. Ask again later if `Digests.awaited` is set afterwards."""
         total = _NONE
         for one in ids or ():
             if not (found := self._set(one)):
@@ -116,39 +121,59 @@ class Comparer:
                     doubts.append(name)
                 else:
                     changed.setdefault(_wording(one, value), []).append(name)
-        reasons = [text.format(some(list(dict.fromkeys(names)), 3)) for text, names in changed.items()]
+        reasons = [text.format(abbreviate(list(dict.fromkeys(names)), 3)) for text, names in changed.items()]
         return Changes(reasons, doubts) if reasons or doubts else _NONE
 
     def as_now(self, task: Task, ids: Sequence[str]) -> list[Seen]:
-        """The same sets with today's values, for a result that is accepted."""
+        """Return the same sets with today's values, for a result that is being accepted."""
         anchors, lines = self.anchors_of(task), []
         for one in ids:
             used = self._used(one) or []
             moves = self._now.moved_installations(used, task.step, anchors)
-            lines.append(seen_line(self._updated(each, task, anchors, moves) for each in used))
+            updated = [self._updated(each, task, anchors, moves) for each in used]
+            lines.append(seen_line([*updated, *self._newcomers(used, updated, anchors)]))
         return lines
 
     def _updated(self, used: Used, task: Task, anchors: Anchors, moves: dict[str, str]) -> Used:
         if used.kind in _ONLY_RECORDED:
             return used
-        if used.kind is Kind.VARIABLE:
+        if used.kind is UsedKind.VARIABLE:
             return Used(used.kind, used.name, *self._now.variable(used.name))
-        blank = replace(used, value="?", detail="" if used.kind is Kind.FILE else used.detail)
+        blank = replace(used, value="?", detail="" if used.kind is UsedKind.FILE else used.detail)
         value = self._now.value(blank, task.step, anchors, moves)
         return used if value in (used.value, UNKNOWN, NO_ANSWER) else replace(blank, value=value, version="")
 
+    def _newcomers(self, before: list[Used], after: list[Used], anchors: Anchors) -> Iterator[Used]:
+        """Yield the files that have appeared where the task looked: it might read them, so their changes count."""
+        known = {one.name for one in before if one.kind is UsedKind.FILE}
+        for old, new in zip(before, after, strict=True):
+            names = [new.name] if old != new and new.kind is UsedKind.PRESENCE else []
+            if (
+                old != new
+                and new.kind is UsedKind.LISTING
+                and os.path.isdir(folder := anchors.path_of(new.name))
+            ):
+                patterns, stem = restored(new.detail).split("/"), new.name.rstrip("/")
+                slash = "" if stem.endswith(":") else "/"
+                names = [
+                    f"{stem}{slash}{storable(one)}" for one in os.listdir(folder) if matches(one, patterns)
+                ]
+            for name in names:
+                if name not in known and os.path.isfile(path := anchors.path_of(name)):
+                    yield Used(UsedKind.FILE, name, self._now.content(path))
+
     def is_settled(self, ids: Sequence[str] | None) -> bool:
-        """False while a large file is known only by its size and time."""
+        """Return False while a large file in these sets is known only by its size and time."""
         return all(found.is_settled for one in ids or () if (found := self._set(one)))
 
     def settled(self, task: Task, ids: Sequence[str]) -> list[Seen]:
-        """The same sets, with the digests of those large files that have been read. Asks for the others."""
+        """Return the sets with the digests of the large files that have been read, and have the others read."""
         anchors = self.anchors_of(task)
         return [seen_line(self._with_digest(each, anchors) for each in self._used(one) or ()) for one in ids]
 
     def _with_digest(self, used: Used, anchors: Anchors) -> Used:
         if used.value.startswith("@"):
-            path = anchors.path_of(used.detail if used.kind is Kind.PROGRAM else used.name)
+            path = anchors.path_of(used.detail if used.kind is UsedKind.PROGRAM else used.name)
             if (found := status_of(path)) and used.value == stamp_of(found.st_size, found.st_mtime_ns):
                 value = self._now.content(path)
                 return used if value == UNKNOWN else replace(used, value=value)
@@ -161,28 +186,29 @@ def _tracked_files(task: Task) -> list[str]:
 
 
 def _is_plain_name(used: Used) -> bool:
-    is_named = used.kind in (Kind.VARIABLE, Kind.PACKAGE, Kind.ENVIRONMENT)
-    return is_named or (used.kind is Kind.PROGRAM and is_command(used.name))
+    is_named = used.kind in (UsedKind.VARIABLE, UsedKind.PACKAGE, UsedKind.ENVIRONMENT)
+    return is_named or (used.kind is UsedKind.PROGRAM and is_command(used.name))
 
 
 def _wording(used: Used, value: str) -> str:
     if used.value == UNSTEADY:
         return "{} changed while it ran"
-    if used.kind in (Kind.FILE, Kind.PRESENCE, Kind.LISTING) and ABSENT in (used.value, value):
+    if used.kind in (UsedKind.FILE, UsedKind.PRESENCE, UsedKind.LISTING) and ABSENT in (used.value, value):
         return "{}, which it used, is gone" if value == ABSENT else "{}, which it looked for, is there now"
     return _CHANGED[used.kind]
 
 
 _CHANGED = {
-    Kind.FILE: "{}, which it read, changed",
-    Kind.ORIGINAL: "{}, which it read, changed",
-    Kind.SOFTWARE: "{}, which it loaded, changed",
-    Kind.PRESENCE: "the size of {}, which it looked at, changed",
-    Kind.LISTING: "{}, which it listed, has other files",
-    Kind.MODES: "other files in {} are executable",
-    Kind.LINKS: "the links in {} lead elsewhere",
-    Kind.VARIABLE: "the variable {} changed",
-    Kind.PROGRAM: "the program {} changed",
-    Kind.PACKAGE: "the Python package {} changed",
-    Kind.ENVIRONMENT: "the conda environment {} has other packages",
+    UsedKind.FILE: "{}, which it read, changed",
+    UsedKind.ORIGINAL: "{}, which it read, changed",
+    UsedKind.SOFTWARE: "{}, which it loaded, changed",
+    UsedKind.PRESENCE: "the size of {}, which it looked at, changed",
+    UsedKind.LISTING: "{}, which it listed, has other files",
+    UsedKind.TARGET: "the link {} leads elsewhere",
+    UsedKind.MODES: "other files in {} are executable",
+    UsedKind.LINKS: "the links in {} lead elsewhere",
+    UsedKind.VARIABLE: "the variable {} changed",
+    UsedKind.PROGRAM: "the program {} changed",
+    UsedKind.PACKAGE: "the Python package {} changed",
+    UsedKind.ENVIRONMENT: "the conda environment {} has other packages",
 }

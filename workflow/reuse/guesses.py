@@ -6,14 +6,13 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 
 from steps.attempt import Access, How
-from steps.files import files_below, storable
+from steps.files import files_below, status_of, storable
+from workflow.model.records import Outset
 from workflow.reuse.anchors import stem
-from workflow.reuse.surroundings import status_of
-from workflow.state.records import Outset
 
 
 def companions(inputs: Iterable[str]) -> Iterator[str]:
-    """The files beside each input that share its stem, and those in such folders."""
+    """Yield the files beside each input that share its stem, and those in folders that do."""
     stems: dict[str, set[str]] = {}
     for path in inputs:
         stems.setdefault(os.path.dirname(path), set()).add(stem(path))
@@ -31,7 +30,7 @@ def files_at(path: str) -> list[str]:
 
 
 def guessed_reads(outset: Outset, typed: Iterable[str], folders: Iterable[str]) -> Iterator[Access]:
-    """The inputs' companions, all in `folders`, and the typed paths that the task did not write."""
+    """Yield as read the inputs' companions, every file in `folders`, and the `typed` paths that predate the task."""
     declared = {file for path in outset.inputs for file in files_at(path)}
     near = [*companions(outset.inputs), *(file for folder in folders for file in files_at(folder))]
     for path, is_typed in {**dict.fromkeys(typed, True), **dict.fromkeys(near, False)}.items():
@@ -42,6 +41,7 @@ def guessed_reads(outset: Outset, typed: Iterable[str], folders: Iterable[str]) 
 
 
 def guessed_programs(words: Iterable[str], which: Callable[[str], str | None]) -> Iterator[Access]:
+    """Yield as run each of the words that is a command on the PATH."""
     for word in sorted(words):
         if (path := which(word)) and (found := status_of(path)):
             yield Access(How.RAN, storable(path), found.st_size, found.st_mtime_ns)

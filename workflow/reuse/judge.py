@@ -3,44 +3,40 @@
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
+from typing import TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from steps.attempt import WORK
-from workflow.planning.manifest import UNKNOWN, Describer, fingerprint
-from workflow.planning.nodes import State, Task
-from workflow.planning.plan import Plan
-from workflow.planning.reasons import differences
-from workflow.planning.table import Part
-from workflow.planning.targets import Targets
-from workflow.planning.values import File, Flagged, Joined, Lines, Made, Many, leaves
-from workflow.planning.written import Untracked, WrittenTable
-from workflow.problems import PipelineError, Problems, mistake
+from workflow.model.addresses import without_secrets
+from workflow.model.errors import PipelineError, Problems, user_error
+from workflow.model.frontend import ConflictError, OutdatedResultError
+from workflow.model.manifest import UNKNOWN, Describer, differences, fingerprint
+from workflow.model.records import Acceptance, Begun, Result
+from workflow.model.targets import Targets
+from workflow.model.task import File, Flagged, Joined, Lines, OutputRef, State, Task, ValueList, leaves
 from workflow.reuse.changes import Comparer
 from workflow.reuse.decision import Candidate, Decision, NeedDigest, Origin, Wanted, decide, objections
-from workflow.reuse.mentions import Mentions
 from workflow.reuse.surroundings import Surroundings
-from workflow.state.inspection import Condition, inspect
-from workflow.state.layout import Layout
-from workflow.state.records import Acceptance, Begun, Result
+from workflow.state.inspection import Inspection, inspect
+from workflow.state.remedies import remedy_for
 from workflow.state.results import locate, recorded_outcome
 from workflow.state.store import Store, read_entry
 
+_Terms = TypeVar("_Terms", bound=Result | Acceptance | Begun)
 _STILL_DUE = "an earlier --force has yet to be carried out (--unforce drops it)"
 
 
-class Unpartnered(PipelineError):
-    pass
-
-
 class NeedTasks(Struct):
-    """Its result came from files in these tasks' folders, which must first be in their final state."""
+    """Nothing can be decided until these tasks are done, because the task read files in their folders."""
 
     tasks: list[Task]
 
 
 class Verdict(Struct, gc=False):
+    """The decision on one task, with what it was made for."""
+
     wanted: Wanted
     decision: Decision | NeedTasks
     # The result that is in place, or else the latest earlier one, whatever was decided.
@@ -48,6 +44,8 @@ class Verdict(Struct, gc=False):
 
 
 class Judge:
+    """Finds a task's candidates in the journal and the store, looks at their files, and has `decide` choose."""
+
     def __init__(
         self,
         surroundings: Surroundings,
@@ -55,63 +53,67 @@ class Judge:
         problems: Problems,
         digest: Callable[[str], str] | None = None,
     ) -> None:
-        """`digest` gives an input's, in place of the usual way, which fails if that cannot be read."""
+        """`digest` replaces the usual way to get an input's digest, which fails if the input cannot be read."""
         self.now, self._forced, self._problems = surroundings, forced, problems
-        self._plan, self._layout = surroundings.plan, surroundings.layout
+        self._frontend, self._layout = surroundings.frontend, surroundings.layout
         self._journal, self._digests = surroundings.journal, surroundings.digests
         self.describer = Describer(
-            self._plan.folder, digest or (lambda path: self._digests.of_input(path) or UNKNOWN)
+            self._frontend.folder, digest or (lambda path: self._digests.of_input(path) or UNKNOWN)
         )
+        self._as_first_release = self.describer.with_secrets()
         self.comparer = Comparer(surroundings)
         self.store = Store(store) if (store := surroundings.places.store) else None
         # Tasks, each with an entry of the store that has been tried for it.
         self.unusable: set[tuple[str, str]] = set()
         self._stored = cache(_entries_by_sort)
-        self.uses_name = cache(lambda step: Mentions(step.declared).uses_name)
         # The steps that each needs, with those whose files its tasks were seen to read.
-        self._needs = {name: set(needs) for name, needs in self._plan.graph.edges.items()}
+        self._needs = {name: set(step.needs) for name, step in self._frontend.steps.items()}
 
     def is_new(self, task: Task) -> bool:
-        """Nothing is known of it, so it must run, whatever its inputs hold."""
+        """Return whether a task has no record anywhere, so that it must run whatever its inputs hold."""
         name, journal = task.name, self._journal
-        known = (
-            name in journal.results
-            or name in journal.stale
-            or name in journal.failed
-            or name in journal.begun
+        known = any(
+            name in lines for lines in (journal.results, journal.stale, journal.failed, journal.begun)
         )
         return not (known or self.is_shared(task))
 
     def is_shared(self, task: Task) -> bool:
+        """Return whether a task's results may be taken from the store, and put in it."""
         step = task.step
-        if not self.store or not step.declared.is_generator or step.acts_elsewhere:
+        if not self.store or not step.is_generator or step.acts_elsewhere:
             return False
         # The fingerprint does not say what an untracked input holds, so another project's may differ.
         is_untracked = any(isinstance(leaf, File) and not leaf.tracked for leaf in leaves(task.values or ()))
-        return not (step.declared.always or step.temp_outputs or is_untracked)
+        return not (step.always or step.temp_outputs or is_untracked)
 
-    def verdict(self, task: Task, has_run: bool = False, is_revival: bool = False) -> Verdict:
-        """`has_run`: earlier in this same run. `is_revival`: its temp output is needed, so no result will do."""
+    def verdict(self, task: Task, has_run: bool = False, remakes_temp: bool = False) -> Verdict:
+        """Decide on a task whose needs are done. Raises `PipelineError` if an input cannot be read.
+
+        `has_run`: it ran earlier in this run. `remakes_temp`: its deleted temp output is needed, so only a live
+        job will do.
+        """
         self._digests.awaited = None
         try:
             wanted = self._wanted(task, has_run)
             if self._digests.awaited:
                 return Verdict(wanted, NeedDigest(self._digests.awaited))
-            if not is_revival and (unsettled := self._unsettled_producers(task, wanted)):
+            if not remakes_temp and (unsettled := self._unsettled_producers(task, wanted)):
                 return Verdict(wanted, NeedTasks(unsettled))
             looked_at: list[Candidate] = []
-            decision = decide(wanted, self._candidates(task, wanted, is_revival, looked_at))
+            decision = decide(wanted, self._candidates(task, wanted, remakes_temp, looked_at))
         except OSError as error:
-            raise mistake(
-                f"{task.name} cannot read {error.filename}: {error.strerror}", task.step.declared.position
+            raise user_error(
+                f"{task.name} cannot read {error.filename}: {error.strerror}",
+                task.step.position,
+                remedy_for(error),
             ) from None
         return Verdict(wanted, decision, looked_at[0] if looked_at else None)
 
     def _wanted(self, task: Task, has_run: bool) -> Wanted:
         name, step, journal = task.name, task.step, self._journal
         manifest = self.describer.manifest(task)
-        wanted = Wanted(name, manifest, fingerprint(manifest), step.declared.always and not has_run)
-        wanted.acts_elsewhere, wanted.uses_name = step.acts_elsewhere, self.uses_name(step)
+        wanted = Wanted(name, manifest, fingerprint(manifest), step.always and not has_run)
+        wanted.acts_elsewhere, wanted.uses_name = step.acts_elsewhere, step.uses_name
         if journal.forces:
             wanted.last_force = journal.last_force(name)
         if self._forced and not has_run and self._forced.covers(task):
@@ -138,7 +140,7 @@ class Judge:
         ]
 
     def _may_wait(self, task: Task, producer: Task) -> bool:
-        """Never so that tasks could wait for each other."""
+        """Return whether a task may wait for one whose files it read. It may not if they could wait for each other."""
         reader, writer = task.step.name, producer.step.name
         if reader == writer:
             return producer.name < task.name
@@ -152,37 +154,41 @@ class Judge:
         return True
 
     def _candidates(
-        self, task: Task, wanted: Wanted, is_revival: bool, looked_at: list[Candidate]
+        self, task: Task, wanted: Wanted, remakes_temp: bool, looked_at: list[Candidate]
     ) -> Iterator[Candidate]:
-        """In order of preference. Each is looked into only when it is asked for."""
+        """Yield a task's candidates in order of preference, adding its own results to `looked_at` as they are reached."""
         name, journal = task.name, self._journal
-        if not is_revival:
+        if not remakes_temp:
             if current := journal.results.get(name):
-                folder, condition = self._look(task, current)
+                folder, inspection = self._look(task, current)
                 for terms in current.terms:
-                    candidate = Candidate(Origin.CURRENT, current, terms, folder, condition)
+                    candidate = Candidate(Origin.CURRENT, current, terms, folder, inspection)
                     looked_at.append(candidate)
                     yield self._weighed(task, wanted, candidate)
             for result in reversed(journal.stale.get(name, ())):
                 for terms in result.terms:
-                    looked_at.append(Candidate(Origin.EARLIER, result, terms, self._layout.shelf(result)))
+                    looked_at.append(
+                        Candidate(Origin.EARLIER, result, terms, self._layout.stale_folder(result))
+                    )
                     yield self._weighed(task, wanted, looked_at[-1])
             if self.store and self.is_shared(task):
                 yield from self._shared(task, wanted, self.store)
-        if (begun := journal.begun.get(name)) and begun.fingerprint and not self._has_failed(begun):
+        if (begun := journal.begun.get(name)) and begun.is_job and not self._has_failed(begun):
             changes = self.comparer.compare(task, begun.outset.used).reasons if begun.outset else ()
-            yield Candidate(Origin.LIVE, begun, begun, changes=changes)
+            job = begun if begun.outset else self._migrated(task, begun, wanted)
+            yield Candidate(Origin.LIVE, begun, job, changes=changes)
 
     def _has_failed(self, begun: Begun) -> bool:
-        """With nobody watching. The cause may have been mended since."""
+        """Return whether a job failed while no wf was running. It is then run again, since the cause may be mended."""
         outcome = recorded_outcome(self._layout, begun)
         return bool(outcome and outcome.failure)
 
     def _shared(self, task: Task, wanted: Wanted, store: Store) -> Iterator[Candidate]:
-        is_known = wanted.sizes is None
-        for entry in (
-            store.entries(wanted.fingerprint) if is_known else self._stored(store).get(_sort_of(wanted), ())
-        ):
+        entries = store.entries(wanted.fingerprint)
+        if not entries and (wanted.sizes is not None or task.step.function or _has_address(task)):
+            # Its fingerprint is not known yet, or the first release may have given it another.
+            entries = self._stored(store).get(_sort_of(wanted), [])
+        for entry in entries:
             with suppress(OSError):
                 if (task.name, entry) not in self.unusable:
                     result, seen = read_entry(entry)
@@ -195,18 +201,21 @@ class Judge:
                     )
 
     def _weighed(self, task: Task, wanted: Wanted, candidate: Candidate) -> Candidate:
+        """Fill in the facts on a candidate. The costly ones are skipped if its manifest already rules it out."""
         result, terms = candidate.record, candidate.terms
         assert isinstance(result, Result) and not isinstance(terms, Begun)
+        if terms.seen is None and terms.fingerprint != wanted.fingerprint:
+            candidate.terms = terms = self._migrated(task, terms, wanted)
         candidate.is_overtaken = result.is_overtaken or task.name in self._journal.begun
         if len(result.outputs) < len(result.paths):
             candidate.unwritten = unwritten(task, result)
         if _may_match(terms, wanted) and not (wanted.forced or wanted.must_run):
             if candidate.origin is Origin.EARLIER:
-                candidate.condition = self.inspect(task, result, candidate.folder)
+                candidate.inspection = self.inspect(task, result, candidate.folder)
             candidate.changes, candidate.doubts = self.comparer.changes(task, terms.seen)
             is_certain = terms.fingerprint == wanted.fingerprint and not candidate.doubts
             if (
-                task.step.writes
+                task.step.gives_tasks
                 and is_certain
                 and not (self._digests.awaited or objections(wanted, candidate))
             ):
@@ -214,34 +223,68 @@ class Judge:
         candidate.awaited = self._digests.awaited
         return candidate
 
+    def _migrated(self, task: Task, terms: _Terms, wanted: Wanted) -> _Terms:
+        """Return a record of the first release with today's form of each entry that still holds."""
+        manifest = dict(terms.manifest)
+        whole = self._as_first_release.manifest(task) if _has_address(task) else {}
+        for label, text in terms.manifest.items() - wanted.manifest.items():
+            is_same_address = text == whole.get(label) or without_secrets(text) == wanted.manifest.get(label)
+            if is_same_address or self._frontend.is_still_true(task.step, label, text):
+                del manifest[label]
+                if label in wanted.manifest:
+                    manifest[label] = wanted.manifest[label]
+        if manifest == terms.manifest:
+            return terms
+        return replace(terms, manifest=manifest, fingerprint=fingerprint(manifest))
+
     def _table_fault(self, task: Task, result: Result, candidate: Candidate) -> str:
         try:
-            read_tables(self._plan, self._layout, task, result, candidate.folder, self._problems)
-        except Untracked as error:
+            self._frontend.accept(
+                task, result, self._layout.current(task.name), candidate.folder, self._problems
+            )
+        except OutdatedResultError as error:
             return error.problems[0].message
         except PipelineError as error:
             # Running it again would only write the same, and another table is as likely at fault.
-            if candidate.origin is Origin.CURRENT or isinstance(error, Unpartnered):
+            if candidate.origin is Origin.CURRENT or isinstance(error, ConflictError):
                 raise
             return "the table that it wrote cannot be used"
         return ""
 
-    def _look(self, task: Task, result: Result) -> tuple[str, Condition]:
+    def _look(self, task: Task, result: Result) -> tuple[str, Inspection]:
         folder = self._layout.current(task.name)
-        condition = self.inspect(task, result, folder)
-        is_doubtful = not condition.is_intact or condition.gone or condition.restamped
+        inspection = self.inspect(task, result, folder)
+        is_doubtful = not inspection.is_intact or inspection.gone or inspection.restamped
         if is_doubtful and (found_in := locate(self._layout, result)) != folder:
             return found_in, self.inspect(task, result, found_in)
-        return folder, condition
+        return folder, inspection
 
-    def inspect(self, task: Task, result: Result, folder: str) -> Condition:
+    def inspect(self, task: Task, result: Result, folder: str) -> Inspection:
         return inspect(result, folder, task.step.temp_outputs, self._digests.state)
 
 
 def unwritten(task: Task, result: Result) -> list[str]:
-    """The paths of outputs that it left out, and that are no longer optional."""
-    required = (name for name, output in task.step.declared.outputs.items() if not output.optional)
+    """Return the paths of outputs that a result lacks, and that are no longer optional."""
+    required = (name for name, output in task.step.outputs.items() if not output.optional)
     return [result.paths[name] for name in required if name in result.paths and name not in result.outputs]
+
+
+def with_todays_addresses(found: Candidate) -> Result:
+    """Return a reused result's record, rewritten without the secrets that the first release left in it."""
+    result, terms = found.record, found.terms
+    assert isinstance(result, Result)
+    if terms is result or found.origin is not Origin.CURRENT or not isinstance(terms, Result):
+        return result
+    # Its entries for code stay, as nothing else says which modules it used.
+    today = {label: text for label, text in terms.manifest.items() if not label.startswith("code ")}
+    if (manifest := result.manifest | today) == result.manifest:
+        return result
+    return replace(result, manifest=manifest, fingerprint=fingerprint(manifest))
+
+
+def _has_address(task: Task) -> bool:
+    texts = (leaf.path if isinstance(leaf, File) else leaf for leaf in leaves(task.values or ()))
+    return any(isinstance(text, str) and "://" in text for text in texts)
 
 
 def _may_match(terms: Result | Acceptance, wanted: Wanted) -> bool:
@@ -255,7 +298,7 @@ def _sort_of(task: Wanted | Result) -> tuple[str | None, ...]:
 
 
 def _entries_by_sort(store: Store) -> dict[tuple[str | None, ...], list[str]]:
-    """For a dry run, in which a task's fingerprint may not be known yet."""
+    """Return a store's entries by their script, function and key, for when a fingerprint cannot find them."""
     found: dict[tuple[str | None, ...], list[str]] = {}
     for entry in store.entries(""):
         with suppress(OSError):
@@ -264,26 +307,14 @@ def _entries_by_sort(store: Store) -> dict[tuple[str | None, ...], list[str]]:
 
 
 def _list_sizes(task: Task, manifest: dict[str, str]) -> Iterator[tuple[str, int]]:
-    for field, value in zip(task.step.binder.fields, task.values or (), strict=True):
+    for field, value in zip(task.step.fields, task.values or (), strict=True):
         while isinstance(value, Joined | Flagged | Lines):
             value = value.parts
-        is_unknown_list = isinstance(value, Many) and manifest.get(field.label) == UNKNOWN
-        if is_unknown_list and isinstance(value, Many) and all(isinstance(one, Made) for one in value.items):
+        if manifest.get(field.label) != UNKNOWN or not isinstance(value, ValueList):
+            continue
+        if all(isinstance(one, OutputRef) for one in value.items):
             yield field.label, len(value.items)
 
 
-def read_tables(
-    plan: Plan, layout: Layout, task: Task, result: Result, found_in: str, problems: Problems
-) -> None:
-    """Give the tables that it writes their rows: all of them or, with an error, none."""
-    parts: dict[WrittenTable, Part] = {}
-    for table in task.step.writes:
-        parts[table] = table.read(task, result, layout.current(task.name), found_in, problems)
-        if lone := list(plan.catalog.check_part(table, task.key, parts[table])):
-            raise Unpartnered(*lone)
-    for table, part in parts.items():
-        table.parts[task.key] = part
-
-
-def revival_reason(consumer: Task) -> str:
+def remake_reason(consumer: Task) -> str:
     return f"its temp output is gone, and {consumer.name} needs it"

@@ -1,4 +1,4 @@
-"""From what an attempt was seen to use, to the record that its result is later held against."""
+"""Turning the accesses that an attempt was seen to make into the record that its result is later compared with."""
 
 import glob
 import os
@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, cached_property
 
 from steps.attempt import Access, How, Outcome
-from steps.files import restored, storable
+from steps.files import read_start, restored, status_of, storable
 from steps.observing.places import (
     Place,
     is_of_login,
@@ -20,15 +20,13 @@ from steps.observing.places import (
     place_of,
     python_package,
 )
-from workflow.planning.expansion import StepTasks
-from workflow.planning.manifest import UNKNOWN
-from workflow.planning.nodes import Task
-from workflow.planning.values import leaves
+from workflow.model.manifest import UNKNOWN
+from workflow.model.records import Outset, Seen, Used, UsedKind
+from workflow.model.task import Step, Task, leaves
 from workflow.reuse import guesses
 from workflow.reuse.anchors import BESIDE, PROJECT, RESULTS, Anchors, stem
 from workflow.reuse.changes import seen_line
 from workflow.reuse.mentions import Mentions, paths_in, variables_in, variables_in_file
-from workflow.reuse.packages import OURS
 from workflow.reuse.surroundings import (
     ABSENT,
     NO_ANSWER,
@@ -37,25 +35,27 @@ from workflow.reuse.surroundings import (
     Surroundings,
     home_of,
     installed_file,
+    matches,
     names_in,
     presence_of,
     stamp_of,
-    status_of,
 )
-from workflow.reuse.versions import Versions, r_package_version, system_version
-from workflow.state.records import Kind, Outset, Seen, Used
+from workflow.reuse.versions import OURS, Versions, r_package_version, system_version
 
-_OF_SOFTWARE = (How.RAN, How.LOADED, How.IMPORTED, How.UNOBSERVED)
+_OF_SOFTWARE = (How.RAN, How.LOADED, How.IMPORTED, How.BYPASSED, How.UNOBSERVED)
 _PART_OF_A_PROGRAM = re.compile(r"/(bin|lib|lib64|libexec|share|etc|conf|jre|release)(/|$)")
+_SMALL_BYTES = 1 << 20
 _LONGEST_LIST_BYTES = 1 << 24
 
 
 class Recorder:
+    """Makes the records of what tasks used, for one pass."""
+
     def __init__(self, surroundings: Surroundings, versions: Versions) -> None:
         self.now, self.versions = surroundings, versions
-        self.mentions = cache(lambda step: Mentions(step.declared))
+        self.mentions = cache(Mentions)
         self.host = socket.gethostname()
-        self._secrets = {name for step in surroundings.plan.steps.values() for name in step.declared.secrets}
+        self._secrets = {name for step in surroundings.frontend.steps.values() for name in step.secrets}
         self._step_variables = cache(self._named_by_step)
         self.file_variables = cache(self._named_in_file)
         self.names_project = cache(self._names_project)
@@ -63,49 +63,49 @@ class Recorder:
         self._known: dict[tuple[object, ...], Seen] = {}
 
     def outset(self, task: Task, inputs: list[str]) -> Outset:
-        """`inputs` are the paths of its tracked inputs."""
+        """Return what to note before a task starts: its variables, and the paths typed in its values."""
         step, texts = task.step, (leaf for leaf in leaves(task.values or ()) if isinstance(leaf, str))
         typed = [path for text in texts if "/" in text for path in _paths_in_value(text)]
         used = self._step_variables(step)
         for path in inputs:
             if path in self.now.digests.folders:
-                kinds = [Kind.MODES, *([Kind.LINKS] if any(one.spec.paths for one in step.writes) else [])]
+                kinds = [UsedKind.MODES, *([UsedKind.LINKS] if step.gives_paths else [])]
                 name = self.anchors(inputs).name_of(os.path.normpath(path))
                 used = [*used, *(Used(kind, name, self._attributes(kind, path)) for kind in kinds)]
             elif names := self.file_variables(path, False):
-                used = [*used, *self.variables(step, names)]
+                inherited = {name for name in names if not self.mentions(step).sets(name)}
+                used = [*used, *self.variables(step, inherited)]
         return Outset(time.time(), inputs, typed, used)
 
     def anchors(self, inputs: list[str]) -> Anchors:
-        return Anchors(self.now.plan.folder, self.now.layout.results, lambda: inputs)
+        return Anchors(self.now.frontend.folder, self.now.layout.results, lambda: inputs)
 
-    def _named_by_step(self, step: StepTasks) -> list[Used]:
-        return self.variables(step, variables_in(self.mentions(step).code, True, self.now.environment))
+    def _named_by_step(self, step: Step) -> list[Used]:
+        return self.variables(step, variables_in(step.code, True, self.now.environment))
 
     def _named_in_file(self, path: str, is_program: bool) -> set[str]:
         return variables_in_file(path, self.now.environment, is_program)
 
-    def variables(self, step: StepTasks, names: set[str]) -> list[Used]:
-        declared = step.declared
-        if declared.software and declared.software.is_contained:
+    def variables(self, step: Step, names: set[str]) -> list[Used]:
+        if step.software and step.software.is_contained:
             return []
-        inherited = sorted(names - self._secrets - declared.env.keys())
-        return [Used(Kind.VARIABLE, name, *self.now.variable(name)) for name in inherited]
+        inherited = sorted(names - self._secrets - set(step.env))
+        return [Used(UsedKind.VARIABLE, name, *self.now.variable(name)) for name in inherited]
 
     def _names_project(self, path: str) -> bool:
-        """Whether a file spells out the project's folder, as a list of absolute paths would."""
+        """Return whether a file spells out the project's folder, as a list of absolute paths would."""
         try:
             with open(path, "rb") as file:
                 start = file.read(4096)
                 content = b"" if b"\0" in start else start + file.read(_LONGEST_LIST_BYTES)
         except OSError:
             return False
-        return os.fsencode(f"{self.now.plan.folder}/") in content
+        return os.fsencode(f"{self.now.frontend.folder}/") in content
 
-    def seen(self, step: StepTasks, outset: Outset, outcome: Outcome) -> list[Seen]:
-        """Its software, which most of a step's tasks share, and its data, if it has any."""
+    def seen(self, step: Step, outset: Outset, outcome: Outcome) -> list[Seen]:
+        """Return the sets to record for an attempt: its software, which most of a step's tasks share, and any data."""
         accesses = outcome.accesses
-        is_plain = accesses is not None and all(one.how in _OF_SOFTWARE[:3] for one in accesses)
+        is_plain = accesses is not None and all(one.how in _OF_SOFTWARE[:4] for one in accesses)
         key = step, outcome.host, *(accesses or ()), *outset.used
         if is_plain and key in self._known:
             return [self._known[key]]
@@ -121,14 +121,14 @@ def _paths_in_value(text: str) -> list[str]:
 
 
 class _Record:
-    """The making of one result's record."""
+    """Sorts one attempt's accesses into software, data and what does not count."""
 
-    def __init__(self, recorder: Recorder, step: StepTasks, outset: Outset, outcome: Outcome) -> None:
+    def __init__(self, recorder: Recorder, step: Step, outset: Outset, outcome: Outcome) -> None:
         self._recorder, self._now, self._step, self._outset = recorder, recorder.now, step, outset
-        self._declared, self._mentions = step.declared, recorder.mentions(step)
+        self._mentions = recorder.mentions(step)
         self._anchors, self._plain = recorder.anchors(outset.inputs), recorder.anchors([])
         self._typed = {*self._mentions.paths, *outset.typed}
-        self._is_remote = outcome.host != recorder.host or step.declared.mpi is not None
+        self._is_remote = outcome.host != recorder.host or step.has_ranks
         self._is_observed = outcome.accesses is not None
         accesses = outcome.accesses or []
         self._is_guessed = not self._is_observed or any(one.how is How.UNOBSERVED for one in accesses)
@@ -144,8 +144,8 @@ class _Record:
             folders = {self._now.layout.current(place[0]) for place in places if place}
         typed = (path for path in self._typed if place_of(path) is not Place.SYSTEM)
         yield from guesses.guessed_reads(self._outset, typed, folders)
-        if not (self._declared.software and not self._search_path):
-            words = self._declared.tools if self._is_observed else self._mentions.words
+        if not (self._step.software and not self._search_path):
+            words = self._step.tools if self._is_observed else self._mentions.words
             yield from guesses.guessed_programs(words, lambda word: self._now.which(word, self._search_path))
 
     @property
@@ -164,27 +164,32 @@ class _Record:
                 continue
             if path.startswith(f"{self._now.layout.results}/") and access.how is not How.UNOBSERVED:
                 data.append((path, access))
-            elif access.how in _OF_SOFTWARE or self._is_part_of_program(path):
+            elif access.how in _OF_SOFTWARE or (not access.patterns and self._is_part_of_program(path)):
                 software += self._of_software(path, access)
             elif not is_of_login(path, self._root_of(path)):
                 data.append((path, access))
-        files = list(self._of_data(data))
-        software += [Used(Kind.NOTED, "system", version=system_version()), *self._of_step()]
+        files = [*self._of_data(data), *self._own_modules_used_by(data)]
+        software += [Used(UsedKind.NOTED, "system", version=system_version()), *self._of_step()]
         for used in self._outset.used:
-            (software if used.kind is Kind.VARIABLE else files).append(used)
-        named = self._variables - {used.name for used in self._outset.used}
+            (software if used.kind is UsedKind.VARIABLE else files).append(used)
+        named = {name for name in self._variables if not self._mentions.sets(name)}
+        named -= {used.name for used in self._outset.used}
         return [*software, *self._recorder.variables(self._step, named)], files
 
     def _of_step(self) -> Iterator[Used]:
         if not self._is_observed:
-            yield Used(Kind.UNOBSERVED, "")
-        if software := self._declared.software:
+            yield Used(UsedKind.UNOBSERVED, "")
+        if software := self._step.software:
             yield from software.record(self._now.places, with_image=True)
-        elif self._declared.function:
-            yield Used(Kind.NOTED, "Python", detail=sys.executable, version=platform.python_version())
+        elif self._step.function:
+            yield Used(UsedKind.NOTED, "Python", detail=sys.executable, version=platform.python_version())
 
     def _content(self, path: str, access: Access) -> str:
-        """The digest of the file as the task saw it, or as this host had it then."""
+        """Return the digest of a file as the task saw it, or UNSTEADY if it has changed since.
+
+        A job's node may have its own copy of a file. Then the digest is of this host's, if that is older than
+        the task.
+        """
         found, stamp = status_of(path), stamp_of(access.size, access.mtime_ns)
         if not found:
             is_of_node = self._is_remote and not os.path.isdir(os.path.dirname(path))
@@ -199,8 +204,8 @@ class _Record:
 
     @cached_property
     def _homes(self) -> list[tuple[str, bool]]:
-        """Of the programs that it ran: each one's folder, with whether all there is part of the program."""
-        taken = {self._now.plan.folder, os.path.expanduser("~"), *self._anchors.by_folder}
+        """The folder of each program that the task ran, with whether everything in it is part of that program."""
+        taken = {self._now.frontend.folder, os.path.expanduser("~"), *self._anchors.by_folder}
         programs = (path for path, access in self._accesses if access.how is How.RAN)
         files = {installed_file(path) for path in programs if not is_shell_tool(path)}
         homes = ((home_of(file), home_of(file) == os.path.dirname(file)) for file in files)
@@ -208,7 +213,7 @@ class _Record:
             (home, is_whole)
             for home, is_whole in homes
             if not any(f"{folder}/".startswith(f"{home}/") for folder in taken)
-            and not (is_whole and home.startswith(f"{self._now.plan.folder}/"))
+            and not (is_whole and home.startswith(f"{self._now.frontend.folder}/"))
         ]
 
     def _is_part_of_program(self, path: str) -> bool:
@@ -219,32 +224,34 @@ class _Record:
 
     def _of_software(self, path: str, access: Access) -> Iterator[Used]:
         if access.how is How.UNOBSERVED:
-            yield Used(Kind.UNOBSERVED, storable(os.path.basename(path)))
+            yield Used(UsedKind.UNOBSERVED, storable(os.path.basename(path)))
+        elif access.how is How.BYPASSED:
+            yield Used(UsedKind.PRESENCE, self._plain.name_of(path), ABSENT)
         elif access.how is How.RAN:
             yield self._program(path, access)
         elif access.how is How.IMPORTED and (package := self._now.packages.owner(path)):
             if package.name not in OURS:
-                folder, function = python_package(path)[0], self._declared.function
-                is_wfs = function and not self._declared.software and folder in sys.path
+                folder, function = python_package(path)[0], self._step.function
+                is_wfs = function and not self._step.software and folder in sys.path
                 # A built-in step has a version of its own, which says when its results differ.
                 is_built_in = function and function.module.startswith("steps.builtin.")
                 detail = "" if is_wfs else self._plain.name_of(folder)
-                kind, value = (Kind.NOTED, "") if is_built_in else (Kind.PACKAGE, package.digest)
+                kind, value = (UsedKind.NOTED, "") if is_built_in else (UsedKind.PACKAGE, package.digest)
                 yield Used(kind, package.name, value, detail, package.version)
         elif access.how in (How.LOADED, How.IMPORTED, How.READ) and not self._is_frozen(path):
             value = self._software_content(path, access)
-            yield Used(Kind.SOFTWARE, self._plain.name_of(path), value, version=r_package_version(path))
+            yield Used(UsedKind.SOFTWARE, self._plain.name_of(path), value, version=r_package_version(path))
 
     def _software_content(self, path: str, access: Access) -> str:
         return self._content(path, access) if os.path.exists(path) else NO_ANSWER
 
     def _program(self, path: str, access: Access) -> Used:
-        declared, (folder, name) = self._declared, os.path.split(path)
-        is_wfs = (declared.function or declared.mpi is not None) and path == sys.executable
+        step, (folder, name) = self._step, os.path.split(path)
+        is_wfs = (step.function or step.has_ranks) and path == sys.executable
         is_unnamed_interpreter = is_system_interpreter(path) and name not in self._mentions.words
         if is_wfs or is_unnamed_interpreter or is_shell_tool(path):
-            version = self._recorder.versions.of(path, True) if name in declared.tools else ""
-            return Used(Kind.NOTED, storable(name), detail=storable(path), version=version)
+            version = self._recorder.versions.of(path, True) if name in step.tools else ""
+            return Used(UsedKind.NOTED, storable(name), detail=storable(path), version=version)
         here = self._now.which(name, self._search_path) if path not in self._typed else None
         by_name = here and (
             os.path.normpath(here) == path or (self._is_remote and folder in self._search_path.split(":"))
@@ -254,28 +261,44 @@ class _Record:
         if place_of(installed := installed_file(file)) is Place.DATA:
             self._variables |= self._recorder.file_variables(file, True)
         return Used(
-            Kind.PROGRAM,
+            UsedKind.PROGRAM,
             storable(name) if by_name else self._plain.name_of(path),
             NO_ANSWER if value == SYSTEM and not by_name else value,
             self._plain.name_of(installed),
-            self._recorder.versions.of(file, name in declared.tools and not declared.software),
+            self._recorder.versions.of(file, name in step.tools and not step.software),
         )
 
     # Data.
 
     def _is_frozen(self, path: str) -> bool:
-        """The step's own modules are in its fingerprint."""
-        return bool(self._declared.function and path in self._declared.function.sources)
+        """Return whether a path is one of the step's own modules, which are in its fingerprint."""
+        return bool(self._step.function and path in self._step.function.sources)
+
+    def _own_modules_used_by(self, data: Sequence[tuple[str, Access]]) -> Iterator[Used]:
+        """Yield the step's own file if a module that it loaded names it, and so may call any function in it."""
+        function = self._step.function
+        loaded = (path for path, _ in data if path.endswith(".py") and not self._is_frozen(path))
+        name = function.module.rpartition(".")[2] if function else ""
+        if function and any(
+            re.search(rf"\b({re.escape(name)}|sys\.modules)\b", read_start(path)) for path in loaded
+        ):
+            for path in (path for path in function.sources if path.endswith(f"/{name}.py")):
+                # The task ran the text that was read as the run began.
+                is_as_run = (
+                    read_start(path).replace("\r\n", "\n").removeprefix("\ufeff") == function.sources[path]
+                )
+                value = self._now.content(path) if is_as_run else UNSTEADY
+                yield Used(UsedKind.FILE, self._plain.name_of(path), value)
 
     @cached_property
     def _roots(self) -> list[str]:
         """The folders that data comes from, deepest first."""
-        folders = {self._now.plan.folder, *self._anchors.by_folder, *self._typed, *self._variable_paths}
+        folders = {self._now.frontend.folder, *self._anchors.by_folder, *self._typed, *self._variable_paths}
         return sorted(folders, key=len, reverse=True)
 
     @cached_property
     def _variable_paths(self) -> list[str]:
-        names = (used.name for used in self._outset.used if used.kind is Kind.VARIABLE)
+        names = (used.name for used in self._outset.used if used.kind is UsedKind.VARIABLE)
         values = (self._now.environment.get(name, "") for name in names)
         return [path for value in values if "/" in value for path in _paths_in_value(value)]
 
@@ -283,10 +306,10 @@ class _Record:
         return next((root for root in self._roots if f"{path}/".startswith(f"{root}/")), "")
 
     def _is_worth_looking_for(self, path: str, name: str) -> bool:
-        """Programs look for a great many files. These are the ones that a user would put there."""
+        """Return whether a path that was only looked for is one where a user might put a file."""
         if name.startswith((RESULTS, BESIDE)) or any(f"{path}/".startswith(f"{one}/") for one in self._typed):
             return True
-        return bool(self._declared.function) and name.startswith(PROJECT)
+        return bool(self._step.function) and name.startswith(PROJECT)
 
     def _of_data(self, data: Sequence[tuple[str, Access]]) -> Iterator[Used]:
         touched: dict[str, set[str]] = {}
@@ -299,33 +322,41 @@ class _Record:
         for path, access in data:
             if self._is_frozen(path):
                 continue
-            name = self._anchors.name_of(path, follows_inputs=not self._declared.function)
+            name = self._anchors.name_of(path, follows_inputs=not self._step.function)
             if access.how is How.LISTED:
                 yield self._listing(path, name, access, touched.get(path, set()))
+            elif access.how is How.FOLLOWED:
+                yield Used(UsedKind.TARGET, name, self._now.target_of(path))
             elif access.how not in (How.PROBED, How.MISSED):
                 yield from self._file(path, name, access, read)
             elif path not in above and (
                 os.path.dirname(path) in folders or self._is_worth_looking_for(path, name)
             ):
-                yield Used(
-                    Kind.PRESENCE, name, ABSENT if access.how is How.MISSED else presence_of(access.size)
-                )
+                yield self._presence(path, name, access)
         for folder, stems in self._anchors.by_folder.items() if self._is_guessed else ():
             patterns = storable("/".join(sorted(f"{glob.escape(one)}.*" for one in stems)))
-            used = Used(Kind.LISTING, self._anchors.name_of(folder), "", patterns)
+            used = Used(UsedKind.LISTING, self._anchors.name_of(folder), "", patterns)
             value = self._now.value(used, self._step, self._anchors, {})
-            yield Used(Kind.LISTING, used.name, value, patterns)
+            yield Used(UsedKind.LISTING, used.name, value, patterns)
+
+    def _presence(self, path: str, name: str, access: Access) -> Used:
+        """Record a path that was only looked at. A small file counts by content, since its time may have mattered."""
+        if access.how is How.MISSED:
+            return Used(UsedKind.PRESENCE, name, ABSENT)
+        if 0 < access.size <= _SMALL_BYTES:
+            return Used(UsedKind.FILE, name, self._recorded(name, access) or self._content(path, access))
+        return Used(UsedKind.PRESENCE, name, presence_of(access.size))
 
     def _file(self, path: str, name: str, access: Access, read: Sequence[str]) -> Iterator[Used]:
         value = self._recorded(name, access) or self._content(path, access)
         is_as_seen = value not in (ABSENT, UNSTEADY) and not self._is_remote
-        yield Used(Kind.FILE, name, value, str(access.size) if is_as_seen else "")
+        yield Used(UsedKind.FILE, name, value, str(access.size) if is_as_seen else "")
         self._variables |= self._recorder.file_variables(path, access.how is How.RAN)
         if name != storable(path) and not name.startswith(RESULTS) and self._was_spelt_out(path, read):
-            yield Used(Kind.ORIGINAL, storable(path), value)
+            yield Used(UsedKind.ORIGINAL, storable(path), value)
 
     def _recorded(self, name: str, access: Access) -> str | None:
-        """The digest of another task's output, from its record."""
+        """Return the digest of another task's output from that task's record, or None if the name is not one."""
         place = self._now.producer(name) if name.startswith(RESULTS) else None
         result = self._now.journal.results.get(place[0]) if place else None
         if place and result and (state := result.files.get(place[1])):
@@ -335,6 +366,7 @@ class _Record:
         return None
 
     def _was_spelt_out(self, path: str, read: Sequence[str]) -> bool:
+        """Return whether the task may have had a file's absolute path from its text, a variable or a list of paths."""
         if path in self._typed:
             return True
         if self._anchors.is_companion(path):
@@ -350,22 +382,23 @@ class _Record:
     _has_list: bool | None = None
 
     def _listing(self, path: str, name: str, access: Access, touched: set[str]) -> Used:
-        """A pattern such as `ref.*` or `*.fa` lists a whole folder, of which only its matches matter."""
-        beside = {stem(one) for one in self._outset.inputs if os.path.dirname(one) == path}
-        suffixes = {os.path.splitext(one)[1] for one in touched}
-        patterns = ["*"]
-        if touched and {stem(one) for one in touched} <= beside:
-            patterns = [f"{glob.escape(one)}*" for one in sorted(beside)]
-        elif touched and all(one and self._has_pattern(one) for one in suffixes):
-            patterns = [f"*{glob.escape(one)}" for one in sorted(suffixes)]
+        """Record a listed folder. A pattern such as `ref.*` lists all of it, but only its matches matter."""
+        patterns = [restored(pattern) for pattern in access.patterns]
+        stems = {stem(one) for one in touched}
+        is_asked_for = self._mentions.may_list or path in self._typed or path in self._variable_paths
+        if not patterns and len(stems) == 1 and not is_asked_for:
+            # A program that is given the start of an index's names looks for the rest.
+            patterns = [f"{glob.escape(stems.pop())}.*"]
+        if not patterns:
+            patterns = ["*", ".*"]
+        # It may have opened these by name, or by a pattern that the script does not show.
+        elif any(not matches(one, patterns) for one in touched if one not in self._mentions.words):
+            patterns = ["*"]
         joined, names = storable("/".join(patterns)), set(access.names)
         place = self._now.producer(name) if name.startswith(RESULTS) else None
         if place and (result := self._now.journal.results.get(place[0])):
             names = names_in(result, place[1])
-        return Used(Kind.LISTING, name, self._now.listing(path, names, joined), joined)
-
-    def _has_pattern(self, suffix: str) -> bool:
-        return bool(re.search(rf"\*[\w.]*{re.escape(suffix)}\b", self._mentions.code))
+        return Used(UsedKind.LISTING, name, self._now.listing(path, names, joined), joined)
 
 
 def _folders_above(paths: Iterable[str]) -> set[str]:

@@ -1,19 +1,21 @@
-"""How each result that is in place stands, once a run or a dry run has gone through the pipeline."""
+"""Labelling each result that is in place, once a run or a dry run has gone through the pipeline."""
 
 import os
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
-from workflow.planning.expansion import StepTasks
-from workflow.planning.nodes import Group, Node, Pending, Prefix, State, Task
-from workflow.planning.plan import Plan
-from workflow.problems import PipelineError, some
+from workflow.model.errors import PipelineError, abbreviate
+from workflow.model.frontend import Frontend
+from workflow.model.graph import in_order
+from workflow.model.task import Group, Later, Node, Pending, State, Step, Task
 from workflow.state.journal import Journal
-from workflow.state.layout import Layout, folders_in, shown
+from workflow.state.layout import Layout, display_path, folders_in
 
 
 @dataclass
 class Sweep:
+    """The tasks that have a result in place, by how that result stands."""
+
     # It was reused or made.
     current: list[str] = field(default_factory=list)
     # A run would make it again.
@@ -24,16 +26,16 @@ class Sweep:
     dropped: list[str] = field(default_factory=list)
 
 
-class Makers:
+class KnownTasks:
     """Which tasks the pipeline has, as far as the tables that have been read can tell."""
 
-    def __init__(self, plan: Plan) -> None:
-        self._plan = plan
-        self._tasks: dict[StepTasks, dict[str, Task]] = {}
-        self._open: dict[StepTasks, list[Prefix]] = {}
+    def __init__(self, frontend: Frontend) -> None:
+        self._frontend = frontend
+        self._tasks: dict[Step, dict[str, Task]] = {}
+        self._open: dict[Step, list[Later]] = {}
 
     def task(self, name: str) -> Task | None:
-        if not (step := self._plan.steps.get(name.partition("/")[0])):
+        if not (step := self._frontend.steps.get(name.partition("/")[0])):
             return None
         if step not in self._tasks:
             self._tasks[step] = {task.name: task for task in step.tasks.values()}
@@ -42,50 +44,59 @@ class Makers:
         return self._tasks[step].get(name)
 
     def may_have(self, name: str) -> bool:
+        """Return whether the pipeline has a task of this name, or may have once a table has been written."""
         if self.task(name):
             return True
         first, *parts = name.split("/")
-        step = self._plan.steps.get(first)
-        return bool(step and any(step.may_hold(prefix, parts) for prefix in self._open[step]))
+        step = self._frontend.steps.get(first)
+        return bool(step and any(later.may_hold(parts) for later in self._open[step]))
 
-    def is_open(self, step: StepTasks) -> bool:
-        """Whether it may have more tasks, once a table has been written."""
+    def is_open(self, step: Step) -> bool:
+        """Return whether a step may have more tasks once a table has been written."""
         if step not in self._open:
             self._tasks[step] = {}
             self._expand(step)
         return bool(self._open[step])
 
-    def _expand(self, step: StepTasks) -> None:
-        """A run expands only what it wants."""
+    def _expand(self, step: Step) -> None:
+        """Find all of a step's tasks that can be known. A run expands only those that it wants."""
         self._open[step] = []
         nodes: list[Node] = [step.root]
         for node in nodes:
             if isinstance(node, Task):
                 self._tasks[step][node.name] = node
-            elif isinstance(node, Prefix):
+            elif isinstance(node, Later):
                 try:
-                    nodes += step.expand(node)
+                    nodes += self._frontend.expand(node)
                 except (Pending, PipelineError):
                     self._open[step].append(node)
 
 
-def sweep(plan: Plan, journal: Journal, outdated: Collection[str], shaken: Collection[Task] = ()) -> Sweep:
-    """`outdated` are the tasks that were found so, and have not run since.
+def sweep(
+    frontend: Frontend, journal: Journal, outdated: Collection[str], unsettled: Collection[Task] = ()
+) -> Sweep:
+    """Label every result in place. `outdated` are the tasks that were found so, and have not run since.
 
-    `shaken` are those that may no longer be what they were when others were judged.
+    Results that follow one of the `unsettled` tasks are unchecked, since that changed after they were judged.
     """
-    found, makers, doubted = Sweep(), Makers(plan), _below(plan, shaken)
+    found, known_tasks, doubted = Sweep(), KnownTasks(frontend), _below(frontend, unsettled)
     for name in journal.results:
         if name in outdated:
             found.outdated.append(name)
-        elif (task := makers.task(name)) and task.state is State.DONE and task.result and task not in doubted:
+        elif (
+            (task := known_tasks.task(name))
+            and task.state is State.DONE
+            and task.result
+            and task not in doubted
+        ):
             found.current.append(name)
         else:
-            (found.unchecked if makers.may_have(name) else found.dropped).append(name)
+            (found.unchecked if known_tasks.may_have(name) else found.dropped).append(name)
     return found
 
 
-def _below(plan: Plan, shaken: Collection[Task]) -> set[Task]:
+def _below(frontend: Frontend, unsettled: Collection[Task]) -> set[Task]:
+    """Return the tasks that follow any of these, directly or not."""
     found: set[Task] = set()
     groups: dict[Group, bool] = {}
 
@@ -94,10 +105,10 @@ def _below(plan: Plan, shaken: Collection[Task]) -> set[Task]:
             if node not in groups:
                 groups[node] = any(map(is_doubted, node.tasks))
             return groups[node]
-        return node in found or node in shaken
+        return node in found or node in unsettled
 
-    for step in map(plan.steps.__getitem__, plan.graph.order if shaken else ()):
-        writers = (task for table in step.binder.written for task in table.writer.tasks.values())
+    for step in in_order(frontend.steps) if unsettled else ():
+        writers = (task for name in step.takes_values_from for task in frontend.steps[name].tasks.values())
         has_doubted_rows = any(map(is_doubted, writers))
         found.update(
             [task for task in step.tasks.values() if has_doubted_rows or any(map(is_doubted, task.needs))]
@@ -106,7 +117,7 @@ def _below(plan: Plan, shaken: Collection[Task]) -> set[Task]:
 
 
 def warning_of_lost_records(layout: Layout, journal: Journal) -> str | None:
-    """A damaged line may have been a result's record. Once the journal is compacted, nothing would tell."""
+    """Return a warning of any folders in the results whose records were on damaged lines of the journal."""
     if not journal.damaged:
         return None
 
@@ -117,9 +128,9 @@ def warning_of_lost_records(layout: Layout, journal: Journal) -> str | None:
                 for one in below:
                     yield from unrecorded(f"{name}/{one}")
             else:
-                yield shown(folder)
+                yield display_path(folder)
 
     lost = [one for name in folders_in(layout.results) if name[0] != "." for one in unrecorded(name)]
     if not lost:
         return None
-    return f"warning: the journal has no record of {some(lost)}, which may be outdated"
+    return f"warning: the journal has no record of {abbreviate(lost)}, which may be outdated"

@@ -1,4 +1,4 @@
-"""Whether a result on disk is still as its task left it."""
+"""Checking whether a result on disk is still as its task left it."""
 
 import os
 from collections.abc import Callable, Collection
@@ -7,14 +7,16 @@ from dataclasses import dataclass, field
 
 from steps.files import FileState, files_below, read_state
 from steps.outputs import entries_below, folder_prefix
-from workflow.state.records import Result
+from workflow.model.records import Result
 
 # Gives a file's state, or None if it cannot yet.
 Reader = Callable[[str, os.stat_result], FileState | None]
 
 
 @dataclass(slots=True)
-class Condition:
+class Inspection:
+    """How a result's files compare with its record."""
+
     # Files that were changed, or added to a folder output; files that are missing.
     edited: list[str] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)
@@ -34,50 +36,54 @@ def read_now(path: str, found: os.stat_result) -> FileState:
     return read_state(path)
 
 
-def inspect(result: Result, folder: str, temp: Collection[str], read: Reader = read_now) -> Condition:
-    condition = Condition()
+def inspect(result: Result, folder: str, temp: Collection[str], read: Reader = read_now) -> Inspection:
+    """Compare the files in `folder` with a result's record. A deleted output is no fault if it is in `temp`."""
+    inspection = Inspection()
     for path, state in result.files.items():
         try:
             found = os.stat(f"{folder}/{path}")
         except (FileNotFoundError, NotADirectoryError):
-            condition.missing.append(path)
+            inspection.missing.append(path)
             continue
         if state.matches(found):
             continue
         if found.st_size != state.size:
-            condition.edited.append(path)
+            inspection.edited.append(path)
         elif now := read(f"{folder}/{path}", found):
             if now.digest == state.digest:
-                condition.restamped[path] = now
+                inspection.restamped[path] = now
             else:
-                condition.edited.append(path)
+                inspection.edited.append(path)
     for name, members in result.outputs.items():
         if (path := result.paths[name]).endswith("/"):
             try:
-                condition.edited += sorted(
+                inspection.edited += sorted(
                     set(files_below(f"{folder}/{path}", folder_prefix(path))) - set(members)
                 )
             except (FileNotFoundError, NotADirectoryError):
-                condition.gone.add(name) if name in temp else condition.missing.append(path)
+                if name in temp:
+                    inspection.gone.add(name)
+                else:
+                    inspection.missing.append(path)
     if not result.files and not os.path.isdir(folder):
-        condition.missing.append("its folder")
-    if temp and (missing := set(condition.missing)):
-        condition.gone.update(name for name in temp if not missing.isdisjoint(result.outputs.get(name, ())))
-        disposable = {path for name in condition.gone for path in disposable_files(result, name, temp)}
-        folders = (f"{folder}/{result.paths[name]}" for name in condition.gone if result.paths[name] != "./")
-        condition.has_remnants = bool(disposable - missing) or any(map(os.path.isdir, folders))
-        condition.missing = [path for path in condition.missing if path not in disposable]
-    return condition
+        inspection.missing.append("its folder")
+    if temp and (missing := set(inspection.missing)):
+        inspection.gone.update(name for name in temp if not missing.isdisjoint(result.outputs.get(name, ())))
+        disposable = {path for name in inspection.gone for path in disposable_files(result, name, temp)}
+        folders = (f"{folder}/{result.paths[name]}" for name in inspection.gone if result.paths[name] != "./")
+        inspection.has_remnants = bool(disposable - missing) or any(map(os.path.isdir, folders))
+        inspection.missing = [path for path in inspection.missing if path not in disposable]
+    return inspection
 
 
 def disposable_files(result: Result, output: str, temp: Collection[str]) -> set[str]:
-    """A temp output's files, less those that an output which is kept also has."""
+    """Return a temp output's files, less those that also belong to an output which is kept."""
     kept = {path for name, members in result.outputs.items() if name not in temp for path in members}
     return set(result.outputs.get(output, ())) - kept
 
 
 def foreign_files(result: Result, folder: str) -> list[str]:
-    """What is in the folder that the task did not put there, or untracked and changed since."""
+    """Return the files in a result's folder that its task did not write, or that are untracked and changed."""
     if os.path.islink(folder):
         return [os.path.basename(folder)]
     with suppress(FileNotFoundError, NotADirectoryError):
@@ -87,7 +93,7 @@ def foreign_files(result: Result, folder: str) -> list[str]:
 
 
 def _is_as_written(state: FileState | None, path: str) -> bool:
-    """In a copy, only the size can tell."""
+    """Return whether an untracked file is unchanged. In a copy of the results, only its size can tell."""
     found = os.lstat(path)
     return bool(
         state

@@ -1,22 +1,26 @@
 """The report of a run, which is also the file that `wf status` reads. Add fields; never rename or remove one."""
 
-import os
 from collections.abc import Callable
 from typing import Literal
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from steps.files import write_atomically
 from steps.live import LiveValues
-from workflow.problems import mistake
-from workflow.state.layout import Layout, shown
+from workflow.model.addresses import without_secrets
+from workflow.model.errors import user_error
+from workflow.model.records import Invocation
+from workflow.state.layout import Layout, display_path
 from workflow.state.lock import live_holder
 
 RunState = Literal["running", "succeeded", "failed", "interrupted"]
 
 
 class StepReport(Struct):
+    """The counts and costs of one step in one run."""
+
     lane: str
     submitted: int = 0
     running: int = 0
@@ -37,6 +41,8 @@ class StepReport(Struct):
 
 
 class TaskFailure(Struct):
+    """How one task failed."""
+
     task: str
     # command, output, input, memory, time, lost, refused, system, table or provision.
     kind: str
@@ -47,7 +53,7 @@ class TaskFailure(Struct):
 
 
 class ResultCounts(Struct):
-    """The results in place as the run ended. `workflow.reuse.sweep` explains each."""
+    """How many results in place had each label when the run ended. `workflow.reuse.sweep` explains them."""
 
     current: int = 0
     outdated: int = 0
@@ -55,26 +61,14 @@ class ResultCounts(Struct):
     dropped: int = 0
 
 
-class Invocation(Struct):
-    """How the pipeline was loaded. `folder`, where that was typed, is relative to the results, so both can move."""
-
-    pipeline: str
-    folder: str
-    params: dict[str, str]
-    params_file: str | None
-    profile: str | None
-    scheduler: str | None
-
-    def typed_in(self, layout: Layout) -> str:
-        return os.path.normpath(os.path.join(layout.results, self.folder))
-
-
 class Report(Struct):
+    """The state of one run, as `--json` prints it."""
+
     state: RunState
     steps: dict[str, StepReport]
     totals: dict[str, int] = {}
     failures: list[TaskFailure] = []
-    # Mistakes that showed only during the run.
+    # Errors that showed only during the run.
     errors: list[str] = []
     # What running tasks have reported.
     live: dict[str, LiveValues] = {}
@@ -91,10 +85,13 @@ class Report(Struct):
 
 class _Stored(Struct):
     report: Report
-    invocation: Invocation
+    invocation: Invocation | None
 
 
-def write_status(layout: Layout, report: Report, invocation: Invocation) -> None:
+def write_status(layout: Layout, report: Report, invocation: Invocation | None) -> None:
+    if invocation:
+        params = {name: without_secrets(value) for name, value in invocation.params.items()}
+        invocation = replace(invocation, params=params)
     write_atomically(layout.status, msgspec.json.encode(_Stored(report, invocation)))
 
 
@@ -104,14 +101,16 @@ def _read(layout: Layout) -> _Stored:
             return msgspec.json.decode(file.read(), type=_Stored)
     except (FileNotFoundError, NotADirectoryError, msgspec.DecodeError):
         hint = "run this where you ran `wf run`, or name its results folder with -o"
-        raise mistake(f"no run is recorded in {shown(layout.results)}", hint=hint) from None
+        raise user_error(f"no run is recorded in {display_path(layout.results)}", hint=hint) from None
 
 
-def last_invocation(layout: Layout) -> Invocation:
+def last_invocation(layout: Layout) -> Invocation | None:
+    """Return how the last run loaded its pipeline, or None if that was not from a file."""
     return _read(layout).invocation
 
 
 def read_status(layout: Layout, notify: Callable[[str], None]) -> Report:
+    """Return the last run's report, marked as interrupted if its controller has died."""
     report = _read(layout).report
     if report.state == "running" and not live_holder(layout, notify):
         # It may have ended in good order meanwhile.

@@ -1,0 +1,365 @@
+"""One pass over the pipeline: carrying out the task graph's actions and the decisions on reuse."""
+
+import os
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
+
+from msgspec.structs import replace
+
+from schedulers.counts import TaskStatus
+from schedulers.protocol import Ended, Started
+from steps.attempt import WORK, Failure, Outcome
+from steps.folders import remove_tree
+from workflow.engine.attempts import AttemptMaker
+from workflow.engine.graph import (
+    Action,
+    DeleteTemp,
+    JudgeTask,
+    ReportError,
+    StartTask,
+    TaskGraph,
+    same_content,
+)
+from workflow.engine.recovery import result_of, under_blocked
+from workflow.engine.running import RunningTask
+from workflow.engine.services import Services
+from workflow.model.errors import PipelineError, abbreviate
+from workflow.model.frontend import Frontend
+from workflow.model.records import Begun, Dropped, Failed, Grant, Result, Seen
+from workflow.model.targets import Targets
+from workflow.model.task import Later, State, Task
+from workflow.reuse import decision, judge
+from workflow.reuse.decision import FIRST_TIME, Candidate, NeedDigest, Origin, Use
+from workflow.reuse.judge import NeedTasks, Verdict, remake_reason, unwritten, with_todays_addresses
+from workflow.reuse.surroundings import UNSTEADY
+from workflow.state.inspection import inspect
+
+
+class Pass:
+    """Does what the task graph asks, and tells it how tasks ended. `_apply` carries out every decision on reuse."""
+
+    def __init__(
+        self, services: Services, frontend: Frontend, on_failure: Callable[[], None], is_first: bool
+    ) -> None:
+        self._services, self._frontend, self._on_failure = services, frontend, on_failure
+        self._recorder = recorder = services.recorder_for(frontend)
+        self._layout, self._journal, self._results = services.layout, services.journal, services.results
+        self._reporter, self._task_counts = services.reporter, services.reporter.task_counts
+        # A later pass deletes nothing until it ends, so that no temp output is remade twice and the passes end.
+        self.graph = TaskGraph(frontend, services.targets, self._task_counts, deletes_early=is_first)
+        self._judge = judge.Judge(recorder.now, Targets(services.options.force), self._reporter.warnings)
+        self._maker = AttemptMaker(recorder, services.lock.run)
+        # Of the tasks that must run, and have yet to be launched.
+        self.verdicts: dict[Task, Verdict] = {}
+        # What waits for a large file to be read.
+        self.parked: defaultdict[str, list[Callable[[], None]]] = defaultdict(list)
+        # Tasks that read undeclared files which this run may change, or which changed as they ran.
+        self._exposed: dict[Task, None] = {}
+        self._mentioned: set[tuple[str, str]] = set()
+        self._blocked: list[Later] = []
+        self._altered: set[str] = set()
+        self._has_asked_tools: set[str] = set()
+        self._has_mentioned_gone: set[str] = set()
+        services.digests.on_read = self._resume
+
+    def act(self, action: Action) -> None:
+        if isinstance(action, JudgeTask):
+            self._decide(action.task)
+        elif isinstance(action, StartTask):
+            self._launch(action.task)
+        elif isinstance(action, DeleteTemp):
+            task = action.task
+            assert task.result
+            self._results.delete_temp(
+                task.result, action.output, task.step.temp_outputs, self.graph.temp.gone[task]
+            )
+        elif isinstance(action, ReportError):
+            self._reporter.report_error(action.node, action.error)
+            self._on_failure()
+        elif isinstance(action.node, Task):
+            self._retire(action.node.name)
+        else:
+            self._blocked.append(action.node)
+
+    def finish(self) -> None:
+        """End the pass: move away the results of blocked tasks that were never known, and any that a task altered."""
+        for task in under_blocked(self._blocked, self._journal):
+            self._retire(task)
+        for result in [result for result in self._journal.results.values() if self._altered]:
+            folder = self._layout.current(result.task)
+            is_suspect = any(path.startswith(f"{folder}/") for path in self._altered)
+            if is_suspect and (edited := inspect(result, folder, ()).edited):
+                self._results.move_to_edited(result, folder, edited)
+
+    def outdated_meanwhile(self) -> dict[str, list[str]]:
+        """Return the tasks whose undeclared files changed after they were done, each with the reasons."""
+        found = {}
+        self._judge.comparer.forget()
+        for task in self._exposed:
+            if task.state is State.DONE and task.result:
+                changes = [self._judge.comparer.changes(task, one.seen).reasons for one in task.result.terms]
+                if all(changes):
+                    found[task.name] = list(changes[0])
+        return found
+
+    def reads_results(self, task: str) -> bool:
+        """Return whether a task's result came from undeclared files in other tasks' folders."""
+        result = self._journal.results.get(task)
+        return bool(result and self._judge.comparer.producers(result.seen))
+
+    def _retire(self, task: str) -> None:
+        self._services.lanes.abandon(task)
+        if task in self._journal.results:
+            self._results.move_to_stale(task)
+            self._results.tidy(task)
+
+    def _resume(self, path: str) -> None:
+        for callback in self.parked.pop(path, ()):
+            if not self.graph.is_halted:
+                callback()
+
+    def _decide(self, task: Task) -> None:
+        status = self._task_counts.statuses[task.name]
+        if status is TaskStatus.FAILED:
+            self.graph.failed(task)
+            return
+        try:
+            verdict = self._judge.verdict(task, has_run=status is TaskStatus.SUCCEEDED)
+        except PipelineError as error:
+            self.graph.refuse(task, error)
+            return
+        self._apply(task, verdict)
+
+    def _apply(self, task: Task, verdict: Verdict) -> None:
+        """Carry out a decision. No result becomes current in any other way, unless its task has just run."""
+        decided, latest = verdict.decision, verdict.latest
+        if isinstance(decided, NeedDigest):
+            self.parked[decided.path].append(partial(self._decide, task))
+            return
+        if isinstance(decided, NeedTasks):
+            self.graph.defer(task, decided.tasks)
+            return
+        if latest and latest.origin is Origin.CURRENT and latest.inspection and latest.inspection.edited:
+            assert isinstance(latest.record, Result)
+            self._results.move_to_edited(latest.record, latest.folder, latest.inspection.edited)
+        if not isinstance(decided, Use):
+            self.verdicts[task] = verdict
+            self.graph.outdated(task)
+        elif decided.candidate.origin is Origin.SHARED:
+            stored, entry = decided.candidate.record, os.path.dirname(decided.candidate.folder)
+            assert isinstance(stored, Result)
+            self._services.sharing.fetch(task.name, entry, stored, partial(self._fetched, task, entry))
+        else:
+            self._reuse(task, decided.candidate)
+
+    def _reuse(self, task: Task, found: Candidate) -> None:
+        result, inspection = with_todays_addresses(found), found.inspection
+        assert inspection
+        if inspection.restamped:
+            result = replace(result, files=result.files | inspection.restamped)
+        self.verdicts.pop(task, None)
+        self._results.make_current(result, found.folder)
+        for output in inspection.gone if inspection.has_remnants else ():
+            self._results.delete_temp(result, output, task.step.temp_outputs, inspection.gone)
+        if inspection.gone and self._services.targets.covers(task):
+            self._mention_gone(task, inspection.gone)
+        self._services.lanes.abandon(task.name)
+        if self._task_counts.statuses[task.name] is TaskStatus.WANTED:
+            self._reporter.count(task, result.live)
+        self.graph.reusable(task, result, inspection.gone)
+        self._settle(task, is_new=False)
+
+    def _settle(self, task: Task, is_new: bool) -> None:
+        """Record the digests of a result's large undeclared files once they have been read, and offer it to the store."""
+        result, comparer = self._journal.results.get(task.name), self._judge.comparer
+        if not result or not task.result or result.attempt != task.result.attempt:
+            return
+        if comparer.producers(result.terms[0].seen):
+            self._exposed[task] = None
+        if result.seen and not comparer.is_settled(result.seen):
+            self._services.digests.awaited = None
+            lines = comparer.settled(task, result.seen)
+            if path := self._services.digests.awaited:
+                self.parked[path].append(partial(self._settle, task, is_new))
+                return
+            if (ids := [line.id for line in lines]) != result.seen:
+                self._record_seen(lines)
+                # Not a new record, which would also say that no attempt is under way.
+                result.seen = ids
+                if task.name not in self._journal.begun:
+                    self._journal.record(result)
+        store = self._judge.store if self._judge.is_shared(task) and not result.accepted else None
+        if store and all(used.value != UNSTEADY for used in self._journal.used_by(result.seen)):
+            self._services.sharing.offer(store, result, task.step.uses_name, is_new)
+
+    def _record_seen(self, lines: list[Seen]) -> None:
+        for line in lines:
+            self._journal.record_seen(line)
+
+    def _mention_gone(self, task: Task, outputs: set[str]) -> None:
+        if task.step.name not in self._has_mentioned_gone:
+            self._has_mentioned_gone.add(task.step.name)
+            self._services.observer.notice(
+                f"{task.name} is up to date, but its temp output {abbreviate(sorted(outputs))} is gone: "
+                "to keep that, remove `temp`"
+            )
+
+    def _fetched(self, task: Task, entry: str, result: Result | None) -> None:
+        # It is taken once at most, whatever the copy then turns out to be.
+        self._judge.unusable.add((task.name, entry))
+        if result:
+            borrowed = self._judge.comparer.borrowed
+            self._record_seen([Seen(one, borrowed[one]) for one in result.seen or ()])
+            self._results.publish(result, f"{self._layout.attempt(result.attempt)}/{WORK}")
+            self._results.drop_superseded(result)
+            self._services.observer.notice(f"{task.name}: {result.reasons[0]}")
+        if not self.graph.is_halted:
+            self._decide(task)
+
+    def _launch(self, task: Task) -> None:
+        """Move a task's old result away, and have its downloads and software prepared. `_hand_over` then submits it."""
+        consumer = self.graph.remaking.get(task)
+        verdict = (
+            self._judge.verdict(task, has_run=True, remakes_temp=True)
+            if consumer
+            else self.verdicts.pop(task)
+        )
+        wanted, decided = verdict.wanted, verdict.decision
+        reasons, adopts = (
+            (decided.reasons, decided.adopts) if isinstance(decided, decision.MustRun) else ([], False)
+        )
+        if consumer:
+            reasons = [remake_reason(consumer)]
+        else:
+            self._results.move_to_stale(task.name)
+        self._services.forcing.launches(wanted, self._layout, self._judge.is_shared(task))
+        if wanted.forced == "--force" or self._may_have_read_other_input(task):
+            remove_tree(self._layout.checkpoint(task.name, wanted.fingerprint))
+        paths = task.output_paths()
+        begun = Begun(
+            task.name,
+            "",
+            wanted.fingerprint,
+            wanted.manifest,
+            paths,
+            [] if reasons == [FIRST_TIME] else reasons,
+        )
+        begun.forces, begun.outset = self._journal.forces, self._maker.outset(task)
+        if task.step.gives_paths:
+            begun.reads = self._maker.input_paths(task)
+            if (resolved := [os.path.realpath(path) for path in begun.reads]) != begun.reads:
+                begun.resolved_reads = resolved
+        self._services.provisioner.prepare(task, partial(self._hand_over, task, begun, adopts))
+
+    def _may_have_read_other_input(self, task: Task) -> bool:
+        """Return whether a task's last attempt was killed, and an input has changed since that started."""
+        digests = self._services.digests
+        return task.name in self._journal.begun and any(
+            map(digests.was_rewritten, self._maker.input_paths(task))
+        )
+
+    def _hand_over(self, task: Task, begun: Begun, may_adopt: bool, failure: str | None) -> None:
+        if self._services.is_stopping:
+            return
+        if failure:
+            self._fail(task, Outcome(Failure.SYSTEM, failure), "provision", "")
+            return
+        self._ask_tools(task)
+        reads_temp = self.graph.temp.is_reader(task)
+        self._services.running.launch(task, begun, self._maker, reads_temp, may_adopt)
+        self._task_counts.record(task.step.name, task.name, TaskStatus.QUEUED)
+
+    def _ask_tools(self, task: Task) -> None:
+        step, now = task.step, self._recorder.now
+        if step.tools and not step.software and step.name not in self._has_asked_tools:
+            self._has_asked_tools.add(step.name)
+            found = (now.which(tool, now.search_path(step)) for tool in step.tools)
+            self._recorder.versions.prepare(filter(None, found))
+
+    def started(self, event: Started) -> None:
+        self._services.running.started(event.attempt)
+        self._task_counts.record(event.attempt.step, event.attempt.task, TaskStatus.RUNNING)
+
+    def ended(self, event: Ended) -> None:
+        """Handle the end of an attempt: publish its result, try again, or fail its task."""
+        running, outcome = self._services.running, event.outcome
+        running_task, had_started = running.finish(event.attempt.task)
+        task, begun = running_task.task, running_task.begun
+        for warning in outcome.warnings:
+            self._services.observer.notice(f"warning: {task.name}: {warning}")
+        asked = event.attempt.resources
+        cpus = asked.cpus * ((asked.span and asked.span.ranks) or 1)
+        began = round(time.time() - outcome.usage.wall_seconds, 3)
+        grant = Grant(running_task.lane.value, began, cpus, asked.memory_mb, asked.seconds)
+        if outcome.wrote_elsewhere or outcome.accesses is None:
+            self._judge.comparer.forget()
+        if not outcome.failure:
+            self._publish(running_task, outcome, grant)
+            return
+        if outcome.failure is Failure.CANCELLED and not had_started:
+            self._journal.record(Dropped(task.name, begun.attempt, never_started=True))
+        else:
+            self._journal.record(
+                Failed(task.name, begun.attempt, outcome.message, begun.reasons, outcome.usage, grant)
+            )
+        self._altered.update(outcome.changed_inputs)
+        for path in outcome.changed_inputs:
+            self._services.digests.read_again(path)
+        if outcome.failure is Failure.CANCELLED and self._services.is_stopping:
+            self._task_counts.record(task.step.name, task.name, TaskStatus.CANCELLED)
+        elif not self._services.is_stopping and running.retry(
+            running_task, event.attempt, outcome, self._maker
+        ):
+            self._task_counts.record(task.step.name, task.name, TaskStatus.QUEUED)
+        else:
+            self._fail(task, outcome, outcome.failure.value, event.attempt.folder)
+
+    def _fail(self, task: Task, outcome: Outcome, kind: str, folder: str) -> None:
+        self._reporter.failure(task, outcome, kind, folder)
+        self._results.tidy(task.name)
+        self.graph.failed(task)
+        self._on_failure()
+
+    def _publish(self, running_task: RunningTask, outcome: Outcome, grant: Grant) -> None:
+        task, folder = running_task.task, self._layout.attempt(running_task.begun.attempt)
+        result = result_of(running_task.begun, outcome, f"{folder}/{WORK}", self._recorder)
+        result.grant = grant
+        if (earlier := task.result) and same_content(earlier, result):
+            result.stands_for = earlier.stands_for or earlier.attempt
+        self._results.publish(result, f"{folder}/{WORK}")
+        try:
+            current = self._layout.current(task.name)
+            self._frontend.accept(task, result, current, current, self._reporter.warnings)
+        except PipelineError as error:
+            # It comes back from there if it was the pipeline's `columns` that were wrong.
+            self._results.move_to_stale(task.name)
+            kept = self._layout.stale_folder(result)
+            message = f"the table that it wrote cannot be used:\n{error}\nIts files are in {kept}"
+            self._journal.record(Failed(task.name, result.attempt, message, result.reasons))
+            self._fail(task, replace(outcome, failure=Failure.OUTPUT, message=message), "table", folder)
+            return
+        self._results.drop_superseded(result)
+        if running_task.is_adopted and (
+            unwritten(task, result) or self._judge.comparer.changes(task, result.seen).reasons
+        ):
+            # Before this run began, an output ceased to be optional or something that it read was changed.
+            self.graph.recall(task)
+            self._decide(task)
+            return
+        self._reporter.success(task, outcome)
+        self._review_use(task, result)
+        self.graph.succeeded(task, result)
+        self._settle(task, is_new=True)
+
+    def _review_use(self, task: Task, result: Result) -> None:
+        """Tell the user what a task used without declaring, and note if any of that changed while it ran."""
+        for one in result.seen or ():
+            if (task.step.name, one) not in self._mentioned:
+                used = self._journal.seen[one]
+                if any(each.value == UNSTEADY for each in used):
+                    self._exposed[task] = None
+                else:
+                    self._mentioned.add((task.step.name, one))
+                self._services.undeclared.mention(task, used, self._judge.comparer.anchors_of(task))

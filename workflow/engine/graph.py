@@ -1,0 +1,303 @@
+"""The task graph of a run: a state machine that is told events and answers with actions. It does no I/O.
+
+A wanted task gets its values, waits for the tasks that it needs, and is then judged: reused, or run. If it must
+run and needs a temp output that has been deleted, the task that made that output runs again first.
+"""
+
+from collections import Counter, deque
+from collections.abc import Iterable, Sequence
+
+from msgspec import Struct
+
+from schedulers.counts import TaskCounter, TaskStatus
+from workflow.engine.temp import TempOutputs
+from workflow.model.errors import PipelineError
+from workflow.model.frontend import Frontend
+from workflow.model.records import Result
+from workflow.model.targets import Targets
+from workflow.model.task import AfterRef, Group, Later, Node, Pending, State, Task, leaves, outputs_used
+
+_ENDED = (TaskStatus.SUCCEEDED, TaskStatus.FAILED, TaskStatus.CANCELLED)
+
+
+class JudgeTask(Struct, frozen=True):
+    """Decide whether this task can be reused. Answer with `reusable`, `outdated`, `defer` or `refuse`."""
+
+    task: Task
+
+
+class StartTask(Struct, frozen=True):
+    """Run this task. Answer with `succeeded`, `failed` or `recall`; in a dry run, with `assume`."""
+
+    task: Task
+
+
+class MoveToStale(Struct, frozen=True):
+    """These tasks are blocked, so their earlier results must not look current."""
+
+    node: Task | Later
+
+
+class DeleteTemp(Struct, frozen=True):
+    """Delete this temp output, which nothing needs any more."""
+
+    task: Task
+    output: str
+
+
+class ReportError(Struct, frozen=True):
+    """Tell the user of an error that keeps these tasks from running."""
+
+    node: Task | Later
+    error: PipelineError
+
+
+Action = JudgeTask | StartTask | MoveToStale | DeleteTemp | ReportError
+
+
+class TaskGraph:
+    """Tracks which tasks are wanted, waiting and done. Call `next_action`, carry it out, and report back."""
+
+    def __init__(
+        self, frontend: Frontend, targets: Targets, task_counts: TaskCounter, deletes_early: bool = True
+    ) -> None:
+        self._targets, self._task_counts, self._deletes_early = targets, task_counts, deletes_early
+        self._frontend = frontend
+        self.temp = TempOutputs(frontend)
+        # Each task that runs only to remake a temp output, and a task that needs it.
+        self.remaking: dict[Task, Task] = {}
+        # In a dry run: what depends on a table or optional output that a task would write first.
+        self.undecided: list[Task | Later] = []
+        # A task that remade its temp output wrote something else, so tasks that were reused must be judged again.
+        self.needs_another_pass = False
+        # Tasks that ran to remake a temp output, and wrote something else, or failed.
+        self._not_remade: set[Task] = set()
+        self.is_halted = False
+        self._actions: deque[Action] = deque()
+        self._ready: deque[Node] = deque()
+        self._running_readers: Counter[Task] = Counter()
+        self._producers_of: dict[Task, set[Task]] = {}
+        self._held_back: set[Task] = set()
+        for step in targets.wanted_steps(frontend.steps):
+            self._want(step.root)
+
+    def next_action(self) -> Action | None:
+        """Return the next thing to do, or None if all must wait for tasks that are under way."""
+        while self._ready and not self._actions:
+            self._advance(self._ready.popleft())
+        while self._actions:
+            action = self._actions.popleft()
+            if not (self.is_halted and isinstance(action, JudgeTask | StartTask)):
+                return action
+        return self.next_action() if self._ready else None
+
+    def halt(self) -> None:
+        """Start nothing more."""
+        self.is_halted = True
+        self._ready.clear()
+
+    def reusable(self, task: Task, result: Result, gone: set[str]) -> None:
+        """Mark a task as done with an earlier result. `gone` are its temp outputs that have been deleted."""
+        self._count(task, TaskStatus.REUSED)
+        task.result = result
+        if gone:
+            self.temp.gone[task] = gone
+        self._finish(task)
+
+    def defer(self, task: Task, others: Sequence[Task]) -> None:
+        """Have a task judged again once these other tasks are done."""
+        task.needs, task.state = (*task.needs, *others), State.WAITING
+        self._ready.append(task)
+
+    def outdated(self, task: Task) -> None:
+        """Have a task run, once any deleted temp output that it reads has been made again."""
+        producers = set()
+        if self.temp.may_read_any(task):
+            for producer, output in outputs_used(task):
+                if producer.step.temp_outputs:
+                    producers.add(producer)
+                    if producer.state is State.DONE and output in self.temp.gone.get(producer, ()):
+                        self._remake_temp(producer, task)
+            # Remaking a temp output also does again what this task comes `after`.
+            followed = (leaf.task for leaf in leaves(task.values or ()) if isinstance(leaf, AfterRef))
+            producers.update(one for one in followed if one.step.temp_outputs)
+        task.state = State.WAITING
+        if self._must_wait(task, list(producers)):
+            return
+        if self._running_readers[task]:
+            # Its new results would replace files that these are reading.
+            self._held_back.add(task)
+            return
+        if producers:
+            self._producers_of[task] = producers
+            self._running_readers.update(producers)
+        task.state = State.SUBMITTED
+        self._actions.append(StartTask(task))
+
+    def succeeded(self, task: Task, result: Result) -> None:
+        self._count(task, TaskStatus.SUCCEEDED)
+        if task in self.remaking and task.result and not same_content(task.result, result):
+            # Whatever was reused came from what it wrote before, and must not be mixed with this.
+            self.needs_another_pass = True
+            self._not_remade.add(task)
+            self.halt()
+        task.result = result
+        self._end_run(task)
+        self._finish(task)
+
+    def recall(self, task: Task) -> None:
+        """Take back a task whose adopted job left a result that will not do. The caller then judges it again."""
+        task.state = State.JUDGING
+        self._stop_reading(task)
+
+    def unsettled(self) -> set[Task]:
+        """Return the tasks that others relied on, and that then ran again for a temp output without ending the same."""
+        return self._not_remade | self.remaking.keys()
+
+    def assume(self, task: Task) -> None:
+        """Mark a task as done with no result, because in a dry run it would run, or might."""
+        self._end_run(task)
+        self._settle(task, State.DONE)
+
+    def failed(self, task: Task) -> None:
+        self._count(task, TaskStatus.FAILED)
+        if task in self.remaking:
+            self._not_remade.add(task)
+        self._end_run(task)
+        self._settle(task, State.FAILED)
+
+    def refuse(self, node: Task | Later, error: PipelineError) -> None:
+        """Block a task, or the tasks that a `Later` stands for, because of an error in the pipeline."""
+        self._actions.append(ReportError(node, error))
+        if isinstance(node, Task):
+            self._end_run(node)
+        self._settle(node, State.BLOCKED)
+
+    def conclude(self) -> None:
+        """Delete the temp outputs whose deletion was put off. Call it when nothing is left to run."""
+        self._deletes_early = True
+        self._delete_unneeded(self.temp.all_producers())
+
+    def _count(self, task: Task, status: TaskStatus) -> None:
+        """Set a task's status. What it did in an earlier pass of this run stands, unless it runs again."""
+        before = self._task_counts.statuses.get(task.name)
+        is_idle = status in (TaskStatus.REUSED, TaskStatus.BLOCKED)
+        if not before or not (status is TaskStatus.WANTED or (is_idle and before in _ENDED)):
+            self._task_counts.record(task.step.name, task.name, status)
+
+    def _want(self, node: Node) -> None:
+        if node.state is State.UNWANTED:
+            node.state = State.WAITING
+            self._ready.append(node)
+            if isinstance(node, Task):
+                self._count(node, TaskStatus.WANTED)
+
+    def _advance(self, node: Node) -> None:
+        if node.state is not State.WAITING or self.is_halted:
+            return
+        if isinstance(node, Group):
+            if not self._must_wait(node, node.tasks):
+                self._settle(node, State.DONE)
+            return
+        assert isinstance(node, Task | Later)
+        try:
+            if isinstance(node, Task):
+                self._advance_task(node)
+            else:
+                self._expand(node)
+        except Pending as pending:
+            if not self._must_wait(node, pending.nodes):
+                self.undecided.append(node)
+                self._settle(node, State.DONE)
+        except PipelineError as error:
+            self.refuse(node, error)
+
+    def _advance_task(self, task: Task) -> None:
+        if task.values is None:
+            self._frontend.bind(task)
+            self.temp.hold(task)
+            self._delete_unneeded(self.temp.resolve(task))
+        if not self._must_wait(task, task.needs):
+            task.state = State.JUDGING
+            if task in self.remaking:
+                self.outdated(task)
+            else:
+                self._actions.append(JudgeTask(task))
+
+    def _expand(self, later: Later) -> None:
+        children = self._frontend.expand(later)
+        for child in children:
+            if not self._targets or self._targets.covers(child):
+                self._want(child)
+        self._delete_unneeded(self.temp.resolve(later, children))
+        later.state = State.DONE
+
+    def _must_wait(self, node: Node, needs: Sequence[Node]) -> bool:
+        """Make a node wait for those of `needs` that are not done. Return True if it must, or is now blocked."""
+        is_blocked = False
+        for need in needs:
+            if need.state is not State.DONE:
+                # Even so the others are wanted: their work will be needed once the failure is mended.
+                is_blocked |= need.state in (State.FAILED, State.BLOCKED)
+                self._want(need)
+                need.waiters = need.waiters or []
+                need.waiters.append(node)
+                node.missing += 1
+        if is_blocked:
+            self._settle(node, State.BLOCKED)
+        return node.missing > 0
+
+    def _settle(self, node: Node, state: State) -> None:
+        """Give a node its final state, and wake or block the nodes that wait for it."""
+        settled = [node]
+        node.state = state
+        while settled:
+            node = settled.pop()
+            if node.state is State.BLOCKED and isinstance(node, Task | Later) and node not in self.remaking:
+                self._actions.append(MoveToStale(node))
+                if isinstance(node, Task):
+                    self._count(node, TaskStatus.BLOCKED)
+            waiters, node.waiters = node.waiters or (), None
+            for waiter in reversed(waiters):
+                waiter.missing -= 1
+                if waiter.state is State.WAITING and node.state is not State.DONE:
+                    waiter.state = State.BLOCKED
+                    settled.append(waiter)
+                elif not waiter.missing:
+                    # First, so that a sample moves on before new ones are looked at.
+                    self._ready.appendleft(waiter)
+
+    def _finish(self, task: Task) -> None:
+        self._settle(task, State.DONE)
+        self._delete_unneeded(self.temp.release(task))
+
+    def _remake_temp(self, producer: Task, consumer: Task) -> None:
+        self.remaking[producer] = consumer
+        self.temp.hold(producer)
+        producer.state = State.WAITING
+        self._ready.append(producer)
+
+    def _end_run(self, task: Task) -> None:
+        if task in self.remaking:
+            del self.remaking[task]
+            self.temp.gone.pop(task, None)
+        self._stop_reading(task)
+
+    def _stop_reading(self, task: Task) -> None:
+        for producer in self._producers_of.pop(task, ()):
+            self._running_readers[producer] -= 1
+            if not self._running_readers[producer] and producer in self._held_back:
+                self._held_back.remove(producer)
+                self._ready.append(producer)
+
+    def _delete_unneeded(self, producers: Iterable[Task]) -> None:
+        if self._deletes_early and not self.needs_another_pass:
+            self._actions.extend(
+                DeleteTemp(task, name) for task in producers for name in self.temp.take_unneeded(task)
+            )
+
+
+def same_content(one: Result, other: Result) -> bool:
+    """Return whether two results have the same outputs, with the same bytes."""
+    digests = [{path: state.digest for path, state in result.files.items()} for result in (one, other)]
+    return one.outputs == other.outputs and digests[0] == digests[1]

@@ -1,0 +1,271 @@
+"""One `wf run` from start to end: its passes, the loop that handles events, and signals."""
+
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from queue import Empty, SimpleQueue
+
+from schedulers.combined import Lane
+from schedulers.protocol import Ended, Event, Notice, SchedulerError, Started
+from workflow.engine.apply import Pass
+from workflow.engine.options import Observer, Options
+from workflow.engine.services import Services
+from workflow.model.errors import Problem, abbreviate, plural, user_error
+from workflow.model.frontend import Frontend, check_before_run
+from workflow.model.targets import Targets
+from workflow.reuse.sweep import sweep, warning_of_lost_records
+from workflow.state.layout import display_path
+from workflow.state.lock import LockLost
+from workflow.state.status import Report, ResultCounts
+
+_TICK_SECONDS = 0.5
+# Between two looks at the events, so that tasks start while a large resume is still being judged.
+_ACTIONS_AT_A_TIME = 64
+# Tasks that read each other's files without declaring them might never come to rest.
+_MOST_CATCH_UPS = 3
+_BACKLOG, _GATHERING_SECONDS = 100, 0.03
+
+
+class Run:
+    """Runs a pipeline once. One thread handles every event, so no state needs a lock."""
+
+    def __init__(self, frontend: Frontend, options: Options, observer: Observer) -> None:
+        check_before_run(frontend, Targets(options.targets), options.force, options.cpus, options.results)
+        self._frontend, self._services, self._observer = (
+            frontend,
+            Services(frontend, options, observer),
+            observer,
+        )
+        self._reporter = self._services.reporter
+        self._events: SimpleQueue[Event | Callable[[], None]] = SimpleQueue()
+        self._is_interrupted = self._detaches = self._is_impatient = False
+        self._next_tick = self._next_live = 0.0
+        self._outdated: dict[str, list[str]] = {}
+
+    def run(self) -> Report:
+        """Run all that is needed, and return the report. Raises `PipelineError` if the results folder cannot be used."""
+        with ExitStack() as undo:
+            try:
+                self._open(undo)
+            except SchedulerError as error:
+                raise user_error(str(error)) from None
+            except OSError as error:
+                remedy = (
+                    "ask its owner for access" if isinstance(error, PermissionError) else "free some space"
+                )
+                raise user_error(
+                    _explain(error), hint=f"{remedy}, or choose another folder with -o"
+                ) from None
+            late: list[Problem] = []
+            try:
+                self._run_passes()
+                late += self._late_problems()
+                if not (self._services.is_stopping or self._reporter.has_faults):
+                    self._services.forcing.release_unneeded()
+                self._sweep()
+                self._services.lanes.stop(detach=self._detaches)
+                self._services.journal.close()
+            except (OSError, LockLost) as error:
+                self._detaches = True
+                message = _explain(error) if isinstance(error, OSError) else str(error)
+                late.append(
+                    Problem(
+                        message, hint="all that was recorded is kept: the same command goes on from there"
+                    )
+                )
+                self._services.lanes.stop(detach=True)
+            report = self._reporter.conclude(self._is_interrupted, late)
+            with suppress(OSError, LockLost):
+                self._services.lock.confirm()
+                self._reporter.store()
+            return report
+
+    def _open(self, undo: ExitStack) -> None:
+        post = self._events.put
+        self._services.open(post, partial(post, partial(self._interrupt, detach=False)), undo)
+        undo.enter_context(self._handling_signals())
+        undo.callback(self._services.lanes.stop, detach=True)
+        self._services.lanes.start()
+
+    def _run_passes(self) -> None:
+        """Go through the pipeline, and again whenever something changed under tasks that were already done."""
+        self._pass = self._new_pass(is_first=True)
+        catch_ups = 0
+        while True:
+            self._drive()
+            self._outdated = self._pass.outdated_meanwhile()
+            behind = [task for task in self._outdated if self._pass.reads_results(task)]
+            if self._services.is_stopping:
+                break
+            if self._pass.graph.needs_another_pass:
+                why = "a temp output came out differently when it was remade, so its other users run again"
+            elif behind and (catch_ups := catch_ups + 1) <= _MOST_CATCH_UPS:
+                why = f"{abbreviate(behind, 3)} read results that have been made again since, without declaring them"
+            else:
+                break
+            self._pass.finish()
+            self._observer.notice(why)
+            self._frontend = self._frontend.again()
+            self._pass = self._new_pass(is_first=False)
+        if not self._services.is_stopping:
+            self._pass.graph.conclude()
+            self._drive()
+        self._pass.finish()
+
+    def _new_pass(self, is_first: bool) -> Pass:
+        return Pass(self._services, self._frontend, self._on_failure, is_first)
+
+    def _drive(self) -> None:
+        """Carry out the task graph's actions and handle events, until this pass has nothing left to wait for."""
+        current_pass = self._pass
+        while True:
+            is_busy = True
+            for _ in range(_ACTIONS_AT_A_TIME):
+                if not (action := current_pass.graph.next_action()):
+                    is_busy = False
+                    break
+                current_pass.act(action)
+            self._services.running.send()
+            if not is_busy and not self._expects_events():
+                return
+            if time.monotonic() >= self._next_tick:
+                self._tick()
+            if not is_busy and self._services.running.queued > _BACKLOG and not self._services.is_stopping:
+                # The lanes have work enough, and events cost far less in a batch than one by one.
+                time.sleep(_GATHERING_SECONDS)
+            with suppress(Empty):
+                event = self._events.get(block=not is_busy, timeout=_TICK_SECONDS)
+                while True:
+                    self._handle(event)
+                    event = self._events.get_nowait()
+
+    def _expects_events(self) -> bool:
+        running = self._services.running.by_task.values()
+        if self._detaches or self._is_impatient:
+            return any(running_task.lane is not Lane.CLUSTER for running_task in running)
+        return bool(
+            running
+            or (
+                not self._services.is_stopping
+                and (self._pass.parked or self._services.sharing.busy or self._services.provisioner.awaited)
+            )
+        )
+
+    def _handle(self, event: Event | Callable[[], None]) -> None:
+        if isinstance(event, Started):
+            self._pass.started(event)
+        elif isinstance(event, Ended):
+            self._pass.ended(event)
+        elif isinstance(event, Notice):
+            self._observer.notice(event.text)
+        else:
+            event()
+
+    def _tick(self) -> None:
+        self._services.lock.confirm()
+        self._services.journal.sync()
+        if time.monotonic() >= self._next_live:
+            self._reporter.set_live(self._services.running.live_values())
+            self._next_live = time.monotonic() + self._frontend.site.update_interval
+        self._reporter.report.preparing = self._services.provisioner.progress.copy()
+        self._reporter.update()
+        self._reporter.store()
+        self._next_tick = time.monotonic() + _TICK_SECONDS
+
+    def _on_failure(self) -> None:
+        if self._services.options.fail_fast and not self._services.is_stopping:
+            self._stop()
+
+    def _interrupt(self, detach: bool) -> None:
+        if self._is_interrupted and detach:
+            return
+        self._is_impatient = self._is_interrupted
+        self._is_interrupted, self._detaches = True, detach and not self._services.is_stopping
+        has_jobs = any(
+            running_task.lane is Lane.CLUSTER for running_task in self._services.running.by_task.values()
+        )
+        if self._detaches and has_jobs:
+            self._observer.notice("stopping: cluster jobs go on, and the same command adopts them")
+        else:
+            self._observer.notice(
+                "stopping at once" if self._is_impatient else "stopping: ending the tasks that run"
+            )
+        self._stop()
+
+    def _stop(self) -> None:
+        self._services.is_stopping = True
+        self._pass.graph.halt()
+        self._services.running.send()
+        if self._detaches:
+            self._services.lanes.scheduler.cancel_local()
+        else:
+            self._services.lanes.scheduler.cancel()
+
+    @contextmanager
+    def _handling_signals(self) -> Iterator[None]:
+        def handle(number: int, _: object) -> None:
+            self._events.put(partial(self._interrupt, detach=number != signal.SIGINT))
+
+        numbers = [signal.SIGINT, signal.SIGTERM]
+        # Under nohup a hang-up means nothing.
+        numbers += [] if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN else [signal.SIGHUP]
+        is_main = threading.current_thread() is threading.main_thread()
+        earlier = {number: signal.signal(number, handle) for number in numbers if is_main}
+        try:
+            yield
+        finally:
+            for number, handler in earlier.items():
+                signal.signal(number, handler)
+
+    def _sweep(self) -> None:
+        """Say which of the results in place are not known to be current."""
+        waiting = {task.name for task in self._pass.verdicts}
+        found = sweep(
+            self._frontend,
+            self._services.journal,
+            waiting | self._outdated.keys(),
+            self._pass.graph.unsettled(),
+        )
+        counts = (len(names) for names in (found.current, found.outdated, found.unchecked, found.dropped))
+        self._reporter.report.results = ResultCounts(*counts)
+        notify = self._observer.notice
+        if found.outdated:
+            why = [
+                f"{task} ({self._outdated[task][0]})" if task in self._outdated else task
+                for task in found.outdated
+            ]
+            notify(
+                f"warning: {plural(len(why), 'outdated result')} will be made again by the next run: {abbreviate(why, 3)}"
+            )
+        if found.unchecked:
+            notify(
+                f"this run did not check {plural(len(found.unchecked), 'result')}, which may be outdated: "
+                f"{abbreviate(found.unchecked, 3)}"
+            )
+        if found.dropped:
+            notify(
+                f"the pipeline no longer makes {abbreviate(found.dropped, 3)}: `wf clean` frees such results"
+            )
+        if warning := warning_of_lost_records(self._services.layout, self._services.journal):
+            notify(warning)
+
+    def _late_problems(self) -> list[Problem]:
+        """Return the errors that show only once every table has been written."""
+        if self._services.is_stopping or self._reporter.report.failures:
+            return []
+        steps, targets = self._frontend.steps, self._services.targets
+        if targets:
+            return list(targets.unknown(steps, (), has_run=True))
+        return [
+            *self._frontend.final_problems(),
+            *Targets(self._services.options.force).unknown(steps, (), has_run=True),
+        ]
+
+
+def _explain(error: OSError) -> str:
+    where = f" {display_path(os.fsdecode(error.filename))}" if error.filename else " its results"
+    return f"cannot write{where}: {error.strerror or error}"

@@ -1,0 +1,87 @@
+"""How tasks and files are named. A task's name is the path of its results, so its encoding must never change."""
+
+import os
+import re
+from functools import lru_cache
+from urllib.parse import unquote
+
+from steps.files import digest_of
+from workflow.model.addresses import split_checksum, without_secrets
+
+_UNSAFE = re.compile(r"^\.|[^\w.+,=@-]")
+_LONGEST_BYTES = 200
+_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
+
+
+@lru_cache(maxsize=1 << 12)
+def encode(cell: str) -> str:
+    """Return a cell as one part of a path: unsafe characters are percent-encoded, and a long one is cut short."""
+    encoded = _UNSAFE.sub(_escape, cell)
+    raw = encoded.encode()
+    if len(raw) <= _LONGEST_BYTES:
+        return encoded
+    return f"{raw[:100].decode(errors='ignore')}~{digest_of(raw)}"
+
+
+def _escape(match: re.Match[str]) -> str:
+    return "".join(f"%{byte:02X}" for byte in match[0].encode(errors="surrogateescape"))
+
+
+def task_name(step: str, key: tuple[str, ...]) -> str:
+    return "/".join([step, *map(encode, key)])
+
+
+def is_within(name: str, target: str) -> bool:
+    """Return whether a task's name is the target, or lies below it."""
+    return name == target or name.startswith(f"{target}/")
+
+
+def spellings(target: str) -> set[str]:
+    """Return the names that a typed target may mean: as it is, and with its cells encoded."""
+    step, *cells = target.rstrip("/").split("/")
+    return {target.rstrip("/"), task_name(step, tuple(cells))}
+
+
+def is_url(text: str) -> bool:
+    return "://" in text and _URL.match(text) is not None
+
+
+def locate(path: str, base: str) -> str:
+    """Return a path made absolute, or a URL as it is. `..` is resolved as the system does, after any link."""
+    if is_url(path):
+        return path
+    if (
+        "/." not in path
+        and "//" not in path
+        and path[:1].isalnum()
+        and path[-1] != "/"
+        and base[-1:] not in "/"
+    ):
+        return f"{base}/{path}"
+    joined = os.path.join(base, os.path.expanduser(path) if path.startswith("~/") else path)
+    above, dots, below = f"{joined}/".rpartition("/../")
+    return os.path.normpath(os.path.join(os.path.realpath(above + dots), below) if dots else joined)
+
+
+def without_password(url: str) -> str:
+    return re.sub(r"^(\w+://[^/:@]*):[^/]*@", r"\1@", url)
+
+
+def download_name(url: str) -> str:
+    """Return the name of a URL's local file. It keeps its own, since tools go by the ending."""
+    return _file_name(split_checksum(without_secrets(url))[0])
+
+
+def download_path(own: str, url: str) -> str:
+    """Return where a URL is downloaded to, below `own`. A new password or signature leads to the same place."""
+    folder = digest_of(without_password(without_secrets(url)).encode())
+    return f"{own}/downloads/{folder}{'-checked' if split_checksum(url)[1] else ''}/{download_name(url)}"
+
+
+def first_release_download_path(own: str, url: str) -> str:
+    """Return where the first release kept a URL's file. It knew neither signatures nor checksums."""
+    return f"{own}/downloads/{digest_of(without_password(url).encode())}/{_file_name(url)}"
+
+
+def _file_name(url: str) -> str:
+    return encode(unquote(url.partition("?")[0].rstrip("/").rpartition("/")[2])) or "download"

@@ -1,1 +1,0 @@
-"""What the user reads: progress, plans and failures."""

@@ -1,0 +1,158 @@
+"""A pipeline file that has been loaded and checked, and the front end through which the engine runs it."""
+
+import contextlib
+import os
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
+
+from msgspec.structs import replace
+
+from workflow.model.errors import Problem, Problems
+from workflow.model.frontend import ConflictError, Frontend, ParamValue
+from workflow.model.records import Invocation, Result
+from workflow.model.render import Rendering
+from workflow.model.targets import Targets
+from workflow.model.task import Later, State, Step, Task
+from workflow.yaml.loading.pipeline import load_declaration
+from workflow.yaml.loading.profile import read_site
+from workflow.yaml.syntax.params import Param
+from workflow.yaml.tasks.checks import check_surroundings
+from workflow.yaml.tasks.plan import Plan
+
+
+class Pipeline:
+    """A loaded and checked pipeline, as `workflow.load` returns it. Only `name`, `steps` and `warnings` are public."""
+
+    def __init__(
+        self,
+        path: str,
+        params: Mapping[str, str],
+        params_file: str | None,
+        profile: str | None,
+        scheduler: str | None,
+    ) -> None:
+        problems = Problems()
+        self.site = read_site(profile, scheduler, problems)
+        with problems.collecting():
+            self._declaration = load_declaration(path, params, params_file, self.site, problems)
+            self._unused: Plan | None = Plan(self._declaration, problems)
+            if problems.errors:
+                problems.extend(check_surroundings(self._unused, Targets(()), self.site, None))
+        problems.raise_errors()
+        self.name: str = self._declaration.name
+        self.steps: tuple[str, ...] = tuple(self._declaration.steps)
+        self.warnings: list[Problem] = problems.warnings
+        self._invocation = Invocation(path, os.getcwd(), dict(params), params_file, profile, scheduler)
+
+    def as_now(self) -> "Pipeline":
+        """Return the same pipeline, loaded again from its files as they are now."""
+        typed = self._invocation
+        if typed.folder == os.getcwd():
+            return Pipeline(typed.pipeline, typed.params, typed.params_file, typed.profile, typed.scheduler)
+        file, params_file, profile = _files_of(typed, typed.folder)
+        with contextlib.chdir(typed.folder):
+            return Pipeline(file or "", typed.params, params_file, profile, typed.scheduler)
+
+    def frontend(self) -> "YamlFrontend":
+        """Return the pipeline for one pass of the engine. The sheets are read again for each but the first."""
+        plan, self._unused = self._unused, None
+        if not plan:
+            problems = Problems()
+            plan = Plan(self._declaration, problems)
+            problems.raise_errors()
+        return YamlFrontend(self, plan, self._invocation)
+
+    def options_left_out(self, earlier: Invocation) -> list[str]:
+        """Return the --set and --params options that an earlier run had and this pipeline was not given."""
+        if self._invocation.params_file:
+            return []
+        names = self._declaration.params.keys() - self._invocation.params.keys()
+        settings = [f"--set {name}={value}" for name, value in earlier.params.items() if name in names]
+        return settings + ([f"--params {earlier.params_file}"] if earlier.params_file and names else [])
+
+
+class YamlFrontend(Frontend):
+    """The `Frontend` for a pipeline that is written in YAML."""
+
+    def __init__(self, pipeline: Pipeline, plan: Plan, invocation: Invocation) -> None:
+        self._pipeline, self._plan, self._invocation = pipeline, plan, invocation
+        self._still_true: dict[tuple[str, str, str], bool] = {}
+        declaration = plan.declaration
+        self.name, self.description, self.site = declaration.name, declaration.description, pipeline.site
+        self.folder, self.steps = plan.folder, plan.specs
+        self.params = [self._param_value(param) for param in declaration.params.values()]
+        files = [declaration.file]
+        for step in declaration.steps.values():
+            files += step.function.sources if step.function else ()
+            templates = (step.script, *(output.path for output in step.outputs.values()))
+            files += [template.position.file for template in templates if template]
+        self.files = list(dict.fromkeys(map(os.path.abspath, dict.fromkeys(files))))
+
+    def _param_value(self, param: Param) -> ParamValue:
+        words = [word.removeprefix(f"{self.folder}/") for word in param.words]
+        value = shlex.join(words) if param.type == "list" else "".join(words)
+        return ParamValue(param.name, value, param.type, param.help)
+
+    def expand(self, later: Later) -> Sequence[Task | Later]:
+        return self._plan.steps[later.step.name].expand(later)
+
+    def bind(self, task: Task) -> None:
+        self._plan.binders[task.step.name].bind(task)
+
+    def script(self, task: Task, rendering: Rendering) -> str:
+        return self._plan.binders[task.step.name].script(task, rendering)
+
+    def again(self) -> Frontend:
+        return self._pipeline.frontend()
+
+    def accept(self, task: Task, result: Result, folder: str, found_in: str, problems: Problems) -> None:
+        """Give the tables that the task writes their rows: all of them or, with an error, none."""
+        parts = {}
+        for table in self._plan.steps[task.step.name].writes:
+            parts[table] = table.read(task, result, folder, found_in, problems)
+            if unmatched := list(self._plan.catalog.check_part(table, task.key, parts[table])):
+                raise ConflictError(*unmatched)
+        for table, part in parts.items():
+            table.parts[task.key] = part
+
+    def is_still_true(self, step: Step, label: str, text: str) -> bool:
+        if not (step.function and label.startswith("code ")):
+            return False
+        if (key := (step.name, label, text)) not in self._still_true:
+            from workflow.yaml.python.fingerprint import has_digest
+
+            self._still_true[key] = has_digest(step.function, label.removeprefix("code "), text.lstrip("#"))
+        return self._still_true[key]
+
+    def check(self, targets: Targets, cpus: int | None, results: str | None) -> Iterable[Problem]:
+        return check_surroundings(self._plan, targets, self.site, cpus, results)
+
+    def final_problems(self) -> Iterable[Problem]:
+        def is_complete(writer: str) -> bool:
+            return all(task.state is State.DONE for task in self.steps[writer].tasks.values())
+
+        catalog = self._plan.catalog
+        return catalog.check_whole([table for table in catalog.written if is_complete(table.step.name)])
+
+    def notes(self) -> Iterable[str]:
+        return self._plan.catalog.describe_joins()
+
+    def invocation(self, results: str) -> Invocation:
+        return replace(self._invocation, folder=os.path.relpath(self._invocation.folder, results))
+
+
+def load_again(last: Invocation, results: str) -> Pipeline:
+    """Load the pipeline of the last run into `results` as that run did, wherever the current folder is."""
+    folder = last.typed_in(results)
+    file, params_file, profile = _files_of(last, folder)
+    with contextlib.chdir(folder):
+        # A site's profile may not have come along with a copy of the project.
+        profile = profile if profile and os.path.exists(profile) else None
+        return Pipeline(file or "", last.params, params_file, profile, None)
+
+
+def _files_of(typed: Invocation, folder: str) -> list[str | None]:
+    """Return the paths of the pipeline, the params file and the profile, for a command typed in `folder`."""
+    return [
+        path and os.path.join(folder, path) for path in (typed.pipeline, typed.params_file, typed.profile)
+    ]
