@@ -20,8 +20,12 @@ STATUS = "status"
 RECORD = "record.json"
 WARNINGS = "warnings"
 HOSTFILE = "hostfile"
+# Left by a container in which the kernel killed a process for memory.
+OUT_OF_MEMORY = "out-of-memory"
 # The one word, in a script's preamble or a list argument, that stands for `task.mpi` until ranks are placed.
 LAUNCHER = "\0launcher"
+# The variables that tell common libraries how many threads to start.
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
 
 class Kind(StrEnum):

@@ -5,6 +5,7 @@ import os
 import re
 import stat
 from collections.abc import Iterator
+from contextlib import suppress
 
 from blake3 import blake3
 from msgspec import Struct
@@ -84,27 +85,41 @@ def read_state(path: str) -> FileState:
     return FileState(digest, found.st_size, found.st_mtime_ns, found.st_ctime_ns, found.st_ino)
 
 
-def files_below(folder: str, prefix: str = "", _above: tuple[str, ...] = ()) -> Iterator[str]:
+def files_below(folder: str, prefix: str = "") -> Iterator[str]:
     """Yield the paths of all files below a folder, relative to it. Links are followed, and broken ones left out."""
+    trail = [(listing_of(folder), prefix, tuple[str, ...]())]
+    while trail:
+        entries, prefix, links = trail[-1]
+        for entry in entries:
+            if entry.is_dir():
+                if entry.is_symlink():
+                    if (target := os.path.realpath(entry.path)) in links:
+                        raise OSError(errno.ELOOP, "a link leads back to its own folder", entry.path)
+                    links = (*links, target)
+                trail.append((listing_of(entry.path), f"{prefix}{entry.name}/", links))
+                break
+            if entry.is_file():
+                yield prefix + entry.name
+        else:
+            trail.pop()
+
+
+def listing_of(folder: str) -> Iterator[os.DirEntry[str]]:
+    """Return a folder's entries, without keeping it open."""
     with os.scandir(folder) as listing:
-        entries = list(listing)
-    for entry in entries:
-        if entry.is_dir():
-            above = _above
-            if entry.is_symlink():
-                above = (*_above, os.path.realpath(entry.path))
-                if above[-1] in _above:
-                    raise OSError(errno.ELOOP, "a link leads back to its own folder", entry.path)
-            yield from files_below(entry.path, f"{prefix}{entry.name}/", above)
-        elif entry.is_file():
-            yield prefix + entry.name
+        return iter(list(listing))
 
 
 def write_atomically(path: str, content: bytes, *, durable: bool = False) -> None:
     partial = f"{path}.{os.getpid()}.partial"
-    with open(partial, "wb") as file:
-        file.write(content)
-        if durable:
-            file.flush()
-            os.fsync(file.fileno())
-    os.replace(partial, path)
+    try:
+        with open(partial, "wb") as file:
+            file.write(content)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        os.replace(partial, path)
+    except OSError as error:
+        with suppress(OSError):
+            os.unlink(partial)
+        raise OSError(error.errno, error.strerror, path) from None

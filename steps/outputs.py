@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from steps.attempt import Attempt
-from steps.files import FileState, files_below, read_state
+from steps.files import FileState, files_below, listing_of, read_state
 
 
 class OutputError(Exception):
@@ -76,13 +76,16 @@ def entries_below(folder: str) -> list[str]:
 
 
 def _entries(folder: str, prefix: str = "") -> Iterator[tuple[str, os.DirEntry[str]]]:
-    with os.scandir(folder) as listing:
-        entries = list(listing)
-    for entry in entries:
-        if entry.is_dir(follow_symlinks=False):
-            yield from _entries(entry.path, f"{prefix}{entry.name}/")
-        else:
+    trail = [(listing_of(folder), prefix)]
+    while trail:
+        entries, prefix = trail[-1]
+        for entry in entries:
+            if entry.is_dir(follow_symlinks=False):
+                trail.append((listing_of(entry.path), f"{prefix}{entry.name}/"))
+                break
             yield prefix + entry.name, entry
+        else:
+            trail.pop()
 
 
 def _members(work: str, path: str, entries: dict[str, os.DirEntry[str]]) -> list[str] | None:

@@ -109,7 +109,7 @@ def modules(project):
     return lab
 
 
-def python_step(project, software):
+def python_step(project, software, *options):
     project.write("code.py", FUNCTION)
     project.write("helper.py", "def double(n):\n    return 2 * n\n")
     project.write("reads.txt", "ACGT")
@@ -122,7 +122,7 @@ def python_step(project, software):
             with: {{size: 1e3, day: 2024-02-29}}
             out: {{said: said}}
     """)
-    assert project.run().json["steps"]["describe"]["counters"] == {"reads": 3}
+    assert project.run(*options).json["steps"]["describe"]["counters"] == {"reads": 3}
     *said, prefix = project.result("describe/said").split()
     assert said == ["ACGT", "2000", "2024", "describe", "False"]
     return prefix

@@ -15,7 +15,7 @@ import psutil
 from msgspec.structs import replace
 
 from steps import processes
-from steps.attempt import CANCELLED, STATUS, WARNINGS, WORK, Attempt, Failure, Outcome, Usage
+from steps.attempt import CANCELLED, OUT_OF_MEMORY, STATUS, WARNINGS, WORK, Attempt, Failure, Outcome, Usage
 from steps.files import FileState, files_below, read_state
 from steps.folders import FolderPool, remove_tree
 from steps.live import StatusReader
@@ -215,6 +215,10 @@ class Execution:
             return replace(CANCELLED, usage=usage)
         if changed:
             return _inputs_changed(changed, "while the task ran", usage)
+        if code and os.path.exists(f"{attempt.folder}/{OUT_OF_MEMORY}"):
+            asked = attempt.resources.memory_mb
+            limit_text = f"the limit was {asked} MB" if asked else "the step sets no `memory`"
+            return Outcome(Failure.MEMORY, f"it ran out of memory: {limit_text}", code, usage=usage)
         if code:
             return Outcome(Failure.COMMAND, explain_exit(code, attempt.folder), code, usage=usage)
         try:

@@ -1,4 +1,4 @@
-"""The real Grid Engine and Slurm of this folder's scripts, as fixtures."""
+"""The real Grid Engine, Slurm and Podman of this folder's scripts, as fixtures."""
 
 import fcntl
 import os
@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import lacking
+from harness import WF, lacking
 
 SCRIPTS = Path(__file__).parent
 KINDS = {
@@ -157,3 +157,22 @@ def slurm():
 @pytest.fixture(params=["drmaa", "slurm"])
 def cluster(request):
     return request.getfixturevalue({"drmaa": "gridengine", "slurm": "slurm"}[request.param])
+
+
+@pytest.fixture
+def podman():
+    """A function that runs a command for a project where Podman is. One test has it at a time."""
+    script = SCRIPTS / "podman.sh"
+    if os.geteuid() or not shutil.which("podman"):
+        lacking("Podman: run tests/clusters/podman.sh up, as root")
+
+    def run(project, program, *words):
+        command = [script, "run", WF if program == "wf" else program, *words]
+        return subprocess.run(command, cwd=project.root, env=project.env, capture_output=True, text=True)
+
+    with _locked("wf-podman"):
+        subprocess.run([script, "up"], check=True)
+        try:
+            yield run
+        finally:
+            subprocess.run([script, "down"], check=True)

@@ -7,7 +7,8 @@ import sys
 import click
 
 from workflow.cli import authoring, completion, running, watching
-from workflow.model.errors import PipelineError
+from workflow.model.errors import PipelineError, Problem, describe
+from workflow.state.remedies import remedy_for
 
 INPUT_IS_WRONG, INTERRUPTED = 2, 130
 
@@ -84,7 +85,8 @@ def main() -> None:
         click.echo(f"{error}\n{errors} errors" if errors > 1 else str(error), err=True)
         status = INPUT_IS_WRONG
     except OSError as error:
-        click.echo(f"wf: {error.filename or 'error'}: {error.strerror or error}", err=True)
+        message = f"{error.filename or 'error'}: {error.strerror or error}"
+        click.echo(describe(Problem(message, hint=remedy_for(error))), err=True)
         status = INPUT_IS_WRONG
     except MemoryError:
         advice = "run the data in batches, or where more memory is allowed"

@@ -16,7 +16,7 @@ from workflow.cli.options import (
     recorded_invocation,
     results_option,
 )
-from workflow.model.errors import Problems, plural, printable, user_error
+from workflow.model.errors import Problem, Problems, describe, plural, printable, user_error
 
 if TYPE_CHECKING:
     from workflow.model.frontend import Frontend
@@ -132,7 +132,7 @@ def cancel(results: str) -> None:
 @results_option
 @pipeline_options
 @click.option("-n", "--dry-run", is_flag=True, help="Only list them.")
-def clean(pipeline: str | None, results: str, dry_run: bool, **typed: Any) -> None:
+def clean(pipeline: str | None, results: str, dry_run: bool, **typed: Any) -> int:
     """Free failed attempts, and results that the pipeline no longer makes.
 
     With no PIPELINE, it is the last run's, with that run's params.
@@ -141,14 +141,21 @@ def clean(pipeline: str | None, results: str, dry_run: bool, **typed: Any) -> No
     from workflow.model.units import show_memory
     from workflow.report.terminal.progress import say
     from workflow.state.layout import Layout, display_path
+    from workflow.state.remedies import remedy_for
 
     layout = Layout(results)
     with _as_last_run(layout, pipeline, typed, "its results could pass for waste") as loaded:
         found = cleaning.clean(loaded, layout, dry_run, say)
     for waste in found:
-        click.echo(f"{display_path(waste.path)}: {waste.reason}")
-    size = show_memory(sum(waste.size for waste in found) / 2**20)
-    say(f"{'would free' if dry_run else 'freed'} {size} in {plural(len(found), 'folder')}")
+        if error := waste.obstacle:
+            message = f"cannot delete {display_path(waste.path)}: {error.strerror}"
+            click.echo(describe(Problem(message, hint=remedy_for(error))), err=True)
+        else:
+            click.echo(f"{display_path(waste.path)}: {waste.reason}")
+    freed = [waste for waste in found if not waste.obstacle]
+    size = show_memory(sum(waste.size for waste in freed) / 2**20)
+    say(f"{'would free' if dry_run else 'freed'} {size} in {plural(len(freed), 'folder')}")
+    return 0 if dry_run or len(freed) == len(found) else 1
 
 
 @click.command()

@@ -1,27 +1,31 @@
 """`wf clean`: freeing what no run of the pipeline as it now stands would use."""
 
+import errno
 import os
+import stat
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
-from steps.folders import remove_tree
+from steps.folders import Entry, remove_tree, walk
 from steps.observing.watch import CHECKPOINT_LOG
 from workflow.engine.options import Options
 from workflow.engine.plan import Previewer
 from workflow.engine.recovery import end_orphans
 from workflow.model.frontend import Frontend
-from workflow.model.records import Dropped
+from workflow.model.records import Dropped, Result
 from workflow.model.task import State
 from workflow.reuse.sweep import KnownTasks, sweep, warning_of_lost_records
+from workflow.state.inspection import foreign_files, inspect
 from workflow.state.journal import Journal
 from workflow.state.layout import Layout, folders_in
 from workflow.state.lock import Lock
+from workflow.state.remedies import NO_ROOM
 from workflow.state.results import Results, is_behind_link, locate
 
 
-@dataclass(frozen=True)
+@dataclass
 class Waste:
     """A folder that can be freed, with why, its size in bytes, and the call that frees it."""
 
@@ -29,10 +33,12 @@ class Waste:
     reason: str
     size: int
     remove: Callable[[], None]
+    # Why it cannot be deleted, or could not be.
+    obstacle: OSError | None = None
 
 
 def clean(frontend: Frontend, layout: Layout, dry_run: bool, notify: Callable[[str], None]) -> list[Waste]:
-    """Delete what no run of the pipeline would use, unless this is a dry run, and return it."""
+    """Delete what no run of the pipeline would use, unless this is a dry run, and return it, with what is stuck."""
     if dry_run:
         journal = Journal(layout)
         return list(_waste(frontend, layout, journal, Results(layout, journal, lambda: None, notify)))
@@ -43,13 +49,34 @@ def clean(frontend: Frontend, layout: Layout, dry_run: bool, notify: Callable[[s
         journal.open(frontend.name)
         end_orphans(layout, journal)
         for waste in found:
-            waste.remove()
+            if not waste.obstacle:
+                waste.obstacle = _free(waste, journal)
         if warning := warning_of_lost_records(layout, journal):
             notify(warning)
-        journal.close(compact=True)
+        journal.is_held = False
+        try:
+            journal.close(compact=True)
+        except OSError as error:
+            journal.abandon()
+            if error.errno not in NO_ROOM:
+                raise
+            notify(f"warning: no room is left to tidy the journal ({error.strerror}); no result is harmed")
     finally:
         lock.release()
     return found
+
+
+def _free(waste: Waste, journal: Journal) -> OSError | None:
+    """Delete one folder, and return the error that prevents it. On a full disk, the journal is written afterwards."""
+    try:
+        waste.remove()
+        journal.flush()
+    except OSError as error:
+        if error.errno not in NO_ROOM or journal.is_held:
+            return error
+        journal.is_held = True
+        return _free(waste, journal)
+    return None
 
 
 def _waste(frontend: Frontend, layout: Layout, journal: Journal, results: Results) -> Iterator[Waste]:
@@ -62,22 +89,36 @@ def _waste(frontend: Frontend, layout: Layout, journal: Journal, results: Result
         task = known_tasks.task(name)
         return task in undecided or task.state is State.UNWANTED if task else known_tasks.may_have(name)
 
+    def drop(result: Result, folder: str) -> None:
+        results.drop(result, folder)
+        for rest in (folder, layout.attempt(result.attempt)):
+            if not is_behind_link(rest):
+                _remove_all(rest)
+
+    def of_result(result: Result, folder: str, reason: str) -> Waste:
+        waste = _at(folder, reason, partial(drop, result, folder))
+        try:
+            if not is_behind_link(folder) and (
+                foreign_files(result, folder) or inspect(result, folder, ()).edited
+            ):
+                reason = f"{reason}. It was changed by hand, so it is set aside and not deleted"
+                return Waste(folder, reason, 0, partial(results.drop, result, folder))
+        except OSError as error:
+            waste.obstacle = error
+        return waste
+
     for name in sweep(previewer.frontend, journal, ()).dropped:
         folder = locate(layout, result := journal.results[name])
         if is_behind_link(folder) or os.path.islink(folder):
             reason = "the pipeline no longer makes it. It lies behind a link, so its files stay"
             yield Waste(folder, reason, 0, partial(results.drop, result, folder))
         else:
-            yield _at(folder, "the pipeline no longer makes it", partial(results.drop, result, folder))
+            yield of_result(result, folder, "the pipeline no longer makes it")
     for result in [result for stale in journal.stale.values() for result in stale]:
         if result.attempt not in previewer.useful and (
             not is_open(result.task) or result.task in journal.results
         ):
-            yield _at(
-                layout.stale_folder(result),
-                "it is outdated",
-                partial(results.drop, result, layout.stale_folder(result)),
-            )
+            yield of_result(result, layout.stale_folder(result), "it is outdated")
 
     jobs = [begun for begun in journal.begun.values() if begun.is_job]
     kept = {result.attempt for result in journal.results.values()} | {begun.attempt for begun in jobs}
@@ -88,7 +129,7 @@ def _waste(frontend: Frontend, layout: Layout, journal: Journal, results: Result
     def remove(attempt: str) -> None:
         if attempt in tasks:
             journal.record(Dropped(tasks[attempt], attempt))
-        remove_tree(layout.attempt(attempt))
+        _remove_all(layout.attempt(attempt))
         with suppress(OSError):
             os.rmdir(os.path.dirname(layout.attempt(attempt)))
 
@@ -107,11 +148,32 @@ def _waste(frontend: Frontend, layout: Layout, journal: Journal, results: Result
 
 
 def _remove_checkpoint(folder: str) -> None:
-    remove_tree(folder)
+    _remove_all(folder)
     with suppress(FileNotFoundError):
         os.unlink(f"{folder}{CHECKPOINT_LOG}")
 
 
+def _remove_all(folder: str) -> None:
+    if error := remove_tree(folder):
+        raise error
+
+
 def _at(path: str, reason: str, remove: Callable[[], None]) -> Waste:
-    size = sum(os.lstat(f"{folder}/{name}").st_size for folder, _, names in os.walk(path) for name in names)
-    return Waste(path, reason, size, remove)
+    """Measure a folder. If some of it may not be deleted, none of it is, and its record stays for its owner."""
+    waste = Waste(path, reason, 0, remove)
+    for entry in walk(path):
+        waste.size += 0 if stat.S_ISDIR(entry.status.st_mode) else entry.status.st_size
+        if not waste.obstacle and _is_out_of_reach(entry):
+            waste.obstacle = OSError(errno.EACCES, os.strerror(errno.EACCES), entry.path)
+    return waste
+
+
+def _is_out_of_reach(entry: Entry) -> bool:
+    """Return whether an entry is in a folder of another user's that this one may not change, or is such a folder."""
+
+    def is_closed(name: str, status: os.stat_result, needed: int) -> bool:
+        return status.st_uid != os.geteuid() and not os.access(name, needed, dir_fd=entry.parent)
+
+    return is_closed(".", os.fstat(entry.parent), os.W_OK) or (
+        stat.S_ISDIR(entry.status.st_mode) and is_closed(entry.name, entry.status, os.R_OK | os.X_OK)
+    )

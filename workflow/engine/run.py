@@ -20,6 +20,7 @@ from workflow.model.targets import Targets
 from workflow.reuse.sweep import sweep, warning_of_lost_records
 from workflow.state.layout import display_path
 from workflow.state.lock import LockLost
+from workflow.state.remedies import remedy_for
 from workflow.state.status import Report, ResultCounts
 
 _TICK_SECONDS = 0.5
@@ -54,12 +55,8 @@ class Run:
             except SchedulerError as error:
                 raise user_error(str(error)) from None
             except OSError as error:
-                remedy = (
-                    "ask its owner for access" if isinstance(error, PermissionError) else "free some space"
-                )
-                raise user_error(
-                    _explain(error), hint=f"{remedy}, or choose another folder with -o"
-                ) from None
+                remedies = filter(None, [remedy_for(error), "choose another folder with -o"])
+                raise user_error(_explain(error), hint="; or ".join(remedies)) from None
             late: list[Problem] = []
             try:
                 self._run_passes()
@@ -72,11 +69,9 @@ class Run:
             except (OSError, LockLost) as error:
                 self._detaches = True
                 message = _explain(error) if isinstance(error, OSError) else str(error)
-                late.append(
-                    Problem(
-                        message, hint="all that was recorded is kept: the same command goes on from there"
-                    )
-                )
+                remedy = remedy_for(error) if isinstance(error, OSError) else None
+                kept = "all that was recorded is kept: the same command goes on from there"
+                late.append(Problem(message, hint=f"{remedy}; {kept}" if remedy else kept))
                 self._services.lanes.stop(detach=True)
             report = self._reporter.conclude(self._is_interrupted, late)
             with suppress(OSError, LockLost):
@@ -268,4 +263,7 @@ class Run:
 
 def _explain(error: OSError) -> str:
     where = f" {display_path(os.fsdecode(error.filename))}" if error.filename else " its results"
-    return f"cannot write{where}: {error.strerror or error}"
+    is_unreadable = (
+        error.filename and os.path.exists(error.filename) and not os.access(error.filename, os.R_OK)
+    )
+    return f"cannot {'read' if is_unreadable else 'write'}{where}: {error.strerror or error}"

@@ -9,3 +9,12 @@ YAML_EXPANDED_BYTES = 64 * 2**20
 NESTING = 40
 TASKS = 2_000_000
 JOINED_ROWS = 5_000_000
+# One value of one task, with every name in it put in and every filter applied.
+VALUE_PIECES = 500_000
+VALUE_DEPTH = 100
+VALUE_BYTES = 256 * 2**20
+# The pieces of a step's values, times its tasks.
+STEP_PIECES = 200_000_000
+# The text and lists that are put together for all tasks, not counting the first TASK_BYTES of each.
+BUILT_BYTES = 2**30
+TASK_BYTES = 2048

@@ -288,14 +288,18 @@ class Lines(Struct, frozen=True):
 class ValueList(Group):
     """A list of values. Tasks that gather the same list share it, as one node with one digest."""
 
-    __slots__ = ("is_partial", "items")
+    __slots__ = ("is_partial", "items", "size")
 
     def __init__(self, items: Sequence["Value"], is_partial: bool = False) -> None:
         producers = (
-            leaf.task for leaf in leaves(items) if isinstance(leaf, OutputRef | OutputFileRef | AfterRef)
+            leaf.task
+            for leaf in leaves(items, set())
+            if isinstance(leaf, OutputRef | OutputFileRef | AfterRef)
         )
         super().__init__(list(dict.fromkeys(producers)))
         self.items, self.is_partial = items, is_partial
+        # Its words and bytes, once a front end has measured it.
+        self.size: tuple[int, int] | None = None
 
 
 Leaf = str | File | OutputRef | OutputFileRef | AfterRef | RuntimeValue

@@ -3,7 +3,7 @@
 import json
 import os
 import shlex
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,11 +12,12 @@ from steps.files import digest_of
 from workflow.model.errors import Position
 from workflow.model.software import InstallDirs
 from workflow.software.building import Build, build_folder, finished_in
+from workflow.software.inherited import AWAY_FROM_HOME, SHADOWING
 from workflow.software.modules import Modules, leniently
 
 BUILDERS = ("micromamba", "mamba", "conda")
-# These would put the user's own libraries in front of the environment's.
-SHADOWING = ("PYTHONPATH", "PYTHONHOME", "PERL5LIB", "R_LIBS", "R_HOME")
+# What `conda env config vars unset` leaves as a variable's value.
+_UNSET = "***unset***"
 
 _HOOKS = 'for _wf_file in "$CONDA_PREFIX"/etc/conda/activate.d/*.sh; do [[ ! -r $_wf_file ]] || source "$_wf_file"; done\n'
 
@@ -91,14 +92,22 @@ def installed_packages(prefix: str) -> dict[str, str]:
     return {name: " ".join(rest) for name, *rest in records}
 
 
-def activation(prefix: str) -> str:
-    """Return a script that does what `conda activate` does, so that a node needs no conda of its own."""
-    variables = {"CONDA_PREFIX": prefix, "PYTHONNOUSERSITE": "1"}
-    for file in sorted(Path(prefix).glob("etc/conda/env_vars.d/*.json")):
+def activation(prefix: str, own: Collection[str] = ()) -> str:
+    """Return a script that does what `conda activate` does, so that a node needs no conda of its own.
+
+    The variables in `own` are the step's, and win over those that the environment lists.
+    """
+    variables: dict[str, str] = {}
+    for file in sorted(Path(prefix).glob("etc/conda/env_vars.d/*")):
         variables |= json.loads(file.read_bytes())
     with suppress(FileNotFoundError):
         variables |= json.loads(Path(prefix, "conda-meta/state").read_bytes()).get("env_vars", {})
+    skipped = {"PATH", *own}
+    variables = {name: value for name, value in variables.items() if value != _UNSET and name not in skipped}
+    variables |= {"CONDA_PREFIX": prefix, "CONDA_DEFAULT_ENV": prefix}
+    defaults = " ".join(f'{name}="${{{name}-{value}}}"' for name, value in AWAY_FROM_HOME.items())
     return (
+        f"export {defaults}\n"
         f"export {shlex.join(f'{name}={value}' for name, value in variables.items())}\n"
         # Or the host's programs of the same names would run in silence.
         '[[ -d $CONDA_PREFIX/conda-meta ]] || { echo "wf: $HOSTNAME cannot see $CONDA_PREFIX" >&2; exit 1; }\n'

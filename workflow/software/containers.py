@@ -14,9 +14,11 @@ from os.path import dirname, join, normpath, realpath
 from pathlib import PurePath
 from threading import Event
 
+from steps.attempt import OUT_OF_MEMORY, THREAD_VARIABLES
 from steps.files import digest_of, read_state
 from steps.observing.watch import DEFERRED, OBSERVER
 from steps.outputs import entries_below
+from steps.processes import MARKER
 from workflow.model.errors import Position
 from workflow.model.manifest import UNKNOWN
 from workflow.model.names import locate
@@ -35,6 +37,33 @@ _THE_IMAGES_OWN = re.compile(
     r"|/usr(/local)?(/(s?bin|lib\w*|share))?"
 )
 _MOST_SIBLINGS = 16
+# A task's share of the host, which its container gets if they are set: its threads, and the GPUs chosen for it.
+_SHARE = (
+    *THREAD_VARIABLES,
+    *("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"),
+    *("GPU_DEVICE_ORDINAL", "ZE_AFFINITY_MASK"),
+)
+# Docker and Podman refuse a lower limit.
+_LEAST_MEMORY_MB = 6
+# Gives the client of Docker or Podman an input that stays open for as long as it lives.
+_HOLD_INPUT = 'mkfifo "$TMPDIR/.wf-$$"; exec <>"$TMPDIR/.wf-$$"; rm "$TMPDIR/.wf-$$"\n'
+# Runs bash with its arguments, in a container of Docker or Podman. It passes signals to all of the task, kills the
+# task if the client dies, and notes a kill for memory, which Podman 4.3 does not report for a container.
+_SUPERVISE = f"""\
+kills() {{
+  for file in /sys/fs/cgroup/memory.events /sys/fs/cgroup/memory/memory.oom_control; do
+    [[ ! -r $file ]] || while read -r name count; do [[ $name != oom_kill ]] || echo "$count"; done <"$file"
+  done
+}}
+before=$(kills)
+set -m; "$BASH" "$@" </dev/null & task=$!; set +m
+{{ read -r; kill -KILL -- "-$task"; }} <&0 &>/dev/null &
+trap 'kill -TERM -- "-$task"' TERM INT HUP
+while kill -0 "$task"; do wait "$task"; done 2>/dev/null
+wait "$task"; status=$?
+[[ $(kills) == "$before" ]] || : >"${MARKER}/{OUT_OF_MEMORY}"
+exit "$status"
+"""
 
 
 @dataclass(eq=False)
@@ -107,8 +136,10 @@ class Runtime:
         return Build(f"image {image.source}", build_folder(dirs, "image", image.source), lambda _: words)
 
     def locate(self, image: Image, dirs: InstallDirs) -> str:
-        if image.is_local or not self.runs_files:
-            return image.source.removeprefix("docker://")
+        if image.is_local:
+            return image.source
+        if not self.runs_files:
+            return full_name(image.source)
         return f"{self._file_of(image, dirs).finished()}/{IMAGE_FILE}"
 
     def digest(self, image: Image, dirs: InstallDirs) -> str:
@@ -128,6 +159,7 @@ class Runtime:
         readable: Mapping[str, str],
         writable: Sequence[str],
         passed: Sequence[str],
+        memory_mb: int | None = None,
     ) -> str:
         """Return a script that runs bash in the image, in the current folder. `passed` names variables to hand in."""
         mounts = [_mount(source, place, "readonly") for place, source in readable.items()]
@@ -140,22 +172,53 @@ class Runtime:
                 f'\\"source={source}\\",\\"destination={place or source}\\"{",readonly" if place else ""}'
             )
             mounts.append(f'${{{DEFERRED}:+--mount "type=bind,{fields}"}}')
-        passed, options, target = [*passed, "TMPDIR", DEFERRED], shlex.join(self.options), shlex.quote(image)
+        passed = [*passed, "TMPDIR", DEFERRED, *_SHARE]
         if self.runs_files:
-            # In the environment, because anyone can read a command line.
-            exports = " ".join(f'{self.name.upper()}ENV_{name}="${{{name}-}}"' for name in passed)
-            start = f"export {exports}\nexec {self.name} --silent exec --cleanenv --contain --no-eval"
-            # Root would otherwise ask for every capability, which not every host can give.
-            user = "--no-privs" if os.getuid() == 0 else ""
-            words = [start, user, '--workdir "$TMPDIR" --pwd "$PWD"', *mounts, options, f"{target} bash"]
+            start, command = self._apptainer(passed), [image, "bash"]
         else:
-            is_rootless = self.name == "podman" and os.getuid() != 0
-            user = "--userns keep-id" if is_rootless else f"--user {os.getuid()}:{os.getgid()}"
-            start = f"exec {self.name} run --rm --init {user} --security-opt label=disable"
-            variables = " ".join(f"--env {name}" for name in passed)
-            words = [start, f'--workdir "$PWD" --env HOME="$TMPDIR" {variables}', *mounts, options]
-            words.append(f"--entrypoint bash {target}")
-        return " \\\n  ".join(filter(None, words)) + f" {shlex.join(arguments)}\n"
+            start = self._docker(passed, memory_mb)
+            command = ["--entrypoint", "bash", image, "-c", _SUPERVISE, "wf"]
+        words = [*start, *mounts, shlex.join(self.options), shlex.join([*command, *arguments])]
+        return " \\\n  ".join(filter(None, words)) + "\n"
+
+    def _apptainer(self, passed: Sequence[str]) -> list[str]:
+        """Return the start of a script for Apptainer or Singularity, up to the mounts."""
+        # In the environment, because anyone can read a command line.
+        export = f'[[ ! ${{!_wf_name+set}} ]] || export "{self.name.upper()}ENV_$_wf_name=${{!_wf_name}}"'
+        return [
+            f"for _wf_name in {' '.join(passed)}; do\n  {export}\ndone\n"
+            f"exec {self.name} --silent exec --cleanenv --contain --no-eval",
+            # Root would otherwise ask for every capability, which not every host can give.
+            "--no-privs" if os.getuid() == 0 else "",
+            '--workdir "$TMPDIR" --pwd "$PWD"',
+        ]
+
+    def _docker(self, passed: Sequence[str], memory_mb: int | None) -> list[str]:
+        """Return the start of a script for Docker or Podman, up to the mounts."""
+        if self.name == "podman" and os.getuid() != 0:
+            user = "--userns keep-id --group-add keep-groups"
+        else:
+            user = " --group-add ".join([f"--user {os.getuid()}:{os.getgid()}", *map(str, os.getgroups())])
+        limit = f"{max(memory_mb, _LEAST_MEMORY_MB)}m" if memory_mb else ""
+        has_own_shm = not any(option.startswith("--ipc") for option in self.options)
+        return [
+            # Podman's monitor writes a file `oom` where it is started. It removes the container, so it must not
+            # bear the mark by which a task's processes are found and killed.
+            f'{_HOLD_INPUT}_wf_work=$PWD; cd "$TMPDIR"; export -n {MARKER}\n'
+            f"exec {self.name} run --rm --init --interactive {user} --security-opt label=disable",
+            "--http-proxy=false" if self.name == "podman" else "",
+            f"--memory {limit} --memory-swap {limit}" if limit else "",
+            # The default is 64 MB. This is only a ceiling, and reserves nothing.
+            f"--shm-size {limit or '1024g'}" if has_own_shm else "",
+            f'--workdir "$_wf_work" --env HOME="$TMPDIR" --env {MARKER}="${{{MARKER}-}}"',
+            " ".join(f"--env {name}" for name in passed if name != MARKER),
+        ]
+
+
+def full_name(address: str) -> str:
+    """Return the name of an image with its registry, which is Docker Hub if it names none. Podman assumes none."""
+    name = address.removeprefix("docker://")
+    return name if re.match(r"(localhost|[^/]*[.:][^/]*)/", name) else f"docker.io/{name}"
 
 
 def _mount(source: str, place: str, *flags: str) -> str:
@@ -173,7 +236,7 @@ class _Pull:
     image: Image
 
     def make(self, progress: Callable[[str], None], stop: Event) -> None:
-        runtime, name = self.runtime, shlex.quote(self.image.source.removeprefix("docker://"))
+        runtime, name = self.runtime, shlex.quote(full_name(self.image.source))
         if ask(runtime.command(f"exec {runtime.name} image inspect {name}"), os.environ).returncode:
             progress("pulling")
             with tempfile.TemporaryDirectory() as folder:

@@ -27,13 +27,19 @@ class Modules:
 
     names: tuple[str, ...] = ()
 
-    def script(self) -> str:
+    def script(self, clearing: str = "") -> str:
+        """Return bash that runs `clearing`, a script that unsets variables, and then loads the modules."""
+        # Loading a module that the user's shell has loaded would not set its variables again.
+        unloads = [
+            f"[[ :${{LOADEDMODULES-}}: != *:{name}[:/]* ]] || module unload {name}\n"
+            for name in map(shlex.quote, reversed(self.names) if clearing else ())
+        ]
         loads = [
             f"module load {shlex.quote(name)} || "
             f"{{ echo {shlex.quote(f'wf: the module {name} did not load')} >&2; exit 1; }}\n"
             for name in self.names
         ]
-        return leniently(_DEFINE + "".join(loads)) if loads else ""
+        return leniently("".join([_DEFINE, *unloads, clearing, *loads])) if loads else clearing
 
     def command(self, script: str) -> list[str]:
         return ["bash", "-c", self.script() + script]

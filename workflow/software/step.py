@@ -5,7 +5,7 @@ import os
 import shlex
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -21,8 +21,9 @@ from workflow.model.errors import Position, Problem
 from workflow.model.records import Used, UsedKind
 from workflow.model.site import RUNTIMES, Site
 from workflow.model.software import InstallDirs, Provision
-from workflow.software.conda import BUILDERS, SHADOWING, Prefix, Recipe, activation, installed_packages
+from workflow.software.conda import BUILDERS, Prefix, Recipe, activation, installed_packages
 from workflow.software.containers import FILE_RUNTIMES, OBSERVER_INSIDE, Image, Runtime, mounts_for
+from workflow.software.inherited import clear_for_apptainer, clear_for_conda
 from workflow.software.modules import Modules, ask, first_of
 
 _STEPS = os.path.dirname(os.path.realpath(steps.__file__))
@@ -116,11 +117,17 @@ class StepSoftware:
             script = activation(self.conda.path) + script
         elif self.image:
             script = self._runtime.script(self.image.source, ["-c", _STRICT + script], {}, [], [])
-        return [line for line in self._ask(script, environment) if line in self._tools]
+        return [line for line in self._ask(script, environment, self._clearing()) if line in self._tools]
 
-    def _ask(self, script: str, environment: Mapping[str, str]) -> list[str]:
+    def _clearing(self, own: Collection[str] = ()) -> str:
+        """Return a script that drops what the user's shell would bring into the software, but for `own`."""
+        if self.image:
+            return clear_for_apptainer(own) if self._runtime.runs_files else ""
+        return clear_for_conda(own) if self.conda else ""
+
+    def _ask(self, script: str, environment: Mapping[str, str], clearing: str = "") -> list[str]:
         # What a module prints as it loads is no part of the answer.
-        key = f"{{ :\n{self.modules.script()}}} >&2\n{script}"
+        key = f"{{ :\n{self.modules.script(clearing)}}} >&2\n{script}"
         if key not in self.answers:
             with tempfile.TemporaryDirectory(prefix="wf-") as scratch:
                 done = ask(["bash", "-c", f'cd "$TMPDIR"\n{key}'], {**environment, "TMPDIR": scratch})
@@ -144,10 +151,10 @@ class StepSoftware:
     def search_path(self, environment: Mapping[str, str]) -> str:
         if self.image:
             return ""
-        if not self.modules.names:
+        if not (self.modules.names or "CONDA_PREFIX" in environment):
             return environment.get("PATH", "")
         with suppress(_Unusable):
-            return "".join(self._ask('printf "%s\\n" "$PATH"', environment))
+            return "".join(self._ask('printf "%s\\n" "$PATH"', environment, self._clearing()))
         return ""
 
     def record(self, dirs: InstallDirs, with_image: bool = False) -> list[Used]:
@@ -184,18 +191,18 @@ class StepSoftware:
         body += call if isinstance(call, str) else self._python(call)
         if self.image:
             return self._in_container(self.image, attempt, body, dirs, reads)
-        setup = self.modules.script()
+        own = [*attempt.env, *attempt.secrets]
+        setup = self.modules.script(self._clearing(own))
         if self.conda:
-            inherited = [name for name in SHADOWING if name not in attempt.env]
-            setup = f"unset {' '.join(inherited)}\n{setup}{self._activation(self.conda, dirs)}"
+            setup += self._activation(self.conda, dirs, own)
             if attempt.observing:
                 ignored = (*attempt.observing.ignored, f"{self.conda.prefix(dirs)}/")
                 attempt = replace(attempt, observing=replace(attempt.observing, ignored=ignored))
         return replace(attempt, command=setup + body)
 
-    def _activation(self, conda: Recipe | Prefix, dirs: InstallDirs) -> str:
+    def _activation(self, conda: Recipe | Prefix, dirs: InstallDirs, own: Collection[str]) -> str:
         if dirs not in self._activations:
-            self._activations[dirs] = activation(conda.prefix(dirs) or "")
+            self._activations[dirs] = activation(conda.prefix(dirs) or "", own)
         return self._activations[dirs]
 
     def _python(self, call: PythonCall) -> str:
@@ -221,10 +228,11 @@ class StepSoftware:
             mounts,
             [attempt.folder, *filter(None, [attempt.checkpoint])],
             [MARKER, "WF_STATUS", *(["WF_CHECKPOINT"] if attempt.checkpoint else []), *attempt.secrets],
+            attempt.resources.memory_mb,
         )
         written = f"cat >\"${MARKER}/{_INSIDE}\" <<'{end}'\n{inside}{end}\n"
         observing = attempt.observing and replace(attempt.observing, is_contained=True, mounted=tuple(mounts))
-        command = written + self.modules.script() + _OWN_SCRATCH + script
+        command = written + self.modules.script(self._clearing(attempt.secrets)) + _OWN_SCRATCH + script
         return replace(attempt, command=command, env={}, observing=observing)
 
 

@@ -53,6 +53,8 @@ class Journal:
         self._descriptor: int | None = None
         self._unwritten: list[AnyLine] = []
         self._is_synced = self._ends_whole = True
+        # While this is set, lines stay queued. It lets files be deleted on a disk that has no room for a line.
+        self.is_held = False
         with suppress(FileNotFoundError, NotADirectoryError), open(self._path, "rb") as file:
             for text in file:
                 self._count += 1
@@ -173,7 +175,7 @@ class Journal:
 
     def flush(self) -> None:
         """Write the queued lines, so that they outlive this process."""
-        if self._unwritten and self._descriptor is not None:
+        if self._unwritten and self._descriptor is not None and not self.is_held:
             unwritten, self._unwritten, self._is_synced = self._unwritten, [], False
             self._count += len(unwritten)
             data = (b"" if self._ends_whole else b"\n") + lines.encode(unwritten)

@@ -16,6 +16,7 @@ from msgspec import Struct
 
 from workflow.model.errors import user_error
 from workflow.state.layout import Layout, display_path
+from workflow.state.remedies import NO_ROOM
 
 BEAT_SECONDS = 1.0
 # How long a controller on another host may be silent before it is taken for dead.
@@ -136,11 +137,24 @@ class Lock:
             self._write(os.O_CREAT | os.O_EXCL)
         except FileExistsError:
             return False
+        except OSError as error:
+            if error.errno not in NO_ROOM or not self._write_over_earlier():
+                raise OSError(error.errno, error.strerror, self._path) from None
         return _latest(layout)[0] == self._number
 
-    def _write(self, flags: int = 0) -> None:
+    def _write_over_earlier(self) -> bool:
+        """Give our empty lock file the space of an earlier one, on a full disk. Return whether that worked."""
+        for name in os.listdir(self._folder) if os.path.exists(self._path) else ():
+            if name.isdecimal() and int(name) < self._number:
+                with suppress(OSError):
+                    self._write(path=f"{self._folder}/{name}")
+                    os.rename(f"{self._folder}/{name}", self._path)
+                    return True
+        return False
+
+    def _write(self, flags: int = 0, path: str | None = None) -> None:
         # In place and at one length, which works on a full disk.
-        descriptor = os.open(self._path, os.O_WRONLY | flags, 0o666)
+        descriptor = os.open(path or self._path, os.O_WRONLY | flags, 0o666)
         try:
             os.write(descriptor, msgspec.json.encode(self._holder).ljust(512))
         finally:

@@ -10,7 +10,7 @@ from pathlib import PurePath
 import msgspec
 
 from steps.attempt import RECORD, WORK, Outcome
-from steps.folders import make_writable, remove_tree
+from steps.folders import make_writable, remove_empty_folders, remove_tree
 from steps.outputs import folder_prefix
 from workflow.model.errors import abbreviate, user_error
 from workflow.model.records import Begun, Dropped, Result, Shelved
@@ -178,9 +178,7 @@ class Results:
                 if (found.st_size, found.st_mtime_ns) == (state.size, state.mtime_ns):
                     os.unlink(f"{folder}/{path}")
         if result.paths[output].endswith("/"):
-            for below, _, _ in os.walk(f"{folder}/{result.paths[output]}", topdown=False):
-                with suppress(OSError):
-                    os.rmdir(below)
+            remove_empty_folders(f"{folder}/{result.paths[output]}")
 
 
 def recorded_outcome(layout: Layout, begun: Begun) -> Outcome | None:
@@ -210,7 +208,7 @@ def _move(source: str, destination: str) -> None:
         os.rename(source, destination)
     except (FileNotFoundError, PermissionError):
         os.makedirs(os.path.dirname(destination), exist_ok=True)
-        if os.path.isdir(source):
+        if os.path.isdir(source) and os.stat(source).st_uid == os.geteuid():
             # Only a folder that may be written can be given another parent.
             os.chmod(source, os.stat(source).st_mode | stat.S_IRWXU)
         os.rename(source, destination)

@@ -12,7 +12,8 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from clusters.fixtures import wrap_programs
 
-from software import FIFTY, image, python_step, sandbox  # noqa: F401
+from software import FIFTY, image, modules, python_step, sandbox  # noqa: F401
+from workflow.software.containers import full_name
 
 
 def test_a_python_step_runs_in_a_container_without_wf(project, sandbox):
@@ -22,9 +23,41 @@ def test_a_python_step_runs_in_a_container_without_wf(project, sandbox):
         shutil.rmtree(sandbox / folder, ignore_errors=True)
         (sandbox / folder).symlink_to(f"usr/{folder}")
     project.write(sandbox / "opt/python3", f'#!/bin/sh\nexec {python} -S "$@"\n').chmod(0o755)
-    project.env["APPTAINER_BIND"] = ",".join(f"{path}:{path}:ro" for path in {"/usr", system})
-    project.env["APPTAINERENV_PREPEND_PATH"] = "/opt"
-    assert python_step(project, "container: box/") == system
+    binds = " ".join(f"--bind {path}:{path}:ro" for path in {"/usr", system})
+    project.write("site.yaml", f"container: {{options: '{binds} --env PREPEND_PATH=/opt'}}")
+    assert python_step(project, "container: box/", "--profile", "site.yaml") == system
+
+
+def test_a_container_gets_its_share_and_its_modules_variables_but_not_the_shells(project, image, modules):
+    file = project.write(modules / "files/site/1", "#%Module\nsetenv APPTAINERENV_SITE yes\n")
+    project.env |= {"LOADEDMODULES": "site/1", "_LMFILES_": str(file), "APPTAINERENV_SITE": "yes"}
+    project.env |= {"APPTAINERENV_A": "1", "SINGULARITYENV_B": "1", "ftp_proxy": "mine"}
+    project.env |= {"APPTAINER_BINDPATH": f"{modules}:/mine", "CUDA_VISIBLE_DEVICES": "2"}
+    project.pipeline(f"""
+        steps:
+          a:
+            container: {image}
+            modules: site/1
+            run: |
+              [[ ! -e /mine ]]
+              echo $SITE $CUDA_VISIBLE_DEVICES ${{A-}} ${{B-}} ${{ftp_proxy-}} ${{ZE_AFFINITY_MASK+set}} > seen
+    """)
+    project.run()
+    assert project.result("a/seen") == "yes 2\n"
+
+
+@pytest.mark.parametrize(
+    ("address", "name"),
+    [
+        ("lab/tool:1.2", "docker.io/lab/tool:1.2"),
+        ("tool:1.2", "docker.io/tool:1.2"),
+        ("localhost/tool:1", "localhost/tool:1"),
+        ("hub.example/lab/tool", "hub.example/lab/tool"),
+        ("hub:5000/tool", "hub:5000/tool"),
+    ],
+)
+def test_an_image_is_named_with_its_registry(address, name):
+    assert full_name(f"docker://{address}") == name
 
 
 def test_a_container_sees_its_inputs_read_only_and_nothing_else(project, image, tmp_path):
@@ -123,9 +156,12 @@ def test_an_image_is_pulled_once(project, image):
 
 
 @pytest.mark.parametrize("runtime", ["docker", "podman"])
-def test_the_command_line_for_a_runtime_that_is_not_run_here(project, runtime):
+def test_the_command_line_for_an_image_in_a_registry(project, runtime):
     """A stand-in, which notes its arguments and runs the script on the host."""
-    script = 'echo "${@@Q}" >> "$SCRATCH/calls"; case $1 in image) exit 1;; run) bash "${@: -1}";; esac'
+    script = """
+        set -- "${@//[[:cntrl:]]/ }"; echo "${@@Q}" >> "$SCRATCH/calls"
+        case $1 in image) exit 1;; run) cd "$(dirname "${@: -1}")/work"; bash "${@: -1}";; esac
+    """
     project.env["PATH"] = wrap_programs(project.scratch / "bin", {"docker": script, "podman": script})
     project.env["TOKEN"] = "hush"
     project.write("site.yaml", f"container: {{runtime: {runtime}, options: --gpus all}}")
@@ -135,8 +171,9 @@ def test_the_command_line_for_a_runtime_that_is_not_run_here(project, runtime):
     )
     project.run("--profile", "site.yaml")
     inspect, pull, run, _ = map(shlex.split, (project.scratch / "calls").read_text().splitlines())
-    assert (inspect, pull) == (["image", "inspect", "lab/tool:1"], ["pull", "lab/tool:1"])
+    name = "docker.io/lab/tool:1"
+    assert (inspect, pull) == (["image", "inspect", name], ["pull", name])
     assert run[:3] == ["run", "--rm", "--init"]
-    assert run[-6:-1] == ["--gpus", "all", "--entrypoint", "bash", "lab/tool:1"]
+    assert run[-9:-4] == ["--gpus", "all", "--entrypoint", "bash", name]
     assert f'type=bind,"source={project.root}","destination={project.root}",readonly' in run
     assert "TOKEN" in run and "hush" not in " ".join(run) and project.result("a/t") == "hush\n"

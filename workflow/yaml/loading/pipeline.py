@@ -1,8 +1,11 @@
 """From a pipeline file to its Declaration. None of the pipeline's code runs."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
 from pathlib import Path
 
+from workflow.model import limits
 from workflow.model.errors import Position, Problems, suggest, user_error
 from workflow.model.units import parse_truth
 from workflow.yaml.loading.library import ACTIONS, expand_use, overlay
@@ -10,7 +13,7 @@ from workflow.yaml.loading.profile import SiteProfile
 from workflow.yaml.loading.step import names_in, read_step
 from workflow.yaml.syntax import keys
 from workflow.yaml.syntax.declaration import Declaration, DeclaredStep, TableSpec
-from workflow.yaml.syntax.document import Entries, Node, read_document
+from workflow.yaml.syntax.document import Entries, Items, Node, Scalar, read_document
 from workflow.yaml.syntax.params import Param, declare_params, set_params
 from workflow.yaml.syntax.placeholders import SCOPES
 
@@ -49,17 +52,31 @@ def load_declaration(
         if defaults.entries.pop(action, None):
             hint = "move it to a step"
             problems.add(f"`{action}` cannot be a default", defaults.key_positions[action], hint)
-    steps = {}
+    steps, size = {}, _Size()
     # What commands printed when asked about software, shared so that the steps ask only once.
     answers: dict[str, list[str]] = {}
     for name in section.entries:
         own = Problems()
         # Checked again, only to learn whether the errors already found include any of this step's.
-        keys.STEP.check(written.section("steps").entries[name], name, own)
+        keys.STEP.check(node := written.section("steps").entries[name], name, own)
         steps[name] = _step(
-            name, section.key_positions[name], section.section(name), defaults, site, params, answers, own
+            name,
+            section.key_positions[name],
+            section.section(name),
+            node,
+            defaults,
+            site,
+            params,
+            answers,
+            own,
         )
-        steps[name].is_wrong = bool(own.errors)
+        if own.errors:
+            steps[name].is_wrong = True
+            steps[name].doubtful = _doubtful(steps[name], node, own)
+        if not size.admits(steps[name]):
+            limit = f"{limits.YAML_NODES:,} values or {limits.YAML_EXPANDED_BYTES >> 20} MiB"
+            message = f"with `use` and `defaults` put in, the steps expand to more than the limit of {limit}"
+            raise user_error(message, steps[name].position, "let one step with `each` stand for many")
         problems.extend(own.errors + own.warnings)
     for name, position in site.steps.key_positions.items():
         if name not in steps:
@@ -69,10 +86,67 @@ def load_declaration(
     )
 
 
+@dataclass
+class _Size:
+    """The values and bytes in the steps that have been read so far."""
+
+    values: int = 0
+    text: int = 0
+
+    def admits(self, step: DeclaredStep) -> bool:
+        """Add a step, and return whether the whole is still within the limits."""
+        for template in step.templates():
+            self.values += max(1, len(template.placeholders))
+            self.text += len(template.source)
+        return self.values <= limits.YAML_NODES and self.text <= limits.YAML_EXPANDED_BYTES
+
+
+def _may_hide_action(
+    written: Node, at: Position, problems: Problems, actions: Sequence[str] = ACTIONS
+) -> bool:
+    """Return whether an error in a step, or in a file that it uses, may be about one of these keys."""
+    if not isinstance(written, Entries):
+        return bool(problems.errors)
+    return any(one.position and one.position.file != at.file for one in problems.errors) or any(
+        not isinstance(node, Scalar)
+        if key in actions
+        else key not in keys.STEP.keys and get_close_matches(key, actions)
+        for key, node in written.entries.items()
+    )
+
+
+def _doubtful(step: DeclaredStep, written: Node, problems: Problems) -> frozenset[str]:
+    """Return the sections of a wrong step that may lack names which its author meant them to have."""
+    read: dict[str, Collection[str]] = {"in": step.inputs, "with": step.values, "out": step.outputs}
+    read["each"] = step.each
+    is_unread = not step.recipe and not any([step.inputs, step.values, step.outputs])
+    if (
+        not isinstance(written, Entries)
+        or is_unread
+        or _may_hide_action(written, step.position, problems, ["use"])
+    ):
+        return frozenset(read)
+    strays = [node for key, node in written.entries.items() if key not in keys.STEP.keys]
+    doubtful = set()
+    for key, names in read.items():
+        node = written.entries.get(key)
+        if node is None:
+            # A key that is not known may be this one, misspelt.
+            is_whole = not any(isinstance(stray, Entries) != (key == "each") for stray in strays)
+        elif key == "each":
+            is_whole = len(names) == (len(node.items) if isinstance(node, Items) else 1)
+        else:
+            is_whole = isinstance(node, Entries) and all(name in names for name in node.entries)
+        if not is_whole:
+            doubtful.add(key)
+    return frozenset(doubtful)
+
+
 def _step(
     name: str,
     position: Position,
     own: Entries,
+    written: Node,
     defaults: Entries,
     site: SiteProfile,
     params: Mapping[str, Param],
@@ -87,12 +161,15 @@ def _step(
         merged = overlay(defaults, expanded)
         at_site = merged.overridden_by(site.every_step).overridden_by(site.steps.section(name))
         step = read_step(name, position, at_site, params, problems)
+        if not any(map(expanded.scalar, ACTIONS)) and not _may_hide_action(written, position, problems):
+            hint = "give it `run`, `python`, `iterate` or `use`"
+            problems.add(f'step "{name}" does nothing', position, hint)
         step.is_generator = merged.text("kind") == "generator"
         with problems.collecting():
-            if (written := _software_keys(step, defaults, expanded, own)).entries:
+            if (software := _software_keys(step, defaults, expanded, own)).entries:
                 from workflow.yaml.loading.software import read_software
 
-                step.software = read_software(step, written, site, params, answers, problems)
+                step.software = read_software(step, software, site, params, answers, problems)
         return step
     return DeclaredStep(name, position)
 

@@ -76,9 +76,6 @@ def read_step(
             step.recipe = {"script": f"#{digest_of(step.script.source.rstrip(chr(10)).encode())}"}
         elif target := keys.scalar("python") or keys.scalar("iterate"):
             _read_function(step, target, keys, problems)
-        else:
-            hint = "give it `run`, `python`, `iterate` or `use`"
-            raise user_error(f'step "{name}" does nothing', position, hint)
     return step
 
 

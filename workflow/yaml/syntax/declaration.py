@@ -59,12 +59,17 @@ class DeclaredStep:
     description: str = ""
     # An error in it has been reported, so its tasks are not made: they would show false ones.
     is_wrong: bool = False
+    # Those of "in", "with", "out" and "each" that such an error may have left incomplete.
+    doubtful: frozenset[str] = frozenset()
 
-    def placeholders(self) -> Iterator[Placeholder]:
+    def templates(self) -> Iterator[Template]:
         paths: list[Tree] = [output.path for output in self.outputs.values()]
         scripts: list[Tree] = [self.script] if self.script else []
         trees: list[Tree] = [self.inputs, self.values, paths, self.resources, [*self.env.values()], scripts]
-        for template in templates_in([*trees, self.mpi or {}, self.iteration or {}, self.partitions]):
+        return templates_in([*trees, self.mpi or {}, self.iteration or {}, self.partitions])
+
+    def placeholders(self) -> Iterator[Placeholder]:
+        for template in self.templates():
             yield from template.placeholders
 
     def columns(self) -> Named:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, cast
 
 from workflow.model import limits
-from workflow.model.errors import PipelineError, Position, Problems, suggest, user_error
+from workflow.model.errors import PipelineError, Position, Problem, Problems, suggest, user_error
 from workflow.model.names import locate
 from workflow.model.render import Rendering
 from workflow.model.resources import asked_resources, iteration_limits
@@ -29,6 +29,7 @@ from workflow.yaml.syntax.params import AlreadyReported, Param, Params, find_par
 from workflow.yaml.syntax.placeholders import SCOPES, Placeholder, Template, Term
 from workflow.yaml.tables.written import WrittenTable
 from workflow.yaml.tasks.expansion import StepTasks
+from workflow.yaml.tasks.growth import ITEM, Growth, TooLarge, check_size, combined, too_large, total_size
 from workflow.yaml.tasks.matching import ColumnReader, ConditionMatcher, Matcher
 from workflow.yaml.tasks.terms import Alias, Choice, Column, Constant, Reference, Scope, Source
 from workflow.yaml.tasks.words import as_word, check_slot, decimal, list_in_text, output_path
@@ -44,6 +45,7 @@ class Formula(NamedTuple):
 
     evaluate: Callable[[Scope], Value]
     is_list: bool = False
+    growth: Growth = Growth()
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,8 @@ class Binder:
         self.slots: list[tuple[int, Slot, Placeholder]] = []
         self.is_wrong = False
         self._compiling: list[str] = []
+        # The labels of the named values that have an error.
+        self._failed: set[str] = set()
         declared = step.declared
         self._named: dict[str, Mapping[str, object]] = {
             "in": declared.inputs,
@@ -92,6 +96,13 @@ class Binder:
         if declared.script:
             self._guarded(problems, self._add_script, declared.script, problems)
         self._outputs = [self.places[f"out.{name}"] for name in declared.outputs if not self.is_wrong]
+        self._pieces = sum(field.formula.growth.pieces for field in self.fields)
+        self._refusal: Sequence[Problem] = ()
+        # A value is given up at its first mistake, which would hide those after it.
+        for placeholder in declared.placeholders() if self.is_wrong else ():
+            for term in placeholder.terms:
+                if term.name not in self._named.get(term.scope, ()):
+                    self._guarded(problems, self._source, term, placeholder.position, False)
 
     def _guarded(self, problems: Problems, action: Callable[..., object], *arguments: object) -> None:
         self._compiling.clear()
@@ -102,13 +113,12 @@ class Binder:
             self.is_wrong = True
         except AlreadyReported:
             self.is_wrong = True
+        self._failed.update(self._compiling)
 
     def bind(self, task: Task) -> None:
         """Give a task its values. Raises Pending if one depends on what another task has yet to write."""
-        scope = Scope(task)
+        scope = self._evaluate(task)
         values = scope.values
-        for field in self.fields:
-            values.append(field.formula.evaluate(scope))
         if len(scope.lists) > 1:
             scope.check_lists_line_up()
         for place, slot, placeholder in self.slots:
@@ -126,6 +136,23 @@ class Binder:
         except PipelineError:
             task.values = None
             raise
+
+    def _evaluate(self, task: Task) -> Scope:
+        step = self._step
+        if self._refusal:
+            raise TooLarge(*self._refusal)
+        if self._pieces * len(step.tasks) > limits.STEP_PIECES:
+            message = f'the values of all tasks of step "{step.name}" expand to more than the limit'
+            raise too_large(f"{message} of {limits.STEP_PIECES:,} pieces", step.declared.position)
+        scope = Scope(task, step.budget.room + limits.TASK_BYTES)
+        try:
+            for field in self.fields:
+                scope.values.append(field.formula.evaluate(scope))
+        except TooLarge as error:
+            self._refusal = error.problems
+            raise
+        step.budget.room = min(step.budget.room, scope.room)
+        return scope
 
     def script(self, task: Task, rendering: Rendering) -> str:
         """Return the task's script: an assignment for each placeholder, and then the body that refers to them."""
@@ -147,6 +174,8 @@ class Binder:
         label, declared = f"{scope}.{name}", self._step.declared
         if label in self.places:
             return self.places[label]
+        if label in self._failed or (name not in self._named[scope] and scope in declared.doubtful):
+            raise AlreadyReported
         if name not in self._named[scope]:
             hint = suggest(name, self._named[scope]) or f"add it to `{scope}`"
             raise user_error(f'step "{declared.name}" has no {label}', at, hint)
@@ -154,14 +183,23 @@ class Binder:
             raise user_error(f"{label} is defined by itself: {' → '.join([*self._compiling, label])}", at)
         self._compiling.append(label)
         if scope == "out":
-            template = declared.outputs[name].path
-            parts = [self._placeholder(one).evaluate for one in template.placeholders]
-            fixed = None if parts else output_path(template, [])
-            formula = Formula(lambda scope: fixed or output_path(template, [part(scope) for part in parts]))
+            formula = self._output(declared.outputs[name].path)
         else:
             formula = self._tree((declared.inputs if scope == "in" else declared.values)[name], scope == "in")
         self._compiling.pop()
         return self._add(label, formula)
+
+    def _output(self, template: Template) -> Formula:
+        if not (parts := [self._placeholder(one) for one in template.placeholders]):
+            fixed = output_path(template, [])
+            return Formula(lambda _: fixed)
+
+        def evaluate(scope: Scope) -> Value:
+            values = [part.evaluate(scope) for part in parts]
+            scope.make_room([*template.texts, *values], template.position)
+            return output_path(template, values)
+
+        return Formula(evaluate, growth=combined((part.growth for part in parts), template.position))
 
     def _add_env(self, name: str, template: Template) -> None:
         self._add(f"env.{name}", self._text(template))
@@ -219,13 +257,8 @@ class Binder:
         self.slots.append((self.places[label], slot, placeholder))
 
     def _tree(self, tree: Tree, as_files: bool) -> Formula:
-        if isinstance(tree, dict):
-            named = {name: self._tree(branch, as_files).evaluate for name, branch in tree.items()}
-            return Formula(lambda scope: {name: evaluate(scope) for name, evaluate in named.items()})
-        if isinstance(tree, list):
-            branches = [self._tree(branch, as_files).evaluate for branch in tree]
-            gather = _flattened if as_files else ValueList
-            return Formula(lambda scope: gather([evaluate(scope) for evaluate in branches]), is_list=True)
+        if not isinstance(tree, Template):
+            return self._collection(tree, as_files)
         if tree.sole:
             return self._placeholder(tree.sole, as_files)
         if as_files:
@@ -233,6 +266,23 @@ class Binder:
             self.fixed_files.append(file)
             return Formula(lambda _: file)
         return self._text(tree)
+
+    def _collection(self, tree: list[Tree] | dict[str, Tree], as_files: bool) -> Formula:
+        branches = [self._tree(one, as_files) for one in (tree.values() if isinstance(tree, dict) else tree)]
+        at = next((template.position for template in templates_in(tree)), self._step.declared.position)
+
+        def evaluate(scope: Scope) -> Value:
+            values = [branch.evaluate(scope) for branch in branches]
+            words, size = total_size(values)
+            check_size(words, size, at)
+            if isinstance(tree, dict):
+                return dict(zip(tree, values, strict=True))
+            if not as_files:
+                return ValueList(values)
+            scope.spend(words * ITEM, at)
+            return _flattened(values)
+
+        return Formula(evaluate, isinstance(tree, list), combined((one.growth for one in branches), at))
 
     def _text(self, template: Template) -> Formula:
         parts = [(self._placeholder(one), one) for one in template.placeholders]
@@ -246,9 +296,11 @@ class Binder:
                 if isinstance(value := formula.evaluate(scope), _NOT_ONE_WORD):
                     raise list_in_text(placeholder)
                 pieces += [value, text] if value is not None else [text]
+            if parts:
+                scope.make_room(pieces, template.position)
             return None if template.sole and len(pieces) == 2 else join(pieces)
 
-        return Formula(evaluate)
+        return Formula(evaluate, growth=combined((formula.growth for formula, _ in parts), template.position))
 
     def _placeholder(self, placeholder: Placeholder, as_files: bool = False) -> Formula:
         if placeholder.filters and "task.mpi" in map(str, placeholder.terms):
@@ -263,7 +315,7 @@ class Binder:
             return Formula(lambda _: word)
         sources = [self._source(term, placeholder.position, as_files) for term in placeholder.terms]
         choice = Choice(placeholder, sources)
-        return Formula(choice.evaluate, choice.is_list)
+        return Formula(choice.evaluate, choice.is_list, choice.growth)
 
     def _source(self, term: Term, at: Position, as_files: bool) -> Source:
         if term.step:
@@ -301,12 +353,14 @@ class Binder:
         if not term.scope:
             return Constant(None, "none is absent")
         place = self._named_field(term.scope, term.name, at)
-        label, is_list = str(term).rstrip("?"), self.fields[place].formula.is_list
+        label, (_, is_list, growth) = str(term).rstrip("?"), self.fields[place].formula
         if term.scope != "out":
-            return Alias(label, place, is_list, (lambda value: _as_files(value, at)) if as_files else None)
+            return Alias(
+                label, place, is_list, growth, (lambda value: _as_files(value, at)) if as_files else None
+            )
         if as_files:
             raise user_error("a task's own output cannot be its input", at)
-        return Alias(label, place, is_list, lambda value: as_word(str(value)))
+        return Alias(label, place, is_list, growth, lambda value: as_word(str(value)))
 
     def _other_meaning(self, name: str) -> str | None:
         """Return a hint if a name that is no column is a param, a named value or a step."""
@@ -327,20 +381,27 @@ class Binder:
             raise AlreadyReported
         return target
 
+    def _require_keys(self, target: StepTasks) -> None:
+        """Give up on matching the tasks of two steps, if the `each` or `when` of either has an error."""
+        if "each" in self._step.declared.doubtful | target.declared.doubtful:
+            raise AlreadyReported
+
     def _reference(self, term: Term, at: Position) -> Source:
         target, reader = self._target(term.scope, at), None
         if term.name not in target.declared.outputs:
             if not self._catalog.has(term.name):
-                if target.declared.is_wrong:
+                if "out" in target.declared.doubtful:
                     raise AlreadyReported
                 hint = suggest(term.name, target.declared.outputs) or "add it to that step's `out`"
                 raise user_error(f'step "{target.name}" has no output "{term.name}"', at, hint)
+            self._require_keys(target)
             hint = f'it needs one value for each task of step "{target.name}"'
             reader = ColumnReader(target, term.name, at, hint)
             if term.name in reader.table.paths:
                 message = f'"{term.name}" is a column of paths, not an output of step "{target.name}"'
                 raise user_error(message, at, f"for the sheet's own files, write ${{{{ {term.name}[*] }}}}")
             self.written += reader.query.written
+        self._require_keys(target)
         if term.conditions:
             matcher: Matcher = ConditionMatcher(self._step, target, term, self._params, at)
         else:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from workflow.model import limits
-from workflow.model.errors import PipelineError, suggest, user_error
+from workflow.model.errors import PipelineError, Problems, suggest, user_error
 from workflow.model.task import Later, Row, Step, Task
 from workflow.yaml.syntax.declaration import DeclaredStep, templates_in
 from workflow.yaml.tables.catalog import Catalog
@@ -16,9 +16,10 @@ from workflow.yaml.tables.written import WrittenTable
 
 @dataclass
 class Budget:
-    """How many more tasks the pipeline may have. All its steps share one."""
+    """How many more tasks, and bytes of values, the pipeline may have. All its steps share one."""
 
     left: int = limits.TASKS
+    room: int = limits.BUILT_BYTES
 
 
 class StepTasks:
@@ -27,13 +28,8 @@ class StepTasks:
     def __init__(self, step: DeclaredStep, catalog: Catalog, budget: Budget) -> None:
         self.declared, self.name, self.each = step, step.name, tuple(step.each)
         self.catalog = catalog = catalog.seen_by(step)
-        self._budget = budget
-        for column, position in step.each.items():
-            catalog.owner(column, position, f"write `each: [{column}]`" if "," in column else None)
-        if step.when:
-            for column in step.when.columns:
-                if not catalog.has(column):
-                    catalog.owner(column, step.when.position, _meant_in_when(column, catalog))
+        self.budget = budget
+        _check_columns(step, catalog)
         self.writes = [table for table in catalog.written if table.step is step]
         self._by_key = Query(catalog, self.each, self.each, step.when, exists=False)
         self.awaits = self._by_key.written
@@ -101,10 +97,10 @@ class StepTasks:
         stage = sum(len(columns) <= len(later.cells) for columns, _ in self._stages[:-1])
         columns, query = self._stages[stage]
         try:
-            found = query.ranked(tuple(later.cells.values()), self._budget.left)
+            found = query.ranked(tuple(later.cells.values()), self.budget.left)
         except TooManyAnswers as error:
             raise self._too_many(error.args[0]) from None
-        if len(found) > self._budget.left + len(self.tasks):
+        if len(found) > self.budget.left + len(self.tasks):
             raise self._too_many(len(found))
         if stage < len(self._stages) - 1:
             return [Later(self.spec, dict(zip(columns, cells, strict=True))) for cells in found]
@@ -129,7 +125,7 @@ class StepTasks:
             self._refuse_absent(key, dict(zip(query.tables, rank, strict=True)))
             return None
         if key not in self.tasks:
-            self._budget.left -= 1
+            self.budget.left -= 1
         return self.spec.task(key, rank)
 
     def _refuse_absent(self, key: Row, numbers: dict[Table, int]) -> None:
@@ -155,6 +151,20 @@ class StepTasks:
     def key_cells(self, columns: list[str]) -> Picker:
         """Return a function that takes the cells of these columns from a task's key."""
         return picker([self.each.index(column) for column in columns])
+
+
+def _check_columns(step: DeclaredStep, catalog: Catalog) -> None:
+    """Raise an error that names each unknown column of `each` and `when`."""
+    problems = Problems()
+    for column, position in step.each.items():
+        with problems.collecting():
+            catalog.owner(column, position, f"write `each: [{column}]`" if "," in column else None)
+    if step.when:
+        for column in step.when.columns:
+            if not catalog.has(column):
+                with problems.collecting():
+                    catalog.owner(column, step.when.position, _meant_in_when(column, catalog))
+    problems.raise_errors()
 
 
 def _meant_in_when(name: str, catalog: Catalog) -> str:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 
 from workflow.model.errors import PipelineError, Position, Problems, TaskProblems
 from workflow.model.graph import in_order
@@ -12,6 +13,7 @@ from workflow.yaml.syntax.params import AlreadyReported
 from workflow.yaml.tables.catalog import Catalog
 from workflow.yaml.tasks.binding import Binder
 from workflow.yaml.tasks.expansion import Budget, StepTasks
+from workflow.yaml.tasks.growth import TooLarge
 from workflow.yaml.tasks.warnings import find_warnings
 
 
@@ -26,7 +28,11 @@ class Plan:
         self.steps = {name: step for name, step in found.items() if step}
         self.specs = {name: step.spec for name, step in self.steps.items()}
         steps = self.steps.items()
-        self.binders = {name: Binder(step, found, declaration.params, problems) for name, step in steps}
+        named = found | {name: self._without_keys(name) for name in found if name not in self.steps}
+        self.binders = {name: Binder(step, named, declaration.params, problems) for name, step in steps}
+        for name, stand_in in named.items():
+            if stand_in and name not in self.steps:
+                Binder(stand_in, named, declaration.params, problems)
         self._link_steps()
         try:
             order = in_order(self.specs)
@@ -41,7 +47,13 @@ class Plan:
             can_expand = spec.name in sound and found.keys() >= step.declared.upstream().keys()
             if not (can_expand and sound >= spec.needs.keys() and self._expand(step, problems)):
                 sound.discard(spec.name)
-        problems.extend(find_warnings(self.steps))
+        problems.extend(find_warnings(self.steps, declaration.params))
+
+    def _without_keys(self, name: str) -> StepTasks:
+        """Return a stand-in for a step whose `each` or `when` is wrong, so that the rest of it can be checked."""
+        step = self.declaration.steps[name]
+        keyless = replace(step, each={}, when=None, doubtful=step.doubtful | {"each"})
+        return StepTasks(keyless, self.catalog, Budget())
 
     def _link_steps(self) -> None:
         """Complete each step's description for the engine, with its fields and its place in the graph."""
@@ -105,6 +117,9 @@ class Plan:
                     self.binders[step.name].bind(task)
             except Pending:
                 pass
+            except TooLarge as error:
+                problems.extend(error.problems)
+                break
             except PipelineError as error:
                 found.add(task, error)
         problems.extend(found.grouped())

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from msgspec import Struct
 
+from workflow.model import limits
 from workflow.model.errors import Position, abbreviate, user_error
 from workflow.model.task import (
     Flagged,
@@ -25,6 +26,7 @@ from workflow.model.task import (
 )
 from workflow.yaml.syntax.placeholders import NOTHING, Placeholder, Term
 from workflow.yaml.tasks.expansion import StepTasks
+from workflow.yaml.tasks.growth import Growth, check_size, combined, size_of, too_large, total_size
 from workflow.yaml.tasks.matching import ColumnReader, Matcher
 
 
@@ -41,6 +43,7 @@ class Source(ABC):
     """A compiled term of a placeholder."""
 
     is_list = False
+    growth = Growth()
     # The step or table that a list comes from. Lists of one origin line up, and text may label the others.
     origin: object = None
     is_labels = False
@@ -71,8 +74,9 @@ class Alias(Source):
     """The value of `in.x`, `with.x` or `out.x`, which is an earlier field."""
 
     def __init__(
-        self, label: str, place: int, is_list: bool, convert: Callable[[Value], Value] | None
+        self, label: str, place: int, is_list: bool, growth: Growth, convert: Callable[[Value], Value] | None
     ) -> None:
+        self.growth = growth
         self._label, self._place, self.is_list, self._convert = label, place, is_list, convert
 
     def find(self, task: Task, earlier: Sequence[Value]) -> Found:
@@ -178,8 +182,22 @@ class Scope:
     """One task's values so far, and the lists in them that must line up."""
 
     task: Task
+    # How many more bytes of text and lists may be put together.
+    room: int
     values: list[Value] = field(default_factory=list)
     lists: list[tuple[Source, Found, Placeholder]] = field(default_factory=list)
+
+    def make_room(self, parts: Sequence[Value], at: Position, separator: str = "") -> None:
+        """Raise an error if the text that these parts would be joined into is past a limit."""
+        words, size = total_size(parts)
+        check_size(words, size := size + words * len(separator), at)
+        self.spend(size, at)
+
+    def spend(self, size: int, at: Position) -> None:
+        self.room -= size
+        if self.room < 0:
+            limit = f"{limits.BUILT_BYTES >> 30} GiB"
+            raise too_large(f"the values of all tasks together expand to more than the limit of {limit}", at)
 
     def check_lists_line_up(self) -> None:
         """Raise an error if `?` dropped items from one of two lists that a script would pair by position."""
@@ -208,8 +226,10 @@ class Choice:
         last = placeholder.terms[-1]
         self._is_optional = last.optional or str(last) == NOTHING
         self.is_list = all(source.is_list for source in sources)
+        self.growth = Growth(*map(max, zip(*(source.growth for source in sources), strict=True)))
         for one in placeholder.filters:
             self.is_list = one.name == "flag"
+            self.growth = combined([self.growth], placeholder.position, 2 if self.is_list else 1)
 
     def evaluate(self, scope: Scope) -> Value:
         value = self._choose(scope)
@@ -228,7 +248,9 @@ class Choice:
             elif isinstance(value, ValueList) and value.tasks:
                 value = Joined(value, one.word)
             else:
+                scope.make_room(items_of(value), self._placeholder.position, one.word)
                 value = join(items_of(value), one.word)
+            check_size(*size_of(value), self._placeholder.position)
         return value
 
     def _choose(self, scope: Scope) -> Value:

@@ -9,6 +9,7 @@ from contextlib import suppress
 from workflow.model.errors import Position, Problem, suggest
 from workflow.model.units import parse_number
 from workflow.yaml.syntax.declaration import DeclaredStep, templates_in
+from workflow.yaml.syntax.params import Params
 from workflow.yaml.tables.catalog import Catalog
 from workflow.yaml.tables.table import StaticTable
 from workflow.yaml.tasks.expansion import StepTasks
@@ -19,12 +20,14 @@ _SNAKEMAKE = re.compile(r"(in|out)put(\.\w+)?|(params|wildcards)\.\w+|threads")
 _Warning = tuple[str, Position, str | None]
 
 
-def find_warnings(steps: Mapping[str, StepTasks]) -> Iterator[Problem]:
+def find_warnings(steps: Mapping[str, StepTasks], params: Params) -> Iterator[Problem]:
     for step in steps.values():
         checks = (_untracked_paths, _unmatched_text, _numbers_as_text, _unjoined_when)
         found = [warning for check in checks for warning in check(step.declared, step.catalog)]
         found += [*_bare_braces(step.declared), *_misread_script(step.declared)]
         found += _wrong_labels(step.declared, steps, step.catalog)
+        found += [*_wildcard_outputs(step.declared), *_flagged_switches(step.declared, params)]
+        found += _filtered_later(step, steps)
         yield from (Problem(*warning, warning=True) for warning in found)
 
 
@@ -94,6 +97,45 @@ def _bare_braces(step: DeclaredStep) -> Iterator[_Warning]:
                 name = match[1] if match[1] in step.each else "..."
                 hint = f"a placeholder is written ${{{{ {name} }}}}"
                 yield f"{match[0]} is plain text here", template.position, hint
+
+
+def _wildcard_outputs(step: DeclaredStep) -> Iterator[_Warning]:
+    for name, output in step.outputs.items():
+        if any("*" in text or "?" in text for text in output.path.texts):
+            message = f'an output takes no wildcards, so "{name}" must be called exactly {output.path.source}'
+            yield message, output.path.position, f"name the file, or declare a folder: `{name}: {name}/`"
+
+
+def _flagged_switches(step: DeclaredStep, params: Params) -> Iterator[_Warning]:
+    for placeholder in step.placeholders():
+        if placeholder.filters and (first := placeholder.filters[0]).name == "flag":
+            for term in placeholder.terms:
+                param = params.get(term.name) if term.scope == "params" else None
+                if param and param.type == "bool" and param.words:
+                    message = f'this gives "{first.word} true" or "{first.word} false", never the flag alone'
+                    hint = (
+                        f"for a switch, write $(if ${{{{ params.{term.name} }}}}; then echo {first.word}; fi)"
+                    )
+                    yield message, placeholder.position, hint
+
+
+def _filtered_later(step: StepTasks, steps: Mapping[str, StepTasks]) -> Iterator[_Warning]:
+    """Warn of a needed output of a task that `when` may remove once a table is written, while this task stays."""
+    own = step.declared.when.columns if step.declared.when else ()
+    for placeholder in step.declared.placeholders():
+        term = placeholder.terms[-1]
+        target = steps.get(term.step or "")
+        if not target or not (when := target.declared.when) or len(placeholder.terms) > 1:
+            continue
+        is_needed = not (term.optional or term.many or term.conditions) and set(target.each) <= set(step.each)
+        late = [column for column in when.columns if step.catalog.owner(column).is_written]
+        is_spared = set(late) <= set(own) or not set(step.awaits) <= set(target.awaits)
+        if is_needed and not is_spared and not step.declared.is_wrong:
+            message = f'this fails for each task of "{target.name}" that its `when` removes during the run'
+            hint = (
+                f'give step "{step.name}" the same `when`; or, if it may be absent, write ${{{{ {term}? }}}}'
+            )
+            yield message, placeholder.position, hint
 
 
 def _misread_script(step: DeclaredStep) -> Iterator[_Warning]:
