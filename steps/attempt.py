@@ -24,8 +24,8 @@ HOSTFILE = "hostfile"
 OUT_OF_MEMORY = "out-of-memory"
 # The one word, in a script's preamble or a list argument, that stands for `task.mpi` until ranks are placed.
 LAUNCHER = "\0launcher"
-# The variables that tell common libraries how many threads to start.
-THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+# Left by a script in which a command failed where bash does not look. It holds a message.
+UNSEEN_FAILURE = "unseen-failure"
 
 
 class Kind(StrEnum):
@@ -167,6 +167,8 @@ class Attempt(Struct, frozen=True, omit_defaults=True):
     expected_seconds: float | None = None
     pack: int | None = None
     observing: Observing | None = None
+    # The secret parts of addresses in its command, which are blanked out of its script and log when it ends.
+    hidden: tuple[str, ...] = ()
 
 
 class Failure(StrEnum):

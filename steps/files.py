@@ -12,6 +12,11 @@ from msgspec import Struct
 
 _BLOCK = 1 << 20
 _DIGEST_BYTES = 16
+# What Python, file browsers, editors and NFS leave in folders, and that is no part of anyone's data.
+_LITTER = re.compile(
+    r"(^|/)(__pycache__|\.ipynb_checkpoints|\.DS_Store|\._[^/]+|Thumbs\.db|desktop\.ini|\.nfs[0-9a-f]{8,}"
+    r"|\.[^/]+\.sw[op]|\.~lock\.[^/]+#|~\$[^/]+)(/|$)"
+)
 
 
 class FileState(Struct, frozen=True, array_like=True, gc=False):
@@ -34,6 +39,16 @@ class FileState(Struct, frozen=True, array_like=True, gc=False):
 
 def digest_of(content: bytes) -> str:
     return blake3(content).hexdigest(_DIGEST_BYTES)
+
+
+def is_litter(path: str) -> bool:
+    """Return whether a relative path is, or lies in, something like `__pycache__` or `.DS_Store`."""
+    return _LITTER.search(path) is not None
+
+
+def is_text(path: str) -> bool:
+    """Return whether all the bytes of a path are UTF-8, so that JSON can hold it as it is."""
+    return storable(path) == path
 
 
 def storable(path: str) -> str:
@@ -85,12 +100,14 @@ def read_state(path: str) -> FileState:
     return FileState(digest, found.st_size, found.st_mtime_ns, found.st_ctime_ns, found.st_ino)
 
 
-def files_below(folder: str, prefix: str = "") -> Iterator[str]:
+def files_below(folder: str, prefix: str = "", with_litter: bool = False) -> Iterator[str]:
     """Yield the paths of all files below a folder, relative to it. Links are followed, and broken ones left out."""
     trail = [(listing_of(folder), prefix, tuple[str, ...]())]
     while trail:
         entries, prefix, links = trail[-1]
         for entry in entries:
+            if not with_litter and is_litter(entry.name):
+                continue
             if entry.is_dir():
                 if entry.is_symlink():
                     if (target := os.path.realpath(entry.path)) in links:

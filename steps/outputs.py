@@ -6,7 +6,12 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from steps.attempt import Attempt
-from steps.files import FileState, files_below, listing_of, read_state
+from steps.companions import indexed_by, is_companion
+from steps.files import FileState, files_below, is_litter, is_text, listing_of, read_state
+from steps.links import Links, results_of
+
+# A tool that writes data and index together may close the data last, by up to this long.
+_CLOSING_NS = 10 * 10**9
 
 
 class OutputError(Exception):
@@ -26,33 +31,26 @@ def folder_prefix(path: str) -> str:
     return "" if path == "./" else path
 
 
-def stem_of(path: str) -> str:
-    """Return a path up to the first dot in its name, which is what x.bam shares with its companion x.bam.bai."""
-    folder, slash, name = path.rstrip("/").rpartition("/")
-    return folder + slash + name[:1] + name[1:].partition(".")[0]
-
-
 def collect_outputs(work: str, attempt: Attempt) -> CollectedOutputs:
     """Find and hash the outputs in a task's work folder. Raises OutputError if one is missing or unusable."""
     entries = dict(_entries(work))
     if links := [path for path, entry in entries.items() if entry.is_symlink()]:
-        for link in links:
-            _settle_link(work, link, attempt)
+        Links(work, attempt, links).settle()
         entries = dict(_entries(work))
     for path in entries:
-        if not path.isascii() and not path.isprintable():
+        if not is_text(path):
             raise OutputError(f"it wrote a file whose name is not text: {path!a}")
 
     declared = {promised.path for promised in attempt.outputs.values()}
     folders = tuple(folder_prefix(path) for path in declared if path.endswith("/"))
-    undeclared = [path for path in entries if path not in declared and not path.startswith(folders)]
+    own = [path for path in entries if path not in declared and _is_own_file(work, path, entries[path])]
+    undeclared = [path for path in own if not path.startswith(folders)]
     outputs: dict[str, list[str]] = {}
     missing = []
     for name, promised in attempt.outputs.items():
         members = _members(work, promised.path, entries)
         if members is not None:
-            stem = stem_of(promised.path)
-            companions = [p for p in undeclared if stem_of(p) == stem and entries[p].is_file()]
+            companions = [path for path in undeclared if is_companion(path, promised.path)]
             outputs[name] = sorted(members + companions)
         elif not promised.optional:
             missing.append(f"{promised.path} (out.{name})")
@@ -64,8 +62,9 @@ def collect_outputs(work: str, attempt: Attempt) -> CollectedOutputs:
 
     tracked = {path for members in outputs.values() for path in members}
     if attempt.track_all:
-        tracked.update(path for path in entries if entries[path].is_file())
-    inputs = {state.inode for state in attempt.inputs.values()}
+        tracked.update(own)
+    _date_indexes(work, tracked)
+    inputs = {state.inode: path for path, state in attempt.inputs.items()}
     files = {path: _own_state(f"{work}/{path}", attempt, inputs) for path in sorted(tracked)}
     return CollectedOutputs(files, outputs, sorted(path for path in entries if path not in tracked))
 
@@ -102,47 +101,26 @@ def _members(work: str, path: str, entries: dict[str, os.DirEntry[str]]) -> list
     return None
 
 
-def _settle_link(work: str, link: str, attempt: Attempt) -> None:
-    """Make a link survive the renaming of the folder, and make outputs independent of other files."""
-    path, inside = f"{work}/{link}", os.path.realpath(work)
-    target = os.path.realpath(path)
-    if not os.path.exists(target):
-        return
-    os.unlink(path)
-    paths = [promised.path for promised in attempt.outputs.values()]
-    pointed = os.path.relpath(target, inside)
-    is_inside = f"{target}/".startswith(f"{inside}/")
-    ours = [output for output in paths if _holds(output, link)]
-    if is_inside and ours and any(_belongs(pointed, other) for other in paths if other not in ours):
-        # The other output may be temp, and deleted.
-        if os.path.isdir(target):
-            shutil.copytree(target, path, copy_function=os.link)
-        else:
-            os.link(target, path)
-    elif is_inside:
-        os.symlink(os.path.relpath(target, os.path.dirname(f"{inside}/{link}")), path)
-    elif not attempt.track_all and not any(_belongs(link, output) for output in paths):
-        # A link that only staged another task's file would dangle or change once that task reran.
-        if not target.startswith(os.path.realpath(attempt.folder).partition("/.wf/")[0] + "/"):
-            os.symlink(target, path)
-    elif os.path.isdir(target):
-        shutil.copytree(target, path)
-    else:
-        shutil.copy(target, path)
+def _is_own_file(work: str, path: str, entry: os.DirEntry[str]) -> bool:
+    """Return whether an entry is a file of the task's: not litter, and not a link that staged an input."""
+    is_staged = entry.is_symlink() and os.path.isabs(os.readlink(f"{work}/{path}"))
+    return entry.is_file() and not is_staged and not is_litter(path)
 
 
-def _holds(output: str, path: str) -> bool:
-    return output in (path, f"{path}/") or (output.endswith("/") and path.startswith(folder_prefix(output)))
+def _date_indexes(work: str, tracked: set[str]) -> None:
+    """Give an index that was closed just before its data the data's time, as tools distrust an older one."""
+    for index in tracked if len(tracked) > 1 else ():
+        for data in tracked.intersection(indexed_by(index)):
+            ours, theirs = os.stat(f"{work}/{index}"), os.stat(f"{work}/{data}")
+            if 0 < theirs.st_mtime_ns - ours.st_mtime_ns < _CLOSING_NS and ours.st_nlink == 1:
+                os.utime(f"{work}/{index}", ns=(ours.st_atime_ns, theirs.st_mtime_ns))
 
 
-def _belongs(link: str, output: str) -> bool:
-    return _holds(output, link) or output.startswith(f"{link}/") or stem_of(link) == stem_of(output)
-
-
-def _own_state(path: str, attempt: Attempt, inputs: set[int]) -> FileState:
-    """Hash an output. If it is a hard link to an input, with which it would change, replace it with a copy."""
+def _own_state(path: str, attempt: Attempt, inputs: dict[int, str]) -> FileState:
+    """Hash an output. If it is a hard link to a user's file, with which it would change, replace it with a copy."""
     state = read_state(path)
-    if state.inode in inputs and os.stat(path).st_nlink > 1:
-        os.replace(shutil.copy(path, f"{attempt.folder}/copy"), path)
+    source = inputs.get(state.inode)
+    if source and os.stat(path).st_nlink > 1 and not source.startswith(results_of(attempt)):
+        os.replace(shutil.copy2(path, f"{attempt.folder}/copy"), path)
         return read_state(path)
     return state

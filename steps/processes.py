@@ -102,21 +102,22 @@ def resident_mb(sessions: Collection[int]) -> dict[int, float]:
 
 
 def cpu_seconds(processes: Iterable[psutil.Process]) -> float:
+    """Return the CPU time of these processes, with that of their children that have ended."""
     total = 0.0
     for process in processes:
         with suppress(*_GONE):
-            total += sum(process.cpu_times()[:2])
+            total += sum(process.cpu_times()[:4])
     return total
 
 
-def any_writes_in(processes: Iterable[psutil.Process], folder: str) -> bool:
-    """Return whether one of the processes has a file open below the folder."""
-    inside = os.path.realpath(folder) + "/"
+def open_files(processes: Iterable[psutil.Process]) -> dict[str, bool]:
+    """Return the files that these processes have open, each with whether one may write to it."""
+    found: dict[str, bool] = {}
     for process in processes:
         with suppress(*_GONE):
-            if any(file.path.startswith(inside) for file in process.open_files()):
-                return True
-    return False
+            for file in process.open_files():
+                found[file.path] = found.get(file.path) or getattr(file, "mode", "w") != "r"
+    return found
 
 
 def names(processes: Iterable[psutil.Process]) -> str:

@@ -16,6 +16,7 @@ from steps.attempt import HOSTFILE, LAUNCHER, STATUS, Attempt, Mpi, RankRequest
 from steps.mpi.layout import describe, is_same_host, lay_out, local_hosts, read_allocation
 from steps.mpi.placement import Host, MpiError
 from steps.status import RANKS_SUFFIX
+from steps.threads import THREAD_VARIABLES
 
 _WORLD = "mpi.json"
 
@@ -28,7 +29,7 @@ class World(Struct, frozen=True):
     # For each program, the host of each rank.
     placed: list[list[str]]
     cpus: int
-    # The step's `env` and `secrets`, which ranks get whatever `pass_env` says.
+    # The step's `env` and `secrets`, and the thread variables, which ranks get whatever `pass_env` says.
     declared: list[str]
     in_slurm_job: bool
     # The job's own TMPDIR, in which Grid Engine keeps what it needs to reach the other nodes.
@@ -46,7 +47,7 @@ def prepare(attempt: Attempt, environment: Mapping[str, str], in_job: bool) -> A
     os.mkdir(statuses := f"{folder}/{STATUS}{RANKS_SUFFIX}")
     for rank in range(len(hosts)):
         Path(statuses, str(rank)).touch()
-    declared = [*attempt.env, *attempt.secrets]
+    declared = [*attempt.env, *attempt.secrets, *THREAD_VARIABLES]
     in_slurm_job = in_job and "SLURM_JOB_ID" in environment
     tmpdir = environment.get("TMPDIR") if in_job else None
     world = World(folder, mpi, placed, attempt.resources.cpus, declared, in_slurm_job, tmpdir)

@@ -10,7 +10,7 @@ from functools import cached_property
 from msgspec.structs import replace
 
 from steps.attempt import Access, Attempt, How, Observing
-from steps.files import read_start, status_of, storable
+from steps.files import is_litter, read_start, status_of, storable
 from steps.observing.log import Event
 from steps.observing.lookups import (
     earlier_python_modules,
@@ -29,6 +29,8 @@ _HOW |= {"D": How.LISTED, "G": How.LISTED}
 _STRENGTH = {how: -rank for rank, how in enumerate(How)}
 # File systems stamp files by a coarser clock than ours.
 _SLACK_NS = 20_000_000
+# A path with this in it is the task's own, or one that an earlier task recorded and that now leads to its result.
+_ATTEMPTS = "/.wf/attempts/"
 
 
 class AccessFinder:
@@ -49,7 +51,8 @@ class AccessFinder:
         firsts: dict[str, tuple[How, Event]] = {}
         scanned = set()
         for how, event in self._uses(events):
-            path = _through(event.path, links) if event.path.startswith(self._own) else event.path
+            is_private = event.path.startswith(self._own) or _ATTEMPTS in event.path
+            path = _through(event.path, links) if is_private else event.path
             if state := opened_as.get(path):
                 if how is How.READ and not self._is_same(state, event):
                     self.swapped.append(path)
@@ -118,7 +121,7 @@ class AccessFinder:
         for link in _links_in(followed) if found else ():
             target = os.path.realpath(link)
             is_ours = link.startswith(self._own) or self._own[0].startswith(f"{target}/")
-            if is_ours or place_of(link) is Place.SYSTEM:
+            if is_ours or _ATTEMPTS in link or place_of(link) is Place.SYSTEM:
                 continue
             if below := [path for path in found if f"{path}/".startswith(f"{target}/")]:
                 for path in below:
@@ -155,7 +158,7 @@ class AccessFinder:
                 return True
             above = above.rpartition("/")[0]
         if folder := next((one for one in self._input_folders if f"{path}/".startswith(one)), None):
-            if event.kind == "R":
+            if event.kind == "R" and not is_litter(path[len(folder) :]):
                 self.swapped.append(folder.rstrip("/"))
             return True
         return False
@@ -230,4 +233,4 @@ def _through(path: str, links: dict[str, str]) -> str:
         if not above:
             break
         path = links[above] + path[len(above) :]
-    return os.path.realpath(path) if "/.wf/attempts/" in path else path
+    return os.path.realpath(path) if _ATTEMPTS in path else path

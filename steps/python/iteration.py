@@ -8,24 +8,16 @@ import msgspec
 from msgspec.structs import replace
 
 from steps.attempt import Attempt
+from steps.threads import THREAD_VARIABLES, thread_settings
 
 _DESCRIPTION = "iteration.json"
-# The order of a set of strings, and so of a sum over it, follows the hash seed. A library's sums
-# follow its threads, of which it starts as many as it sees CPUs.
-_REPRODUCIBLE = {
-    "PYTHONHASHSEED": "0",
-    "OMP_NUM_THREADS": "1",
-    "OPENBLAS_NUM_THREADS": "1",
-    "MKL_NUM_THREADS": "1",
-    "VECLIB_MAXIMUM_THREADS": "1",
-}
 
 
 def settings_of(attempt: Attempt) -> dict[str, str]:
     """Return the variables that make an iteration reproducible. Only the step's fingerprinted `env` can change them."""
-    threads = attempt.env.get("OMP_NUM_THREADS", "1")
-    defaults = {name: threads if name.endswith("THREADS") else value for name, value in _REPRODUCIBLE.items()}
-    return {name: attempt.env.get(name, value) for name, value in defaults.items()}
+    # The order of a set of strings, and so of a sum over it, follows the hash seed. A library's sums follow its threads.
+    own = {name: attempt.env[name] for name in ("PYTHONHASHSEED", *THREAD_VARIABLES) if name in attempt.env}
+    return {"PYTHONHASHSEED": "0", **thread_settings(attempt.env, 1), **own}
 
 
 def command_for(attempt: Attempt, role: str) -> list[str]:

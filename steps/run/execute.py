@@ -15,16 +15,28 @@ import psutil
 from msgspec.structs import replace
 
 from steps import processes
-from steps.attempt import CANCELLED, OUT_OF_MEMORY, STATUS, WARNINGS, WORK, Attempt, Failure, Outcome, Usage
-from steps.files import FileState, files_below, read_state
+from steps.attempt import (
+    CANCELLED,
+    LOG,
+    OUT_OF_MEMORY,
+    STATUS,
+    UNSEEN_FAILURE,
+    WARNINGS,
+    WORK,
+    Attempt,
+    Failure,
+    Outcome,
+    Usage,
+)
+from steps.files import FileState, files_below, listing_of, read_start, read_state
 from steps.folders import FolderPool, remove_tree
 from steps.live import StatusReader
 from steps.observing.watch import LogPool, Watch
 from steps.outputs import OutputError, collect_outputs
+from steps.run.background import ROUND_SECONDS, Background, Verdict
 from steps.run.launch import Launcher, Refused
 from steps.run.logs import explain_exit, hide_secrets
 
-_IDLE_SECONDS = 10.0
 _MAXRSS_PER_MB = 2**20 if sys.platform == "darwin" else 2**10
 # A small file can be rewritten within one tick of the file system's clock, which `stat` cannot see.
 _ALWAYS_READ_BYTES = 1 << 14
@@ -80,6 +92,8 @@ class Execution:
         self._stopped_for: Failure | None = None
         self._kill_at = float("inf")
         self._warnings: list[str] = []
+        # Why the attempt has failed although its script may have exited 0.
+        self._fault = ""
 
     def run(self) -> Outcome:
         try:
@@ -150,7 +164,10 @@ class Execution:
                 with suppress(FileNotFoundError):
                     self._warnings += Path(attempt.folder, WARNINGS).read_text("utf-8").splitlines()
             if attempt.secrets:
-                hide_secrets(attempt.folder, list(self._runner.launcher.secrets_of(attempt).values()))
+                hide_secrets(f"{attempt.folder}/{LOG}", self._runner.launcher.secrets_of(attempt).values())
+            for entry in listing_of(attempt.folder) if attempt.hidden else ():
+                if entry.is_file():
+                    hide_secrets(entry.path, attempt.hidden)
             changed = inputs.changed(has_run=True) or observed.swapped_inputs
             outcome = self._judge(code, usage, changed)
         finally:
@@ -173,7 +190,9 @@ class Execution:
                 self._stop(self._stopped_for)
             code, cpu_seconds, largest = child.wait()
             if child.may_have_left_others() or self._stopped_for:
-                self._outwait_others(succeeded=code == 0)
+                self._outwait_others(scratch, succeeded=code == 0)
+            else:
+                self._look_for_fault()
         except OSError:
             processes.terminate(self._family)
             raise
@@ -186,25 +205,33 @@ class Execution:
         wall_seconds = time.monotonic() - self._began
         return code, Usage(round(wall_seconds, 3), round(cpu_seconds, 3), round(self._peak_mb, 1) or None)
 
-    def _outwait_others(self, succeeded: bool) -> None:
-        """Wait for the task's background processes, which may still be writing outputs. End those that are idle."""
+    def _outwait_others(self, scratch: str, succeeded: bool) -> None:
+        """Wait for the task's background processes while they may be writing its outputs, and then end them."""
         if self._stopped_for:
             processes.wait_for_end(self._family, 2 * processes.KILL_AFTER_SECONDS)
             return
-        work = f"{self._attempt.folder}/{WORK}"
-        used, has_told = processes.cpu_seconds(self._family()), False
-        while succeeded and (others := processes.wait_for_end(self._family, _IDLE_SECONDS)):
-            before, used = used, processes.cpu_seconds(others)
-            if abs(used - before) < 0.05 * _IDLE_SECONDS and not processes.any_writes_in(others, work):
-                self._warnings.append(
-                    f"it left idle processes behind, which were ended: {processes.names(others)}. "
-                    "End the script with `wait` if they had work to do"
-                )
+        background, has_told = Background(self._attempt, scratch, self._family()), False
+        while succeeded and (others := processes.wait_for_end(self._family, ROUND_SECONDS)):
+            verdict, names = background.verdict(others), processes.names(others)
+            advice = "End the script with `wait` if they have work to do, or else `kill` them"
+            if verdict is Verdict.HELPERS:
+                self._warnings.append(f"it left idle processes behind, which were ended: {names}. {advice}")
+                break
+            if verdict is Verdict.STUCK:
+                self._fault = f"it left processes behind that may never finish its outputs: {names}. {advice}"
                 break
             if not has_told:
                 has_told = True
-                self._runner.notify(f"{self._attempt.task}: waiting for {processes.names(others)}")
+                self._runner.notify(f"{self._attempt.task}: waiting for {names}")
+        # First, because those that are ended here have not failed.
+        self._look_for_fault()
         processes.terminate(self._family)
+
+    def _look_for_fault(self) -> None:
+        if isinstance(script := self._attempt.command, str) and UNSEEN_FAILURE in script:
+            self._fault = (
+                read_start(f"{self._attempt.folder}/{UNSEEN_FAILURE}").partition("\n")[0] or self._fault
+            )
 
     def _judge(self, code: int, usage: Usage, changed: list[str]) -> Outcome:
         attempt = self._attempt
@@ -215,12 +242,14 @@ class Execution:
             return replace(CANCELLED, usage=usage)
         if changed:
             return _inputs_changed(changed, "while the task ran", usage)
-        if code and os.path.exists(f"{attempt.folder}/{OUT_OF_MEMORY}"):
+        if (code or self._fault) and os.path.exists(f"{attempt.folder}/{OUT_OF_MEMORY}"):
             asked = attempt.resources.memory_mb
             limit_text = f"the limit was {asked} MB" if asked else "the step sets no `memory`"
             return Outcome(Failure.MEMORY, f"it ran out of memory: {limit_text}", code, usage=usage)
         if code:
             return Outcome(Failure.COMMAND, explain_exit(code, attempt.folder), code, usage=usage)
+        if self._fault:
+            return Outcome(Failure.COMMAND, self._fault, code, usage=usage)
         try:
             files, outputs, untracked = collect_outputs(f"{attempt.folder}/{WORK}", attempt)
         except OutputError as error:

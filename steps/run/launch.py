@@ -17,8 +17,9 @@ from typing import IO, Any, Protocol, cast
 import msgspec
 from msgspec.structs import replace
 
-from steps.attempt import LOG, SCRIPT, STATUS, WORK, Attempt, PythonCall
+from steps.attempt import LOG, SCRIPT, STATUS, WORK, Attempt, Kind, PythonCall
 from steps.processes import MARKER
+from steps.threads import thread_settings
 
 # posix_spawn, which is cheaper than Popen, cannot change folder.
 _STRICT = f'set -euo pipefail\nshopt -s inherit_errexit\ncd "${{0%/*}}/{WORK}"\n'
@@ -71,6 +72,9 @@ class Launcher:
         if attempt.mpi:
             attempt = self._with_ranks(attempt)
         exported = {MARKER: attempt.folder, "WF_STATUS": f"{attempt.folder}/{STATUS}", **attempt.env}
+        # An exclusive job has its whole node, whatever `cpus` says.
+        has_node = self._in_job and attempt.kind is Kind.EXCLUSIVE and not attempt.mpi
+        exported |= thread_settings(attempt.env, None if has_node else attempt.resources.cpus)
         if attempt.checkpoint:
             exported["WF_CHECKPOINT"] = attempt.checkpoint
         own = {"TMPDIR": scratch, MARKER: attempt.folder, **self.secrets_of(attempt), **observing}

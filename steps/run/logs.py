@@ -4,6 +4,7 @@ import os
 import re
 import resource
 import signal
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -33,13 +34,13 @@ def log_tail(folder: str, lines: int = 15) -> list[str]:
     return tail(f"{folder}/{LOG}", _TAIL_BYTES).splitlines()[-lines:]
 
 
-def hide_secrets(folder: str, secrets: list[str]) -> None:
-    """Blank out secrets that the task printed, in place and at the same length."""
+def hide_secrets(path: str, secrets: Iterable[str]) -> None:
+    """Blank secrets out of a file, in place and at the same length."""
     import mmap
 
-    with open(f"{folder}/{LOG}", "r+b") as log:
-        if os.fstat(log.fileno()).st_size:
-            with mmap.mmap(log.fileno(), 0) as text:
+    with open(path, "r+b") as file:
+        if os.fstat(file.fileno()).st_size:
+            with mmap.mmap(file.fileno(), 0) as text:
                 for secret in map(os.fsencode, filter(None, secrets)):
                     at = 0
                     while (at := text.find(secret, at)) >= 0:

@@ -69,7 +69,7 @@ class Ledger:
         self._edits += 1
         self._open = {job: made_of for job, made_of in self._open.items() if not job.accesses}
         for job in [job for job in self._done if job.accesses]:
-            if os.path.isdir(f"{job.attempt.folder}/{WORK}"):
+            if os.path.isdir(work := f"{job.attempt.folder}/{WORK}") and not os.path.islink(work):
                 del self._done[job]
 
     def forget(self, targets=None):

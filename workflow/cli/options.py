@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
@@ -24,30 +25,43 @@ json_option = click.option(
 
 
 def site_options(command: Command) -> Command:
-    command = click.option("--profile", metavar="FILE", help="The site's settings.")(command)
+    command = click.option(
+        "--profile", multiple=True, metavar="FILE", help="The site's settings. Later files win."
+    )(command)
     return click.option("--scheduler", metavar="local|drmaa|slurm", help="Where standard steps run.")(command)
 
 
 def pipeline_options(command: Command) -> Command:
     command = site_options(command)
-    command = click.option("--params", "params_file", metavar="FILE", help="A YAML file of params.")(command)
+    command = click.option(
+        "--params",
+        "params_file",
+        multiple=True,
+        metavar="FILE",
+        help="A YAML file of params. Later files win.",
+    )(command)
     set_option = click.option("--set", "settings", multiple=True, metavar="NAME=VALUE", help="Set a param.")
     return set_option(command)
 
 
 def load_pipeline(
-    path: str, settings: tuple[str, ...], params_file: str | None, profile: str | None, scheduler: str | None
+    path: str,
+    settings: tuple[str, ...],
+    params_file: Sequence[str],
+    profile: Sequence[str],
+    scheduler: str | None,
 ) -> "Pipeline":
+    from workflow.model.records import Invocation
     from workflow.yaml.pipeline import Pipeline
 
-    params: dict[str, str] = {}
+    params: dict[str, str | list[str] | None] = {}
     for setting in settings:
         name, equals, value = setting.partition("=")
         if params.setdefault(name, value) != value:
             raise click.UsageError(f"--set gives {name} two values; for a list, write --set {name}='a b'")
         if not equals:
             raise click.UsageError(f'--set takes NAME=VALUE, not "{setting}"')
-    pipeline = Pipeline(path, params, params_file, profile, scheduler)
+    pipeline = Pipeline(Invocation(path, os.getcwd(), params, list(params_file), list(profile), scheduler))
     for warning in pipeline.warnings:
         click.echo(describe(warning), err=True)
     return pipeline

@@ -63,8 +63,8 @@ def plan(**arguments: Any) -> int:
 def _run(
     pipeline: str | None,
     settings: tuple[str, ...],
-    params_file: str | None,
-    profile: str | None,
+    params_file: tuple[str, ...],
+    profile: tuple[str, ...],
     scheduler: str | None,
     dry_run: bool,
     as_json: bool,
@@ -122,8 +122,8 @@ def cancel(results: str) -> None:
 
     layout = Layout(results)
     last = last_invocation(layout)
-    profile = last and last.profile and os.path.join(last.typed_in(layout.results), last.profile)
-    site = read_site(profile or None, last.scheduler if last else None, Problems())
+    profiles = last.from_anywhere(last.typed_in(layout.results)).profiles if last else []
+    site = read_site(profiles, last.scheduler if last else None, Problems())
     say(lanes.cancel(layout, site.profile, say))
 
 

@@ -55,7 +55,7 @@ def logs(task: str, results: str, follow: bool) -> None:
 @click.command()
 @results_option
 @site_options
-def doctor(results: str, profile: str | None, scheduler: str | None) -> int:
+def doctor(results: str, profile: tuple[str, ...], scheduler: str | None) -> int:
     """Try the cluster with one small job, and explain what is wrong."""
     from schedulers.cluster.doctor import diagnose
     from workflow.state.layout import Layout

@@ -29,10 +29,10 @@ from workflow.model.errors import PipelineError, abbreviate
 from workflow.model.frontend import Frontend
 from workflow.model.records import Begun, Dropped, Failed, Grant, Result, Seen
 from workflow.model.targets import Targets
-from workflow.model.task import Later, State, Task
+from workflow.model.task import File, Later, State, Task, file_leaves
 from workflow.reuse import decision, judge
 from workflow.reuse.decision import FIRST_TIME, Candidate, NeedDigest, Origin, Use
-from workflow.reuse.judge import NeedTasks, Verdict, remake_reason, unwritten, with_todays_addresses
+from workflow.reuse.judge import NeedTasks, Verdict, in_todays_form, remake_reason, unwritten
 from workflow.reuse.surroundings import UNSTEADY
 from workflow.state.inspection import inspect
 
@@ -155,7 +155,7 @@ class Pass:
             self._reuse(task, decided.candidate)
 
     def _reuse(self, task: Task, found: Candidate) -> None:
-        result, inspection = with_todays_addresses(found), found.inspection
+        result, inspection = in_todays_form(found), found.inspection
         assert inspection
         if inspection.restamped:
             result = replace(result, files=result.files | inspection.restamped)
@@ -267,6 +267,9 @@ class Pass:
             self._fail(task, Outcome(Failure.SYSTEM, failure), "provision", "")
             return
         self._ask_tools(task)
+        for leaf in file_leaves(task):
+            if not isinstance(leaf, File) and leaf.task.result:
+                self._results.keep_old_path(leaf.task.result)
         reads_temp = self.graph.temp.is_reader(task)
         self._services.running.launch(task, begun, self._maker, reads_temp, may_adopt)
         self._task_counts.record(task.step.name, task.name, TaskStatus.QUEUED)

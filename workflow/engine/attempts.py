@@ -7,8 +7,9 @@ import msgspec
 from msgspec.structs import replace
 
 from steps.attempt import HOSTFILE, LAUNCHER, Attempt, Observing, Promised, PythonCall, Resources
-from steps.files import FileState, digest_of, write_atomically
+from steps.files import FileState, digest_of, is_litter, write_atomically
 from steps.outputs import folder_prefix
+from workflow.model.addresses import secrets_in
 from workflow.model.graph import remaining_seconds
 from workflow.model.names import is_url
 from workflow.model.records import Begun, Outset, UsedKind
@@ -100,6 +101,7 @@ class AttemptMaker:
             mpi=mpi,
             pack=1 if mpi else step.pack,
             observing=self._observing_for(step, begun, untracked),
+            hidden=_hidden(task),
         )
         if not step.software:
             return made
@@ -153,6 +155,15 @@ class AttemptMaker:
                     files[f"{folder}/{member}"] = result.files[member]
                 if isinstance(leaf, OutputRef) and (path := result.paths[leaf.output]).endswith("/"):
                     folders[f"{folder}/{path}"] = sum(
-                        member.startswith(folder_prefix(path)) for member in members
+                        member.startswith(prefix := folder_prefix(path))
+                        and not is_litter(member[len(prefix) :])
+                        for member in members
                     )
         return files, folders, untracked
+
+
+def _hidden(task: Task) -> tuple[str, ...]:
+    texts = (
+        one for one in (task.step.code, *leaves(task.values or ())) if isinstance(one, str) and "://" in one
+    )
+    return tuple(dict.fromkeys(secret for text in texts for secret in secrets_in(text)))

@@ -59,7 +59,7 @@ def finished_meanwhile(recorder: Recorder) -> Iterator[tuple[Result, str]]:
     layout = recorder.now.layout
     for begun in [begun for begun in recorder.now.journal.begun.values() if begun.is_job]:
         outcome, work = recorded_outcome(layout, begun), f"{layout.attempt(begun.attempt)}/{WORK}"
-        if outcome and not outcome.failure and os.path.isdir(work):
+        if outcome and not outcome.failure and os.path.isdir(work) and not os.path.islink(work):
             yield result_of(begun, outcome, work, recorder), work
 
 

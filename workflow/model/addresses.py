@@ -46,6 +46,19 @@ def without_secrets(text: str) -> str:
     return "\n".join(map(_clean_line, text.split("\n")))
 
 
+def secrets_in(text: str) -> list[str]:
+    """Return the passwords, tokens and signatures of a text's addresses, each with the mark that it goes with."""
+    users = [
+        f"{(one[2] or '')[1:] or one[1]}@"
+        for one in _USERINFO.finditer(text)
+        if _hide_userinfo(one) != one[0]
+    ]
+    pairs = [
+        pair for query in _QUERY.findall(text.partition("://")[2]) for pair in query.split("&") if "=" in pair
+    ]
+    return users + [pair for pair in pairs if _SECRET.fullmatch(pair.partition("=")[0].lower())]
+
+
 def _clean_line(line: str) -> str:
     before, mark, after = line.partition("://")
     return _USERINFO.sub(_hide_userinfo, before + mark + _QUERY.sub(_drop_signature, after))

@@ -91,10 +91,6 @@ class Describer:
                 manifest[field.label] = _short(self._describe(value))
         return manifest
 
-    def with_secrets(self) -> "Describer":
-        """Return a describer whose manifests are only for comparing with those of the first release."""
-        return Describer(self._project, self._digest, keeps_secrets=True)
-
     def _describe(self, value: Value) -> str:
         if isinstance(value, str):
             return _quoted(self._shown(value) if "://" in value else value)

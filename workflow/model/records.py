@@ -237,10 +237,28 @@ class Invocation(Struct):
 
     pipeline: str
     folder: str
-    params: dict[str, str]
-    params_file: str | None
-    profile: str | None
+    params: dict[str, str | list[str] | None]
+    # The first release stored one path, or None.
+    params_file: list[str] | str | None
+    profile: list[str] | str | None
     scheduler: str | None
+
+    @property
+    def params_files(self) -> list[str]:
+        return [self.params_file] if isinstance(self.params_file, str) else self.params_file or []
+
+    @property
+    def profiles(self) -> list[str]:
+        return [self.profile] if isinstance(self.profile, str) else self.profile or []
 
     def typed_in(self, results: str) -> str:
         return os.path.normpath(os.path.join(results, self.folder))
+
+    def from_anywhere(self, folder: str) -> "Invocation":
+        """Return it with the paths of its files made absolute, given the `folder` where it was typed."""
+        files, profiles = (
+            [os.path.join(folder, path) for path in one] for one in (self.params_files, self.profiles)
+        )
+        return Invocation(
+            os.path.join(folder, self.pipeline), folder, self.params, files, profiles, self.scheduler
+        )

@@ -66,6 +66,8 @@ def write_crate(provenance: Provenance, status: Report, folder: str, notify: Cal
     partial = f"{folder}.{os.getpid()}.partial"
     try:
         builder.crate.write(partial)
+        for name, written in builder.times.items():
+            os.utime(f"{partial}/{name}", ns=(written, written))
         for source in Path(partial, "workflow").rglob("*"):
             _hide_secrets(source)
         os.rename(partial, folder)
@@ -100,6 +102,8 @@ class _CrateBuilder:
         self.crate, self.size = ROCrate(version=_RO_CRATE), 0
         self._inputs: dict[str, Entity] = {}
         self._files: dict[tuple[str, str], Entity] = {}
+        # When each result was written. Its copy keeps that, so that no index is older than its data.
+        self.times: dict[str, int] = {}
         self._copied: list[Entity] = []
         self._steps: dict[str, Entity] = {}
         self._actions: list[Entity] = []
@@ -171,6 +175,7 @@ class _CrateBuilder:
         if os.path.exists(source := f"{self._provenance.layout.current(result.task)}/{path}"):
             self._copied.append(entity := self.crate.add_file(source, name, properties=about))
             self.size += state.size
+            self.times[name] = state.mtime_ns
         else:
             entity = self._add(name, "CreativeWork", description="A temporary file, since deleted", **about)
         self._files[result.task, path] = entity

@@ -7,6 +7,7 @@ today, and are believed only where they give the very text that the journal has.
 import contextlib
 import os
 import re
+import shlex
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from queue import SimpleQueue
@@ -84,8 +85,9 @@ class Provenance:
     def settings(self) -> list[Setting]:
         """Return the params. Only those that were typed are recorded; the others are read again, and say so."""
         last = self._invocation
-        typed = last.params if last else {}
-        paths = (last.params_file, last.pipeline) if last else ()
+        given = last.params.items() if last else ()
+        typed = {name: shlex.join(value) if isinstance(value, list) else value or "" for name, value in given}
+        paths = (*reversed(last.params_files), last.pipeline) if last else ()
         files = [os.path.basename(path) for path in paths if path]
         source = f"{' or '.join(files) or 'the pipeline'}, read for this report"
         params = {name: ParamValue(name, value) for name, value in typed.items()}

@@ -13,7 +13,7 @@ from workflow.model.addresses import without_secrets
 from workflow.model.errors import PipelineError, Problems, user_error
 from workflow.model.frontend import ConflictError, OutdatedResultError
 from workflow.model.manifest import UNKNOWN, Describer, differences, fingerprint
-from workflow.model.records import Acceptance, Begun, Result
+from workflow.model.records import Acceptance, Begun, Manifest, Result
 from workflow.model.targets import Targets
 from workflow.model.task import File, Flagged, Joined, Lines, OutputRef, State, Task, ValueList, leaves
 from workflow.reuse.changes import Comparer
@@ -60,7 +60,9 @@ class Judge:
         self.describer = Describer(
             self._frontend.folder, digest or (lambda path: self._digests.of_input(path) or UNKNOWN)
         )
-        self._as_first_release = self.describer.with_secrets()
+        self._as_first_release = Describer(
+            self._frontend.folder, lambda path: self._digests.with_litter(path) or UNKNOWN, keeps_secrets=True
+        )
         self.comparer = Comparer(surroundings)
         self.store = Store(store) if (store := surroundings.places.store) else None
         # Tasks, each with an entry of the store that has been tried for it.
@@ -185,7 +187,9 @@ class Judge:
 
     def _shared(self, task: Task, wanted: Wanted, store: Store) -> Iterator[Candidate]:
         entries = store.entries(wanted.fingerprint)
-        if not entries and (wanted.sizes is not None or task.step.function or _has_address(task)):
+        if not entries and (
+            wanted.sizes is not None or task.step.function or self._was_described_otherwise(task)
+        ):
             # Its fingerprint is not known yet, or the first release may have given it another.
             entries = self._stored(store).get(_sort_of(wanted), [])
         for entry in entries:
@@ -226,16 +230,27 @@ class Judge:
     def _migrated(self, task: Task, terms: _Terms, wanted: Wanted) -> _Terms:
         """Return a record of the first release with today's form of each entry that still holds."""
         manifest = dict(terms.manifest)
-        whole = self._as_first_release.manifest(task) if _has_address(task) else {}
+        whole: Manifest = {}
+        if self._was_described_otherwise(task):
+            # Litter comes and goes.
+            with suppress(OSError):
+                whole = self._as_first_release.manifest(task)
         for label, text in terms.manifest.items() - wanted.manifest.items():
-            is_same_address = text == whole.get(label) or without_secrets(text) == wanted.manifest.get(label)
-            if is_same_address or self._frontend.is_still_true(task.step, label, text):
+            is_same = text == whole.get(label) or without_secrets(text) == wanted.manifest.get(label)
+            if is_same or self._frontend.is_still_true(task.step, label, text):
                 del manifest[label]
                 if label in wanted.manifest:
                     manifest[label] = wanted.manifest[label]
         if manifest == terms.manifest:
             return terms
         return replace(terms, manifest=manifest, fingerprint=fingerprint(manifest))
+
+    def _was_described_otherwise(self, task: Task) -> bool:
+        """Return whether a task has an address or a folder with litter, which the first release took whole."""
+        texts = (leaf.path if isinstance(leaf, File) else leaf for leaf in leaves(task.values or ()))
+        return any(
+            isinstance(text, str) and ("://" in text or self._digests.has_litter(text)) for text in texts
+        )
 
     def _table_fault(self, task: Task, result: Result, candidate: Candidate) -> str:
         try:
@@ -269,8 +284,8 @@ def unwritten(task: Task, result: Result) -> list[str]:
     return [result.paths[name] for name in required if name in result.paths and name not in result.outputs]
 
 
-def with_todays_addresses(found: Candidate) -> Result:
-    """Return a reused result's record, rewritten without the secrets that the first release left in it."""
+def in_todays_form(found: Candidate) -> Result:
+    """Return a reused result's record, rewritten without the secrets and litter that the first release left in it."""
     result, terms = found.record, found.terms
     assert isinstance(result, Result)
     if terms is result or found.origin is not Origin.CURRENT or not isinstance(terms, Result):
@@ -280,11 +295,6 @@ def with_todays_addresses(found: Candidate) -> Result:
     if (manifest := result.manifest | today) == result.manifest:
         return result
     return replace(result, manifest=manifest, fingerprint=fingerprint(manifest))
-
-
-def _has_address(task: Task) -> bool:
-    texts = (leaf.path if isinstance(leaf, File) else leaf for leaf in leaves(task.values or ()))
-    return any(isinstance(text, str) and "://" in text for text in texts)
 
 
 def _may_match(terms: Result | Acceptance, wanted: Wanted) -> bool:

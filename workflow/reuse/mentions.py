@@ -8,6 +8,7 @@ from functools import cached_property
 
 from steps.files import read_start
 from steps.processes import OF_ONE_HOST
+from steps.threads import THREAD_VARIABLES
 from workflow.model.task import Step
 
 # These differ between hosts, logins and jobs, say nothing of the analysis, or must not be stored at all.
@@ -16,6 +17,7 @@ _PASSED_OVER = (
     r"|PATH|MANPATH|LD_(LIBRARY_PATH|PRELOAD)|XDG_\w+|WF_\w+|_wf\w*|BASH\w*|RANDOM|SECONDS|LINENO|PPID|E?UID|IFS|OSTYPE|COLUMNS"
     r"|LINES|PIPESTATUS|FUNCNAME|REPLY|OPT(ARG|IND)|CONDA_\w+|VIRTUAL_ENV|MODULE(PATH|SHOME|S_\w+)|LOADEDMODULES|LMOD_\w+"
     r"|(SLURM|SLURMD|SGE|PBS|LSB|LSF|OMPI|PMIX?)_\w+|JOB_(ID|NAME)|NSLOTS|NHOSTS|QUEUE|PE_HOSTFILE|\w+_NUM_THREADS"
+    rf"|{'|'.join(THREAD_VARIABLES)}"
     r"|(?i:\w*_proxy|(\w*_)?(token|secret|password|passwd|passphrase|credentials?|(api|access|private)_?key)(_\w*)?)"
 )
 _NAME = r"([A-Za-z_]\w*)"

@@ -2,7 +2,6 @@
 
 import glob
 import os
-import re
 import shutil
 import stat
 import sys
@@ -10,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping
 from fnmatch import fnmatchcase
 from functools import cache
 
-from steps.files import digest_of, restored, status_of, storable
+from steps.files import digest_of, is_litter, restored, status_of, storable
 from steps.observing.places import is_system_interpreter
 from workflow.model.frontend import Frontend
 from workflow.model.manifest import UNKNOWN
@@ -27,7 +26,6 @@ from workflow.state.layout import Layout
 ABSENT, FOLDER, SYSTEM, UNREADABLE, UNSTEADY = "absent", "folder", "system", "unreadable", "unsteady"
 # Nothing can be said here, as of software that this machine lacks. The result stands.
 NO_ANSWER = ""
-_CLUTTER = re.compile(r"__pycache__|\.DS_Store|\.git|\.wf|\.nfs.*")
 
 
 def stamp_of(size: int, mtime_ns: int) -> str:
@@ -151,7 +149,7 @@ class Surroundings:
             name
             for name in map(restored, names)
             if matches(name, wanted)
-            and not _CLUTTER.fullmatch(name)
+            and not (name in (".git", ".wf") or is_litter(name))
             and f"{folder}/{name}" != self.layout.results
         )
         return digest_of(os.fsencode("/".join(sorted(kept))))

@@ -14,11 +14,12 @@ from os.path import dirname, join, normpath, realpath
 from pathlib import PurePath
 from threading import Event
 
-from steps.attempt import OUT_OF_MEMORY, THREAD_VARIABLES
+from steps.attempt import OUT_OF_MEMORY
 from steps.files import digest_of, read_state
 from steps.observing.watch import DEFERRED, OBSERVER
 from steps.outputs import entries_below
 from steps.processes import MARKER
+from steps.threads import THREAD_VARIABLES
 from workflow.model.errors import Position
 from workflow.model.manifest import UNKNOWN
 from workflow.model.names import locate

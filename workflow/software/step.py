@@ -17,6 +17,7 @@ from steps.attempt import Attempt, PythonCall
 from steps.files import digest_of
 from steps.observing.watch import DEFERRED, SEEN
 from steps.processes import MARKER
+from steps.threads import thread_settings
 from workflow.model.errors import Position, Problem
 from workflow.model.records import Used, UsedKind
 from workflow.model.site import RUNTIMES, Site
@@ -216,7 +217,8 @@ class StepSoftware:
         self, image: Image, attempt: Attempt, body: str, dirs: InstallDirs, reads: Sequence[str]
     ) -> Attempt:
         # `env` is for the tool. PATH or LD_LIBRARY_PATH out here would upset the runtime.
-        exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in attempt.env.items())
+        env = attempt.env | thread_settings(attempt.env, None)
+        exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in env.items())
         inside = f"{_OBSERVE}{_STRICT}{exports}{body}\n"
         end = f"END_{digest_of(os.fsencode(inside))}"
         results = os.path.dirname(dirs.own)

@@ -9,7 +9,7 @@ from queue import SimpleQueue
 
 from msgspec.structs import replace
 
-from steps.files import FileState, digest_of, files_below, read_state
+from steps.files import FileState, digest_of, files_below, is_litter, is_text, read_state
 from workflow.model.records import Hashed
 from workflow.state.journal import Journal
 from workflow.state.layout import Layout
@@ -45,6 +45,7 @@ class Digests:
         self.inputs: dict[str, FileState] = {}
         self.folders: dict[str, list[str]] = {}
         self._folder_digests: dict[str, str] = {}
+        self._littered: dict[str, list[str]] = {}
         self._rewritten: set[str] = set()
         self.executables: set[str] = set()
 
@@ -90,7 +91,7 @@ class Digests:
             return None
         if known and known.state.mtime_ns != state.mtime_ns:
             self._rewritten.add(path)
-        if (not known or known.state != state) and path.isprintable():
+        if (not known or known.state != state) and is_text(path):
             self._journal.record(Hashed(path, state))
         if found.st_mode & stat.S_IXUSR:
             self.executables.add(path)
@@ -110,7 +111,7 @@ class Digests:
             del self._read[path]
         if not (state := self.state(path, found)):
             return None
-        if path.isprintable():
+        if is_text(path):
             self._journal.record(Hashed(path, state))
         return state.digest
 
@@ -125,17 +126,27 @@ class Digests:
             [path, *(f"{path}/{name}" for name in self.folders.get(path, ()))]
         )
 
+    def with_litter(self, path: str) -> str | None:
+        """Return an input's digest as the first release took it, with the litter in a folder."""
+        return self._of_names(path, self._littered[path]) if path in self._littered else self.of_input(path)
+
+    def has_litter(self, path: str) -> bool:
+        return path in self._littered
+
     def _of_folder(self, path: str) -> str | None:
         if path not in self.folders:
-            self.folders[path] = sorted(name for name in files_below(path))
-        digests = [self.of_input(f"{path}/{name}") for name in self.folders[path]]
-        if None in digests:
-            return None
-        listing = "\0".join(
-            f"{name}\0{digest}" for name, digest in zip(self.folders[path], digests, strict=True)
-        )
-        self._folder_digests[path] = digest = digest_of(os.fsencode(listing))
+            names = sorted(files_below(path, with_litter=True))
+            self.folders[path] = [name for name in names if not is_litter(name)]
+            if len(names) > len(self.folders[path]):
+                self._littered[path] = names
+        if digest := self._of_names(path, self.folders[path]):
+            self._folder_digests[path] = digest
         return digest
+
+    def _of_names(self, folder: str, names: list[str]) -> str | None:
+        digests = [self.of_input(f"{folder}/{name}") for name in names]
+        listing = "\0".join(f"{name}\0{digest}" for name, digest in zip(names, digests, strict=True))
+        return None if None in digests else digest_of(os.fsencode(listing))
 
     def close(self) -> None:
         for _ in range(self._threads):

@@ -5,7 +5,8 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from steps.files import FileState, files_below, read_state
+from steps.companions import is_index
+from steps.files import FileState, files_below, is_litter, read_state
 from steps.outputs import entries_below, folder_prefix
 from workflow.model.records import Result
 
@@ -68,18 +69,34 @@ def inspect(result: Result, folder: str, temp: Collection[str], read: Reader = r
     if not result.files and not os.path.isdir(folder):
         inspection.missing.append("its folder")
     if temp and (missing := set(inspection.missing)):
-        inspection.gone.update(name for name in temp if not missing.isdisjoint(result.outputs.get(name, ())))
+        inspection.gone.update(
+            name for name in temp if not missing.isdisjoint(_data_and_indexes(result, name))
+        )
         disposable = {path for name in inspection.gone for path in disposable_files(result, name, temp)}
         folders = (f"{folder}/{result.paths[name]}" for name in inspection.gone if result.paths[name] != "./")
         inspection.has_remnants = bool(disposable - missing) or any(map(os.path.isdir, folders))
-        inspection.missing = [path for path in inspection.missing if path not in disposable]
+        # The first release deleted all of a temp output's companions.
+        excused = {path for name in inspection.gone for path in result.outputs.get(name, ())} - _kept(
+            result, temp
+        )
+        inspection.missing = [path for path in inspection.missing if path not in excused]
     return inspection
 
 
 def disposable_files(result: Result, output: str, temp: Collection[str]) -> set[str]:
-    """Return a temp output's files, less those that also belong to an output which is kept."""
-    kept = {path for name, members in result.outputs.items() if name not in temp for path in members}
-    return set(result.outputs.get(output, ())) - kept
+    """Return a temp output's files and indexes, less those that also belong to an output which is kept."""
+    return _data_and_indexes(result, output) - _kept(result, temp)
+
+
+def _kept(result: Result, temp: Collection[str]) -> set[str]:
+    return {path for name, members in result.outputs.items() if name not in temp for path in members}
+
+
+def _data_and_indexes(result: Result, output: str) -> set[str]:
+    members, path = result.outputs.get(output, ()), result.paths.get(output, "")
+    if path.endswith("/"):
+        return {member for member in members if member.startswith(folder_prefix(path))}
+    return {member for member in members if member == path or is_index(member, path)}
 
 
 def foreign_files(result: Result, folder: str) -> list[str]:
@@ -87,7 +104,9 @@ def foreign_files(result: Result, folder: str) -> list[str]:
     if os.path.islink(folder):
         return [os.path.basename(folder)]
     with suppress(FileNotFoundError, NotADirectoryError):
-        others = sorted(set(entries_below(folder)) - result.files.keys())
+        others = sorted(
+            path for path in entries_below(folder) if path not in result.files and not is_litter(path)
+        )
         return [path for path in others if not _is_as_written(result.untracked.get(path), f"{folder}/{path}")]
     return []
 

@@ -10,14 +10,17 @@ from pathlib import PurePath
 import msgspec
 
 from steps.attempt import RECORD, WORK, Outcome
+from steps.files import is_litter
 from steps.folders import make_writable, remove_empty_folders, remove_tree
-from steps.outputs import folder_prefix
+from steps.outputs import entries_below, folder_prefix
 from workflow.model.errors import abbreviate, user_error
 from workflow.model.records import Begun, Dropped, Result, Shelved
 from workflow.state.inspection import disposable_files, foreign_files, inspect
 from workflow.state.journal import Journal
 from workflow.state.layout import Layout, display_path
 
+# In an attempt's folder: its result, on the way to being deleted.
+_DOOMED = "doomed"
 _IN_THE_WAY = (errno.ENOTEMPTY, errno.EEXIST, errno.ENOTDIR)
 
 
@@ -33,9 +36,8 @@ def check_ownership(layout: Layout, journal: Journal | None, pipeline: str) -> N
     if os.path.exists(layout.results) and not os.path.isdir(layout.own):
         if not os.path.isdir(layout.results):
             raise user_error(f"{display_path(layout.results)} is a file, not a folder", hint=hint)
-        if found := sorted(
-            set(os.listdir(layout.results)) - {".DS_Store", ".gitkeep", ".gitignore", "lost+found"}
-        ):
+        names = set(os.listdir(layout.results)) - {".gitkeep", ".gitignore", "lost+found"}
+        if found := sorted(name for name in names if not is_litter(name)):
             raise user_error(
                 f"{display_path(layout.results)} is not a results folder of wf's: it holds {abbreviate(found)}",
                 hint=hint,
@@ -50,6 +52,7 @@ class Results:
     ) -> None:
         """`confirm` raises if this process may no longer change the folder."""
         self._layout, self._journal, self._confirm, self._notify = layout, journal, confirm, notify
+        self._linked: set[str] = set()
 
     def _intend(self, line: Result | Shelved | Dropped) -> None:
         self._confirm()
@@ -89,6 +92,14 @@ class Results:
             _move(source, self._layout.current(result.task))
         if source.startswith(self._layout.stale):
             _prune(os.path.dirname(source), self._layout.stale)
+        self.keep_old_path(result)
+
+    def keep_old_path(self, result: Result) -> None:
+        """Leave a link to a result where its task ran, since a tool may have recorded the paths of its own files."""
+        if result.attempt not in self._linked:
+            self._linked.add(result.attempt)
+            with suppress(OSError):
+                os.symlink(f"../../../../{result.task}", f"{self._layout.attempt(result.attempt)}/{WORK}")
 
     def move_to_stale(self, task: str) -> None:
         """Move a task's result to .wf/stale, from where it can come back."""
@@ -139,7 +150,7 @@ class Results:
             if folder == self._layout.current(result.task) and os.path.isdir(folder):
                 # Or a deletion that is cut short would leave files among the results that no record tells of.
                 self._confirm()
-                _move(folder, doomed := f"{self._layout.attempt(result.attempt)}/{WORK}")
+                _move(folder, doomed := f"{self._layout.attempt(result.attempt)}/{_DOOMED}")
             self._intend(Dropped(result.task, result.attempt))
             remove_tree(doomed)
         if not is_behind_link(attempt := self._layout.attempt(result.attempt)):
@@ -178,6 +189,9 @@ class Results:
                 if (found.st_size, found.st_mtime_ns) == (state.size, state.mtime_ns):
                     os.unlink(f"{folder}/{path}")
         if result.paths[output].endswith("/"):
+            with suppress(OSError):
+                for path in filter(is_litter, entries_below(inside := f"{folder}/{result.paths[output]}")):
+                    os.unlink(f"{inside}{path}")
             remove_empty_folders(f"{folder}/{result.paths[output]}")
 
 
@@ -197,10 +211,26 @@ def is_behind_link(path: str) -> bool:
 
 def locate(layout: Layout, result: Result) -> str:
     """Return the folder of a task's current result, which is not in its place if a move was cut short."""
-    for folder in (f"{layout.attempt(result.attempt)}/{WORK}", layout.stale_folder(result)):
+    attempt, current = layout.attempt(result.attempt), layout.current(result.task)
+    for folder in (f"{attempt}/{_DOOMED}", layout.stale_folder(result)):
         if os.path.isdir(folder):
             return folder
-    return layout.current(result.task)
+    # A copy that follows links turns the one that `keep_old_path` left into a folder.
+    is_moved = (
+        os.path.islink(work := f"{attempt}/{WORK}") or not os.path.isdir(work) or _is_copy(work, current)
+    )
+    return current if is_moved else work
+
+
+def _is_copy(folder: str, other: str) -> bool:
+    """Return whether two folders hold files of the same names and sizes."""
+    with suppress(OSError):
+        sizes = [
+            {path: os.lstat(f"{one}/{path}").st_size for path in entries_below(one)}
+            for one in (folder, other)
+        ]
+        return sizes[0] == sizes[1]
+    return False
 
 
 def _move(source: str, destination: str) -> None:

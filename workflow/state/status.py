@@ -90,7 +90,12 @@ class _Stored(Struct):
 
 def write_status(layout: Layout, report: Report, invocation: Invocation | None) -> None:
     if invocation:
-        params = {name: without_secrets(value) for name, value in invocation.params.items()}
+        params = {
+            name: list(map(without_secrets, value))
+            if isinstance(value, list)
+            else value and without_secrets(value)
+            for name, value in invocation.params.items()
+        }
         invocation = replace(invocation, params=params)
     write_atomically(layout.status, msgspec.json.encode(_Stored(report, invocation)))
 

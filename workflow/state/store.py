@@ -71,6 +71,9 @@ def _copy_checked(result: Result, source: str, destination: str) -> Result:
     def copy_if_ours(path: str, copy: str) -> None:
         if (name := os.path.relpath(path, source)) in result.files or name in result.untracked:
             shutil.copy(path, copy)
+            # So that an index is no older than its data.
+            written = (result.files.get(name) or result.untracked[name]).mtime_ns
+            os.utime(copy, ns=(written, written))
 
     shutil.copytree(source, destination, symlinks=True, copy_function=copy_if_ours)
     files = {path: read_state(f"{destination}/{path}") for path in result.files}

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import shlex
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
@@ -23,18 +23,14 @@ from workflow.yaml.tasks.plan import Plan
 class Pipeline:
     """A loaded and checked pipeline, as `workflow.load` returns it. Only `name`, `steps` and `warnings` are public."""
 
-    def __init__(
-        self,
-        path: str,
-        params: Mapping[str, str],
-        params_file: str | None,
-        profile: str | None,
-        scheduler: str | None,
-    ) -> None:
-        problems = Problems()
-        self.site = read_site(profile, scheduler, problems)
+    def __init__(self, typed: Invocation) -> None:
+        """Load it. The current folder must be the one in which it was `typed`."""
+        problems, self._invocation = Problems(), typed
+        self.site = read_site(typed.profiles, typed.scheduler, problems)
         with problems.collecting():
-            self._declaration = load_declaration(path, params, params_file, self.site, problems)
+            self._declaration = load_declaration(
+                typed.pipeline, typed.params, typed.params_files, self.site, problems
+            )
             self._unused: Plan | None = Plan(self._declaration, problems)
             if problems.errors:
                 problems.extend(check_surroundings(self._unused, Targets(()), self.site, None))
@@ -42,16 +38,14 @@ class Pipeline:
         self.name: str = self._declaration.name
         self.steps: tuple[str, ...] = tuple(self._declaration.steps)
         self.warnings: list[Problem] = problems.warnings
-        self._invocation = Invocation(path, os.getcwd(), dict(params), params_file, profile, scheduler)
 
     def as_now(self) -> "Pipeline":
         """Return the same pipeline, loaded again from its files as they are now."""
         typed = self._invocation
         if typed.folder == os.getcwd():
-            return Pipeline(typed.pipeline, typed.params, typed.params_file, typed.profile, typed.scheduler)
-        file, params_file, profile = _files_of(typed, typed.folder)
+            return Pipeline(typed)
         with contextlib.chdir(typed.folder):
-            return Pipeline(file or "", typed.params, params_file, profile, typed.scheduler)
+            return Pipeline(typed.from_anywhere(typed.folder))
 
     def frontend(self) -> "YamlFrontend":
         """Return the pipeline for one pass of the engine. The sheets are read again for each but the first."""
@@ -64,11 +58,11 @@ class Pipeline:
 
     def options_left_out(self, earlier: Invocation) -> list[str]:
         """Return the --set and --params options that an earlier run had and this pipeline was not given."""
-        if self._invocation.params_file:
+        if self._invocation.params_files:
             return []
         names = self._declaration.params.keys() - self._invocation.params.keys()
         settings = [f"--set {name}={value}" for name, value in earlier.params.items() if name in names]
-        return settings + ([f"--params {earlier.params_file}"] if earlier.params_file and names else [])
+        return settings + [f"--params {path}" for path in earlier.params_files if names]
 
 
 class YamlFrontend(Frontend):
@@ -143,16 +137,7 @@ class YamlFrontend(Frontend):
 
 def load_again(last: Invocation, results: str) -> Pipeline:
     """Load the pipeline of the last run into `results` as that run did, wherever the current folder is."""
-    folder = last.typed_in(results)
-    file, params_file, profile = _files_of(last, folder)
-    with contextlib.chdir(folder):
+    typed = last.from_anywhere(last.typed_in(results))
+    with contextlib.chdir(typed.folder):
         # A site's profile may not have come along with a copy of the project.
-        profile = profile if profile and os.path.exists(profile) else None
-        return Pipeline(file or "", last.params, params_file, profile, None)
-
-
-def _files_of(typed: Invocation, folder: str) -> list[str | None]:
-    """Return the paths of the pipeline, the params file and the profile, for a command typed in `folder`."""
-    return [
-        path and os.path.join(folder, path) for path in (typed.pipeline, typed.params_file, typed.profile)
-    ]
+        return Pipeline(replace(typed, profile=list(filter(os.path.exists, typed.profiles)), scheduler=None))

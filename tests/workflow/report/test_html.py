@@ -14,10 +14,10 @@ from urllib.parse import unquote, urlsplit
 import pytest
 
 from harness import eventually, lacking, need_tools
+from schedulers.counts import TaskCounter
 from steps.attempt import Usage
 from steps.files import read_state
 from steps.live import LiveValues
-from schedulers.counts import TaskCounter
 from workflow.engine.graph import JudgeTask, TaskGraph
 from workflow.model.manifest import Describer, fingerprint
 from workflow.model.records import Grant, Result

@@ -15,7 +15,7 @@ def run(project, podman, status=0):
     project.write("site.yaml", "container: {runtime: podman}")
     done = podman(project, "wf", "run", "pipeline.yaml", "--json", "--profile", "site.yaml")
     assert done.returncode == status, done.stderr
-    wait = 'for _ in {1..100}; do [[ $(podman ps --all --quiet) ]] || exit 0; sleep 0.2; done; exit 1'
+    wait = "for _ in {1..100}; do [[ $(podman ps --all --quiet) ]] || exit 0; sleep 0.2; done; exit 1"
     assert podman(project, "bash", "-c", wait).returncode == 0
     return Finished(done.returncode, done.stdout, done.stderr)
 

@@ -22,7 +22,6 @@ steps:
     [
         ("run: \"true ${{ up.o[status='Normal']? }}\"", 'no row has status "Normal"'),
         ("each: [sample], when: \"status in ['normal', 'tumor']\", run: 'true'", 'did you mean "tumour"'),
-        ("each: [sample], when: depth > cut, run: 'true'", "compared as text"),
         ("each: [sample], when: sex == 'f', run: 'true'", "keeps every task or none"),
         ("each: [sample], run: 'echo {sample}'", "{sample} is plain text"),
         ("each: [sample], run: 'echo {wildcards.sample}'", "is plain text"),
@@ -32,7 +31,7 @@ steps:
         ),
         ("run: '#!/usr/bin/env python3'", "always bash"),
         (
-            "each: [sample], when: keep, out: {o: o}, run: touch o}\n  all: {run: 'true ${{ down.o[*] }} ${{ sample[*] }}'",
+            "each: [sample], when: keep, out: {o: o}, run: touch o}\n  all: {run: 'true ${{ down.o[*] }} ${{ sample[*] }} ${{ keep[*] }}'",
             "write ${{ down.sample[*] }}",
         ),
     ],
@@ -40,6 +39,14 @@ steps:
 def test_a_likely_slip_is_warned_of(project, step, warning):
     pipeline = workflow.load(project.pipeline(f"{TABLES}  down: {{{step}}}\n"))
     assert warning in "\n".join(map(describe, pipeline.warnings))
+
+
+def test_labels_that_would_be_wrong_are_an_error(project):
+    project.pipeline(
+        f"{TABLES}  down: {{each: [sample], when: keep, out: {{o: o}}, run: touch o}}\n"
+        "  all: {run: 'true ${{ down.o[*] }} ${{ sample[*] }}'}"
+    )
+    assert "write ${{ down.sample[*] }}" in project.errors()
 
 
 def test_a_warning_is_printed_and_does_not_stop_the_run(project):

@@ -175,7 +175,7 @@ def describe_failures(failures: Sequence[TaskFailure]) -> Iterator[str]:
             lines.append(indent("\n".join(line[-300:] for line in tail), "    | ", lambda _: True))
         if folder and os.path.exists(f"{folder}/{LOG}"):
             lines.append(f"  log: {folder}/{LOG}")
-        if folder and os.path.isdir(f"{folder}/{WORK}"):
+        if folder and os.path.isdir(f"{folder}/{WORK}") and not os.path.islink(f"{folder}/{WORK}"):
             lines.append(f"  to rerun it by hand: cd {shlex.quote(f'{folder}/{WORK}')} && bash ../{SCRIPT}")
         if kind in _HINTS:
             lines.append(f"  = {_HINTS[kind]}")

@@ -2,13 +2,15 @@
 
 Values reach bash only through `assignment`. The scanner sees no value: it picks the spelling of each
 reference that suits the quoting around it, and finds the places where bash would evaluate one.
-Start at `compile_script`. The scanner is built up in `source.py`, `words.py` and `commands.py`.
+Start at `compile_script`. The scanner is built up in `source.py`, `words.py` and `commands.py`. It also puts in
+the calls of `guards.py`.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from workflow.yaml.bash.commands import CommandScanner
+from workflow.yaml.bash.guards import may_need_guards, with_guards
 from workflow.yaml.bash.source import HOLE, Findings, ScriptError, Slot, too_deep
 
 __all__ = ["CompiledScript", "ScriptError", "Slot", "assignment", "compile_script"]
@@ -24,7 +26,7 @@ class CompiledScript:
 
 def compile_script(texts: Sequence[str]) -> CompiledScript:
     """Join the literal pieces of a script, with a reference to the array `_wf{i}` after piece i."""
-    if len(texts) < 2:
+    if len(texts) < 2 and not may_need_guards("".join(texts)):
         return CompiledScript("".join(texts), [])
     for index, text in enumerate(texts):
         if HOLE in text:
@@ -36,7 +38,7 @@ def compile_script(texts: Sequence[str]) -> CompiledScript:
     except RecursionError:
         raise too_deep() from None
     findings.settle_assignments()
-    return CompiledScript(scanner.rewritten(), findings.slots)
+    return CompiledScript(with_guards(scanner.rewritten()), findings.slots)
 
 
 def assignment(index: int, words: Sequence[str]) -> str:

@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 from workflow.yaml.bash.builtins import ASSIGNMENT, simple_command, variable_name
+from workflow.yaml.bash.guards import AFTER_JOB, at_start_of_substitution
 from workflow.yaml.bash.source import HOLE, NAME, Findings, ScriptError, Word, not_a_name
 from workflow.yaml.bash.words import Quoting, WordScanner
 
@@ -17,6 +18,7 @@ KEYWORD = re.compile(
 IN = re.compile(rf"in{WORD_END}")
 ESAC = re.compile(rf"esac{WORD_END}")
 END_OF_TEST = re.compile(rf"\]\]{WORD_END}")
+OPERATOR = re.compile(r"&&|\|[|&]?|[;&]")
 END_OF_CLAUSE = re.compile(r";;&|;;|;&")
 REDIRECTION = re.compile(rf"(?:[0-9]+|\{{{NAME}\}})?(?:<<<|<<-|<<|>>|[<>]&|<>|>\||[<>](?!\())|&>>?")
 SUBSCRIPTED = re.compile(rf"{NAME}(?=\[)")
@@ -44,18 +46,21 @@ class CommandScanner(WordScanner):
         super().__init__(text, findings, first)
         self.documents: list[HereDocument] = []
         self.in_substitution = False
+        self.command_count = self.pipe_count = 0
 
     def commands(self) -> None:
         self.command_list()
         while self.skip(")"):
             self.command_list()
 
-    def substitution(self) -> None:
-        outer = self.documents, self.in_substitution
-        self.documents, self.in_substitution = [], True
+    def substitution(self) -> bool:
+        outer = self.documents, self.in_substitution, self.command_count, self.pipe_count
+        self.documents, self.in_substitution, self.command_count, self.pipe_count = [], True, 0, 0
         self.command_list()
         self.skip(")")
-        self.documents, self.in_substitution = outer
+        is_pipeline = self.command_count == self.pipe_count + 1 > 1
+        self.documents, self.in_substitution, self.command_count, self.pipe_count = outer
+        return is_pipeline
 
     def command_list(self, in_case: bool = False) -> None:
         """Scan up to a ")" that nothing here opened, or to the end of a case clause."""
@@ -63,8 +68,13 @@ class CommandScanner(WordScanner):
             if in_case and (self.take(END_OF_CLAUSE) or ESAC.match(self.text, self.at)):
                 return
             if char in ";&|" and not REDIRECTION.match(self.text, self.at):
-                self.at += 1
-            elif char == "(":
+                operator = self.take(OPERATOR)
+                self.pipe_count += operator in ("|", "|&")
+                if operator == "&":
+                    self.edits.append((self.at, self.at, AFTER_JOB))
+                continue
+            self.command_count += 1
+            if char == "(":
                 if not self.arithmetic_if("((", ")"):
                     self.at += 1
                     self.command_list()
@@ -113,7 +123,9 @@ class CommandScanner(WordScanner):
         while char := self.peek():
             last = self.text[self.at - 1] if self.at > start else " "
             if self.skip("<(") or self.skip(">("):
-                self.substitution()
+                inside = self.at
+                guard = at_start_of_substitution(char == ">", self.substitution())
+                self.edits.append((inside, inside, guard))
             elif char == "(" and (regex or last in "?*+@!"):
                 self.piece(word)
                 self.bracketed("()", word, Quoting.BARE)

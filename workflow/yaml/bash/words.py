@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from enum import Enum, auto
 from typing import Self
 
+from workflow.yaml.bash.guards import may_need_guards
 from workflow.yaml.bash.source import HOLE, NAME, ScriptError, ScriptSource, Word, not_a_name, too_deep
 
 # Each level of "((" is read twice, as arithmetic and as subshells, so depth multiplies the time.
@@ -31,8 +32,8 @@ class WordScanner(ScriptSource, ABC):
         """Scan to the end of the text."""
 
     @abstractmethod
-    def substitution(self) -> None:
-        """Scan commands, up to and past the ")" that closes them."""
+    def substitution(self) -> bool:
+        """Scan commands, up to and past the ")" that closes them. Return whether they are one pipeline."""
 
     def nested(self, text: str, start: int) -> Self:
         """Return a scanner for text that bash reads by itself, and that lies at `start` in this one's."""
@@ -99,7 +100,7 @@ class WordScanner(ScriptSource, ABC):
         """Scan `...`. Bash removes one level of backslashes from the text, and then reads it as a script."""
         start = self.at = self.at + 1
         text = self.take(BACKTICKED)
-        if HOLE in text:
+        if HOLE in text or may_need_guards(text):
             escapes = r'\\([$`\\"])' if quoting is Quoting.DOUBLE else r"\\([$`\\])"
             inner = self.nested(re.sub(escapes, r"\1", text), start)
             inner.commands()

@@ -14,8 +14,9 @@ from workflow.yaml.loading.step import names_in, read_step
 from workflow.yaml.syntax import keys
 from workflow.yaml.syntax.declaration import Declaration, DeclaredStep, TableSpec
 from workflow.yaml.syntax.document import Entries, Items, Node, Scalar, read_document
-from workflow.yaml.syntax.params import Param, declare_params, set_params
+from workflow.yaml.syntax.params import Param, Typed, declare_params, given_values, set_params
 from workflow.yaml.syntax.placeholders import SCOPES
+from workflow.yaml.syntax.shapes import read_layers
 
 
 def read_root(path: str, problems: Problems) -> Entries:
@@ -28,7 +29,7 @@ def read_root(path: str, problems: Problems) -> Entries:
 
 
 def load_declaration(
-    path: str, typed: Mapping[str, str], params_file: str | None, site: SiteProfile, problems: Problems
+    path: str, typed: Typed, params_files: Sequence[str], site: SiteProfile, problems: Problems
 ) -> Declaration:
     """Read and check a pipeline file. `typed` holds the params that were given with --set."""
     written = read_root(path, problems)
@@ -36,11 +37,8 @@ def load_declaration(
     assert isinstance(root, Entries)
 
     params = declare_params(root.section("params"), problems)
-    from_file = None
-    if params_file:
-        with problems.collecting():
-            from_file = keys.PARAMS_FILE.check(read_document(params_file, problems), "--params", problems)
-    set_params(params, from_file if isinstance(from_file, Entries) else None, typed, problems)
+    files = read_layers(params_files, keys.PARAMS_FILE, "--params", problems)
+    set_params(params, given_values(files, typed), problems)
 
     section = root.section("tables")
     tables = {name: _table(name, section, problems) for name in section.entries}
@@ -201,4 +199,5 @@ def _table(name: str, section: Entries, problems: Problems) -> TableSpec:
         rename={ours: renames.text(ours) for ours in renames.entries},
         section=table.text("section") or None,
         partial=parse_truth(table.text("partial", "false")),
+        has_header=parse_truth(table.text("header", "true")),
     )

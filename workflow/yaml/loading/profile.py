@@ -1,5 +1,6 @@
 """Reading a profile: what belongs to a site, so that one pipeline runs anywhere."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -9,7 +10,8 @@ from workflow.model.names import locate
 from workflow.model.site import Site
 from workflow.model.units import parse_number, parse_seconds, parse_truth
 from workflow.yaml.syntax import keys
-from workflow.yaml.syntax.document import Entries, folder_of, read_document
+from workflow.yaml.syntax.document import Entries, folder_of
+from workflow.yaml.syntax.shapes import read_layers
 
 
 @dataclass(frozen=True)
@@ -21,26 +23,20 @@ class SiteProfile(Site):
     steps: Entries = field(default_factory=lambda: Entries({}, Position("")))
 
 
-def read_site(path: str | None, scheduler: str | None, problems: Problems) -> SiteProfile:
-    """Return the profile at `path`, or the defaults if there is none. `scheduler` overrides its own."""
-    site = SiteProfile()
-    if path:
-        with problems.collecting():
-            checked = keys.PROFILE.check(read_document(path, problems), "a profile", problems)
-            if isinstance(checked, Entries):
-                site = _site(checked, problems)
+def read_site(paths: Sequence[str], scheduler: str | None, problems: Problems) -> SiteProfile:
+    """Return these profiles as one, or the defaults if there is none. `scheduler` overrides their own."""
+    site = _site(read_layers(paths, keys.PROFILE, "a profile", problems), problems)
     if scheduler and scheduler not in keys.SCHEDULERS:
         problems.add(f'there is no scheduler "{scheduler}"', hint=suggest(scheduler, keys.SCHEDULERS))
     return replace(site, profile=replace(site.profile, scheduler=scheduler)) if scheduler else site
 
 
 def _site(root: Entries, problems: Problems) -> SiteProfile:
-    base = folder_of(root.position)
     drmaa = _texts(root.section("drmaa"))
     if "memory_per_slot" in drmaa:
         drmaa["memory_per_slot"] = parse_truth(drmaa["memory_per_slot"])
     if "library" in drmaa:
-        drmaa["library"] = locate(drmaa["library"], base)
+        drmaa["library"] = _path(root.section("drmaa"), "library")
     profile = Profile(
         scheduler=root.text("scheduler", "local"),
         queue=root.text("queue") or None,
@@ -52,8 +48,8 @@ def _site(root: Entries, problems: Problems) -> SiteProfile:
     )
     return SiteProfile(
         profile,
-        store=locate(root.text("store"), base) if root.text("store") else None,
-        hostfile=locate(root.text("hostfile"), base) if root.text("hostfile") else None,
+        store=_path(root, "store"),
+        hostfile=_path(root, "hostfile"),
         launcher=_words(root, "launcher"),
         runtime=root.section("container").text("runtime") or None,
         runtime_options=_words(root.section("container"), "options"),
@@ -61,6 +57,11 @@ def _site(root: Entries, problems: Problems) -> SiteProfile:
         every_step=Entries({key: node for key, node in root.entries.items() if key == "pack"}, root.position),
         steps=root.section("steps"),
     )
+
+
+def _path(section: Entries, key: str) -> str | None:
+    node = section.scalar(key)
+    return locate(node.text, folder_of(node.position)) if node and node.text else None
 
 
 def _words(section: Entries, key: str) -> tuple[str, ...]:

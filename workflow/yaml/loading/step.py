@@ -69,7 +69,7 @@ def read_step(
             read(step, keys, problems)
     if when := keys.scalar("when"):
         with problems.collecting():
-            step.when = parse_when(when, params, problems)
+            step.when = parse_when(when, params)
     with problems.collecting():
         if script := keys.scalar("run"):
             step.script = parse_template(script, problems)

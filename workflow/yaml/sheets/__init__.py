@@ -5,10 +5,10 @@ Start at `read_sheet`. `text.py` or `workbook.py` makes records, `records.py` fi
 
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from workflow.model.errors import Position, user_error
-from workflow.yaml.sheets.records import MAX_BYTES, Sheet, fold, past_limit
+from workflow.yaml.sheets.records import MAX_BYTES, Sheet, Wanted, fold, past_limit
 from workflow.yaml.sheets.text import read_text
 
 __all__ = ["Sheet", "fold", "read_sheet", "split_list"]
@@ -17,15 +17,22 @@ __all__ = ["Sheet", "fold", "read_sheet", "split_list"]
 WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
-def read_sheet(path: str, shown: str, expected: Collection[str] = (), section: str | None = None) -> Sheet:
-    """Read a sheet. `shown` is its name in messages, and `expected` column names help to find its header."""
+def read_sheet(
+    path: str,
+    shown: str,
+    expected: Collection[str] = (),
+    section: str | None = None,
+    header: Sequence[str] = (),
+    has_paths: bool = False,
+) -> Sheet:
+    """Read a sheet. `shown` is its name in messages, and the other arguments are as in `Wanted`."""
     content = _content(path, shown)
-    names = {fold(name) for name in expected} - {""}
+    wanted = Wanted({fold(name) for name in expected}, section, header, has_paths)
     if content.startswith(WORKBOOK_SIGNATURES):
         from workflow.yaml.sheets.workbook import read_workbook
 
-        return read_workbook(content, shown, names, section)
-    return read_text(content, shown, names, section)
+        return read_workbook(content, shown, wanted)
+    return read_text(content, shown, wanted)
 
 
 def _content(path: str, shown: str) -> bytes:

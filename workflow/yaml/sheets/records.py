@@ -2,11 +2,12 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from workflow.model.errors import PipelineError, Position, Problems, user_error
+from workflow.model.errors import PipelineError, Position, Problem, Problems, user_error
 
 MAX_BYTES = 500_000_000
 MAX_ROWS = 5_000_000
@@ -28,6 +29,22 @@ class Sheet:
     header_line: int
     rows: list[Row]
     lines: list[int]
+    # Names that several columns have. The pipeline uses none of them, and they are left out of `header`.
+    repeated: frozenset[str] = frozenset()
+    warnings: Sequence[Problem] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Wanted:
+    """What a pipeline says of a sheet."""
+
+    # The column names that it uses, folded. "" stands for a first column with no name.
+    names: Set[str] = frozenset()
+    section: str | None = None
+    # For a sheet with no header: the names of its first columns.
+    header: Sequence[str] = ()
+    # Whether a column holds files, so that cells in the wrong columns could not go unnoticed.
+    has_paths: bool = False
 
 
 class Record(NamedTuple):
@@ -85,7 +102,7 @@ def column_names(record: Record, expected: Set[str]) -> list[str]:
 
 def known_names(record: Record, expected: Set[str]) -> set[str]:
     """Return the expected names that a record has, in folded form."""
-    return {name for name in map(str.casefold, column_names(record, expected)) if name in expected}
+    return {name for name in map(str.casefold, column_names(record, expected)) if name and name in expected}
 
 
 def find_header(top: Sequence[Record], expected: Set[str]) -> int | None:
@@ -107,6 +124,18 @@ def find_header(top: Sequence[Record], expected: Set[str]) -> int | None:
             if not (is_next and top[best].cells[0].startswith("# ")):
                 return best
     return _by_shape(top, plain) if named is None else named
+
+
+def with_header(top: list[Record], wanted: Wanted, shown: str) -> list[Record]:
+    """Return the first records of a sheet that has no header, under one that is made from the pipeline's `columns`."""
+    names = list(wanted.header)
+    rows = [record for record in top if not record.hashed]
+    if rows and len(known_names(rows[0], set(map(fold, names)))) >= min(2, len(names)):
+        hint = "remove `header: false` from the pipeline's table"
+        raise user_error("this line is a header, not a row", Position(shown, rows[0].line), hint)
+    # Columns beyond those that are named are dropped, as they are under a header.
+    names += [f"\0{number}" for number in range(len(names), max((row.extent for row in rows), default=0))]
+    return [Record(0, names, False), *top]
 
 
 def _is_label(record: Record, header: Record) -> bool:
@@ -135,13 +164,15 @@ def _by_shape(top: Sequence[Record], plain: Sequence[int]) -> int | None:
 
 
 def check_header(top: Sequence[Record], at: int, expected: Set[str], shown: str, problems: Problems) -> None:
-    """Report repeated names, a wrong separator, and a row of data above the header, which is never skipped."""
+    """Report repeated names that are used, a wrong separator, and a row of data above the header, which is never skipped."""
     header = top[at]
     names = column_names(header, expected)
     position = Position(shown, header.line)
     columns: dict[str, int] = {}
+    has_others = 1 in Counter(filter(None, names)).values()
     for number, name in enumerate(names, 1):
-        if name and (first := columns.setdefault(name, number)) != number:
+        is_needed = fold(name) in expected or not has_others
+        if name and (first := columns.setdefault(name, number)) != number and is_needed:
             hint = "rename or remove one"
             problems.add(f'columns {first} and {number} are both called "{name}"', position, hint)
     words = [fold(word) for word in re.split(r"[\s|]+", names[0]) if word]

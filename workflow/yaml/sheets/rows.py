@@ -1,16 +1,19 @@
 """Turns the records under a header into rows, and refuses what it could only guess at."""
 
 import re
-from collections.abc import Iterable, Sequence, Set
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from itertools import islice
 
 from workflow.model.errors import PipelineError, Position, Problems, plural, user_error
-from workflow.yaml.sheets.records import Record, Row, Sheet, as_seen, check_header, column_names, fold
+from workflow.yaml.sheets.records import Record, Row, Sheet, Wanted, as_seen, check_header, column_names, fold
 from workflow.yaml.sheets.sections import Section
+from workflow.yaml.sheets.totals import Totals, totals_in
 
 MOST_PROBLEMS = 50
 # "# note", "## note", "#-----" and QIIME's "#q2:types", but not "#3" or "# 3", which may be ids.
 COMMENT = re.compile(r"#(?!\s*\d+$)(?:\s|#|[-=*]{2}|q2:)")
+ROW_NAMES_HINT = "if the first cells are row names, as R writes them, add `rename: {NAME: ''}` to the table"
 QUOTE_HINT = 'put the whole cell in double quotes, and write a quote that is inside it as ""'
 
 
@@ -23,18 +26,34 @@ def no_header(shown: str, section: Section) -> PipelineError:
 class SheetBuilder:
     """Collects and checks the rows under the header `top[at]`. Call `add` with the records, and then `sheet`."""
 
-    def __init__(self, top: Sequence[Record], at: int, expected: Set[str], shown: str) -> None:
-        self.shown, self.header_line = shown, top[at].line
+    def __init__(self, top: Sequence[Record], at: int, wanted: Wanted, shown: str) -> None:
+        self.shown, self.header_line, self.wanted = shown, top[at].line, wanted
         self.problems, self.refused = Problems(), 0
         self.rows: list[Row] = []
         self.lines: list[int] = []
         for record in top[: at + 1]:
             if record.fault and (record is top[at] or record.filled > 1):
                 self.refuse(record.line, record.fault, QUOTE_HINT)
-        check_header(top, at, expected, shown, self.problems)
-        self.names = column_names(top[at], expected)
+        check_header(top, at, wanted.names, shown, self.problems)
+        self.names = list(top[at].cells) if wanted.header else column_names(top[at], wanted.names)
+        self._top = top[at], [record for record in top[at + 1 :] if not record.hashed]
         self.folded = [fold(name) for name in self.names]
         self.aligned = self.gaps = False
+
+    def _allow_for_row_names(self, header: Record, rows: list[Record]) -> None:
+        """R's `write.table` gives row names no cell in the header, so every row has one cell more."""
+        firsts = {row.cells[0] for row in rows} - {""}
+        if not rows or len(firsts) < len(rows) or {len(row.cells) for row in rows} != {len(header.cells) + 1}:
+            return
+        if "" in self.wanted.names and self.names[0]:
+            self.names, self.folded = ["", *self.names], ["", *self.folded]
+        elif not self.wanted.has_paths and not any(row.cells[-1] for row in rows):
+            self.problems.add(
+                f"every row has one cell more than the header on line {header.line}, so its columns may be shifted",
+                Position(self.shown, rows[0].line),
+                f"{ROW_NAMES_HINT}. Otherwise end no row with a separator",
+            )
+            self.problems.raise_errors()
 
     def allow_runs_of_tabs(self) -> None:
         """Take several tabs for one separator, as an Eoulsan design does."""
@@ -51,6 +70,8 @@ class SheetBuilder:
         self.problems.add(message, Position(self.shown, line), hint)
 
     def add(self, records: Iterable[Record]) -> None:
+        if not self.wanted.header and not self.aligned:
+            self._allow_for_row_names(*self._top)
         width = len(self.names)
         for record in records:
             line, cells, hashed, fault = record
@@ -86,6 +107,12 @@ class SheetBuilder:
         """Return the record's cells, one for each column. If they do not fit, report that and return none."""
         width = len(self.names)
         cells = [cell for cell in record.cells if cell] if self.aligned else record.cells[: record.extent]
+        if self.wanted.header and (len(cells) > width or len(record.cells) < width):
+            hint = "with `header: false`, all rows have the same cells, which `columns` names in order"
+            self.refuse(
+                record.line, f"this row has {plural(len(record.cells), 'cell')}, and not {width}", hint
+            )
+            return []
         if len(cells) > width:
             hint = self._too_many_hint()
         elif len(cells) < width and self.aligned:
@@ -103,16 +130,33 @@ class SheetBuilder:
         spaced = [_brief(name) for name in self.names if " " in name]
         if len(spaced) == 1:
             return f'if "{spaced[0]}" is two columns, a space took the separator\'s place; else {hint}'
-        return hint
+        return f"{hint}; or, {ROW_NAMES_HINT}"
 
     def sheet(self) -> Sheet:
         self._check_repeats()
         if "" in self.names:
             self._drop_unnamed_columns()
+        self._drop_totals()
+        repeated = frozenset(name for name, count in Counter(self.names).items() if count > 1)
+        self._keep([at for at, name in enumerate(self.names) if name not in repeated and name[:1] != "\0"])
         for column in range(len(self.names)):
             self._check_lookalikes(column)
         self.problems.raise_errors()
-        return Sheet(self.names, self.header_line, self.rows, self.lines)
+        return Sheet(self.names, self.header_line, self.rows, self.lines, repeated, self.problems.warnings)
+
+    def _keep(self, columns: list[int]) -> None:
+        if len(columns) < len(self.names):
+            self.names = [self.names[column] for column in columns]
+            self.rows = [tuple([row[column] for column in columns]) for row in self.rows]
+
+    def _drop_totals(self) -> None:
+        totals = totals_in(self.rows[-1], self.rows[:-1]) if self.rows and any(self.rows[-1]) else Totals.NO
+        if totals is Totals.YES:
+            self.rows.pop()
+            self.problems.warn("this row of totals is left out", Position(self.shown, self.lines.pop()))
+        elif totals is Totals.PERHAPS:
+            hint = 'remove it, or start it with "# "; if it is a real row, move it up'
+            self.refuse(self.lines[-1], "this looks like a row of totals", hint)
 
     def _check_repeats(self) -> None:
         if len(set(self.rows)) < len(self.rows):
@@ -145,18 +189,20 @@ class SheetBuilder:
                 )
 
     def _drop_unnamed_columns(self) -> None:
+        has_row_names = "" in self.wanted.names
         for column, name in enumerate(self.names):
-            if name or (column == 0 and self._numbers_rows()):
+            if name or (column == 0 and (has_row_names or self._numbers_rows())):
                 continue
             filled = (line for row, line in zip(self.rows, self.lines, strict=True) if row[column])
             for line in islice(filled, 1):
                 message = f"column {column + 1} has a value here, but no name on line {self.header_line}"
-                self.refuse(line, message, "name the column, or remove it")
-        named = [column for column, name in enumerate(self.names) if name]
-        if not named:
+                hint = "name the column, or remove it"
+                self.refuse(line, message, hint if column else f"{hint}; or, {ROW_NAMES_HINT}")
+        if not any(self.names):
             raise no_header(self.shown, Section("", 0, 0))
-        self.names = [self.names[column] for column in named]
-        self.rows = [tuple([row[column] for column in named]) for row in self.rows]
+        self._keep(
+            [column for column, name in enumerate(self.names) if name or (has_row_names and not column)]
+        )
         if self.rows and not self.problems.errors:
             self.folded = [fold(name) for name in self.names]
             self._check_repeats()

@@ -3,7 +3,7 @@
 import csv
 import re
 from collections.abc import Iterator, Sequence, Set
-from itertools import islice
+from itertools import chain, islice
 
 from workflow.model.errors import Position, user_error
 from workflow.yaml.sheets.records import (
@@ -11,9 +11,11 @@ from workflow.yaml.sheets.records import (
     SEARCHED,
     Record,
     Sheet,
+    Wanted,
     check_size,
     find_header,
     known_names,
+    with_header,
 )
 from workflow.yaml.sheets.rows import SheetBuilder, no_header
 from workflow.yaml.sheets.sections import Section, choose_section
@@ -22,13 +24,19 @@ SEPARATORS = "\t,;"
 SAVE_AS_UTF8 = 'save it as UTF-8 text: in Excel, choose "CSV UTF-8" in Save As'
 # What a table is left wrapped in when it is copied from Markdown.
 FENCE = re.compile(r"```\w*\s*")
+# A quoted cell; or [a.fq,b.fq] typed into a CSV file with no quotes, which an interval such as [18,30) is not.
+QUOTED_OR_LIST = re.compile(r'"(?:[^"]|"")*+"?|(?:^|(?<=,)) *(\[(?:[^][()"]|\([^][(),"]*\))*+\]) *(?=,|$)')
 
 
-def read_text(content: bytes, shown: str, expected: Set[str], wanted: str | None) -> Sheet:
+def read_text(content: bytes, shown: str, wanted: Wanted) -> Sheet:
     lines = _lines(content, shown)
-    section = choose_section(lines, shown, wanted)
-    separator, top, at = _layout(lines, section, expected, shown)
-    builder = SheetBuilder(top, at, expected, shown)
+    section = choose_section(lines, shown, wanted.section)
+    if wanted.header:
+        separator, top = _bare_layout(lines, section, len(wanted.header))
+        top, at = with_header(top, wanted, shown), 0
+    else:
+        separator, top, at = _layout(lines, section, wanted.names, shown)
+    builder = SheetBuilder(top, at, wanted, shown)
     width = len(builder.names)
     check_size(shown, section.end - section.start, width)
     is_design = section.name.casefold() == "columns" or builder.folded[:2] == ["samplenumber", "name"]
@@ -82,21 +90,31 @@ def _layout(
     return max(readings, key=lambda reading: reading[0])[1]
 
 
+def _bare_layout(lines: Sequence[str], section: Section, width: int) -> tuple[str, list[Record]]:
+    """Return the separator and the first records of a sheet with no header. PLINK's files have spaces."""
+    readings = []
+    for separator in SEPARATORS + " " * (width > 1):
+        top = list(islice(_records(lines, section.start, section.end, separator), SEARCHED))
+        widths = [len(record.cells) for record in top if not record.hashed]
+        is_split = bool(widths) and min(widths) >= max(width, 2) and (width > 1 or separator != ";")
+        readings.append(((is_split, separator != " " and max(widths, default=0) >= width), separator, top))
+    return max(readings, key=lambda reading: reading[0])[1:]
+
+
 def _records(lines: Sequence[str], at: int, end: int, separator: str, width: int = 0) -> Iterator[Record]:
     while at < end:
         line = lines[at]
         hashed = line.lstrip(" ").startswith("#")
         used, fault = 1, ""
+        if separator == "," and "[" in line:
+            line = QUOTED_OR_LIST.sub(lambda found: f'"{found[1]}"' if found[1] else found[0], line)
         if line.count(separator) > MAX_COLUMNS:
             cells, fault = [line[:100]], f"this line has more than {MAX_COLUMNS:,} cells, which is the limit"
         elif '"' not in line:
-            cells = line.split(separator)
-        elif hashed:  # A quote in a comment must not reach into the next line.
-            cells = _quoted(lines, at, at + 1, separator)[0]
-        else:
-            cells, used, fault = _quoted(lines, at, end, separator)
-        if separator == "," and "[" in line:
-            cells = _rejoin_lists(cells)
+            cells = line.split(None if separator == " " else separator) or [""]
+        else:  # A quote in a comment must not reach into the next line.
+            cells, used, fault = _quoted(line, lines, range(at + 1, at + 1 if hashed else end), separator)
+            fault = "" if hashed else fault
         if width and used > 1 and all(part.count(separator) >= width - 1 for part in lines[at : at + used]):
             fault = (
                 f"a quote opens here and closes on line {at + used}, making one cell of what look like rows"
@@ -107,10 +125,10 @@ def _records(lines: Sequence[str], at: int, end: int, separator: str, width: int
         at += used
 
 
-def _quoted(lines: Sequence[str], at: int, end: int, separator: str) -> tuple[list[str], int, str]:
+def _quoted(first: str, lines: Sequence[str], rest: range, separator: str) -> tuple[list[str], int, str]:
     """Return the cells of a record that has quotes, how many lines it takes, and what is wrong with it."""
     for padded in (False, True):
-        source = (lines[number] + "\n" for number in range(at, end))
+        source = (line + "\n" for line in chain([first], map(lines.__getitem__, rest)))
         if padded:  # The csv module allows spaces before a quoted cell, but not after it.
             source = (re.sub(rf'"[^\S\t\n]+(?=[{separator}\n])', '"', line) for line in source)
         reader = csv.reader(source, delimiter=separator, skipinitialspace=True, strict=True)
@@ -119,19 +137,4 @@ def _quoted(lines: Sequence[str], at: int, end: int, separator: str) -> tuple[li
         except csv.Error as error:
             closed = reader.line_num == 1 and "expected after" in str(error)
     fault = "a cell goes on after its closing quote" if closed else "a quote on this line is never closed"
-    return lines[at].split(separator), 1, fault
-
-
-def _rejoin_lists(cells: list[str]) -> list[str]:
-    """Put [a.fq,b.fq] back together, where it was typed into a CSV file without quotes."""
-    joined: list[str] = []
-    opened = None
-    for cell in cells:
-        if "[" in cell:
-            opened = len(joined) if cell.lstrip().startswith("[") else None
-        joined.append(cell)
-        if "]" in cell:
-            if opened is not None and cell.rstrip().endswith("]"):
-                joined[opened:] = [",".join(joined[opened:])]
-            opened = None
-    return joined
+    return first.split(separator), 1, fault

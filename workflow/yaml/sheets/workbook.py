@@ -13,10 +13,12 @@ from workflow.yaml.sheets.records import (
     SEARCHED,
     Record,
     Sheet,
+    Wanted,
     check_size,
     find_header,
     fold,
     past_limit,
+    with_header,
 )
 from workflow.yaml.sheets.rows import SheetBuilder, no_header
 from workflow.yaml.sheets.sections import choose_section, find_sections, no_such_section, section_key
@@ -24,19 +26,20 @@ from workflow.yaml.sheets.sections import choose_section, find_sections, no_such
 Grid = list[list[str]]
 
 
-def read_workbook(content: bytes, shown: str, expected: Set[str], wanted: str | None) -> Sheet:
-    grid, wanted = _choose_worksheet(_worksheets(content, shown, wanted), shown, expected, wanted)
-    section = choose_section(_lines(grid), shown, wanted)
+def read_workbook(content: bytes, shown: str, wanted: Wanted) -> Sheet:
+    grids = _worksheets(content, shown, wanted.section)
+    grid, name = _choose_worksheet(grids, shown, wanted.names - {""}, wanted.section)
+    section = choose_section(_lines(grid), shown, name)
     records = (
         Record(line, cells, cells[0].startswith("#"))
         for line, cells in enumerate(grid[section.start : section.end], section.start + 1)
         if any(cells)
     )
     top = list(islice(records, SEARCHED))
-    at = find_header(top, expected)
+    top, at = (with_header(top, wanted, shown), 0) if wanted.header else (top, find_header(top, wanted.names))
     if at is None:
         raise no_header(shown, section)
-    builder = SheetBuilder(top, at, expected, shown)
+    builder = SheetBuilder(top, at, wanted, shown)
     check_size(shown, len(grid), len(builder.names))
     builder.add(chain(top[at + 1 :], records))
     return builder.sheet()

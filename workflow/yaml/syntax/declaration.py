@@ -108,6 +108,7 @@ class TableSpec:
     rename: dict[str, str]
     section: str | None
     partial: bool
+    has_header: bool = True
 
 
 @dataclass(eq=False)

@@ -41,6 +41,14 @@ class Entries:
     def overridden_by(self, other: "Entries") -> "Entries":
         return Entries(self.entries | other.entries, other.position, self.key_positions | other.key_positions)
 
+    def layered_under(self, other: "Entries") -> "Entries":
+        """Return these entries overridden by `other`, key by key at every depth."""
+        merged = self.overridden_by(other)
+        for key, node in other.entries.items():
+            if isinstance(node, Entries):
+                merged.entries[key] = self.section(key).layered_under(node)
+        return merged
+
     def scalar(self, key: str) -> Scalar | None:
         node = self.entries.get(key)
         return node if isinstance(node, Scalar) and not node.is_empty else None
@@ -69,8 +77,13 @@ def folder_of(position: Position) -> str:
     return os.path.dirname(os.path.abspath(position.file))
 
 
-def read_document(path: str, problems: Problems, named_at: Position | None = None) -> Node:
-    """Read a YAML file into a tree. `named_at` is the place to blame if the file cannot be opened."""
+def read_document(
+    path: str, problems: Problems, named_at: Position | None = None, nulls: bool = False
+) -> Node:
+    """Read a YAML file into a tree. `named_at` is the place to blame if the file cannot be opened.
+
+    With `nulls`, a `null` or `~` that has no quotes is read as if nothing was typed.
+    """
     try:
         with open(path, encoding="utf-8-sig") as file:
             text = file.read(limits.YAML_BYTES + 1)
@@ -84,7 +97,7 @@ def read_document(path: str, problems: Problems, named_at: Position | None = Non
         hint = "keep long tables in a sheet, and name it with `file`"
         message = f"this file is over the limit of {limits.YAML_BYTES // 2**20} MiB"
         raise user_error(message, Position(path), hint)
-    builder = _Builder(path, text, problems)
+    builder = _Builder(path, text, problems, ("", "~", "null", "Null", "NULL") if nulls else ("",))
     try:
         return builder.document()
     except yaml.MarkedYAMLError as error:
@@ -97,10 +110,12 @@ def read_document(path: str, problems: Problems, named_at: Position | None = Non
 class _Builder:
     """Builds the tree from the parser's events, because PyYAML's composer overflows the stack on deep nesting."""
 
-    def __init__(self, path: str, text: str, problems: Problems) -> None:
-        self._path, self._problems = path, problems
+    def __init__(self, path: str, text: str, problems: Problems, nothing: tuple[str, ...]) -> None:
+        self._path, self._problems, self._nothing = path, problems, nothing
         self._lines = text.split("\n")
-        self._events: Iterator[yaml.Event] = yaml.parse(text, Loader=yaml.CSafeLoader)
+        self._events: Iterator[yaml.Event] = yaml.parse(
+            text, Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+        )
         # With each node, how many nodes and bytes it expands to, and how deep it goes.
         self._anchors: dict[str, tuple[Node, int, int, int]] = {}
         self._nodes = self._bytes = self._deepest = 0
@@ -162,7 +177,8 @@ class _Builder:
             if "\0" in event.value:
                 raise user_error("this text holds a NUL character", position, "remove it")
             lines = self._lines[position.line - 1 : event.end_mark.line + 1]
-            node = Scalar(event.value, position, not event.value and not event.style, lines)
+            is_empty = event.value in self._nothing and not event.style
+            node = Scalar("" if is_empty else event.value, position, is_empty, lines)
         elif isinstance(event, yaml.SequenceStartEvent):
             node = Items(list(self._children(depth)), position)
         else:

@@ -51,6 +51,8 @@ _TABLE = KeyedMap(
         "number": (MapOf(_TEXTS), "A new column that counts the rows of each group from 1"),
         "rename": (MapOf(_TEXT), "Our name for a column of the sheet"),
         "section": (_TEXT, "The worksheet or [Section] to read"),
+        "header": (_TRUTH, "false if the sheet has none: `columns` then names its columns, in order"),
+        "base": (_TEXT, "The folder that its paths start from. Default: the sheet's"),
         "partial": (_TRUTH, "Rows that this table does not cover stay, with its cells absent"),
     }
 )

@@ -31,6 +31,8 @@ class Param:
 
 
 Params = Mapping[str, Param]
+# Values from `--set` or the API: text, the items of a list, or None to unset.
+Typed = Mapping[str, str | list[str] | None]
 
 
 class AlreadyReported(Exception):
@@ -64,22 +66,31 @@ def declare_params(section: Entries, problems: Problems) -> dict[str, Param]:
     return params
 
 
-def set_params(
-    params: Params, from_file: Entries | None, typed: Mapping[str, str], problems: Problems
-) -> None:
-    """Give each param its value: from `--set` (`typed`), else from the `--params` file, else its default."""
-    given: dict[str, tuple[Node, Position | None]] = {}
-    if from_file:
-        given = {name: (node, from_file.key_positions[name]) for name, node in from_file.entries.items()}
-    given |= {name: (Scalar(text, Position("")), None) for name, text in typed.items()}
+def given_values(files: Entries, typed: Typed) -> dict[str, tuple[Node, Position | None]]:
+    """Return what `--params` files and `--set` give, each with the place of its name, if that is in a file."""
+    given: dict[str, tuple[Node, Position | None]]
+    given = {name: (node, files.key_positions[name]) for name, node in files.entries.items()}
+    nowhere = Position("")
+    for name, value in typed.items():
+        if isinstance(value, list):
+            given[name] = Items([Scalar(item, nowhere) for item in value], nowhere), None
+        else:
+            given[name] = Scalar(value or "", nowhere, is_empty=value is None), None
+    return given
+
+
+def set_params(params: Params, given: Mapping[str, tuple[Node, Position | None]], problems: Problems) -> None:
+    """Give each param the value that was given, or else its default. Giving nothing unsets an optional one."""
     for name, (_, position) in given.items():
         if name not in params:
             problems.add(f'the pipeline has no param "{name}"', position, suggest(name, params))
     for name, param in params.items():
         node = given[name][0] if name in given else param.default
+        if isinstance(node, Scalar) and node.is_empty:
+            node = None if param.optional else param.default
         param.is_wrong = True
         with problems.collecting():
-            _assign(param, None if isinstance(node, Scalar) and node.is_empty else node)
+            _assign(param, node)
             param.is_wrong = False
 
 
@@ -102,7 +113,9 @@ def _assign(param: Param, node: Node | None) -> None:
         except ValueError as error:
             raise user_error(f'param "{param.name}" cannot be "{node.text}"', position, str(error)) from None
     elif isinstance(node, Items) and param.type == "list":
-        param.words = tuple(item.text for item in node.items if isinstance(item, Scalar))
+        param.words = tuple(
+            item.text for item in node.items if isinstance(item, Scalar) and not item.is_empty
+        )
     else:
         hint = "for several, give it `type: list`"
         raise user_error(f'param "{param.name}" takes one value', position, hint)

@@ -2,12 +2,12 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from workflow.model.errors import Problems, suggest
-from workflow.yaml.syntax.document import Entries, Items, Node, Scalar
+from workflow.model.errors import Position, Problems, suggest
+from workflow.yaml.syntax.document import Entries, Items, Node, Scalar, read_document
 
 Schema = dict[str, Any]
 _SCALAR_TYPES = ["string", "number", "boolean", "null"]
@@ -35,6 +35,17 @@ class Shape(ABC):
 
     @abstractmethod
     def schema(self) -> Schema: ...
+
+
+def read_layers(paths: Iterable[str], shape: Shape, name: str, problems: Problems) -> Entries:
+    """Read and check files of settings. Later ones win, key by key, and `null` unsets."""
+    merged = Entries({}, Position(""))
+    for path in paths:
+        with problems.collecting():
+            checked = shape.check(read_document(path, problems, nulls=True), name, problems)
+            if isinstance(checked, Entries):
+                merged = merged.layered_under(checked)
+    return merged
 
 
 @dataclass

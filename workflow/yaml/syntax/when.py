@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from workflow.model import limits
-from workflow.model.errors import Position, Problems, user_error
+from workflow.model.errors import Position, user_error
 from workflow.model.units import parse_number
 from workflow.yaml.syntax.document import Scalar
 from workflow.yaml.syntax.params import Param, find_param
@@ -27,9 +27,11 @@ class When:
     columns: tuple[str, ...]
     holds: Test
     position: Position
-    # For warnings: (column, text) of each test for equality, and (column, column) of each <, <=, > and >=.
-    texts: tuple[tuple[str, str], ...] = ()
-    ordered: tuple[tuple[str, str], ...] = ()
+    # (column, text) of each test for equality, and (column, column) of each <, <=, > and >=.
+    texts: tuple[tuple[str, str], ...]
+    ordered: tuple[tuple[str, str], ...]
+    # Those of `ordered` that are ordered as text even where both cells are numbers. Filled once tables are read.
+    paired: set[tuple[str, str]]
 
 
 @dataclass(frozen=True)
@@ -43,23 +45,31 @@ class _Operand:
     text: str | None = None
 
 
-def parse_when(scalar: Scalar, params: Mapping[str, Param], problems: Problems) -> When:
+def parse_when(scalar: Scalar, params: Mapping[str, Param]) -> When:
     if "${{" in scalar.text:
         raise user_error("`when` takes no ${{ }}", scalar.position, _FORMS)
-    parser = _Parser(Tokens(scalar.text, scalar.position, _FORMS), params, problems)
+    parser = _Parser(Tokens(scalar.text, scalar.position, _FORMS), params)
     test = parser.either(0)
     parser.tokens.finish()
-    return When(tuple(parser.columns), test, scalar.position, tuple(parser.texts), tuple(parser.ordered))
+    return When(
+        tuple(parser.columns),
+        test,
+        scalar.position,
+        tuple(parser.texts),
+        tuple(parser.ordered),
+        parser.paired,
+    )
 
 
 class _Parser:
     """A recursive-descent parser. `either` reads `or`, `_both` reads `and`, and `_single` reads one test."""
 
-    def __init__(self, tokens: Tokens, params: Mapping[str, Param], problems: Problems) -> None:
-        self.tokens, self._params, self._problems = tokens, params, problems
+    def __init__(self, tokens: Tokens, params: Mapping[str, Param]) -> None:
+        self.tokens, self._params = tokens, params
         self.columns: dict[str, int] = {}
         self.texts: list[tuple[str, str]] = []
         self.ordered: list[tuple[str, str]] = []
+        self.paired: set[tuple[str, str]] = set()
 
     def either(self, depth: int) -> Test:
         tests = [self._both(depth)]
@@ -158,16 +168,16 @@ class _Parser:
             return lambda cells: (read(left, cells) == read(right, cells)) == (mark == "==")
         if left.name in self.columns and right.name in self.columns:
             self.ordered.append((left.name, right.name))
-        for operand in (left, right):
-            if not as_numbers and operand.name.startswith("params."):
-                with suppress(ValueError):
-                    parse_number(operand.read(()) or "")
-                    message = f'{operand.name} is text, so it is compared as text, and "9" comes after "10"'
-                    self._problems.warn(message, position, "give the param `type: int` or `type: float`")
+        may_be_numbers = not as_numbers and left.text is None and right.text is None
 
         def ordered(cells: Cells) -> bool:
             values = read(left, cells), read(right, cells)
-            return None not in values and bool(_ORDERINGS[mark](*values))
+            if None in values:
+                return False
+            if may_be_numbers and (left.name, right.name) not in self.paired:
+                with suppress(ValueError):
+                    values = parse_number(values[0]), parse_number(values[1])
+            return bool(_ORDERINGS[mark](*values))
 
         return ordered
 

@@ -32,6 +32,9 @@ class Catalog:
         self._needs = {name: self._named_by(step) for name, step in declaration.steps.items()}
         self._refuse_unused(problems)
         for table, other in itertools.permutations(self._static, 2):
+            for name in sorted(table.repeated.intersection(other.columns)):
+                message = f'table "{table.name}" would be joined with "{other.name}" on "{name}", which it has twice'
+                problems.add(message, table.spec.position, "list the columns that you need in `columns`")
             if self._must_cover(other, table):
                 problems.extend(unmatched_rows(table, [table.whole], other, [other.whole]))
 
@@ -97,6 +100,13 @@ class Catalog:
         hint = hint or suggest(column, self._owners)
         hint = hint or "columns come from `tables`, and this pipeline has none"
         raise user_error(f'no table has a column "{column}"', position, hint)
+
+    def cells(self, column: str) -> list[str]:
+        """Return a column's distinct cells, or none if a step has yet to write its table."""
+        if not isinstance(table := self._owners.get(column), StaticTable):
+            return []
+        place = table.columns.index(column)
+        return list(dict.fromkeys(row[place] for row in table.whole.rows if row[place]))
 
     def join(self, columns: Iterable[str]) -> list[Relation]:
         """Join the tables that `columns` need. Return relations that share no column: the rows are their product."""

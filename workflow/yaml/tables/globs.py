@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
+from steps.files import is_litter, is_text
 from workflow.model.errors import Position, Problems, abbreviate, user_error
 from workflow.model.task import Row
 from workflow.yaml.tables.table import show_cells
@@ -58,13 +59,14 @@ class Pattern:
                     hint = "ask its owner for access, or make the pattern leave it out"
                     message = f"you may not read {folder}, which {self.shown} could match in"
                     raise user_error(message, self.position, hint)
-        return glob.glob(self.wildcard, root_dir=base)
+        found = glob.glob(self.wildcard, root_dir=base)
+        return found if is_litter(self.wildcard) else [path for path in found if not is_litter(path)]
 
     def matches(self, paths: Iterable[str], problems: Problems) -> list[tuple[dict[str, str], str]]:
         """Return the captures and the path of each match, and warn if a name can be split in several ways."""
         found = [match for path in sorted(paths) if (match := self._greedy.fullmatch(path))]
         for match in found:
-            if not match[0].isprintable():
+            if not is_text(match[0]) or re.search("[\0-\x1f]", match[0]):
                 raise user_error(f"the name {match[0]!a} is not plain text", self.position, "rename the file")
         for match in found if len(self.captures) > 1 else ():
             if (other := self._lazy.fullmatch(match[0])) and other.groups() != match.groups():

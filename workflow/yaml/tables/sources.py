@@ -10,13 +10,20 @@ from workflow.model import limits
 from workflow.model.errors import Position, Problems, suggest, user_error
 from workflow.model.names import is_url, locate
 from workflow.model.task import Row
-from workflow.yaml.sheets import read_sheet
 from workflow.yaml.syntax.declaration import Declaration, TableSpec
 from workflow.yaml.syntax.document import Entries, Items, Scalar, folder_of
 from workflow.yaml.syntax.params import AlreadyReported, find_param
 from workflow.yaml.syntax.placeholders import Placeholder, Term, parse_template
 from workflow.yaml.tables.globs import Pattern, glob_header, glob_rows
-from workflow.yaml.tables.table import Part, Spellings, StaticTable, Table, declared_columns, select_columns
+from workflow.yaml.tables.table import (
+    Part,
+    Spellings,
+    StaticTable,
+    Table,
+    declared_columns,
+    select_columns,
+    sheet_of,
+)
 from workflow.yaml.tables.written import TableSource, WrittenTable
 
 _SOURCES = ("file", "values", "glob")
@@ -49,8 +56,18 @@ class TableReader:
             raise user_error(f'table "{spec.name}" must have one of file, values and glob', spec.position)
         source, at = given[0], spec.keys.key_positions
         node = spec.keys.entries[source]
-        if spec.section and source != "file":
-            raise user_error("`section` is only for a table from a `file`", at["section"])
+        for key in ("section", "header"):
+            if spec.keys.scalar(key) and source != "file":
+                raise user_error(f"`{key}` is only for a table from a `file`", at[key])
+        if not spec.has_header and (not spec.columns or spec.rename):
+            hint = "list them in order, as in `columns: [family, sample]`, with no `rename`"
+            raise user_error(
+                "a sheet with no header takes the names of its columns from `columns`", at["header"], hint
+            )
+        if spec.keys.scalar("base") and (source == "glob" or not spec.paths):
+            raise user_error(
+                "`base` is only for the `paths` of a `file` or of `values`", at["base"], "remove it"
+            )
         if node.is_empty if isinstance(node, Scalar) else isinstance(node, Entries) and not node.entries:
             raise user_error(f'`{source}` of table "{spec.name}" is empty', at[source])
         if source == "glob":
@@ -63,10 +80,25 @@ class TableReader:
         self, spec: TableSpec, header: Sequence[str], found: Part, at: Position, files: Sequence[str] = ()
     ) -> StaticTable:
         names, rows = select_columns(spec, header, found.rows, at, self._spellings, self._problems, files)
-        return StaticTable(spec, names, [*spec.paths, *files], replace(found, rows=rows))
+        whole = replace(found, rows=rows, base=self._base(spec) or found.base)
+        return StaticTable(spec, names, [*spec.paths, *files], whole)
+
+    def _base(self, spec: TableSpec) -> str | None:
+        """Return the folder that a table's `base` names, if any."""
+        typed = spec.keys.scalar("base")
+        if not typed or not (location := self._location(typed, may_be_output=False)).pieces:
+            return None
+        if not os.path.isdir(folder := locate("".join(location.pieces), location.base)):
+            hint = "`base: .` is the folder of the pipeline"
+            raise user_error(f"the folder {folder} does not exist", typed.position, hint)
+        return folder
 
     def _written(self, spec: TableSpec, location: _Location, sources: dict[str, TableSource]) -> Table:
         assert location.term and location.placeholder
+        if base := spec.keys.scalar("base"):
+            raise user_error(
+                "the paths in a table that a step writes start from its sheet", base.position, "remove this"
+            )
         table = WrittenTable(spec, self._declaration.steps[location.term.scope], sources, self._spellings)
         terms = location.placeholder.terms
         if terms[-1] is not location.term:
@@ -92,9 +124,11 @@ class TableReader:
             hint = "download it first" if is_url(path) else relative
             raise user_error(f"the sheet {path} does not exist", location.position, hint)
         shown = min(os.path.relpath(path), path, key=len)
-        sheet = read_sheet(path, shown, [*self._spellings.mentioned, *spec.rename.values()], spec.section)
+        sheet = sheet_of(spec, path, shown, self._spellings.mentioned, self._problems)
         found = Part(sheet.rows, shown, sheet.lines, os.path.dirname(path))
-        return self._static(spec, sheet.header, found, Position(shown, sheet.header_line))
+        table = self._static(spec, sheet.header, found, Position(shown, sheet.header_line))
+        table.repeated = sheet.repeated if spec.columns is None else frozenset()
+        return table
 
     def _from_glob(self, spec: TableSpec, typed: dict[str, Scalar]) -> Table:
         locations = {column: self._location(scalar) for column, scalar in typed.items()}

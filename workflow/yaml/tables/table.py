@@ -11,7 +11,7 @@ from operator import itemgetter
 from workflow.model.errors import Position, Problem, Problems, abbreviate, plural, suggest, user_error
 from workflow.model.names import locate
 from workflow.model.task import File, Row, Value, ValueList
-from workflow.yaml.sheets import split_list
+from workflow.yaml.sheets import Sheet, read_sheet, split_list
 from workflow.yaml.sheets.records import fold
 from workflow.yaml.syntax.declaration import TableSpec
 
@@ -52,6 +52,8 @@ class Table(ABC):
     # For a written table: its writer's `each`. These columns come first, and hold the writing task's key.
     gained: tuple[str, ...] = ()
     is_written = False
+    # The names that several columns of its sheet have, and that it therefore lacks.
+    repeated: frozenset[str] = frozenset()
 
     def __init__(self, spec: TableSpec, columns: Sequence[str], paths: Collection[str]) -> None:
         self.spec, self.name, self.partial = spec, spec.name, spec.partial
@@ -146,6 +148,14 @@ def declared_columns(spec: TableSpec) -> list[str]:
     return list(dict.fromkeys([*(spec.columns or ()), *spec.rename, *spec.paths, *spec.number]))
 
 
+def sheet_of(spec: TableSpec, path: str, shown: str, used: Iterable[str], problems: Problems) -> Sheet:
+    """Read a table's sheet. `used` are the names that the pipeline has for columns."""
+    header = () if spec.has_header else tuple(spec.columns or ())
+    sheet = read_sheet(path, shown, [*used, *spec.rename.values()], spec.section, header, bool(spec.paths))
+    problems.extend(sheet.warnings)
+    return sheet
+
+
 def select_columns(
     spec: TableSpec,
     header: Sequence[str],
@@ -194,14 +204,14 @@ def _renamed(spec: TableSpec, header: Sequence[str], at: Position, spellings: Sp
     renamed = {}
     for ours, theirs in spec.rename.items():
         if (place := _place_of(theirs, header, at)) is None:
-            hint = suggest(theirs, header)
+            hint = suggest(theirs, header) if theirs else "'' stands for a first column that has no name"
             raise user_error(f'there is no column "{theirs}" to rename as "{ours}"', at, hint)
         renamed[ours] = place
     kept = {}
     for place, theirs in enumerate(header):
         ours = spellings.ours(theirs)
         is_meant = ours not in spellings.mentioned or ours in renamed or _place_of(ours, header, at) == place
-        if place not in renamed.values():
+        if theirs and place not in renamed.values():
             kept[ours if is_meant and ours not in kept else theirs] = place
     return dict(sorted((kept | renamed).items(), key=lambda entry: entry[1]))
 

@@ -13,14 +13,15 @@ from itertools import takewhile
 from msgspec.structs import replace
 
 from steps.attempt import WORK
+from steps.companions import base_of, is_companion
 from steps.files import files_below
-from steps.outputs import folder_prefix, stem_of
+from steps.outputs import folder_prefix
 from workflow.model.errors import Position, Problem, Problems, abbreviate, user_error
 from workflow.model.frontend import OutdatedResultError
 from workflow.model.names import is_url, locate
 from workflow.model.records import Result
 from workflow.model.task import File, OutputFileRef, OutputRef, Pending, Row, Task, Value, file_leaves
-from workflow.yaml.sheets import read_sheet, split_list
+from workflow.yaml.sheets import split_list
 from workflow.yaml.syntax.declaration import DeclaredStep, TableSpec
 from workflow.yaml.tables.globs import Pattern, glob_header, glob_rows
 from workflow.yaml.tables.table import (
@@ -30,6 +31,7 @@ from workflow.yaml.tables.table import (
     declared_columns,
     picker,
     select_columns,
+    sheet_of,
     show_cells,
 )
 
@@ -51,23 +53,35 @@ class ResultFiles:
     def set_named(self, paths: Iterable[str]) -> None:
         """Note the files that a cell names, so that none is taken for a companion (such as an index) of another."""
         self._named = set(paths)
-        self._stems = Counter(map(stem_of, self._named))
+        self._stems = Counter(map(_stem_of, self._named))
 
     def at(self, path: str) -> OutputFileRef:
         """Return a reference to a file with its companions, or to a folder with all that is in it."""
         if path in self._result.files:
-            # Of part.1.bam and part.2.bam, each has only its own index.
-            start = stem_of(path) if self._stems[stem_of(path)] < 2 else os.path.splitext(path)[0]
-            beside = (other for other in self._from(f"{start}.") if "/" not in other[len(start) :])
-            files = (path, *(other for other in beside if other != path and other not in self._named))
+            files = (
+                path,
+                *(other for other in self._beside(path) if other != path and other not in self._named),
+            )
         else:
             files = tuple(self._from(f"{path}/"))
         outputs = (name for name, members in self._outputs.items() if not members.isdisjoint(files))
         return OutputFileRef(self._task, path, files, tuple(outputs))
 
+    def _beside(self, path: str) -> Iterator[str]:
+        if self._result.seen is not None:
+            return (other for other in self._from(f"{base_of(path)}.") if is_companion(other, path))
+        # The fingerprints of the tasks that read a result of the first release hold these files.
+        start = _stem_of(path) if self._stems[_stem_of(path)] < 2 else os.path.splitext(path)[0]
+        return (other for other in self._from(f"{start}.") if "/" not in other[len(start) :])
+
     def _from(self, start: str) -> Iterator[str]:
         following = (self._paths[at] for at in range(bisect_left(self._paths, start), len(self._paths)))
         return takewhile(lambda path: path.startswith(start), following)
+
+
+def _stem_of(path: str) -> str:
+    folder, slash, name = path.rstrip("/").rpartition("/")
+    return folder + slash + name[:1] + name[1:].partition(".")[0]
 
 
 class Writer:
@@ -194,11 +208,10 @@ class WrittenTable(Table):
             if not os.path.isfile(f"{found_in}/{inside}"):
                 message = f'it did not write the sheet {inside} for table "{self.name}"'
                 raise user_error(message, self.spec.position)
-            if not os.path.getsize(f"{found_in}/{inside}"):
+            if self.spec.has_header and not os.path.getsize(f"{found_in}/{inside}"):
                 hint = f"even with no rows, write the header: {', '.join(self.spec.columns or ())}"
                 raise user_error(f'the sheet for table "{self.name}" is an empty file', Position(shown), hint)
-            expected = [*self.columns, *self.spec.rename.values()]
-            sheet = read_sheet(f"{found_in}/{inside}", shown, expected, self.spec.section)
+            sheet = sheet_of(self.spec, f"{found_in}/{inside}", shown, self.columns, problems)
             at = Position(shown, sheet.header_line)
             header, rows, lines = sheet.header, sheet.rows, sheet.lines
         header, rows = self._with_key(task, header, rows, lines, at)

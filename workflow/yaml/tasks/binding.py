@@ -241,7 +241,8 @@ class Binder:
         try:
             compiled = compile_script(script.texts)
         except ScriptError as error:
-            raise user_error(error.message, script.placeholders[error.index].position, error.hint) from None
+            at = script.placeholders[error.index].position if script.placeholders else script.position
+            raise user_error(error.message, at, error.hint) from None
         self.body = compiled.body
         for placeholder, slot in zip(script.placeholders, compiled.slots, strict=True):
             self._guarded(problems, self._add_slot, placeholder, slot)

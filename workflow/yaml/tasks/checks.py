@@ -102,6 +102,8 @@ def _missing(files: Iterable[File]) -> Iterator[Problem]:
             yield Problem(f"{_AFTER_USER.sub(':***@', file.path)} cannot be fetched", file.named_at, why)
     if local := [file for file in absent if not is_url(file.path)]:
         hint = "a relative path is relative to the file that it is written in"
+        if (at := local[0].named_at) and not at.column:
+            hint = "a path starts from the folder of its sheet; to start from the pipeline's, give the table `base: .`"
         if "may not" in _fault(local[0].path):
             hint = "ask its owner for access"
         elif re.search(r"/(ftp|www)\.[^/]+\.[a-z]+/", local[0].path):

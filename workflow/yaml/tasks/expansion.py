@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from workflow.model import limits
+from workflow.model.addresses import secrets_in
 from workflow.model.errors import PipelineError, Problems, suggest, user_error
 from workflow.model.task import Later, Row, Step, Task
 from workflow.yaml.syntax.declaration import DeclaredStep, templates_in
@@ -126,6 +127,14 @@ class StepTasks:
             return None
         if key not in self.tasks:
             self.budget.left -= 1
+            for column, cell in zip(self.each, key, strict=True) if "://" in "".join(key) else ():
+                if secrets_in(cell):
+                    message = (
+                        f"{column} holds a password or a signature, which would be in the name of a task"
+                    )
+                    raise user_error(
+                        message, self.declared.each[column], "use another column, such as a `number`"
+                    )
         return self.spec.task(key, rank)
 
     def _refuse_absent(self, key: Row, numbers: dict[Table, int]) -> None:
@@ -165,6 +174,11 @@ def _check_columns(step: DeclaredStep, catalog: Catalog) -> None:
                 with problems.collecting():
                     catalog.owner(column, step.when.position, _meant_in_when(column, catalog))
     problems.raise_errors()
+    for pair in step.when.ordered if step.when else ():
+        # Columns with the same cells are being paired all against all, for which any order will do.
+        ours, theirs = (set(catalog.cells(column)) for column in pair)
+        if step.when and ours and ours == theirs:
+            step.when.paired.add(pair)
 
 
 def _meant_in_when(name: str, catalog: Catalog) -> str:

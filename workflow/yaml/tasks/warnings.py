@@ -4,10 +4,8 @@ import itertools
 import os
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 
 from workflow.model.errors import Position, Problem, suggest
-from workflow.model.units import parse_number
 from workflow.yaml.syntax.declaration import DeclaredStep, templates_in
 from workflow.yaml.syntax.params import Params
 from workflow.yaml.tables.catalog import Catalog
@@ -22,26 +20,18 @@ _Warning = tuple[str, Position, str | None]
 
 def find_warnings(steps: Mapping[str, StepTasks], params: Params) -> Iterator[Problem]:
     for step in steps.values():
-        checks = (_untracked_paths, _unmatched_text, _numbers_as_text, _unjoined_when)
+        checks = (_untracked_paths, _unmatched_text, _unjoined_when)
         found = [warning for check in checks for warning in check(step.declared, step.catalog)]
         found += [*_bare_braces(step.declared), *_misread_script(step.declared)]
-        found += _wrong_labels(step.declared, steps, step.catalog)
         found += [*_wildcard_outputs(step.declared), *_flagged_switches(step.declared, params)]
         found += _filtered_later(step, steps)
         yield from (Problem(*warning, warning=True) for warning in found)
+        yield from _wrong_labels(step.declared, steps, step.catalog)
 
 
 def _static_owner(catalog: Catalog, column: str) -> StaticTable | None:
     table = catalog.owner(column) if catalog.has(column) else None
     return table if isinstance(table, StaticTable) else None
-
-
-def _cells(catalog: Catalog, column: str) -> list[str]:
-    """Return a column's distinct cells, or none if a step has yet to write its table."""
-    if not (table := _static_owner(catalog, column)):
-        return []
-    place = table.columns.index(column)
-    return list(dict.fromkeys(row[place] for row in table.whole.rows if row[place]))
 
 
 def _untracked_paths(step: DeclaredStep, catalog: Catalog) -> Iterator[_Warning]:
@@ -63,19 +53,8 @@ def _unmatched_text(step: DeclaredStep, catalog: Catalog) -> Iterator[_Warning]:
         conditions = (one for term in placeholder.terms for one in term.conditions)
         compared += [(one.column, one.text, placeholder.position) for one in conditions if one.text]
     for column, text, at in compared:
-        if (cells := _cells(catalog, column)) and text not in cells:
+        if (cells := catalog.cells(column)) and text not in cells:
             yield f'no row has {column} "{text}"', at, suggest(text, cells[:1000])
-
-
-def _numbers_as_text(step: DeclaredStep, catalog: Catalog) -> Iterator[_Warning]:
-    for left, right in step.when.ordered if step.when else ():
-        ours, theirs = _cells(catalog, left), _cells(catalog, right)
-        # Columns with the same cells are being paired all against all, for which any order will do.
-        with suppress(ValueError):
-            if step.when and set(ours) != set(theirs) and [parse_number(cell) for cell in ours + theirs]:
-                message = f'{left} and {right} are compared as text, in which "9" comes after "10"'
-                hint = "cells are read as numbers only beside a number or a numeric param"
-                yield message, step.when.position, hint
 
 
 def _unjoined_when(step: DeclaredStep, catalog: Catalog) -> Iterator[_Warning]:
@@ -149,8 +128,11 @@ def _misread_script(step: DeclaredStep) -> Iterator[_Warning]:
         yield "`run` is always bash, whatever its first line says", script.position, hint
 
 
-def _wrong_labels(step: DeclaredStep, steps: Mapping[str, StepTasks], catalog: Catalog) -> Iterator[_Warning]:
-    """Warn of a list with an item for each row beside a list of outputs that it does not line up with."""
+def _wrong_labels(step: DeclaredStep, steps: Mapping[str, StepTasks], catalog: Catalog) -> Iterator[Problem]:
+    """Find a list with an item for each row beside a list of outputs that it does not line up with.
+
+    It is an error, unless another list of rows is there for it to label.
+    """
     lists = [(term, one.position) for one in step.placeholders() for term in one.terms if term.many]
     gathered = [steps[term.scope] for term, _ in lists if term.step in steps]
     for term, at in lists:
@@ -159,4 +141,7 @@ def _wrong_labels(step: DeclaredStep, steps: Mapping[str, StepTasks], catalog: C
                 place, key_place = table.columns.index(term.name), other.each.index(term.name)
                 if [row[place] for row in table.whole.rows] != [key[key_place] for key in other.tasks]:
                     message = f'{term} has an item for each row, so it does not line up with the tasks of "{other.name}"'
-                    yield message, at, f"to label their outputs, write ${{{{ {other.name}.{term.name}[*] }}}}"
+                    hint = f"to label their outputs, write ${{{{ {other.name}.{term.name}[*] }}}}"
+                    yield Problem(
+                        message, at, hint, warning=len({one.name for one, _ in lists if one.is_column}) > 1
+                    )
