@@ -48,6 +48,14 @@ def test_the_limits_are_those_in_the_code():
         f"{records.MAX_COLUMNS:,} columns, {records.MAX_CELLS:,} cells",
         "A join or product of tables": f"{limits.JOINED_ROWS:,} rows",
         "A pipeline": f"{limits.TASKS:,} tasks",
+        "All steps, with `use` and `defaults` put in": f"{limits.YAML_NODES:,} values, "
+        f"{limits.YAML_EXPANDED_BYTES >> 20} MiB",
+        "One value, with its names put in and its filters applied": f"{limits.VALUE_PIECES:,} pieces, "
+        f"{limits.VALUE_DEPTH} levels, {limits.VALUE_BYTES >> 20} MiB. "
+        "A piece is a text or a placeholder; `flag` doubles them",
+        "The values of a step's tasks together": f"{limits.STEP_PIECES:,} pieces",
+        "Text and input lists put together for all tasks": f"{limits.BUILT_BYTES >> 30} GiB, "
+        f"beyond {limits.TASK_BYTES >> 10} KiB a task",
     }
 
 

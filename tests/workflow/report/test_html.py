@@ -120,7 +120,7 @@ def test_the_page_tells_what_ran_and_what_failed(project, browse):
     assert "reads 42" in row_with(page, "results", "align")
     assert "reads=21, rate=0.9" in row_with(page, "tasks", "align/a")
     assert row_with(page, "params", "depth") == "depth 3 Least depth pipeline.yaml, read for this report"
-    assert row_with(page, "params", "label") == "label https://example.invalid/x?… --set"
+    assert row_with(page, "params", "label") == "label https://example.invalid/x --set"
     assert "hunter" not in page.content()
     assert page.locator(".notice").count() == 0
     links = linked_files(page)

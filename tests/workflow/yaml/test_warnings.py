@@ -31,7 +31,8 @@ steps:
         ),
         ("run: '#!/usr/bin/env python3'", "always bash"),
         (
-            "each: [sample], when: keep, out: {o: o}, run: touch o}\n  all: {run: 'true ${{ down.o[*] }} ${{ sample[*] }} ${{ keep[*] }}'",
+            "each: [sample], when: keep, out: {o: o}, run: touch o}\n"
+            "  all: {run: 'true ${{ down.o[*] }} ${{ sample[*] }} ${{ keep[*] }}'",
             "write ${{ down.sample[*] }}",
         ),
     ],
