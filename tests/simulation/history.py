@@ -137,7 +137,7 @@ class History:
             return
         folder = project.results / (task := chance.choice(tasks))
         outputs = [path for name in ("o", "kept", "x") if (path := folder / name).exists()]
-        if (folder / "o.tag").exists() and outputs and chance.random() < 0.7:
+        if (folder / "o.idx").exists() and outputs and chance.random() < 0.7:
             path = chance.choice(outputs)
             put(path, text := chance.choice([None, "by hand", "?" * path.stat().st_size]))
             self._site.log(f"{task}/{path.name} is now {text}")

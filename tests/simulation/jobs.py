@@ -54,7 +54,7 @@ class Job:
             return text
 
         inputs = {
-            Path(path): text_at(Path(path)) for path in self.attempt.inputs if not path.endswith(".tag")
+            Path(path): text_at(Path(path)) for path in self.attempt.inputs if not path.endswith(".idx")
         }
         made = {
             str(path.parent.relative_to(results)): text for path, text in inputs.items() if path.name == "o"
@@ -105,7 +105,7 @@ class Job:
         output = script.output(self._key, self._sources, self.ingredients | luck | polled)
         files = {"kept": json.dumps([output, luck]), "note": script.note(output)}
         if promised:
-            files |= {"o": output, "o.tag": ""}
+            files |= {"o": output, "o.idx": ""}
         if "x" in promised and (writes_extra(output) or not promised["x"].optional):
             files["x"] = mixed(output)
         if "sheet" in promised:

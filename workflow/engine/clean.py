@@ -81,7 +81,7 @@ def _free(waste: Waste, journal: Journal) -> OSError | None:
 
 def _waste(frontend: Frontend, layout: Layout, journal: Journal, results: Results) -> Iterator[Waste]:
     previewer = Previewer(frontend, Options(layout.results), checks_surroundings=False)
-    preview = previewer.preview()
+    previewer.preview()
     known_tasks, undecided = KnownTasks(previewer.frontend), set(previewer.graph.undecided)
 
     def is_open(name: str) -> bool:
@@ -140,11 +140,7 @@ def _waste(frontend: Frontend, layout: Layout, journal: Journal, results: Result
             reason = f"an attempt at {tasks.get(attempt, 'a task')} that did not succeed"
             yield _at(layout.attempt(attempt), reason, partial(remove, attempt))
     wanted = {layout.checkpoint(task, fingerprint) for task, fingerprint in previewer.fingerprints.items()}
-    # The fingerprint of a task that has no record is not worked out.
-    unrecorded = [
-        task for step in preview.steps.values() for task in step.run if task not in previewer.fingerprints
-    ]
-    wanted.update(layout.checkpoint(task, "") for task in (*unrecorded, *filter(is_open, tasks.values())))
+    wanted.update(layout.checkpoint(task, "") for task in filter(is_open, tasks.values()))
     wanted.update(layout.checkpoint(begun.task, begun.fingerprint) for begun in jobs)
     for folder, start in layout.saved_checkpoints():
         if wanted.isdisjoint([folder, start]) and not is_behind_link(f"{folder}/"):

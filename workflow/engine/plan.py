@@ -91,6 +91,7 @@ class Previewer:
         self.useful: set[str] = set()
         # Of each task that would run or might: its fingerprint, or "" if that is not known yet.
         self.fingerprints: dict[str, str] = {}
+        self._saved = {start for _, start in layout.saved_checkpoints()}
         has_cluster = frontend.site.profile.has_cluster
         self._steps = {
             name: StepPreview(route(step.kind, has_cluster).value, step.description)
@@ -261,7 +262,9 @@ class Previewer:
         return self.judge.verdict(task)
 
     def _decide(self, task: Task) -> None:
-        if self.judge.is_new(task):
+        # The fingerprint of a task that has no record is needed only to tell whether its checkpoint is of use.
+        has_checkpoint = self._saved and self.judge.now.layout.checkpoint(task.name, "") in self._saved
+        if self.judge.is_new(task) and not has_checkpoint:
             self._reasons[task] = _NEW
             self.graph.outdated(task)
             return

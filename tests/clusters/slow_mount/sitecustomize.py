@@ -7,6 +7,7 @@ seconds in $SCRATCH/delay.
 import builtins
 import errno
 import fcntl
+import functools
 import io
 import os
 import re
@@ -16,6 +17,7 @@ _ON_NODE = os.uname().nodename.startswith("node")
 # What the other side writes: environments and results, or markers, records and outputs.
 _FOREIGN = re.compile(r"\.env$|/results/[^.]" if _ON_NODE else r"/inbox/|/record\.json$|/work/")
 _open, _stat, _listdir, _time = open, os.stat, os.listdir, time.time
+_first_look = functools.cache(lambda: _time())
 
 
 def _is_hidden(path):
@@ -25,7 +27,9 @@ def _is_hidden(path):
     scratch = path.partition("/project/results/")[0] + "/scratch"
     try:
         with _open(f"{scratch}/delay") as delay:
-            is_new = _time() - _stat(path).st_ctime < float(delay.read())
+            # However long a job took to start, it finds something late.
+            written = max(_stat(path).st_ctime, _first_look() if _ON_NODE else 0)
+            is_new = _time() - written < float(delay.read())
     except OSError:
         return False
     if is_new:

@@ -13,6 +13,7 @@ from urllib.parse import unquote, urlsplit
 
 import pytest
 
+import workflow
 from harness import eventually, lacking, need_tools
 from schedulers.counts import TaskCounter
 from steps.attempt import Usage
@@ -25,7 +26,6 @@ from workflow.model.targets import Targets
 from workflow.state.journal import Journal
 from workflow.state.layout import Layout
 from workflow.state.status import Report, StepReport, write_status
-from workflow.yaml.pipeline import Pipeline
 
 
 @pytest.fixture(scope="module")
@@ -285,7 +285,7 @@ def invent_run(folder, tasks):
     Path(layout.own).mkdir(parents=True)
     (folder / "pipeline.yaml").write_text(LARGE)
     (folder / "samples.csv").write_text("sample\n" + "".join(f"s{n}\n" for n in range(tasks // 2)))
-    pipeline = Pipeline(str(folder / "pipeline.yaml"), {}, None, None, None)
+    pipeline = workflow.load(folder / "pipeline.yaml")
     journal, describer = Journal(layout), Describer(str(folder), str)
     journal.open(pipeline.name)
     graph = TaskGraph(pipeline.frontend(), Targets(()), TaskCounter())
