@@ -7,7 +7,7 @@ from msgspec import Struct
 
 
 class TaskStatus(IntEnum):
-    """Where one task stands. WANTED, REUSED and BLOCKED are for the engine: no scheduler sees such tasks."""
+    """Where one task stands. WANTED, and those from REUSED on, are for the engine: no scheduler sees such tasks."""
 
     WANTED = auto()  # The run needs it, and has not submitted it.
     QUEUED = auto()  # Submitted, and waiting to start.
@@ -17,6 +17,8 @@ class TaskStatus(IntEnum):
     CANCELLED = auto()  # Its latest attempt was cancelled.
     REUSED = auto()  # An earlier result is still valid.
     BLOCKED = auto()  # A task that it needs has failed.
+    SKIPPED = auto()  # The same, but that failure is tolerated.
+    REMOVED = auto()  # Its `when` turned out not to hold.
 
 
 class StepStatus(StrEnum):

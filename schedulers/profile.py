@@ -27,6 +27,17 @@ class SlurmSettings:
 
 
 @dataclass(frozen=True)
+class GpuSettings:
+    """The profile's `gpus` section."""
+
+    # A cluster's options, with {gpus} and {gpu_type} in them.
+    request: str | None = None
+    typed_request: str | None = None
+    # Those that the pool hands out.
+    devices: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class Profile:
     """Which scheduler a run uses, and what every job asks of it. `native` has options to pass on as is."""
 
@@ -35,6 +46,7 @@ class Profile:
     native: str | None = None
     drmaa: DrmaaSettings = field(default_factory=DrmaaSettings)
     slurm: SlurmSettings = field(default_factory=SlurmSettings)
+    gpus: GpuSettings = field(default_factory=GpuSettings)
     max_jobs: int | None = None
     # Seconds to wait for a file that another host wrote. NFS may hide one for 60 s by default.
     grace: float = 60.0

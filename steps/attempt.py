@@ -60,6 +60,8 @@ class Resources(Struct, frozen=True, omit_defaults=True):
     hosts: tuple[str, ...] = ()
     native: str | None = None
     span: RankRequest | None = None
+    gpus: int = 0
+    gpu_type: str | None = None
 
 
 class Program(Struct, frozen=True, omit_defaults=True):
@@ -105,6 +107,11 @@ class Promised(Struct, frozen=True, omit_defaults=True):
 
     path: str
     optional: bool = False
+    # For a value: its type.
+    type: str = ""
+    # For a list of files: their paths, or else whether `path` is a pattern for them.
+    files: tuple[str, ...] = ()
+    is_glob: bool = False
 
 
 class PythonCall(Struct, frozen=True, omit_defaults=True):
@@ -120,6 +127,8 @@ class PythonCall(Struct, frozen=True, omit_defaults=True):
     arguments: dict[str, Any] = {}
     # If this is set, `function` names the class of an `iterate` step.
     iteration: Iteration | None = None
+    # The values that the function returns, each with its path and type.
+    returns: dict[str, tuple[str, str]] = {}
 
 
 class Observing(Struct, frozen=True, omit_defaults=True):
@@ -243,6 +252,9 @@ class Outcome(Struct, frozen=True, omit_defaults=True):
     # The undeclared paths that it used, or None if it could not be observed.
     accesses: list[Access] | None = None
     wrote_elsewhere: bool = False
+    # What each value holds; and the files of each list, in order, each followed by its companions.
+    values: dict[str, str | list[str]] = {}
+    lists: dict[str, list[list[str]]] = {}
 
 
 CANCELLED = Outcome(Failure.CANCELLED, "it was cancelled")

@@ -1,6 +1,7 @@
 """Telling by its name whether a file belongs with another: as its index, as a looser companion, or not at all."""
 
 import re
+from collections.abc import Iterable
 
 _COMPRESSED = re.compile(r"\.(b?gz|bz2|xz|zst)$")
 _OF_AN_ALIGNER = (
@@ -57,6 +58,20 @@ def is_companion(path: str, data: str) -> bool:
         return not _OF_A_RUN.search(path[len(data) + 1 :])
     ending = _COMPRESSED.sub("", _without_index(path[len(start) :]))
     return "." not in ending and not _OF_A_RUN.search(ending)
+
+
+def companions_of(data: Iterable[str], others: list[str]) -> dict[str, list[str]]:
+    """Return, for each of the paths in `data` that has any, its companions among `others`."""
+    by_base: dict[str, list[str]] = {}
+    for path in data if others else ():
+        by_base.setdefault(base_of(path), []).append(path)
+    found: dict[str, list[str]] = {}
+    for other in sorted(others):
+        for dot in re.finditer(r"\.", other):
+            for path in by_base.get(other[: dot.start()], ()):
+                if is_companion(other, path):
+                    found.setdefault(path, []).append(other)
+    return found
 
 
 def _without_index(name: str) -> str:

@@ -46,6 +46,11 @@ def is_litter(path: str) -> bool:
     return _LITTER.search(path) is not None
 
 
+def natural_key(name: str) -> tuple[list[str | int], str]:
+    """Return a sort key that reads digits as numbers, so that chr2 comes before chr10."""
+    return [int(part) if place % 2 else part for place, part in enumerate(re.split("([0-9]+)", name))], name
+
+
 def is_text(path: str) -> bool:
     """Return whether all the bytes of a path are UTF-8, so that JSON can hold it as it is."""
     return storable(path) == path

@@ -15,10 +15,10 @@ _LARGEST_SHEET = 1 << 26
 class Links:
     """Settles the links in one task's folder. A link that only staged an input never becomes a copy of it."""
 
-    def __init__(self, work: str, attempt: Attempt, links: Collection[str]) -> None:
+    def __init__(self, work: str, attempt: Attempt, outputs: Collection[str], links: Collection[str]) -> None:
         self._work, self._inside = work, os.path.realpath(work)
         self._results = results_of(attempt)
-        self._outputs = [promised.path for promised in attempt.outputs.values()]
+        self._outputs = sorted(outputs)
         self._links = links
         self._named = self._named_in_outputs() if attempt.track_all else []
 

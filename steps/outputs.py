@@ -1,14 +1,15 @@
 """Collecting a finished task's outputs: which files make up each, and their digests."""
 
+import glob
 import os
 import shutil
 from collections.abc import Iterator
-from typing import NamedTuple
 
-from steps.attempt import Attempt
-from steps.companions import indexed_by, is_companion
-from steps.files import FileState, files_below, is_litter, is_text, listing_of, read_state
+from steps.attempt import Attempt, Outcome, Promised
+from steps.companions import companions_of, indexed_by
+from steps.files import FileState, files_below, is_litter, is_text, listing_of, natural_key, read_state
 from steps.links import Links, results_of
+from steps.values import read_value
 
 # A tool that writes data and index together may close the data last, by up to this long.
 _CLOSING_NS = 10 * 10**9
@@ -18,55 +19,70 @@ class OutputError(Exception):
     """The task did not write what it promised."""
 
 
-class CollectedOutputs(NamedTuple):
-    """The tracked files with their states, the files of each output, and the files that belong to none."""
-
-    files: dict[str, FileState]
-    outputs: dict[str, list[str]]
-    untracked: list[str]
-
-
 def folder_prefix(path: str) -> str:
     """Return what the paths of the files in a folder output start with."""
     return "" if path == "./" else path
 
 
-def collect_outputs(work: str, attempt: Attempt) -> CollectedOutputs:
+def collect_outputs(work: str, attempt: Attempt) -> Outcome:
     """Find and hash the outputs in a task's work folder. Raises OutputError if one is missing or unusable."""
     entries = dict(_entries(work))
+    promises = {name: paths_of(work, promised) for name, promised in attempt.outputs.items()}
+    declared = {path for paths in promises.values() for path in paths}
     if links := [path for path, entry in entries.items() if entry.is_symlink()]:
-        Links(work, attempt, links).settle()
+        Links(work, attempt, declared, links).settle()
         entries = dict(_entries(work))
     for path in entries:
         if not is_text(path):
             raise OutputError(f"it wrote a file whose name is not text: {path!a}")
 
-    declared = {promised.path for promised in attempt.outputs.values()}
     folders = tuple(folder_prefix(path) for path in declared if path.endswith("/"))
     own = [path for path in entries if path not in declared and _is_own_file(work, path, entries[path])]
     undeclared = [path for path in own if not path.startswith(folders)]
-    outputs: dict[str, list[str]] = {}
-    missing = []
+    companions, outcome, missing = companions_of(declared, undeclared), Outcome(exit_status=0), []
     for name, promised in attempt.outputs.items():
-        members = _members(work, promised.path, entries)
-        if members is not None:
-            companions = [path for path in undeclared if is_companion(path, promised.path)]
-            outputs[name] = sorted(members + companions)
-        elif not promised.optional:
-            missing.append(f"{promised.path} (out.{name})")
+        found = {path: _members(work, path, entries) for path in promises[name]}
+        lacking = [path for path, members in found.items() if members is None]
+        if len(lacking) == len(found) and promised.optional:
+            continue
+        if lacking or not found:
+            missing.append(f"{', '.join(lacking) or f'a file that matches {promised.path}'} (out.{name})")
+        elif promised.type:
+            outcome.outputs[name], outcome.values[name] = [promised.path], _value(work, name, promised)
+        else:
+            items = [[*(members or ()), *companions.get(path, ())] for path, members in found.items()]
+            outcome.outputs[name] = sorted({member for members in items for member in members})
+            if promised.files or promised.is_glob:
+                outcome.lists[name] = items
     if missing:
         wrote = ", ".join(sorted(entries)[:10]) or "no file"
-        if any("*" in path for path in missing):
-            wrote += ". An output takes no wildcard: declare a folder, and read it with a `glob` table"
+        if any("*" in one.path and not one.is_glob for one in attempt.outputs.values()):
+            wrote += ". For a wildcard, declare the output as `{glob: PATTERN}`"
         raise OutputError(f"it exited 0 without writing {', '.join(missing)}; it wrote {wrote}")
 
-    tracked = {path for members in outputs.values() for path in members}
+    tracked = {path for members in outcome.outputs.values() for path in members}
     if attempt.track_all:
         tracked.update(own)
     _date_indexes(work, tracked)
     inputs = {state.inode: path for path, state in attempt.inputs.items()}
-    files = {path: _own_state(f"{work}/{path}", attempt, inputs) for path in sorted(tracked)}
-    return CollectedOutputs(files, outputs, sorted(path for path in entries if path not in tracked))
+    outcome.files.update((path, _own_state(f"{work}/{path}", attempt, inputs)) for path in sorted(tracked))
+    outcome.untracked.extend(sorted(path for path in entries if path not in tracked))
+    return outcome
+
+
+def paths_of(work: str, promised: Promised) -> list[str]:
+    """Return the paths that an output stands for."""
+    if not promised.is_glob:
+        return list(promised.files) or [promised.path]
+    matches = (path for path in glob.iglob(promised.path, root_dir=work) if not is_litter(path))
+    return sorted((path for path in matches if not os.path.isdir(f"{work}/{path}")), key=natural_key)
+
+
+def _value(work: str, name: str, promised: Promised) -> str | list[str]:
+    try:
+        return read_value(f"{work}/{promised.path}", promised.type)
+    except ValueError as error:
+        raise OutputError(f"its value out.{name} {error}") from None
 
 
 def entries_below(folder: str) -> list[str]:

@@ -36,10 +36,15 @@ def load(
 
 
 def plan(
-    pipeline: Pipeline, targets: Iterable[str] = (), *, results: _Path = "results", force: Iterable[str] = ()
+    pipeline: Pipeline,
+    targets: Iterable[str] = (),
+    *,
+    results: _Path = "results",
+    force: Iterable[str] = (),
+    where: str | None = None,
 ) -> Preview:
     """Return what `run` would do, and why. Writes nothing."""
-    options = Options(os.fspath(results), _names(targets), _names(force))
+    options = Options(os.fspath(results), _names(targets), _names(force), where=where)
     return Previewer(pipeline.as_now().frontend(), options).preview()
 
 
@@ -52,9 +57,21 @@ def run(
     cpus: int | None = None,
     memory_mb: int | None = None,
     fail_fast: bool = False,
+    where: str | None = None,
+    publish: _Path = "published",
 ) -> Report:
     """Run what is needed, by the files as they are now. PipelineError means that nothing ran."""
-    options = Options(os.fspath(results), _names(targets), _names(force), cpus, memory_mb, fail_fast)
+    options = Options(
+        os.fspath(results),
+        _names(targets),
+        _names(force),
+        cpus,
+        memory_mb,
+        fail_fast,
+        False,
+        where,
+        os.fspath(publish),
+    )
     return Run(pipeline.as_now().frontend(), options, Observer()).run()
 
 

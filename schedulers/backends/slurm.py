@@ -20,6 +20,7 @@ from schedulers.backends.base import (
     limit_ending,
     run_command,
 )
+from schedulers.backends.gpu_request import gpu_options
 from schedulers.backends.mpi_request import refusal, slurm_options
 from schedulers.profile import Profile
 from schedulers.protocol import SchedulerError
@@ -123,7 +124,8 @@ class Slurm:
             options.append("--exclusive")
         if asked.hosts:
             options += self._any_of(",".join(asked.hosts), bool(asked.span))
-        for native in filter(None, (self._profile.native, asked.native)):
+        gpus = gpu_options(asked, self._profile, "slurm")
+        for native in filter(None, (gpus, self._profile.native, asked.native)):
             try:
                 options += shlex.split(native)
             except ValueError as error:

@@ -5,9 +5,11 @@ import itertools
 import os
 import threading
 from abc import abstractmethod
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
+from functools import cached_property
 from queue import SimpleQueue
 
+from schedulers.local.gpus import local_devices, with_devices
 from schedulers.protocol import Ended, Listener, Notice, Scheduler, Started
 from steps.attempt import CANCELLED, Attempt, Failure, Outcome
 from steps.run.execute import Execution, Runner
@@ -26,8 +28,10 @@ class LocalLane(Scheduler):
         environment: Mapping[str, str] | None = None,
         secrets: Mapping[str, str] | None = None,
         listener: Listener | None = None,
+        gpus: Sequence[str] = (),
     ) -> None:
         super().__init__(listener)
+        self._named_gpus = gpus
         self._environment = os.environ if environment is None else environment
         self._secrets = secrets
         self._lock = threading.Lock()
@@ -38,6 +42,10 @@ class LocalLane(Scheduler):
         # Threads are kept for later tasks: along a chain of small ones, each start would add to the wait.
         self._idle = 0
         self._admitted: SimpleQueue[tuple[Attempt, Execution] | None] = SimpleQueue()
+
+    @cached_property
+    def _devices(self) -> list[str]:
+        return local_devices(self._named_gpus, self._environment)
 
     @abstractmethod
     def _has_room(self, attempt: Attempt, running: list[Attempt]) -> bool:
@@ -89,6 +97,12 @@ class LocalLane(Scheduler):
                 attempt = placed
             except Refused as error:
                 refusal = str(error)
+        if (gpus := attempt.resources.gpus) and gpus > len(self._devices):
+            refusal = f"it asks for `gpus: {gpus}`, and this host has {len(self._devices)}"
+        elif gpus:
+            if not (equipped := with_devices(attempt, self._devices, running)):
+                return None
+            attempt = equipped
         if running and not self._has_room(attempt, running):
             return None
         heapq.heappop(self._queue)

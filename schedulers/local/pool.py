@@ -1,7 +1,7 @@
 """The thread pool, and how much of this host it may use."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -25,8 +25,9 @@ class ThreadPool(LocalLane):
         secrets: Mapping[str, str] | None = None,
         listener: Listener | None = None,
         hostfile: str | None = None,
+        gpus: Sequence[str] = (),
     ) -> None:
-        super().__init__(environment=environment, secrets=secrets, listener=listener)
+        super().__init__(environment=environment, secrets=secrets, listener=listener, gpus=gpus)
         self.cpus = cpus or usable_cpus()
         self.memory_mb = memory_mb or usable_memory_mb()
         self._hostfile = hostfile

@@ -14,7 +14,8 @@ import importlib
 import inspect
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping, Set
+from numbers import Number
 from pathlib import Path
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, cast
@@ -58,7 +59,40 @@ def run(attempt: Attempt, project: Project | None = None) -> int:
         return 130 if isinstance(error, KeyboardInterrupt) else 1
     if inspect.isgenerator(result) or inspect.iscoroutine(result) or inspect.isasyncgen(result):
         sys.exit(f"wf: {call.function}() is a generator or async function, so calling it ran nothing")
+    if call.returns and result is not None:
+        _write_values(result, call, f"{attempt.folder}/work")
     return 0
+
+
+def _write_values(result: object, call: PythonCall, work: str) -> None:
+    """Write what a function returned to the files of its values, as a script would."""
+    if not isinstance(result, Mapping):
+        if len(call.returns) > 1:
+            sys.exit(f"wf: {call.function}() must return a dict of its values: {', '.join(call.returns)}")
+        result = dict.fromkeys(call.returns, result)
+    for name, value in result.items():
+        if name not in call.returns:
+            sys.exit(f"wf: {call.function}() returned {name!r}, but its values are {', '.join(call.returns)}")
+        if value is None:
+            continue
+        path, kind = call.returns[name]
+        is_list = isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping | Set)
+        items: list[Any] = list(cast("Iterable[Any]", value)) if is_list else [value]
+        # NumPy's bool is no Number.
+        is_plain = all(
+            isinstance(one, str | Number | os.PathLike) or getattr(one, "ndim", 1) == 0 for one in items
+        )
+        if (
+            not is_plain
+            or is_list != (kind == "list")
+            or (is_list and any("\n" in str(one) for one in items))
+        ):
+            wanted = "list of numbers or of one-line texts" if kind == "list" else kind
+            sys.exit(f"wf: {call.function}() returned {value!r:.80} for {name}, which is no {wanted}")
+        # Several ranks may return it at once.
+        partial = Path(f"{work}/../{name}.{os.urandom(4).hex()}")
+        partial.write_text("".join(f"{one}\n" for one in items), encoding="utf-8", errors="surrogateescape")
+        partial.replace(f"{work}/{path}")
 
 
 def enter_project(attempt: Attempt, project: Project | None = None) -> Project:

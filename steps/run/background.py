@@ -9,6 +9,7 @@ from steps import processes
 from steps.attempt import WORK, Attempt
 from steps.companions import is_companion
 from steps.files import status_of
+from steps.outputs import paths_of
 
 ROUND_SECONDS = 10.0
 _DOUBTFUL_ROUNDS = 6
@@ -41,8 +42,11 @@ class Background:
         grown = sum(size - self._sizes.get(path, 0) for path, size in sizes.items())
         is_busy = abs(seconds - self._cpu_seconds) >= _BUSY_CPU_SECONDS or grown >= _BUSY_BYTES
         self._sizes, self._cpu_seconds = sizes, seconds
-        required = (output.path for output in self._attempt.outputs.values() if not output.optional)
-        is_unfinished = bool(sizes) or not all(os.path.exists(f"{self._work}/{path}") for path in required)
+        required = (paths_of(self._work, one) for one in self._attempt.outputs.values() if not one.optional)
+        is_written = all(
+            paths and all(os.path.exists(f"{self._work}/{path}") for path in paths) for paths in required
+        )
+        is_unfinished = bool(sizes) or not is_written
         if not is_busy and not is_unfinished:
             return Verdict.HELPERS
         is_at_work = is_busy and (is_unfinished or any(map(self._is_data, files)))
@@ -59,10 +63,11 @@ class Background:
             return False
         inside = path.removeprefix(f"{self._work}/")
         return any(
-            one.path in (inside, "./")
-            or (one.path.endswith("/") and inside.startswith(one.path))
-            or is_companion(inside, one.path)
-            for one in self._attempt.outputs.values()
+            one in (inside, "./")
+            or (one.endswith("/") and inside.startswith(one))
+            or is_companion(inside, one)
+            for output in self._attempt.outputs.values()
+            for one in paths_of(self._work, output)
         )
 
     def _is_data(self, path: str) -> bool:

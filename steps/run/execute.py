@@ -143,8 +143,8 @@ class Execution:
         if self._stopped_for:
             return CANCELLED
         os.mkdir(f"{attempt.folder}/{WORK}")
-        for promised in attempt.outputs.values():
-            if parent := os.path.dirname(promised.path.rstrip("/")):
+        for path in (path for one in attempt.outputs.values() for path in one.files or [one.path]):
+            if (parent := os.path.dirname(path.rstrip("/"))) and not ("*" in parent or "?" in parent):
                 os.makedirs(f"{attempt.folder}/{WORK}/{parent}", exist_ok=True)
         resumes = bool(attempt.checkpoint and self._runner.folders.open_checkpoint(attempt.checkpoint))
         scratch = self._runner.folders.take_scratch()
@@ -251,10 +251,9 @@ class Execution:
         if self._fault:
             return Outcome(Failure.COMMAND, self._fault, code, usage=usage)
         try:
-            files, outputs, untracked = collect_outputs(f"{attempt.folder}/{WORK}", attempt)
+            return replace(collect_outputs(f"{attempt.folder}/{WORK}", attempt), usage=usage)
         except OutputError as error:
             return Outcome(Failure.OUTPUT, str(error), 0, usage=usage)
-        return Outcome(None, "", 0, files, outputs, untracked, usage=usage)
 
 
 def _inputs_changed(paths: list[str], when: str, usage: Usage) -> Outcome:

@@ -116,7 +116,7 @@ class Job:
         if "effect" in script:
             put(self._project.effect_of(self.task), output)
         shutil.rmtree(self.attempt.checkpoint, ignore_errors=True)
-        return Outcome(None, "", 0, *collect_outputs(str(work), self.attempt))
+        return collect_outputs(str(work), self.attempt)
 
     def _end(self, outcome):
         is_observed = "unobserved" not in self.script

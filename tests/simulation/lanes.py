@@ -136,6 +136,9 @@ class Lanes:
     def put(self, event):
         self._events.append(event)
 
+    def empty(self):
+        return not self._events
+
     def get_nowait(self):
         return self.get(block=False)
 

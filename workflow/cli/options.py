@@ -40,7 +40,13 @@ def pipeline_options(command: Command) -> Command:
         metavar="FILE",
         help="A YAML file of params. Later files win.",
     )(command)
-    set_option = click.option("--set", "settings", multiple=True, metavar="NAME=VALUE", help="Set a param.")
+    set_option = click.option(
+        "--set",
+        "settings",
+        multiple=True,
+        metavar="NAME=VALUE",
+        help="Set a param, or STEP.NAME under a step's `with`.",
+    )
     return set_option(command)
 
 

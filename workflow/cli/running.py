@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from workflow.model.frontend import Frontend
     from workflow.state.layout import Layout
 
-_STATUSES = {"succeeded": 0, "failed": 1, "interrupted": 130}
+_STATUSES = {"succeeded": 0, "failed": 1, "partial": 3, "interrupted": 130}
 
 
 def _memory(context: click.Context, parameter: click.Parameter, text: str | None) -> int | None:
@@ -44,6 +44,12 @@ def _memory(context: click.Context, parameter: click.Parameter, text: str | None
 @click.option(
     "--force", multiple=True, metavar="TARGET", help="Run this step or task even if it is up to date."
 )
+@click.option(
+    "--where", metavar="TEST", help="Run only the tasks all of whose rows pass, and what they need."
+)
+@click.option(
+    "--publish", default="published", metavar="DIR", help="Where `publish` puts files.  [published]"
+)
 @click.option("--unforce", is_flag=True, help="Drop what is left of an earlier --force.")
 @click.option("--fail-fast", is_flag=True, help="Stop everything at the first failure.")
 @click.option("-n", "--dry-run", is_flag=True, help="Say what would run and why.")
@@ -55,6 +61,9 @@ def run(**arguments: Any) -> int:
 
 
 @click.command(params=[one for one in run.params if one.name != "dry_run"], add_help_option=False)
+@click.option(
+    "--settings", "shows_settings", is_flag=True, help="Show each step's settings, and where they came from."
+)
 def plan(**arguments: Any) -> int:
     """Say what would run and why. Writes nothing."""
     return _run(dry_run=True, **arguments)
@@ -69,6 +78,7 @@ def _run(
     dry_run: bool,
     as_json: bool,
     wants_help: bool,
+    shows_settings: bool = False,
     **chosen: Any,
 ) -> int:
     if wants_help:
@@ -87,7 +97,9 @@ def _run(
         from workflow.engine.plan import Previewer
         from workflow.report.terminal.plan import describe_preview
 
-        preview = Previewer(loaded.frontend(), options).preview()
+        preview = Previewer(frontend := loaded.frontend(), options).preview()
+        for name, step in preview.steps.items() if shows_settings else ():
+            step.settings = dict(frontend.settings(frontend.steps[name]))
         if as_json:
             print_json(preview)
         else:
@@ -106,7 +118,11 @@ def _run(
     progress.conclude(report)
     if as_json:
         print_json(report)
-    is_refused = report.state == "failed" and not report.failures and not report.totals["submitted"]
+    is_refused = (
+        report.state == "failed"
+        and not report.failures
+        and not (report.totals["submitted"] or report.published)
+    )
     return 2 if is_refused else _STATUSES[report.state]
 
 

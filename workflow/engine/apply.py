@@ -36,6 +36,9 @@ from workflow.reuse.judge import NeedTasks, Verdict, in_todays_form, remake_reas
 from workflow.reuse.surroundings import UNSTEADY
 from workflow.state.inspection import inspect
 
+# The kinds of failure that are a task's own, and that `on_failure: skip` therefore tolerates.
+_TOLERABLE = (Failure.COMMAND, Failure.OUTPUT, Failure.MEMORY, Failure.TIME, "table")
+
 
 class Pass:
     """Does what the task graph asks, and tells it how tasks ended. `_apply` carries out every decision on reuse."""
@@ -47,8 +50,9 @@ class Pass:
         self._recorder = recorder = services.recorder_for(frontend)
         self._layout, self._journal, self._results = services.layout, services.journal, services.results
         self._reporter, self._task_counts = services.reporter, services.reporter.task_counts
+        self.targets = services.options.targets_in(frontend)
         # A later pass deletes nothing until it ends, so that no temp output is remade twice and the passes end.
-        self.graph = TaskGraph(frontend, services.targets, self._task_counts, deletes_early=is_first)
+        self.graph = TaskGraph(frontend, self.targets, self._task_counts, deletes_early=is_first)
         self._judge = judge.Judge(recorder.now, Targets(services.options.force), self._reporter.warnings)
         self._maker = AttemptMaker(recorder, services.lock.run)
         # Of the tasks that must run, and have yet to be launched.
@@ -123,7 +127,7 @@ class Pass:
     def _decide(self, task: Task) -> None:
         status = self._task_counts.statuses[task.name]
         if status is TaskStatus.FAILED:
-            self.graph.failed(task)
+            (self.graph.tolerated if task.name in self._reporter.tolerated else self.graph.failed)(task)
             return
         try:
             verdict = self._judge.verdict(task, has_run=status is TaskStatus.SUCCEEDED)
@@ -163,7 +167,7 @@ class Pass:
         self._results.make_current(result, found.folder)
         for output in inspection.gone if inspection.has_remnants else ():
             self._results.delete_temp(result, output, task.step.temp_outputs, inspection.gone)
-        if inspection.gone and self._services.targets.covers(task):
+        if inspection.gone and self.targets.surely_covers(task):
             self._mention_gone(task, inspection.gone)
         self._services.lanes.abandon(task.name)
         if self._task_counts.statuses[task.name] is TaskStatus.WANTED:
@@ -320,10 +324,15 @@ class Pass:
             self._fail(task, outcome, outcome.failure.value, event.attempt.folder)
 
     def _fail(self, task: Task, outcome: Outcome, kind: str, folder: str) -> None:
-        self._reporter.failure(task, outcome, kind, folder)
+        # Others have relied on a task that runs to remake a temp output.
+        is_tolerated = task.step.skips_failures and kind in _TOLERABLE and task not in self.graph.remaking
+        self._reporter.failure(task, outcome, kind, folder, is_tolerated)
         self._results.tidy(task.name)
-        self.graph.failed(task)
-        self._on_failure()
+        if is_tolerated:
+            self.graph.tolerated(task)
+        else:
+            self.graph.failed(task)
+            self._on_failure()
 
     def _publish(self, running_task: RunningTask, outcome: Outcome, grant: Grant) -> None:
         task, folder = running_task.task, self._layout.attempt(running_task.begun.attempt)

@@ -11,11 +11,11 @@ from steps.files import FileState, digest_of, is_litter, write_atomically
 from steps.outputs import folder_prefix
 from workflow.model.addresses import secrets_in
 from workflow.model.graph import remaining_seconds
-from workflow.model.names import is_url
+from workflow.model.names import PRIVATE, is_url
 from workflow.model.records import Begun, Outset, UsedKind
 from workflow.model.render import Rendering
 from workflow.model.resources import iteration_of, mpi_of
-from workflow.model.task import File, OutputFileRef, OutputRef, Step, Task, file_leaves, leaves
+from workflow.model.task import File, Output, OutputFileRef, OutputRef, Step, Task, file_leaves, leaves
 from workflow.reuse.recording import Recorder
 from workflow.software.downloads import Download
 
@@ -45,6 +45,9 @@ class AttemptMaker:
         rendering = Rendering(task, self._layout.results, "", {})
         return [rendering.words(leaf)[0] for leaf in file_leaves(task)]
 
+    def input_bytes(self, task: Task) -> int:
+        return sum(state.size for state in self._inputs(task)[0].values())
+
     def outset(self, task: Task) -> Outset:
         """Return what must be noted before a task starts, so that what it uses can be recorded when it ends."""
         rendering = Rendering(task, self._layout.results, "", {})
@@ -62,12 +65,23 @@ class AttemptMaker:
         if resources.span:
             given |= {"mpi": LAUNCHER, "ranks": resources.span.ranks, "hostfile": f"{folder}/{HOSTFILE}"}
         rendering = Rendering(task, self._layout.results, folder, given)
+        outputs = {
+            name: _promised(step.outputs[name], path, rendering, name)
+            for name, path in task.output_paths().items()
+        }
         command: str | PythonCall
         if function := step.function:
             arguments = rendering.arguments()
             iteration = iteration_of(task, rendering) if step.is_iterative else None
+            returns = {name: (one.path, one.type) for name, one in outputs.items() if one.type}
             command = PythonCall(
-                function.module, function.name, function.root, self._frozen(step), arguments, iteration
+                function.module,
+                function.name,
+                function.root,
+                self._frozen(step),
+                arguments,
+                iteration,
+                returns,
             )
         else:
             command = self._recorder.now.frontend.script(task, rendering)
@@ -75,7 +89,7 @@ class AttemptMaker:
         if step.has_ranks:
             mpi = replace(mpi_of(task, rendering), launcher=self._site.launcher, hostfile=self._site.hostfile)
         inputs, folders, untracked = self._inputs(task)
-        paths, expected = task.output_paths(), self._seconds.get(task.name)
+        expected = self._seconds.get(task.name)
         priority = self._remaining[step.name] + (
             0.0 if expected is None else expected - self._typical[step.name]
         )
@@ -84,7 +98,12 @@ class AttemptMaker:
             step.name,
             folder,
             command,
-            key=dict(zip(step.each, task.key, strict=True)),
+            # In a sub-pipeline, a column has the name that it has there.
+            key={
+                column.rpartition(PRIVATE)[2]: cell for column, cell in zip(step.each, task.key, strict=True)
+            }
+            if "." in step.name
+            else dict(zip(step.each, task.key, strict=True)),
             number=number,
             kind=step.kind,
             resources=resources,
@@ -93,7 +112,7 @@ class AttemptMaker:
             lists=rendering.lists,
             inputs=inputs,
             input_folders=folders,
-            outputs={name: Promised(path, step.outputs[name].optional) for name, path in paths.items()},
+            outputs=outputs,
             track_all=step.gives_paths,
             checkpoint=self._layout.checkpoint(task.name, begun.fingerprint),
             priority=_FREES_DISK - priority if reads_temp else priority,
@@ -160,6 +179,11 @@ class AttemptMaker:
                         for member in members
                     )
         return files, folders, untracked
+
+
+def _promised(output: Output, path: str, rendering: Rendering, name: str) -> Promised:
+    files = rendering.words(rendering.field(f"out.{name}")) if output.is_files and not output.is_glob else ()
+    return Promised(path, output.optional, output.type, tuple(files), output.is_glob)
 
 
 def _hidden(task: Task) -> tuple[str, ...]:

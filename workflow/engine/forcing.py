@@ -27,8 +27,8 @@ class Forcing:
         generators = (step for step in frontend.steps.values() if step.is_generator)
         known.update(task.name for step in generators for task in step.tasks.values())
         self._certain = set(filter(forced.covers_name, known))
-        if options.targets:
-            tasks, open_steps = Targets(options.targets).reachable(frontend.steps)
+        if targets := options.targets_in(frontend):
+            tasks, open_steps = targets.reachable(frontend.steps)
             steps = {step.name for step in open_steps}
             others = self._certain - {task.name for task in tasks}
             self._certain -= others

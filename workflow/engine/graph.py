@@ -2,6 +2,7 @@
 
 A wanted task gets its values, waits for the tasks that it needs, and is then judged: reused, or run. If it must
 run and needs a temp output that has been deleted, the task that made that output runs again first.
+Values are given as if every task will succeed, and again when one that they await has ended.
 """
 
 from collections import Counter, deque
@@ -15,9 +16,21 @@ from workflow.model.errors import PipelineError
 from workflow.model.frontend import Frontend
 from workflow.model.records import Result
 from workflow.model.targets import Targets
-from workflow.model.task import AfterRef, Group, Later, Node, Pending, State, Task, leaves, outputs_used
+from workflow.model.task import (
+    AfterRef,
+    Group,
+    Later,
+    LeftOut,
+    Node,
+    Pending,
+    State,
+    Task,
+    leaves,
+    outputs_used,
+)
 
 _ENDED = (TaskStatus.SUCCEEDED, TaskStatus.FAILED, TaskStatus.CANCELLED)
+_IDLE = (TaskStatus.REUSED, TaskStatus.BLOCKED, TaskStatus.SKIPPED, TaskStatus.REMOVED)
 
 
 class JudgeTask(Struct, frozen=True):
@@ -27,13 +40,13 @@ class JudgeTask(Struct, frozen=True):
 
 
 class StartTask(Struct, frozen=True):
-    """Run this task. Answer with `succeeded`, `failed` or `recall`; in a dry run, with `assume`."""
+    """Run this task. Answer with `succeeded`, `failed`, `tolerated` or `recall`; in a dry run, with `assume`."""
 
     task: Task
 
 
 class MoveToStale(Struct, frozen=True):
-    """These tasks are blocked, so their earlier results must not look current."""
+    """These tasks are blocked or left out, so their earlier results must not look current."""
 
     node: Task | Later
 
@@ -72,6 +85,11 @@ class TaskGraph:
         self.needs_another_pass = False
         # Tasks that ran to remake a temp output, and wrote something else, or failed.
         self._not_remade: set[Task] = set()
+        # The tasks that were left out: each with the one whose failure skipped it, or None if `when` removed it.
+        self.left_out: dict[Task, Task | None] = {}
+        # What was skipped, or went on without something that was, and so will be due again once that is mended.
+        self._short: set[Node] = set()
+        self._skipped_writers: set[str] = set()
         self.is_halted = False
         self._actions: deque[Action] = deque()
         self._ready: deque[Node] = deque()
@@ -166,6 +184,12 @@ class TaskGraph:
         self._end_run(task)
         self._settle(task, State.FAILED)
 
+    def tolerated(self, task: Task) -> None:
+        """Have the run go on without a task that has failed."""
+        self._count(task, TaskStatus.FAILED)
+        self._end_run(task)
+        self._leave_out(task, task)
+
     def refuse(self, node: Task | Later, error: PipelineError) -> None:
         """Block a task, or the tasks that a `Later` stands for, because of an error in the pipeline."""
         self._actions.append(ReportError(node, error))
@@ -181,8 +205,7 @@ class TaskGraph:
     def _count(self, task: Task, status: TaskStatus) -> None:
         """Set a task's status. What it did in an earlier pass of this run stands, unless it runs again."""
         before = self._task_counts.statuses.get(task.name)
-        is_idle = status in (TaskStatus.REUSED, TaskStatus.BLOCKED)
-        if not before or not (status is TaskStatus.WANTED or (is_idle and before in _ENDED)):
+        if not before or not (status is TaskStatus.WANTED or (status in _IDLE and before in _ENDED)):
             self._task_counts.record(task.step.name, task.name, status)
 
     def _want(self, node: Node) -> None:
@@ -197,6 +220,8 @@ class TaskGraph:
             return
         if isinstance(node, Group):
             if not self._must_wait(node, node.tasks):
+                if self._short and not self._short.isdisjoint(node.tasks):
+                    self._short.add(node)
                 self._settle(node, State.DONE)
             return
         assert isinstance(node, Task | Later)
@@ -209,20 +234,53 @@ class TaskGraph:
             if not self._must_wait(node, pending.nodes):
                 self.undecided.append(node)
                 self._settle(node, State.DONE)
+        except LeftOut as left_out:
+            assert isinstance(node, Task)
+            self._leave_out(node, left_out.cause and self.left_out[left_out.cause])
         except PipelineError as error:
             self.refuse(node, error)
 
     def _advance_task(self, task: Task) -> None:
         if task.values is None:
-            self._frontend.bind(task)
-            self.temp.hold(task)
-            self._delete_unneeded(self.temp.resolve(task))
-        if not self._must_wait(task, task.needs):
-            task.state = State.JUDGING
-            if task in self.remaking:
-                self.outdated(task)
-            else:
-                self._actions.append(JudgeTask(task))
+            self._bind(task)
+        # The gate comes first, so that nothing is run for a task that is then removed.
+        while not self._must_wait(task, task.gate or task.needs):
+            if task.awaited and any(node.has_news for node in task.awaited):
+                self._bind(task)
+                continue
+            if not (task.gate and self._must_wait(task, task.needs)):
+                task.state = State.JUDGING
+                if task in self.remaking:
+                    self.outdated(task)
+                else:
+                    self._actions.append(JudgeTask(task))
+            return
+
+    def _bind(self, task: Task) -> None:
+        self._frontend.bind(task)
+        earlier = self.temp.release(task)
+        self.temp.hold(task)
+        self._delete_unneeded([*earlier, *self.temp.resolve(task)])
+
+    def _leave_out(self, task: Task, failed: Task | None) -> None:
+        """Skip a task because of one that `failed` or, with None, remove it."""
+        self.left_out[task] = failed
+        self._count(task, TaskStatus.SKIPPED if failed else TaskStatus.REMOVED)
+        self._settle(task, State.SKIPPED if failed else State.REMOVED)
+        self._actions.append(MoveToStale(task))
+        if failed:
+            self._short.add(task)
+        else:
+            self._delete_unneeded([*self.temp.release(task), *self.temp.resolve(task)])
+        for step in self._frontend.steps.values() if task.step.gives_tasks else ():
+            if task.step.name in step.awaits.values():
+                unborn = Later(step, dict(zip(task.step.each, task.key, strict=True)))
+                if set(task.step.each) <= set(step.each):
+                    self._actions.append(MoveToStale(unborn))
+                if failed:
+                    self.temp.keep_for(unborn)
+        if failed and task.step.gives_tasks:
+            self._skipped_writers.add(task.step.name)
 
     def _expand(self, later: Later) -> None:
         children = self._frontend.expand(later)
@@ -236,7 +294,7 @@ class TaskGraph:
         """Make a node wait for those of `needs` that are not done. Return True if it must, or is now blocked."""
         is_blocked = False
         for need in needs:
-            if need.state is not State.DONE:
+            if need.state is not State.DONE and not need.is_gone:
                 # Even so the others are wanted: their work will be needed once the failure is mended.
                 is_blocked |= need.state in (State.FAILED, State.BLOCKED)
                 self._want(need)
@@ -260,7 +318,7 @@ class TaskGraph:
             waiters, node.waiters = node.waiters or (), None
             for waiter in reversed(waiters):
                 waiter.missing -= 1
-                if waiter.state is State.WAITING and node.state is not State.DONE:
+                if waiter.state is State.WAITING and node.state is not State.DONE and not node.is_gone:
                     waiter.state = State.BLOCKED
                     settled.append(waiter)
                 elif not waiter.missing:
@@ -269,7 +327,14 @@ class TaskGraph:
 
     def _finish(self, task: Task) -> None:
         self._settle(task, State.DONE)
-        self._delete_unneeded(self.temp.release(task))
+        if self._short and not (
+            self._short.isdisjoint(task.needs)
+            and self._skipped_writers.isdisjoint(task.step.takes_values_from)
+        ):
+            # It keeps the temp outputs that it reads, or they would have to be made again.
+            self._short.add(task)
+        else:
+            self._delete_unneeded(self.temp.release(task))
 
     def _remake_temp(self, producer: Task, consumer: Task) -> None:
         self.remaking[producer] = consumer

@@ -44,9 +44,14 @@ class Lanes:
             self._cluster = lane.ClusterScheduler(profile, layout.jobs, environment, secrets)
         local = environment | {"TMPDIR": self._scratch}
         pool = ThreadPool(
-            options.cpus, options.memory_mb, environment=local, secrets=secrets, hostfile=site.hostfile
+            options.cpus,
+            options.memory_mb,
+            environment=local,
+            secrets=secrets,
+            hostfile=site.hostfile,
+            gpus=profile.gpus.devices,
         )
-        single = SingleThread(environment=local, secrets=secrets)
+        single = SingleThread(environment=local, secrets=secrets, gpus=profile.gpus.devices)
         self.scheduler = CombinedScheduler(pool, single, self._cluster, listener)
         self.earlier_jobs: dict[str, Attempt] = {}
 

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from steps.attempt import Outcome
 from workflow.model.errors import Problem
+from workflow.model.frontend import Frontend
+from workflow.model.targets import Targets
 from workflow.state.status import Report
 
 
@@ -18,6 +20,11 @@ class Options:
     memory_mb: int | None = None
     fail_fast: bool = False
     unforce: bool = False
+    where: str | None = None
+    publish: str = "published"
+
+    def targets_in(self, frontend: Frontend) -> Targets:
+        return Targets(self.targets, None if self.where is None else frontend.selector(self.where))
 
 
 class Observer:

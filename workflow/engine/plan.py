@@ -1,7 +1,7 @@
 """`wf plan`: a dry run, with the same task graph and the same decisions as a run, that writes nothing."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import chain
 from operator import attrgetter
 from queue import SimpleQueue
@@ -15,12 +15,18 @@ from workflow.engine.graph import JudgeTask, ReportError, StartTask, TaskGraph
 from workflow.engine.options import Options
 from workflow.engine.recovery import finished_meanwhile
 from workflow.model.errors import PipelineError, Problems, TaskProblems, abbreviate
-from workflow.model.frontend import Frontend, check_before_run
+from workflow.model.frontend import Frontend, Setting, check_before_run
 from workflow.model.graph import in_order
 from workflow.model.manifest import UNKNOWN
-from workflow.model.records import Result, Shelved
+from workflow.model.records import Begun, Result, Shelved
 from workflow.model.targets import Targets
-from workflow.model.task import AfterRef, Later, OutputFileRef, OutputRef, State, Task, leaves, outputs_used
+from workflow.model.task import (
+    Later,
+    State,
+    Task,
+    outputs_used,
+    tasks_in,
+)
 from workflow.reuse import judge
 from workflow.reuse.decision import FIRST_TIME, Candidate, Maybe, NeedDigest, Use
 from workflow.reuse.judge import NeedTasks, Verdict, remake_reason
@@ -50,6 +56,11 @@ class StepPreview(Struct):
     awaits: list[str] = []
     # For MPI tasks that would run on hosts that are known: where their ranks go.
     placements: dict[str, str] = {}
+    # The tasks that a `when` on a value removes.
+    removed: list[str] = []
+    notes: list[str] = []
+    # With --settings: its final keys, each with where it came from.
+    settings: dict[str, Setting] = {}
 
 
 class Preview(Struct):
@@ -64,7 +75,7 @@ class Previewer:
     """Works out a plan. A task that would run is taken as done, with outputs whose content is unknown."""
 
     def __init__(self, frontend: Frontend, options: Options, checks_surroundings: bool = True) -> None:
-        self.frontend, self._targets = frontend, (targets := Targets(options.targets))
+        self.frontend, self._targets = frontend, (targets := options.targets_in(frontend))
         if checks_surroundings:
             check_before_run(frontend, targets, options.force, options.cpus, options.results)
         self._site, self._cpus = frontend.site, options.cpus
@@ -94,7 +105,7 @@ class Previewer:
         self._saved = {start for _, start in layout.saved_checkpoints()}
         has_cluster = frontend.site.profile.has_cluster
         self._steps = {
-            name: StepPreview(route(step.kind, has_cluster).value, step.description)
+            name: StepPreview(route(step.kind, has_cluster).value, step.description, notes=step.notes)
             for name, step in self.frontend.steps.items()
         }
 
@@ -119,13 +130,16 @@ class Previewer:
             step = self._steps[node.step.name]
             if isinstance(node, Later):
                 step.awaits = list(node.step.awaits)
-            elif self.judge.is_new(node):
+            elif self.judge.is_new(node) and not node.step.may_be_removed:
                 step.run[node.name] = _NEW
             else:
                 step.maybe[node.name] = ["its inputs are known only once the tasks before it have run"]
         self._doubt_rows(self._follow_temp_outputs(self._add_possibly_needed()))
         for task in sorted(self._reused, key=lambda task: task.rank):
             self._steps[task.step.name].reused.append(task.name)
+        for task in sorted(self.graph.left_out, key=lambda task: task.rank):
+            if task.name not in self._steps[task.step.name].maybe:
+                self._steps[task.step.name].removed.append(task.name)
         if not self.graph.undecided and (
             problems := list(self._targets.unknown(self.frontend.steps, (), has_run=True))
         ):
@@ -135,13 +149,14 @@ class Previewer:
     def _add_possibly_needed(self) -> set[str]:
         """List as `maybe` the tasks that unknown ones may need. Return the steps at or above the unknown ones."""
         above = {node.step.name for node in self.graph.undecided}
-        known_tasks = KnownTasks(self.frontend)
+        known_tasks, needed = KnownTasks(self.frontend), set[str]()
         for step in reversed(in_order(self.frontend.steps)):
             if (name := step.name) in above:
                 above.update(step.needs)
+                needed.update(step.needs)
                 if known_tasks.is_open(step):
                     self._steps[name].awaits = list(step.awaits)
-                for task in step.tasks.values():
+                for task in step.tasks.values() if name in needed or step.awaits else ():
                     if task.state is State.UNWANTED:
                         self._steps[name].maybe[task.name] = [_MAY_BE_NEEDED]
         return above
@@ -159,8 +174,8 @@ class Previewer:
         known = set(changing)
 
         def doubt(task: Task, reason: str) -> None:
-            if task in self._reused:
-                del self._reused[task]
+            if task in self._reused or task.is_gone:
+                self._reused.pop(task, None)
                 self._steps[task.step.name].maybe[task.name] = [reason]
             if task not in known:
                 known.add(task)
@@ -196,8 +211,9 @@ class Previewer:
         return changing
 
     def _doubt_rows(self, changing: list[Task]) -> None:
-        """Move tasks from `run` to `maybe` if their table may be written again, with other rows."""
-        writers = {task.step.name for task in changing if task.step.gives_tasks and task.result}
+        """Move tasks from `run` to `maybe` if their table or a value may be written again, and differently."""
+        sources = {name for step in self.frontend.steps.values() for name in step.takes_values_from}
+        writers = {task.step.name for task in changing if task.step.name in sources and task.result}
         # The steps below such a table, each with its writer.
         below: dict[str, str] = {}
         for spec in in_order(self.frontend.steps) if writers else ():
@@ -208,28 +224,28 @@ class Previewer:
         doubted: dict[Task, str] = {}
         for name, writer in below.items():
             for task in self.frontend.steps[name].tasks.values():
-                if task.name in self._steps[name].run and (task.step.awaits or not self.judge.is_new(task)):
+                if task.name in self._steps[name].run and (
+                    task.step.awaits or task.step.may_be_removed or not self.judge.is_new(task)
+                ):
                     doubted[task] = writer
         for task, consumer in reversed(self._remade.items()):
             if consumer in doubted and task.step.name not in writers:
                 doubted[task] = doubted[consumer]
         for task, writer in doubted.items():
             step = self._steps[task.step.name]
-            step.maybe[task.name] = [*step.run.pop(task.name), f"unless {writer} writes other rows this time"]
+            step.maybe[task.name] = [
+                *step.run.pop(task.name),
+                f"unless {writer} writes something else this time",
+            ]
 
     def _readers(self) -> dict[Task, list[Task]]:
         readers = defaultdict(list)
         for task in (task for step in self.frontend.steps.values() for task in step.tasks.values()):
-            if task.state is not State.DONE:
+            if task.state is not State.DONE and not task.is_gone:
                 continue
             seen = task.result.seen if task.result else None
-            declared = (
-                leaf.task
-                for leaf in leaves(task.values or ())
-                if isinstance(leaf, OutputRef | OutputFileRef | AfterRef)
-            )
             others = map(self.judge.now.task_named, self.judge.comparer.producers(seen))
-            for producer in {*declared, *filter(None, others)}:
+            for producer in {*tasks_in(task.needs), *filter(None, others)}:
                 readers[producer].append(task)
         return readers
 
@@ -241,9 +257,10 @@ class Previewer:
                 step.run
                 or step.maybe
                 or step.reused
+                or step.removed
                 or step.awaits
                 or not self._targets
-                or name in self._targets.steps
+                or self._targets.names_step(name)
             ):
                 tasks = [
                     task.name
@@ -262,6 +279,11 @@ class Previewer:
         return self.judge.verdict(task)
 
     def _decide(self, task: Task) -> None:
+        if task.gate:
+            deciding = abbreviate([one.name for one in tasks_in(task.gate)])
+            earlier = (self.journal.results.get(task.name), *self.journal.stale.get(task.name, ()))
+            self._might_run(task, f"its `when` waits for {deciding}", filter(None, earlier))
+            return
         # The fingerprint of a task that has no record is needed only to tell whether its checkpoint is of use.
         has_checkpoint = self._saved and self.judge.now.layout.checkpoint(task.name, "") in self._saved
         if self.judge.is_new(task) and not has_checkpoint:
@@ -281,17 +303,19 @@ class Previewer:
         elif isinstance(decided, Use):
             self._would_reuse(task, decided.candidate)
         elif isinstance(decided, Maybe):
-            self.fingerprints[task.name] = ""
-            self.useful.update(candidate.record.attempt for candidate in decided.candidates)
-            self._steps[task.step.name].maybe[task.name] = [
-                f"only if {abbreviate(decided.doubts)} comes out differently"
-            ]
-            self._doubtful.append(task)
-            self.graph.assume(task)
+            reason = f"only if {abbreviate(decided.doubts)} comes out differently"
+            self._might_run(task, reason, (candidate.record for candidate in decided.candidates))
         else:
             self.fingerprints[task.name] = "" if UNKNOWN in wanted.manifest.values() else wanted.fingerprint
             self._reasons[task] = decided.reasons
             self.graph.outdated(task)
+
+    def _might_run(self, task: Task, reason: str, useful: Iterable[Result | Begun]) -> None:
+        self.fingerprints[task.name] = ""
+        self.useful.update(record.attempt for record in useful)
+        self._steps[task.step.name].maybe[task.name] = [reason]
+        self._doubtful.append(task)
+        self.graph.assume(task)
 
     def _would_reuse(self, task: Task, found: Candidate) -> None:
         assert isinstance(found.record, Result)

@@ -51,6 +51,8 @@ def result_of(begun: Begun, outcome: Outcome, work: str, recorder: Recorder) -> 
         begun.resolved_reads,
         forces=begun.forces,
         seen=seen,
+        values=outcome.values,
+        lists=outcome.lists,
     )
 
 
@@ -96,7 +98,7 @@ def of_another_each(frontend: Frontend, journal: Journal) -> list[str]:
 
 
 def under_blocked(laters: Iterable[Later], journal: Journal) -> Iterator[str]:
-    """Yield the tasks with results that a table might have named, had the task that writes it not failed."""
+    """Yield the tasks with results that a table might have named, had the task that writes it succeeded."""
     blocked: defaultdict[Step, defaultdict[tuple[int, ...], set[tuple[str, ...]]]]
     blocked = defaultdict(lambda: defaultdict(set))
     for later in laters:

@@ -5,7 +5,7 @@ import re
 import socket
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 from msgspec.structs import asdict, astuple
 
@@ -22,7 +22,18 @@ from workflow.reuse.anchors import RESULTS, Anchors
 from workflow.state.layout import Layout
 from workflow.state.status import Report, RunState, StepReport, TaskFailure, write_status
 
-_TOTALLED = ("submitted", "running", "done", "failed", "reused", "blocked", "cancelled", "tasks")
+_TOTALLED = (
+    "submitted",
+    "running",
+    "done",
+    "failed",
+    "reused",
+    "blocked",
+    "cancelled",
+    "tasks",
+    "skipped",
+    "removed",
+)
 # So that `wf status` stays quick however many tasks fail or report.
 _MOST_STORED = 1000
 # A notice names fewer files than this. `wf logs` has the rest.
@@ -47,10 +58,13 @@ class Reporter:
         self._counters: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self.warnings = Problems()
         self._errors = TaskProblems()
+        # The tasks whose failures the run goes on without.
+        self.tolerated: set[str] = set()
 
     @property
     def has_faults(self) -> bool:
-        return bool(self.report.failures or any(self._errors.grouped()))
+        """Whether a task has failed and is not tolerated, or an error has been reported."""
+        return len(self.report.failures) > len(self.tolerated) or any(self._errors.grouped())
 
     def success(self, task: Task, outcome: Outcome) -> None:
         step, usage = self.report.steps[task.step.name], outcome.usage
@@ -65,9 +79,10 @@ class Reporter:
         if live:
             self._counters[task.step.name].update(live.counters)
 
-    def failure(self, task: Task, outcome: Outcome, kind: str, folder: str) -> None:
+    def failure(self, task: Task, outcome: Outcome, kind: str, folder: str, is_tolerated: bool) -> None:
+        self.tolerated.update([task.name] if is_tolerated else ())
         self.report.failures.append(
-            TaskFailure(task.name, kind, outcome.message, outcome.exit_status, folder)
+            TaskFailure(task.name, kind, outcome.message, outcome.exit_status, folder, is_tolerated)
         )
         self._observer.ended(task.name, outcome)
 
@@ -88,6 +103,7 @@ class Reporter:
                 tasks[TaskStatus.BLOCKED],
                 tasks.total(),
             )
+            step.skipped, step.removed = tasks[TaskStatus.SKIPPED], tasks[TaskStatus.REMOVED]
             step.counters = dict(self._counters[name])
         for task, live in report.live.items():
             if self.task_counts.statuses[task] is TaskStatus.RUNNING:
@@ -107,13 +123,21 @@ class Reporter:
         finally:
             self.report.failures = failures
 
+    def name_left_out(self, left_out: Mapping[Task, Task | None]) -> None:
+        order = {name: place for place, name in enumerate(self.report.steps)}
+        tasks = sorted(left_out, key=lambda task: (order[task.step.name], task.rank))
+        self.report.skipped = {task.name: cause.name for task in tasks if (cause := left_out[task])}
+        self.report.removed = [task.name for task in tasks if not left_out[task]]
+
     def conclude(self, is_interrupted: bool, late: Iterable[Problem]) -> Report:
         """Return the final report. `late` are errors that were found after the last task."""
         errors = [*self._errors.grouped(), *late]
         for problem in [*self.warnings.warnings, *errors]:
             self._observer.problem(problem)
         self.report.errors = [str(PipelineError(problem)) for problem in errors]
-        state: RunState = "failed" if errors or self.report.failures else "succeeded"
+        state: RunState = (
+            "failed" if errors or self.has_faults else "partial" if self.tolerated else "succeeded"
+        )
         self.report.state, self.report.controller = "interrupted" if is_interrupted else state, "ended"
         self.report.live, self.report.preparing = {}, {}
         self.update()

@@ -13,6 +13,7 @@ from schedulers.combined import Lane
 from schedulers.protocol import Ended, Event, Notice, SchedulerError, Started
 from workflow.engine.apply import Pass
 from workflow.engine.options import Observer, Options
+from workflow.engine.publishing import Publisher, check_destination
 from workflow.engine.services import Services
 from workflow.model.errors import Problem, abbreviate, plural, user_error
 from workflow.model.frontend import Frontend, check_before_run
@@ -35,7 +36,8 @@ class Run:
     """Runs a pipeline once. One thread handles every event, so no state needs a lock."""
 
     def __init__(self, frontend: Frontend, options: Options, observer: Observer) -> None:
-        check_before_run(frontend, Targets(options.targets), options.force, options.cpus, options.results)
+        check_before_run(frontend, options.targets_in(frontend), options.force, options.cpus, options.results)
+        check_destination(frontend, options)
         self._frontend, self._services, self._observer = (
             frontend,
             Services(frontend, options, observer),
@@ -61,9 +63,16 @@ class Run:
             try:
                 self._run_passes()
                 late += self._late_problems()
-                if not (self._services.is_stopping or self._reporter.has_faults):
+                self._reporter.name_left_out(self._pass.graph.left_out)
+                is_sound = not (self._services.is_stopping or self._reporter.has_faults)
+                if is_sound and not self._reporter.tolerated:
                     self._services.forcing.release_unneeded()
                 self._sweep()
+                publisher = Publisher(self._services, self._frontend, self._outdated)
+                if is_sound and not late:
+                    late += publisher.publish(self._is_told_to_stop)
+                else:
+                    publisher.warn_if_outdated()
                 self._services.lanes.stop(detach=self._detaches)
                 self._services.journal.close()
             except (OSError, LockLost) as error:
@@ -137,6 +146,11 @@ class Run:
                 while True:
                     self._handle(event)
                     event = self._events.get_nowait()
+
+    def _is_told_to_stop(self) -> bool:
+        while not self._events.empty():
+            self._handle(self._events.get_nowait())
+        return self._services.is_stopping
 
     def _expects_events(self) -> bool:
         running = self._services.running.by_task.values()
@@ -250,9 +264,12 @@ class Run:
 
     def _late_problems(self) -> list[Problem]:
         """Return the errors that show only once every table has been written."""
-        if self._services.is_stopping or self._reporter.report.failures:
+        if self._services.is_stopping or self._reporter.has_faults:
             return []
-        steps, targets = self._frontend.steps, self._services.targets
+        steps, targets = self._frontend.steps, self._pass.targets
+        if self._reporter.tolerated:
+            # A target may be among the rows that were not written.
+            return [] if targets else list(self._frontend.final_problems())
         if targets:
             return list(targets.unknown(steps, (), has_run=True))
         return [

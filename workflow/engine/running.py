@@ -14,7 +14,8 @@ from workflow.engine.lanes import Lanes
 from workflow.engine.options import Observer
 from workflow.model.errors import plural
 from workflow.model.records import Begun, Needs
-from workflow.model.resources import asked_resources
+from workflow.model.resources import asked_resources, capped
+from workflow.model.site import Caps
 from workflow.model.task import Task
 from workflow.model.units import show_memory, show_seconds
 from workflow.state.journal import Journal
@@ -62,7 +63,10 @@ class RunningTask:
 class RunningTasks:
     """The tasks that are queued or running, by name."""
 
-    def __init__(self, layout: Layout, journal: Journal, lanes: Lanes, run: str, observer: Observer) -> None:
+    def __init__(
+        self, layout: Layout, journal: Journal, lanes: Lanes, run: str, observer: Observer, most: Caps
+    ) -> None:
+        self._most = most
         self._layout, self._journal, self._lanes, self._observer = layout, journal, lanes, observer
         self._attempts = (f"{run}/{number}" for number in itertools.count(1))
         self.by_task: dict[str, RunningTask] = {}
@@ -105,7 +109,7 @@ class RunningTasks:
 
     def _attempt(self, running_task: RunningTask, maker: AttemptMaker) -> None:
         task, name = running_task.task, next(self._attempts)
-        resources = self._resources(task, running_task.tries.number)
+        resources = self._resources(task, running_task.tries.number, maker)
         running_task.begun = begun = replace(running_task.fresh, attempt=name)
         running_task.is_adopted = False
         running_task.lane = self._lanes.scheduler.lane_of(task.step.kind)
@@ -118,10 +122,22 @@ class RunningTasks:
             begun if running_task.lane is Lane.CLUSTER else Begun(task.name, name, "", {}, {}, begun.reasons)
         )
 
-    def _resources(self, task: Task, number: int) -> Resources:
-        asked = asked_resources(task, number)
+    def _asked(self, task: Task, number: int, maker: AttemptMaker) -> Resources:
+        def input_bytes() -> int:
+            size = maker.input_bytes(task)
+            if self._lanes.scheduler.lane_of(task.step.kind) is not Lane.CLUSTER:
+                return size
+            # Rounded up by at most a sixteenth, since only tasks that ask for the same share an array or a pack.
+            unit = 1 << max(0, size.bit_length() - 5)
+            return -(-size // unit) * unit
+
+        return asked_resources(task, number, input_bytes)
+
+    def _resources(self, task: Task, number: int, maker: AttemptMaker) -> Resources:
+        asked = self._asked(task, number, maker)
         if needs := self._journal.needs.get(task.name):
-            asked = with_needs(asked, asked_resources(task), needs)
+            asked = with_needs(asked, self._asked(task, 1, maker), needs)
+        asked = capped(asked, self._most)
         granted = self._lanes.scheduler.grant(task.step.kind, asked)
         if (
             granted.cpus < asked.cpus or granted.memory_mb != asked.memory_mb
@@ -164,14 +180,13 @@ class RunningTasks:
             if running_task.tries.number == number
             else f"trying again (attempt {running_task.tries.number})"
         )
-        if needs := doubled(task.name, asked_resources(task), attempt.resources, outcome):
+        if needs := doubled(task.name, self._asked(task, 1, maker), attempt.resources, outcome):
             self._journal.record(needs)
-            more = (
-                show_memory(needs.memory_mb or 0)
-                if outcome.failure is Failure.MEMORY
-                else show_seconds(needs.seconds or 0)
-            )
-            how += f" with {more}"
+            wanted = Resources(memory_mb=needs.memory_mb, seconds=needs.seconds)
+            given = capped(wanted, self._most)
+            is_memory = outcome.failure is Failure.MEMORY
+            how += f" with {show_memory(given.memory_mb or 0) if is_memory else show_seconds(given.seconds or 0)}"
+            how += "" if given == wanted else ", the profile's `max`"
         self._observer.notice(
             f"{task.name}: {outcome.message}; {how}. Its log is in {display_path(attempt.folder)}"
         )

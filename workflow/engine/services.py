@@ -16,7 +16,6 @@ from workflow.engine.sharing import Sharing
 from workflow.model.errors import plural
 from workflow.model.frontend import Frontend
 from workflow.model.software import InstallDirs
-from workflow.model.targets import Targets
 from workflow.reuse.recording import Recorder
 from workflow.reuse.surroundings import Surroundings
 from workflow.reuse.versions import Versions
@@ -32,7 +31,7 @@ class Services:
 
     def __init__(self, frontend: Frontend, options: Options, observer: Observer) -> None:
         self._frontend, self.options, self.observer = frontend, options, observer
-        self.layout, self.targets = Layout(options.results), Targets(options.targets)
+        self.layout = Layout(options.results)
         self.reporter = Reporter(frontend, self.layout, observer)
         self.undeclared, self._versions = Undeclared(observer.notice), Versions()
         # Nothing more is started.
@@ -70,7 +69,9 @@ class Services:
         self.provisioner = Provisioner(InstallDirs(layout.own, frontend.site.store), post, notify)
         undo.callback(self.provisioner.close)
         self.lanes = Lanes(frontend, frontend.site, self.options, layout, self.lock.run, post)
-        self.running = RunningTasks(layout, self.journal, self.lanes, self.lock.run, self.observer)
+        self.running = RunningTasks(
+            layout, self.journal, self.lanes, self.lock.run, self.observer, frontend.site.most
+        )
 
     def recorder_for(self, frontend: Frontend) -> Recorder:
         return Recorder(Surroundings(frontend, self.layout, self.journal, self.digests), self._versions)

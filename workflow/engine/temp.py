@@ -40,6 +40,10 @@ class TempOutputs:
             ]
             self._readers.update(self._reading[task])
 
+    def keep_for(self, later: Later) -> None:
+        """Keep all that tasks might read which a later run will have, and this one will not."""
+        self._unknown[later.step].add(later)
+
     def is_reader(self, task: Task) -> bool:
         return bool(self._reading.get(task))
 
@@ -57,7 +61,7 @@ class TempOutputs:
         return [task for step in steps for task in step.tasks.values()]
 
     def release(self, task: Task) -> Iterable[Task]:
-        """Note that a task has succeeded. Return the producers that may now delete something."""
+        """Stop keeping what a task reads. Return the producers that may now delete something."""
         used = self._reading.pop(task, [])
         self._readers.subtract(used)
         return {task, *(producer for producer, _ in used)}

@@ -21,6 +21,13 @@ class Position:
     line: int = 0
     column: int = 0
     length: int = 1
+    # In a sub-pipeline: the name of the call that it was read for, such as `qc`, and that call's place.
+    call: str = ""
+    caller: "Position | None" = None
+
+    def at(self, line: int, column: int, length: int = 1) -> "Position":
+        """Return another place in the same file."""
+        return Position(self.file, line, column, length, self.call, self.caller)
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +42,10 @@ class Problem:
     def __post_init__(self) -> None:
         object.__setattr__(self, "message", without_secrets(self.message))
         object.__setattr__(self, "hint", self.hint and without_secrets(self.hint))
+        if self.hint and self.position and (call := re.escape(self.position.call)):
+            # A remedy has names as they are typed there.
+            typed = re.sub(rf"(?<![\w./-]){call}[.:](?!\w+=| )|(?<=params\.){call}\.", "", self.hint)
+            object.__setattr__(self, "hint", typed)
 
 
 class PipelineError(Exception):
@@ -120,6 +131,9 @@ def describe(problem: Problem) -> str:
     lines = [f"{place or 'wf'}: {'warning: ' if problem.warning else ''}{problem.message}"]
     if at and at.line and "\n" not in problem.message:
         lines += _excerpt(at)
+    while at and (caller := at.caller):
+        lines.append(f'      in "{at.call}", called from {caller.file}:{caller.line}:{caller.column}')
+        at = caller
     if problem.hint:
         lines.append(f"      = {problem.hint}")
     return printable("\n".join(lines))

@@ -1,15 +1,15 @@
 """The `Frontend` protocol: all that the engine asks of a language in which pipelines are written."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from workflow.model.errors import PipelineError, Problem, Problems
+from workflow.model.errors import PipelineError, Problem, Problems, user_error
 from workflow.model.records import Invocation, Result
 from workflow.model.render import Rendering
 from workflow.model.site import Site
 from workflow.model.targets import Targets
-from workflow.model.task import Later, Step, Task
+from workflow.model.task import Later, Step, Task, Value
 
 
 class OutdatedResultError(PipelineError):
@@ -30,6 +30,14 @@ class ParamValue:
     help: str = ""
 
 
+@dataclass(frozen=True)
+class Setting:
+    """A step's key, with its final value and the place that set it."""
+
+    value: str
+    origin: str
+
+
 class Frontend(Protocol):
     """A pipeline, as steps that expand into tasks. Its tasks hold the state of one pass, so it serves only one.
 
@@ -45,6 +53,8 @@ class Frontend(Protocol):
     params: Sequence[ParamValue] = ()
     # The files that the pipeline is written in, the main one first. A crate holds a copy of them.
     files: Sequence[str] = ()
+    # Whether `published` may yield anything.
+    publishes: bool = False
 
     def expand(self, later: Later) -> Sequence[Task | Later]:
         """Return the tasks that `later` stands for, starting from each step's `root`.
@@ -60,8 +70,23 @@ class Frontend(Protocol):
         """Return the same pipeline with no task expanded yet, for another pass of the same run."""
 
     def bind(self, task: Task) -> None:
-        """Call `task.give` for a task that `expand` left without values. May raise `Pending`, as `expand` does."""
+        """Call `task.give` for a task that `expand` left without values, or one of whose `awaited` nodes has ended.
+
+        May raise `Pending`, as `expand` does, or `LeftOut`.
+        """
         raise NotImplementedError
+
+    def selector(self, where: str) -> Callable[[Task | Later], bool]:
+        """Return the test for `--where`: whether a task is a target, or a `Later` may hold one. It may raise `Pending`."""
+        raise user_error("this pipeline has no rows for --where to choose from")
+
+    def published(self) -> Iterable[tuple[str, Value]]:
+        """Yield each path to publish, with its output or list of outputs. One that ends in "/" is a folder for them."""
+        return ()
+
+    def settings(self, step: Step) -> Mapping[str, Setting]:
+        """Return a step's final settings, for `wf plan --settings`."""
+        return {}
 
     def accept(self, task: Task, result: Result, folder: str, found_in: str, problems: Problems) -> None:
         """Read what the pipeline needs from a result of a step that `gives_tasks`, before the result is used.

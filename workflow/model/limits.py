@@ -5,8 +5,10 @@ YAML_DEPTH = 40
 # Counted with every alias expanded.
 YAML_NODES = 500_000
 YAML_EXPANDED_BYTES = 64 * 2**20
-# Parentheses and `not` in a `when`; `use` files that use others; in, with and out that name each other.
+# Parentheses and `not` in a `when`; `use` files and pipelines that call others; in, with and out that name each other.
 NESTING = 40
+# Calls of sub-pipelines, counting those that they make.
+CALLS = 1000
 TASKS = 2_000_000
 JOINED_ROWS = 5_000_000
 # One value of one task, with every name in it put in and every filter applied.

@@ -17,6 +17,7 @@ from workflow.model.names import is_url
 from workflow.model.records import Manifest, Result
 from workflow.model.task import (
     AfterRef,
+    Awaited,
     File,
     Flagged,
     Joined,
@@ -118,7 +119,7 @@ class Describer:
                 + ", ".join(f"{_quoted(name)}: {self._describe(item)}" for name, item in value.items())
                 + "}"
             )
-        return "none"
+        return UNKNOWN if isinstance(value, Awaited) else "none"
 
     def _describe_result(self, value: OutputRef | OutputFileRef | AfterRef) -> str:
         if not (result := value.task.result):

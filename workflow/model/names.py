@@ -3,11 +3,16 @@
 import os
 import re
 from functools import lru_cache
+from itertools import accumulate
 from urllib.parse import unquote
 
 from steps.files import digest_of
 from workflow.model.addresses import split_checksum, without_secrets
 
+# A column of a sub-pipeline is named after the call, and then this: `qc:chunk`.
+PRIVATE = ":"
+# In a published folder: the list of its files; and a folder for one on its way in, if the results are on another disk.
+SUMS, PUBLISHING = "SHA256SUMS", ".wf-publishing"
 _UNSAFE = re.compile(r"^\.|[^\w.+,=@-]")
 _LONGEST_BYTES = 200
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
@@ -25,6 +30,16 @@ def encode(cell: str) -> str:
 
 def _escape(match: re.Match[str]) -> str:
     return "".join(f"%{byte:02X}" for byte in match[0].encode(errors="surrogateescape"))
+
+
+def qualified(name: str, call: str, mark: str = ".") -> str:
+    """Return the whole name of a step, table or param that is written in a call; or with PRIVATE, of a column."""
+    return f"{call}{mark}{name}" if call else name
+
+
+def with_callers(step: str) -> list[str]:
+    """Return a step's name, after those of the calls that it is in: `qc` and `qc.trim`."""
+    return list(accumulate(step.split("."), "{}.{}".format)) if "." in step else [step]
 
 
 def task_name(step: str, key: tuple[str, ...]) -> str:

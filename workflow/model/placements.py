@@ -14,7 +14,7 @@ from steps.mpi.layout import HostfileError, describe, lay_out, local_hosts
 from steps.mpi.placement import MpiError
 from workflow.model.errors import PipelineError, Position, Problem
 from workflow.model.render import Rendering
-from workflow.model.resources import asked_resources, placing_of
+from workflow.model.resources import asked_resources, capped, placing_of
 from workflow.model.site import Site
 from workflow.model.task import Task
 
@@ -25,10 +25,10 @@ def placement_problems(
     """Yield the reasons why MPI tasks could not start, trying each distinct request once. `cpus` is the pool's."""
     seen: set[object] = set()
     for task in tasks:
-        if not task.step.has_ranks or task.values is None:
+        if not task.step.has_ranks or task.lacks_values:
             continue
         try:
-            asked, mpi = _request(task)
+            asked, mpi = _request(task, site)
             if task.step not in seen:
                 seen.add(task.step)
                 yield from _launcher_problems(task, site, environment)
@@ -45,16 +45,18 @@ def placement_problems(
 
 def placement_text(task: Task, site: Site, cpus: int | None) -> str | None:
     """Return where a task's ranks would go if no other task ran, or None if a cluster chooses."""
-    if not task.step.has_ranks or task.values is None or _is_job(task, site):
+    if not task.step.has_ranks or task.lacks_values or _is_job(task, site):
         return None
     try:
-        return f"ranks {describe(_placed(*_request(task), site, cpus))}"
+        return f"ranks {describe(_placed(*_request(task, site), site, cpus))}"
     except (MpiError, PipelineError):
         return None
 
 
-def _request(task: Task) -> tuple[Resources, Mpi]:
-    return asked_resources(task), placing_of(task, Rendering(task, "", "", {"attempt": 1, "name": task.name}))
+def _request(task: Task, site: Site) -> tuple[Resources, Mpi]:
+    return capped(asked_resources(task), site.most), placing_of(
+        task, Rendering(task, "", "", {"attempt": 1, "name": task.name})
+    )
 
 
 def _is_job(task: Task, site: Site) -> bool:

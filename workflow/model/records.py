@@ -171,6 +171,13 @@ class Result(Line, tag="result"):
     # A later attempt has run, and may have undone what this one did outside its folder.
     is_overtaken: bool = False
     accepted: list[Acceptance] = []
+    # What each value holds; and the files of each list, in order, each followed by its companions.
+    values: dict[str, str | list[str]] = {}
+    lists: dict[str, list[list[str]]] = {}
+
+    def paths_of(self, output: str) -> list[str]:
+        """Return the path of an output or, if it is a list, of each of its files."""
+        return [item[0] for item in self.lists[output]] if output in self.lists else [self.paths[output]]
 
     @property
     def terms(self) -> "tuple[Acceptance | Result, ...]":

@@ -37,9 +37,12 @@ class Rendering:
         given = {
             label.partition(".")[2]: self.argument(self.field(label)) for label in self._task.step.arguments
         }
-        return given | {
-            name: ["path", str(PurePath(path))] for name, path in self._task.output_paths().items()
-        }
+        step = self._task.step
+        for name, output in step.outputs.items():
+            paths = [["path", str(PurePath(path))] for path in self.words(self.field(f"out.{name}"))]
+            if not output.is_glob and (step.is_iterative or not output.type):
+                given[name] = ["list", paths] if output.is_files else paths[0]
+        return given
 
     def field(self, label: str) -> Value:
         return self._task.value(label)

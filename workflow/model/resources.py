@@ -8,18 +8,22 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from steps.attempt import Iteration, Mpi, Program, RankRequest, Resources
+from steps.values import parse_count, parse_truth
 from workflow.model.errors import user_error
 from workflow.model.render import Rendering
+from workflow.model.site import Caps
 from workflow.model.task import RuntimeValue, Task, Value, items_of, leaves
-from workflow.model.units import parse_count, parse_memory_mb, parse_seconds, parse_truth
+from workflow.model.units import parse_gpu_type, parse_memory_mb, parse_seconds
 
-_FIELDS: dict[str, tuple[str, Callable[[str], object]]] = {
+_FIELDS: dict[str, tuple[str, Callable[[str], Any]]] = {
     "cpus": ("cpus", parse_count),
     "memory": ("memory_mb", parse_memory_mb),
     "time": ("seconds", parse_seconds),
     "queue": ("queue", str),
     "hosts": ("hosts", str),
     "native": ("native", str),
+    "gpus": ("gpus", lambda text: parse_count(text, least=0)),
+    "gpu_type": ("gpu_type", parse_gpu_type),
 }
 _PLAIN = Resources()
 
@@ -38,8 +42,8 @@ _TEXT_ONLY = {
 }
 
 
-def asked_resources(task: Task, number: int = 1) -> Resources:
-    """Return the resources that a task asks for in its attempt of this number."""
+def asked_resources(task: Task, number: int = 1, input_bytes: Callable[[], int] = int) -> Resources:
+    """Return the resources that a task asks for in its attempt of this number, given the size of its inputs."""
     step = task.step
     if not step.resources and not step.has_ranks:
         return _PLAIN
@@ -51,14 +55,24 @@ def asked_resources(task: Task, number: int = 1) -> Resources:
             if not (
                 isinstance(leaf, str) or (isinstance(leaf, RuntimeValue) and leaf.name in ("attempt", "name"))
             ):
-                raise user_error(f"`{key}` takes text, a column, a param or task.attempt", at)
-        if words := rendering.words(value):
-            name, parse = _FIELDS[key]
-            try:
-                found[name] = tuple(words) if key == "hosts" else parse(words[0])
-            except ValueError as error:
-                raise user_error(f'for {task}, `{key}` cannot be "{words[0]}"', at, str(error)) from None
+                raise user_error(f"`{key}` takes text, a column, a param, a value or task.attempt", at)
+        name, parse = _FIELDS[key]
+        for part, one in value.items() if isinstance(value, dict) else [("", value)]:
+            if words := rendering.words(one):
+                try:
+                    amount: Any = tuple(words) if key == "hosts" else parse(words[0])
+                except ValueError as error:
+                    raise user_error(f'for {task}, `{key}` cannot be "{words[0]}"', at, str(error)) from None
+                if part == "per_gb":
+                    amount = ceil(amount * input_bytes() / 2**30)
+                found[name] = found.get(name, 0) + amount if part else amount
     return Resources(**found)
+
+
+def capped(asked: Resources, most: Caps) -> Resources:
+    """Return a request with no more CPUs, memory and time than a profile's `max` allows."""
+    over = {name: cap for name, cap in vars(most).items() if cap and (getattr(asked, name) or 0) > cap}
+    return replace(asked, **over) if over else asked
 
 
 class _Keys:

@@ -9,6 +9,15 @@ RUNTIMES = ("apptainer", "singularity", "podman", "docker")
 
 
 @dataclass(frozen=True)
+class Caps:
+    """The most that any task may ask for. None is no limit."""
+
+    cpus: int | None = None
+    memory_mb: int | None = None
+    seconds: int | None = None
+
+
+@dataclass(frozen=True)
 class Site:
     """Where and how a pipeline runs. docs/reference/clusters.md explains each setting."""
 
@@ -19,3 +28,6 @@ class Site:
     launcher: tuple[str, ...] = ()
     runtime: str | None = None
     runtime_options: tuple[str, ...] = ()
+    # The profile's `max`.
+    most: Caps = field(default_factory=Caps)
+    publish_mode: str = "link"

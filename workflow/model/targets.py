@@ -1,35 +1,52 @@
-"""Targets: a step, a task, or the tasks whose names start alike."""
+"""Targets: a step, a task, the tasks whose names start alike, or those whose rows pass a test."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 
 from workflow.model.errors import Problem, suggest
 from workflow.model.graph import in_order
-from workflow.model.names import is_within, spellings
-from workflow.model.task import Group, Later, Node, Step, Task
+from workflow.model.names import is_within, spellings, with_callers
+from workflow.model.task import Group, Later, Node, Pending, Step, Task
 
 
 class Targets:
     """The steps and tasks that a command names. It is false if it names none, which means all."""
 
-    def __init__(self, typed: Iterable[str]) -> None:
-        self._spellings = {target: spellings(target) for target in typed}
+    def __init__(self, typed: Iterable[str], selector: Callable[[Task | Later], bool] | None = None) -> None:
+        """`qc` also names the steps `qc.trim` and so on. `selector` narrows the choice, and may raise `Pending`."""
+        self._spellings, self._selector = {target: spellings(target) for target in typed}, selector
         self._names = {name for names in self._spellings.values() for name in names}
-        self.steps = {name.partition("/")[0] for name in self._names}
+        self._steps = {name.partition("/")[0] for name in self._names}
 
     def __bool__(self) -> bool:
-        return bool(self._names)
+        return bool(self._names or self._selector)
+
+    def names_step(self, step: str) -> bool:
+        return not self._steps.isdisjoint(with_callers(step))
 
     def covers_name(self, task: str) -> bool:
         step = task.partition("/")[0]
-        return step in self._names or (step in self.steps and any(is_within(task, n) for n in self._names))
+        return any(
+            one in self._names or any(is_within(one + task[len(step) :], name) for name in self._names)
+            for one in with_callers(step)
+            if one in self._steps
+        )
 
-    def covers(self, node: Node) -> bool:
-        """Return whether a task is a target, or tasks that are not known yet may include one."""
+    def covers(self, node: Task | Later) -> bool:
+        """Return whether a task is a target, or tasks that are not known yet may include one. May raise `Pending`."""
+        if not self._names:
+            return bool(self._selector and self._selector(node))
         if isinstance(node, Task):
-            return self.covers_name(node.name)
-        assert isinstance(node, Later)
-        parts = (name.split("/") for name in self._names)
-        return any(step == node.step.name and node.may_hold(cells) for step, *cells in parts)
+            is_named = self.covers_name(node.name)
+        else:
+            parts, steps = (name.split("/") for name in self._names), with_callers(node.step.name)
+            is_named = any(step in steps and node.may_hold(cells) for step, *cells in parts)
+        return is_named and (not self._selector or self._selector(node))
+
+    def surely_covers(self, task: Task) -> bool:
+        with suppress(Pending):
+            return self.covers(task)
+        return False
 
     def unknown(
         self, steps: Mapping[str, Step], params: Sequence[str], has_run: bool = False
@@ -37,23 +54,35 @@ class Targets:
         """Yield a problem for each target that names nothing. Before a run, tasks that may yet appear pass."""
         for target, names in self._spellings.items():
             name = target.partition("/")[0]
-            if name not in steps:
+            if not (named := [step for step in steps.values() if name in with_callers(step.name)]):
                 yield Problem(f'the pipeline has no step "{name}"', hint=_meant(target, steps, params))
-            elif name not in names and (has_run or not steps[name].awaits):
-                tasks = [task.name for task in steps[name].tasks.values()]
-                if not any(is_within(task, spelling) for task in tasks for spelling in names):
+            elif name not in names and (has_run or not any(step.awaits for step in named)):
+                tasks = [task.name for step in named for task in step.tasks.values()]
+                if not any(map(Targets([target]).covers_name, tasks)):
                     yield Problem(f'there is no task "{target}"', hint=suggest(target, tasks[:10_000]))
+        if self._selector and (roots := self.wanted_steps(steps)):
+            with suppress(Pending):
+                nodes: list[Task | Later] = [step.root for step in roots if step.awaits and not has_run]
+                if not any(
+                    map(self.covers, [*nodes, *(task for step in roots for task in step.tasks.values())])
+                ):
+                    hint = "a task is chosen if all its rows pass, and text is compared exactly"
+                    yield Problem("--where chooses no task", hint=hint)
 
     def wanted_steps(self, steps: Mapping[str, Step]) -> list[Step]:
         """Return the steps that the targets name or, with no targets, all that do not run on demand."""
-        return [step for name, step in steps.items() if (name in self.steps if self else not step.on_demand)]
+        return [
+            step
+            for step in steps.values()
+            if (self.names_step(step.name) if self._names else not step.on_demand)
+        ]
 
     def reachable(self, steps: Mapping[str, Step]) -> tuple[list[Task], set[Step]]:
         """Return the known tasks that the targets need, and the steps whose tasks or values are not all known."""
         roots = self.wanted_steps(steps)
         open_steps = {step for step in roots if step.awaits}
         stack: list[Node] = [
-            task for step in roots for task in step.tasks.values() if not self or self.covers(task)
+            task for step in roots for task in step.tasks.values() if not self or self.surely_covers(task)
         ]
         stack.reverse()
         found: dict[Node, None] = {}

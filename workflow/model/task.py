@@ -28,6 +28,11 @@ class Output:
 
     optional: bool = False
     temp: bool = False
+    # For a value: its type.
+    type: str = ""
+    # It is a list of files: those that its field names, or those that match the pattern in its field.
+    is_files: bool = False
+    is_glob: bool = False
 
 
 @dataclass(frozen=True)
@@ -100,11 +105,18 @@ class Step:
     is_generator: bool = False
     always: bool = False
     retries: int = 0
+    # It has `on_failure: skip`.
+    skips_failures: bool = False
+    # Whether a task of it can turn out, during a run, to be skipped; and to be removed.
+    may_be_skipped: bool = False
+    may_be_removed: bool = False
     pack: int | None = None
     secrets: tuple[str, ...] = ()
     tools: tuple[str, ...] = ()
     software: Software | None = None
     description: str = ""
+    # Short lines on what is special about it, for plans, graphs and reports.
+    notes: list[str] = field(default_factory=list)
     position: Position | None = None
     # The tasks that are known so far, by key.
     tasks: "dict[Row, Task]" = field(default_factory=dict, init=False)
@@ -151,6 +163,10 @@ class State(Enum):
     FAILED = auto()
     # It cannot run, because a node that it needs failed or its values could not be worked out.
     BLOCKED = auto()
+    # Its failure is tolerated, or it needs a task whose failure is. Other tasks go on without it.
+    SKIPPED = auto()
+    # Its `when` turned out not to hold.
+    REMOVED = auto()
 
 
 class Node:
@@ -164,11 +180,21 @@ class Node:
         self.missing = 0
         self.waiters: list[Node] | None = None
 
+    @property
+    def is_gone(self) -> bool:
+        """Whether it was left out of the run, so that its outputs are absent."""
+        return self.state is State.SKIPPED or self.state is State.REMOVED
+
+    @property
+    def has_news(self) -> bool:
+        """Whether values that were given before it ended must be worked out again."""
+        return False
+
 
 class Task(Node):
     """One run of a step, for one key. Its name is also the path of its results."""
 
-    __slots__ = ("key", "name", "needs", "rank", "result", "step", "values")
+    __slots__ = ("awaited", "gate", "key", "name", "needs", "rank", "result", "step", "values")
 
     def __init__(self, step: Step, key: tuple[str, ...], rank: Row) -> None:
         super().__init__()
@@ -176,20 +202,34 @@ class Task(Node):
         # One for each of its step's fields. None until it has been given them.
         self.values: list[Value] | None = None
         self.needs: Sequence[Node] = ()
+        # Those of its needs whose ending may change its values; and those that decide whether it is removed.
+        self.awaited: Sequence[Node] = ()
+        self.gate: Sequence[Node] = ()
         # Set once it is done, unless it is done only in a dry run.
         self.result: Result | None = None
 
-    def give(self, values: "list[Value]") -> None:
-        """Set its values. It then needs the tasks that they refer to."""
-        self.values, self.needs = values, tuple(dict.fromkeys(needs_of(values)))
+    def give(self, values: "list[Value]", sources: Iterable[Node] = ()) -> None:
+        """Set its values. It then needs the tasks that they refer to, and the `sources` that they were taken from."""
+        self.values, self.needs = values, tuple(dict.fromkeys([*needs_of(values), *sources]))
+
+    @property
+    def has_news(self) -> bool:
+        return self.result is not None or self.is_gone
+
+    @property
+    def lacks_values(self) -> bool:
+        """Whether it has no values yet, or some that another task has yet to write."""
+        return self.values is None or bool(
+            self.awaited and any(type(one) is Awaited for one in leaves(self.values))
+        )
 
     def value(self, label: str) -> "Value":
         assert self.values is not None
         return self.values[self.step.places[label]]
 
     def output_paths(self) -> dict[str, str]:
-        """Return each output's path inside the task's folder. That of a folder ends in "/"."""
-        return {name: str(self.value(f"out.{name}")) for name in self.step.outputs}
+        """Return each output's path inside the task's folder. A folder's ends in "/", and a list's are joined."""
+        return {name: ", ".join(map(str, items_of(self.value(f"out.{name}")))) for name in self.step.outputs}
 
     def __str__(self) -> str:
         named = ", ".join(f"{column} {cell}" for column, cell in zip(self.step.each, self.key, strict=True))
@@ -197,13 +237,20 @@ class Task(Node):
 
 
 class Group(Node):
-    """A node that is done when all its tasks are. Many can wait for it at the cost of one edge each."""
+    """A node that is done when all its tasks are done or gone. Many can wait for it at the cost of one edge each."""
 
-    __slots__ = ("tasks",)
+    __slots__ = ("_has_news", "tasks")
 
     def __init__(self, tasks: Sequence[Task]) -> None:
         super().__init__()
         self.tasks = tasks
+        self._has_news: bool | None = None
+
+    @property
+    def has_news(self) -> bool:
+        if self._has_news is None and self.state is State.DONE:
+            self._has_news = any(task.has_news for task in self.tasks)
+        return bool(self._has_news)
 
 
 class Later(Node):
@@ -228,6 +275,13 @@ class Pending(Exception):
         self.nodes = nodes
 
 
+class LeftOut(Exception):
+    """Raised by a front end for a task that needs the skipped task `cause` or, with none, whose `when` fails."""
+
+    def __init__(self, cause: Task | None = None) -> None:
+        self.cause = cause
+
+
 class File(Struct, frozen=True, gc=False):
     """An input file or folder that no task wrote, or a URL."""
 
@@ -244,13 +298,20 @@ class OutputRef(Struct, frozen=True, gc=False):
 
 
 class OutputFileRef(Struct, frozen=True, gc=False):
-    """A file or folder among another task's results, which a table that it wrote names."""
+    """A file or folder among another task's results: an item of a list, or one that a table which it wrote names."""
 
     task: Task
     path: str
     files: tuple[str, ...]
     # The outputs that it is part of.
     outputs: tuple[str, ...]
+
+
+class Awaited(Struct, frozen=True, gc=False):
+    """Stands for what is known only once another task has ended: a value, a list's files, or with no `output` a label."""
+
+    task: Task
+    output: str = ""
 
 
 class AfterRef(Struct, frozen=True, gc=False):
@@ -291,25 +352,22 @@ class ValueList(Group):
     __slots__ = ("is_partial", "items", "size")
 
     def __init__(self, items: Sequence["Value"], is_partial: bool = False) -> None:
-        producers = (
-            leaf.task
-            for leaf in leaves(items, set())
-            if isinstance(leaf, OutputRef | OutputFileRef | AfterRef)
-        )
+        producers = (leaf.task for leaf in leaves(items, set()) if isinstance(leaf, _FROM_A_TASK))
         super().__init__(list(dict.fromkeys(producers)))
         self.items, self.is_partial = items, is_partial
         # Its words and bytes, once a front end has measured it.
         self.size: tuple[int, int] | None = None
 
 
-Leaf = str | File | OutputRef | OutputFileRef | AfterRef | RuntimeValue
+Leaf = str | File | OutputRef | OutputFileRef | Awaited | AfterRef | RuntimeValue
 # None is absent.
 Value = Leaf | ValueList | Joined | Flagged | Lines | dict[str, "Value"] | None
 
 # Made once: `A | B` inside a call would be built again for every value of every task.
 _WRAPPERS = (Joined, Flagged, Lines)
 _NESTED = (*_WRAPPERS, ValueList, dict)
-_OF_A_TASK = (OutputRef, OutputFileRef)
+_OF_A_TASK = (OutputRef, OutputFileRef, Awaited)
+_FROM_A_TASK = (*_OF_A_TASK, AfterRef)
 _FILES = (File, OutputRef, OutputFileRef)
 
 
@@ -344,10 +402,16 @@ def needs_of(values: Iterable[Value]) -> Iterator[Node]:
             yield from needs_of(value.values())
 
 
+def tasks_in(nodes: Iterable[Node]) -> list[Task]:
+    """Return the tasks that these nodes are, or hold."""
+    members = (node.tasks if isinstance(node, Group) else [node] for node in nodes)
+    return list(dict.fromkeys(one for some in members for one in some if isinstance(one, Task)))
+
+
 def outputs_used(task: Task) -> Iterator[tuple[Task, str]]:
     """Yield each output of another task that a task's values refer to."""
     for leaf in leaves(task.values or ()):
-        if isinstance(leaf, OutputRef):
+        if isinstance(leaf, OutputRef | Awaited):
             yield leaf.task, leaf.output
         elif isinstance(leaf, OutputFileRef):
             yield from ((leaf.task, output) for output in leaf.outputs)

@@ -21,6 +21,7 @@ _Stop = tuple[str, int]
 _BETWEEN_LAYERS, _BETWEEN_BOXES, _SWEEPS = 44, 16, 8
 # A graph that would be wider than this runs from top to bottom.
 _WIDEST = 1400
+_LONGEST_NOTE = 36
 
 
 @dataclass
@@ -41,7 +42,10 @@ def boxes_of(frontend: Frontend) -> list[Box]:
     for step in in_order(frontend.steps):
         count = "tasks known at run time" if step.awaits else plural(len(step.tasks), "task")
         each = [f"each {', '.join(step.each)}"] if step.each else []
-        boxes.append(Box(step.name, step.needs, [*each, count], step.description.strip()))
+        notes = [
+            note if len(note) <= _LONGEST_NOTE else f"{note[: _LONGEST_NOTE - 1]}…" for note in step.notes
+        ]
+        boxes.append(Box(step.name, step.needs, [*each, count, *notes], step.description.strip()))
     return boxes
 
 

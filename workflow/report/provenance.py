@@ -122,7 +122,9 @@ class Provenance:
         with contextlib.closing(digests):
             while action := graph.next_action():
                 if isinstance(action, StartTask):
-                    graph.assume(action.task)
+                    # Those that followed it were made without it.
+                    was_skipped = action.task.step.skips_failures and action.task.name in self.journal.failed
+                    (graph.tolerated if was_skipped else graph.assume)(action.task)
                 elif isinstance(action, JudgeTask):
                     task = action.task
                     verdict = self._verdict(judging, task, posted)

@@ -137,9 +137,8 @@ class Judge:
             for terms in result.terms if result else ():
                 if (names := self.comparer.producers(terms.seen)) and _may_match(terms, wanted):
                     found += filter(None, map(self.now.task_named, names))
-        return [
-            one for one in dict.fromkeys(found) if one.state is not State.DONE and self._may_wait(task, one)
-        ]
+        unsettled = (one for one in dict.fromkeys(found) if one.state is not State.DONE and not one.is_gone)
+        return [one for one in unsettled if self._may_wait(task, one)]
 
     def _may_wait(self, task: Task, producer: Task) -> bool:
         """Return whether a task may wait for one whose files it read. It may not if they could wait for each other."""
@@ -322,7 +321,7 @@ def _list_sizes(task: Task, manifest: dict[str, str]) -> Iterator[tuple[str, int
             value = value.parts
         if manifest.get(field.label) != UNKNOWN or not isinstance(value, ValueList):
             continue
-        if all(isinstance(one, OutputRef) for one in value.items):
+        if all(isinstance(one, OutputRef) and (one.task.result or not one.task.gate) for one in value.items):
             yield field.label, len(value.items)
 
 

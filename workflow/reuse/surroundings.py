@@ -220,6 +220,8 @@ class Surroundings:
             return None
         name, inside = found
         task = self.task_named(name)
+        if task and task.is_gone:
+            return ABSENT
         result = task.result if task and task.state is State.DONE else self.journal.results.get(name)
         if not result:
             return UNKNOWN if task and task.state is State.DONE else None

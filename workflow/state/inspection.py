@@ -96,6 +96,13 @@ def _data_and_indexes(result: Result, output: str) -> set[str]:
     members, path = result.outputs.get(output, ()), result.paths.get(output, "")
     if path.endswith("/"):
         return {member for member in members if member.startswith(folder_prefix(path))}
+    if output in result.lists:
+        return {
+            one
+            for data, *rest in result.lists[output]
+            for one in (data, *rest)
+            if one == data or is_index(one, data)
+        }
     return {member for member in members if member == path or is_index(member, path)}
 
 

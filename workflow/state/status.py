@@ -15,7 +15,8 @@ from workflow.model.records import Invocation
 from workflow.state.layout import Layout, display_path
 from workflow.state.lock import live_holder
 
-RunState = Literal["running", "succeeded", "failed", "interrupted"]
+# A partial run ended with no failure but those that `on_failure: skip` tolerates.
+RunState = Literal["running", "succeeded", "partial", "failed", "interrupted"]
 
 
 class StepReport(Struct):
@@ -38,6 +39,9 @@ class StepReport(Struct):
     peak_mb: float | None = None
     # What its tasks have counted, reused ones included.
     counters: dict[str, int | float] = {}
+    # Those that needed a task whose failure is tolerated, and those that `when` removed during the run.
+    skipped: int = 0
+    removed: int = 0
 
 
 class TaskFailure(Struct):
@@ -50,6 +54,17 @@ class TaskFailure(Struct):
     exit_status: int | None
     # The attempt's folder, with its script and log.
     folder: str
+    tolerated: bool = False
+
+
+class PublishedCounts(Struct):
+    """What a run did to the published tree."""
+
+    folder: str
+    # How many files it holds, and how many the run put there and removed.
+    files: int = 0
+    placed: int = 0
+    removed: int = 0
 
 
 class ResultCounts(Struct):
@@ -81,6 +96,17 @@ class Report(Struct):
     # False once the run has ended; "died" if it did not get to say so.
     controller: Literal["alive", "ended", "died"] = "alive"
     results: ResultCounts | None = None
+    # The tasks that were left out: each with the one whose failure is the cause; and those that `when` removed.
+    skipped: dict[str, str] = {}
+    removed: list[str] = []
+    published: PublishedCounts | None = None
+
+    def skipped_by_cause(self) -> dict[str, list[str]]:
+        """Return each task whose failure was tolerated, with those that were skipped because of it."""
+        found: dict[str, list[str]] = {}
+        for task, cause in self.skipped.items():
+            found.setdefault(cause, []).extend([task] if task != cause else ())
+        return found
 
 
 class _Stored(Struct):

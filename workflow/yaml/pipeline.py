@@ -3,21 +3,22 @@
 import contextlib
 import os
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from workflow.model.errors import Problem, Problems
-from workflow.model.frontend import ConflictError, Frontend, ParamValue
+from workflow.model.errors import PipelineError, Problem, Problems, TaskProblems
+from workflow.model.frontend import ConflictError, Frontend, ParamValue, Setting
 from workflow.model.records import Invocation, Result
 from workflow.model.render import Rendering
 from workflow.model.targets import Targets
-from workflow.model.task import Later, State, Step, Task
+from workflow.model.task import Later, State, Step, Task, Value
 from workflow.yaml.loading.pipeline import load_declaration
 from workflow.yaml.loading.profile import read_site
 from workflow.yaml.syntax.params import Param
 from workflow.yaml.tasks.checks import check_surroundings
 from workflow.yaml.tasks.plan import Plan
+from workflow.yaml.tasks.settings import settings_of
 
 
 class Pipeline:
@@ -60,7 +61,9 @@ class Pipeline:
         """Return the --set and --params options that an earlier run had and this pipeline was not given."""
         if self._invocation.params_files:
             return []
-        names = self._declaration.params.keys() - self._invocation.params.keys()
+        declaration = self._declaration
+        values = (f"{step.name}.{name}" for step in declaration.steps.values() for name in step.values)
+        names = {*declaration.params, *values} - self._invocation.params.keys()
         settings = [f"--set {name}={value}" for name, value in earlier.params.items() if name in names]
         return settings + [f"--params {path}" for path in earlier.params_files if names]
 
@@ -74,11 +77,14 @@ class YamlFrontend(Frontend):
         declaration = plan.declaration
         self.name, self.description, self.site = declaration.name, declaration.description, pipeline.site
         self.folder, self.steps = plan.folder, plan.specs
-        self.params = [self._param_value(param) for param in declaration.params.values()]
-        files = [declaration.file]
+        self.params = [
+            self._param_value(param) for param in declaration.params.values() if not param.position.call
+        ]
+        self.publishes = bool(declaration.publish)
+        files = [declaration.file, *declaration.called]
         for step in declaration.steps.values():
             files += step.function.sources if step.function else ()
-            templates = (step.script, *(output.path for output in step.outputs.values()))
+            templates = (step.script, *(output.paths[0] for output in step.outputs.values()))
             files += [template.position.file for template in templates if template]
         self.files = list(dict.fromkeys(map(os.path.abspath, dict.fromkeys(files))))
 
@@ -96,6 +102,22 @@ class YamlFrontend(Frontend):
     def script(self, task: Task, rendering: Rendering) -> str:
         return self._plan.binders[task.step.name].script(task, rendering)
 
+    def selector(self, where: str) -> Callable[[Task | Later], bool]:
+        from workflow.yaml.tasks.selection import Selector
+
+        return Selector(where, self._plan)
+
+    def published(self) -> Iterable[tuple[str, Value]]:
+        errors = TaskProblems()
+        places = [(path, value) for path, value, _ in self._plan.publication.places(errors)]
+        if problems := list(errors.grouped()):
+            raise PipelineError(*problems)
+        return places
+
+    def settings(self, step: Step) -> Mapping[str, Setting]:
+        declaration = self._plan.declaration
+        return settings_of(declaration.steps[step.name], declaration, self._pipeline.site.caps)
+
     def again(self) -> Frontend:
         return self._pipeline.frontend()
 
@@ -104,6 +126,7 @@ class YamlFrontend(Frontend):
         parts = {}
         for table in self._plan.steps[task.step.name].writes:
             parts[table] = table.read(task, result, folder, found_in, problems)
+            parts[table] = self._plan.catalog.without_dropped(table, parts[table])
             if unmatched := list(self._plan.catalog.check_part(table, task.key, parts[table])):
                 raise ConflictError(*unmatched)
         for table, part in parts.items():

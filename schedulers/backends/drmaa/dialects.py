@@ -5,7 +5,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from math import ceil
 
+from msgspec.structs import replace
+
 from schedulers.backends.base import BackendError, Batch
+from schedulers.backends.gpu_request import gpu_options
 from schedulers.backends.mpi_request import refusal, slurm_options
 from schedulers.profile import DrmaaSettings, Profile
 from schedulers.protocol import SchedulerError
@@ -46,7 +49,8 @@ def _slurm(asked: Resources, site: DrmaaSettings) -> Iterator[str]:
 
 
 def _torque(asked: Resources, site: DrmaaSettings) -> Iterator[str]:
-    yield f"-r n -l nodes={asked.hosts[0] if asked.hosts else 1}:ppn={asked.cpus}"
+    gpus = f":gpus={asked.gpus}" if asked.gpus else ""
+    yield f"-r n -l nodes={asked.hosts[0] if asked.hosts else 1}:ppn={asked.cpus}{gpus}"
     if asked.memory_mb:
         yield f"-l mem={asked.memory_mb}mb"
     if asked.seconds:
@@ -56,7 +60,8 @@ def _torque(asked: Resources, site: DrmaaSettings) -> Iterator[str]:
 def _pbs(asked: Resources, site: DrmaaSettings) -> Iterator[str]:
     memory = f":mem={asked.memory_mb}mb" if asked.memory_mb else ""
     host = f":host={asked.hosts[0]}" if asked.hosts else ""
-    yield f"-r n -l select=1:ncpus={asked.cpus}{memory}{host}"
+    gpus = f":ngpus={asked.gpus}" if asked.gpus else ""
+    yield f"-r n -l select=1:ncpus={asked.cpus}{memory}{gpus}{host}"
     if asked.seconds:
         yield f"-l walltime={_clock(asked.seconds)}"
 
@@ -119,8 +124,10 @@ def native_specification(name: str, batch: Batch, profile: Profile) -> str:
     if asked.span and (found := refusal(asked.span, name)):
         raise BackendError(": ".join(found))
     queue, account = asked.queue or profile.queue, profile.drmaa.account
+    gpus = gpu_options(asked, profile, name)
     parts = [
-        *dialect.resources(asked, profile.drmaa),
+        *dialect.resources(replace(asked, gpus=0) if gpus else asked, profile.drmaa),
+        gpus,
         queue and dialect.queue.format(queue),
         account and dialect.account.format(account),
         dialect.exclusive if batch.exclusive else None,

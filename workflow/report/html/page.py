@@ -15,7 +15,7 @@ from markupsafe import Markup
 
 from steps.files import write_atomically
 from steps.run.logs import log_tail
-from workflow.model.errors import plural, user_error
+from workflow.model.errors import abbreviate, plural, user_error
 from workflow.model.graph import in_order
 from workflow.report.graph import Box, as_svg
 from workflow.report.html import timeline as report_timeline
@@ -59,6 +59,7 @@ class StepSummary:
     # The tasks whose results a user accepted, by what is said of that.
     accepted: dict[str, list[str]] = field(default_factory=dict)
     description: str = ""
+    notes: list[str] = field(default_factory=list)
 
 
 def check_destination(file: str) -> None:
@@ -103,6 +104,7 @@ def write_report(provenance: Provenance, status: Report, file: str, notify: Call
         steps=steps,
         colours={name: number % 10 for number, name in enumerate(by_step)},
         failures=[_with_tail(group, layout) for group in failures[:_MOST_FAILURES]],
+        skipped=status.skipped_by_cause(),
         more_failures=sum(len(group.tasks) for group in failures[_MOST_FAILURES:]),
         timeline=report_timeline.timeline_of(rows),
         chart=report_timeline,
@@ -150,7 +152,7 @@ def _summary(name: str, rows: Sequence[TaskRow], provenance: Provenance, status:
             said = without_credentials(describe_acceptance(acceptance))
             summary.accepted.setdefault(said, []).append(result.task)
     if step := provenance.frontend and provenance.frontend.steps.get(name):
-        summary.description = step.description.strip()
+        summary.description, summary.notes = step.description.strip(), step.notes
         if summary.cost and step.has_ranks:
             # What was measured is the whole job's, and the keys are for one rank.
             summary.cost.suggested.clear()
@@ -162,10 +164,10 @@ def _files(rows: Sequence[TaskRow], layout: Layout) -> Iterator[tuple[str, int |
     for row in rows[: 4 * _MOST_FILES]:
         for output in row.result.outputs if row.result else ():
             assert row.result
-            path = row.result.paths[output]
-            if os.path.exists(f"{layout.current(row.name)}/{path}"):
-                state = row.result.files.get(path)
-                yield f"{row.name}/{path.removeprefix('./')}", state.size if state else None
+            for path in row.result.paths_of(output):
+                if os.path.exists(f"{layout.current(row.name)}/{path}"):
+                    state = row.result.files.get(path)
+                    yield f"{row.name}/{path.removeprefix('./')}", state.size if state else None
 
 
 def _box(step: StepSummary, provenance: Provenance) -> Box:
@@ -177,6 +179,8 @@ def _box(step: StepSummary, provenance: Provenance) -> Box:
         failed=counts.failed,
         blocked=counts.blocked,
         cancelled=counts.cancelled,
+        skipped=counts.skipped,
+        removed=counts.removed,
     )
     states["to do"] = counts.tasks - states.total()
     said = [f"{count:,} {state}" for state, count in (+states).items()]
@@ -207,7 +211,9 @@ def _cells(row: TaskRow) -> tuple[object, ...]:
     """Return a row of the table of tasks, in the order in which report.js names the columns."""
     usage, live = row.usage, row.live
     values = {} if not live or live.progress is None or row.result else {"progress": f"{live.progress:.0%}"}
-    reported = values | live.counters | live.values if live else {}
+    reported: dict[str, object] = {**values, **live.counters, **live.values} if live else {}
+    for name, value in row.result.values.items() if row.result else ():
+        reported[name] = without_credentials(value if isinstance(value, str) else abbreviate(value))[:200]
     return (
         row.name,
         row.state,

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from workflow.engine.plan import Preview, StepPreview
-from workflow.model.errors import plural
+from workflow.model.errors import abbreviate, plural
 
 _MOST_TASKS = 200
 
@@ -14,6 +14,12 @@ def describe_preview(preview: Preview) -> Iterator[str]:
     for name, step in preview.steps.items():
         comment = f"  # {step.description.strip()}" if step.description else ""
         yield f"{name} ({step.lane}): {_counts(step)}{comment}"
+        if step.notes:
+            yield f"  ({'; '.join(step.notes)})"
+        width = max(map(len, step.settings), default=0)
+        yield from (f"  {key:<{width}}  {one.value}  # {one.origin}" for key, one in step.settings.items())
+        if step.removed:
+            yield f"  `when` removes {abbreviate(step.removed, 20)}"
         for verb, tasks in (("run", step.run), ("maybe", step.maybe)):
             for task, reasons in islice(tasks.items(), _MOST_TASKS):
                 yield f"  {verb:<5} {task}: {'; '.join(reasons)}"
@@ -32,7 +38,12 @@ def describe_preview(preview: Preview) -> Iterator[str]:
 
 
 def _counts(step: StepPreview) -> str:
-    numbers = {"to run": len(step.run), "maybe": len(step.maybe), "reused": len(step.reused)}
+    numbers = {
+        "to run": len(step.run),
+        "maybe": len(step.maybe),
+        "reused": len(step.reused),
+        "removed": len(step.removed),
+    }
     parts = [f"{number:,} {what}" for what, number in numbers.items() if number]
     if step.awaits:
         parts.append(f"{'more ' if parts else ''}tasks once table {' and '.join(step.awaits)} is written")

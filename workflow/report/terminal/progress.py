@@ -23,7 +23,7 @@ from workflow.state.status import Report, StepReport, TaskFailure
 # How many lines of one kind are printed for a step. Its later tasks are only counted.
 _MOST_LINES = 20
 COLUMNS = ("submitted", "running", "done", "failed", "reused", "blocked")
-_MOST_LIVE = 10
+_MOST_LIVE, _MOST_REMOVED = 10, 200
 _HINTS = {
     "memory": "raise its `memory`, or give it `retries`: each one doubles it",
     "time": "raise its `time`, or give it `retries`: each one doubles it",
@@ -89,16 +89,33 @@ class PlainProgress(Observer):
 def describe_run(report: Report, errors: Sequence[str] = ()) -> str:
     """Return a run's summary: its counts, live values, `errors`, failures and headline."""
     parts = [count_table(report), "\n".join(live_lines(report)), *errors, *describe_failures(report.failures)]
+    parts += ["\n".join(_left_out_lines(report)), _published_line(report)]
     return "\n\n".join([*filter(None, parts), headline(report)])
+
+
+def _left_out_lines(report: Report) -> Iterator[str]:
+    for cause, tasks in report.skipped_by_cause().items():
+        yield f"left out: {cause}, which failed" + (f", and so {', '.join(tasks)}" if tasks else "")
+    if report.removed:
+        more = "; --json lists all" if len(report.removed) > _MOST_REMOVED else ""
+        yield f"removed by `when`: {abbreviate(report.removed, _MOST_REMOVED)}{more}"
+
+
+def _published_line(report: Report) -> str:
+    if not (counts := report.published):
+        return ""
+    changes = f"{counts.placed:,} new or changed, {counts.removed:,} removed"
+    return f"{counts.folder} holds {plural(counts.files, 'file')}: {changes}"
 
 
 def fraction_done(name: str, step: StepReport, report: Report) -> float:
     partly = sum(live.progress or 0.0 for task, live in report.live.items() if task.partition("/")[0] == name)
-    return min(1.0, (step.done + step.reused + step.blocked + partly) / step.tasks) if step.tasks else 0.0
+    ended = step.done + step.reused + step.blocked + step.skipped + step.removed
+    return min(1.0, (ended + partly) / step.tasks) if step.tasks else 0.0
 
 
 def count_table(report: Report) -> str:
-    columns = [*COLUMNS, "cancelled"] if report.totals.get("cancelled") else COLUMNS
+    columns = [*COLUMNS, *filter(report.totals.get, ("cancelled", "skipped", "removed"))]
     rows = [["step", "lane", *columns]]
     for name, step in report.steps.items():
         rows.append([name, step.lane, *(str(getattr(step, column)) for column in columns)])
@@ -107,7 +124,7 @@ def count_table(report: Report) -> str:
     aligns = [str.ljust] * 2 + [str.rjust] * len(columns)
     lines = ["  ".join(pad(c, w) for pad, c, w in zip(aligns, row, widths, strict=True)) for row in rows]
     for number, step in enumerate(report.steps.values(), 1):
-        if not step.tasks and report.state == "succeeded":
+        if not step.tasks and report.state in ("succeeded", "partial"):
             lines[number] += "  (no tasks to run)"
     return "\n".join(lines)
 
@@ -118,7 +135,10 @@ def totals_line(report: Report) -> str:
         "ran": totals["done"] - totals["failed"] - totals["cancelled"],
         "running": totals["running"],
         "waiting": totals["submitted"] - totals["running"] - totals["done"],
-        **{name: totals[name] for name in ("reused", "failed", "blocked", "cancelled")},
+        **{
+            name: totals.get(name, 0)
+            for name in ("reused", "failed", "blocked", "cancelled", "skipped", "removed")
+        },
     }
     return ", ".join(f"{number:,} {name}" for name, number in numbers.items() if number or name == "ran")
 

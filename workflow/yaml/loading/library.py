@@ -11,7 +11,8 @@ from workflow.yaml.syntax import keys
 from workflow.yaml.syntax.document import Entries, Scalar, read_document
 
 ENTRY_POINTS = "wf.steps"
-ACTIONS = ("run", "python", "iterate", "use")
+ACTIONS = ("run", "python", "iterate", "use", "pipeline")
+_PLACES = ("path", "glob")
 _MERGED = ("in", "with", "out", "env")
 
 
@@ -47,15 +48,27 @@ def overlay(below: Entries, above: Entries) -> Entries:
         # So that `{temp: true}` need not repeat the path.
         if isinstance(node, Entries) and (under := below.section("out").entries.get(name)):
             under = under if isinstance(under, Entries) else Entries({"path": under}, under.position)
-            outputs[name] = under.overridden_by(node)
+            kept = {
+                key: one
+                for key, one in under.entries.items()
+                if key not in _PLACES or node.entries.keys().isdisjoint(_PLACES)
+            }
+            outputs[name] = Entries(kept, under.position, under.key_positions).overridden_by(node)
     return merged
 
 
 def read_step_file(path: str, problems: Problems, named_by: Scalar | None = None) -> Entries:
     node = read_document(path, problems, named_by.position if named_by else None)
+    if named_by and isinstance(node, Entries) and "steps" in node.entries:
+        raise user_error(
+            f"{named_by.text} is a pipeline", named_by.position, "call it with `pipeline`, not `use`"
+        )
     checked = keys.STEP.check(node, "a step file", problems)
     if not isinstance(checked, Entries):
         raise user_error("a step file holds the keys of one step, such as `run` and `out`", node.position)
+    if checked.scalar("pipeline"):
+        hint = "put `pipeline` in the step itself"
+        raise user_error("a step file cannot call a pipeline", checked.key_positions["pipeline"], hint)
     return checked
 
 
@@ -63,7 +76,9 @@ def expand_use(step: Entries, problems: Problems, depth: int = 0) -> Entries:
     """Return a step's keys laid over those of the step file that it uses, if any."""
     actions = [action for action in ACTIONS if step.scalar(action)]
     if len(actions) > 1:
-        message = f"a step has one of run, python, iterate and use, but this has {' and '.join(actions)}"
+        message = (
+            f"a step has one of run, python, iterate, use and pipeline, but this has {' and '.join(actions)}"
+        )
         raise user_error(message, step.key_positions[actions[1]], "split it into two steps")
     use = step.scalar("use")
     if not use:

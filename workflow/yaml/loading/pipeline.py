@@ -1,27 +1,36 @@
-"""From a pipeline file to its Declaration. None of the pipeline's code runs."""
+"""From a pipeline file, and those that it calls, to its Declaration. None of the pipeline's code runs."""
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
-from difflib import get_close_matches
+import os
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from workflow.model import limits
 from workflow.model.errors import Position, Problems, suggest, user_error
-from workflow.model.units import parse_truth
-from workflow.yaml.loading.library import ACTIONS, expand_use, overlay
+from workflow.model.names import PRIVATE, qualified
+from workflow.yaml.loading.arguments import pass_arguments
+from workflow.yaml.loading.calls import fit_to_calls
+from workflow.yaml.loading.library import ACTIONS, overlay
+from workflow.yaml.loading.merging import StepReader, chosen_software
 from workflow.yaml.loading.profile import SiteProfile
-from workflow.yaml.loading.step import names_in, read_step
+from workflow.yaml.loading.step import names_in, tree_of
+from workflow.yaml.loading.table import read_table
 from workflow.yaml.syntax import keys
-from workflow.yaml.syntax.declaration import Declaration, DeclaredStep, TableSpec
-from workflow.yaml.syntax.document import Entries, Items, Node, Scalar, read_document
-from workflow.yaml.syntax.params import Param, Typed, declare_params, given_values, set_params
-from workflow.yaml.syntax.placeholders import SCOPES
+from workflow.yaml.syntax.declaration import Declaration, DeclaredStep, templates_in
+from workflow.yaml.syntax.document import Entries, Scalar, read_document
+from workflow.yaml.syntax.params import Given, Typed, declare_params, given_values, set_params
+from workflow.yaml.syntax.placeholders import SCOPES, Term, parse_template
 from workflow.yaml.syntax.shapes import read_layers
+from workflow.yaml.syntax.when import parse_when
+
+_CALL_KEYS = ("pipeline", "with", "each", "when", "after", "labels", "on_failure", "description")
+# The defaults that say how steps run, and so hold in sub-pipelines too.
+_INHERITED = (*keys.PLACEMENT, *keys.SOFTWARE, "env", "secrets")
 
 
-def read_root(path: str, problems: Problems) -> Entries:
+def read_root(path: str, problems: Problems, named_at: Position | None = None) -> Entries:
     """Return a pipeline file's top-level keys, unchecked."""
-    root = read_document(path, problems)
+    root = read_document(path, problems, named_at)
     if not isinstance(root, Entries):
         hint = "`wf init` writes an example"
         raise user_error("this is not a pipeline: it has no `steps`", root.position, hint)
@@ -33,171 +42,187 @@ def load_declaration(
 ) -> Declaration:
     """Read and check a pipeline file. `typed` holds the params that were given with --set."""
     written = read_root(path, problems)
+    root = _checked(written, problems)
+    given = given_values(read_layers(params_files, keys.PARAMS_FILE, "--params", problems), typed)
+    declaration = Declaration(path, root.text("name", Path(path).stem), root.text("description"))
+    declaration.params = declare_params(root.section("params"), problems)
+    settings: Given = {name: given.pop(name) for name in list(given) if "." in name}
+    set_params(declaration.params, given, problems)
+    reader = StepReader(site, declaration.params, settings)
+    whole = declaration.calls[""] = DeclaredStep("", root.position)
+    _Loader(declaration, reader, problems).read(whole, root, written, Entries({}, root.position), [path])
+    if declaration.called:
+        fit_to_calls(declaration)
+    _read_publish(declaration, root.section("publish"), problems)
+    names = [*declaration.steps, *filter(None, declaration.calls)]
+    for setting, (_, at) in settings.items():
+        step = setting.rpartition(".")[0]
+        problems.add(f'{setting} is set, but the pipeline has no step "{step}"', at, suggest(step, names))
+    labels = [f"label:{label}" for step in declaration.steps.values() for label in step.labels]
+    for name, position in site.steps.key_positions.items():
+        if name not in reader.selectors:
+            what = "that matches " if name.startswith("label:") or {*name} & {*"*?["} else ""
+            problems.warn(
+                f'the pipeline has no step {what}"{name}"', position, suggest(name, [*names, *labels])
+            )
+    return declaration
+
+
+def _checked(written: Entries, problems: Problems) -> Entries:
     root = keys.PIPELINE.check(written, "a pipeline", problems)
     assert isinstance(root, Entries)
+    return root
 
-    params = declare_params(root.section("params"), problems)
-    files = read_layers(params_files, keys.PARAMS_FILE, "--params", problems)
-    set_params(params, given_values(files, typed), problems)
 
-    section = root.section("tables")
-    tables = {name: _table(name, section, problems) for name in section.entries}
-    section = root.section("steps")
-    if not section.entries:
-        problems.add("the pipeline has no steps", root.position, "add `steps`; `wf init` writes an example")
-    defaults = root.section("defaults")
-    for action in ACTIONS:
-        if defaults.entries.pop(action, None):
-            hint = "move it to a step"
-            problems.add(f"`{action}` cannot be a default", defaults.key_positions[action], hint)
-    steps, size = {}, _Size()
-    # What commands printed when asked about software, shared so that the steps ask only once.
-    answers: dict[str, list[str]] = {}
-    for name in section.entries:
-        own = Problems()
-        # Checked again, only to learn whether the errors already found include any of this step's.
-        keys.STEP.check(node := written.section("steps").entries[name], name, own)
-        steps[name] = _step(
-            name,
-            section.key_positions[name],
-            section.section(name),
-            node,
-            defaults,
-            site,
-            params,
-            answers,
-            own,
+def _read_publish(declaration: Declaration, section: Entries, problems: Problems) -> None:
+    for typed, node in section.entries.items():
+        assert isinstance(node, Scalar)
+        found, at = Problems(), section.key_positions[typed]
+        path, source = parse_template(Scalar(typed, at), found), parse_template(node, found).sole
+        if source and not source.filters and all(term.step for term in source.terms):
+            declaration.publish += [] if found.errors else [(path, source)]
+        elif not found.errors:
+            hint = "write one output, as in `bams/${{ sample }}.bam: ${{ align.bam }}`"
+            found.add("only the outputs of steps can be published", node.position, hint)
+        problems.extend(found.errors)
+
+
+class _Loader:
+    """Adds the tables and steps of a pipeline file, and of those that it calls, to a declaration."""
+
+    def __init__(self, declaration: Declaration, reader: StepReader, problems: Problems) -> None:
+        self._declaration, self._reader, self._problems = declaration, reader, problems
+        # The values and bytes in the steps that have been read so far.
+        self._values = self._bytes = 0
+
+    def read(
+        self, call: DeclaredStep, root: Entries, written: Entries, inherited: Entries, files: list[str]
+    ) -> None:
+        """Read a file whose params have been set. `written` is its `root` unchecked, and `files` lead to it."""
+        declaration, problems = self._declaration, self._problems
+        tables, section = root.section("tables"), root.section("steps")
+        for typed, at in tables.key_positions.items():
+            if typed in tables.entries:
+                name = qualified(typed, call.name)
+                declaration.tables[name] = read_table(
+                    name, at, tables.section(typed), declaration.params, problems
+                )
+        if not section.entries:
+            problems.add(
+                "the pipeline has no steps", root.position, "add `steps`; `wf init` writes an example"
+            )
+        defaults, members = self._defaults(root.section("defaults"), inherited), []
+        for typed in section.entries:
+            step = DeclaredStep(qualified(typed, call.name), section.key_positions[typed], labels=call.labels)
+            if (own := section.section(typed)).scalar("pipeline"):
+                self._call(step, own, defaults, files)
+            else:
+                step = self._reader.read(
+                    step, own, written.section("steps").entries[typed], defaults, problems
+                )
+                declaration.steps[step.name] = step
+            if typed in SCOPES:
+                problems.add(
+                    f'a step cannot be called "{typed}", which placeholders use', step.position, "rename it"
+                )
+                step.is_wrong = True
+            self._measure(step)
+            members.append(step)
+        for name, node in root.section("outputs").entries.items():
+            call.values[name] = tree = tree_of(node, problems)
+            if not any(template.placeholders for template in templates_in(tree)):
+                problems.add(
+                    f'output "{name}" holds no placeholder', node.position, "write, say, ${{ trim.fq }}"
+                )
+        for step in members:
+            self._read_when(step)
+
+    def _defaults(self, own: Entries, inherited: Entries) -> Entries:
+        for action in ACTIONS:
+            if own.entries.pop(action, None):
+                self._problems.add(
+                    f"`{action}` cannot be a default", own.key_positions[action], "move it to a step"
+                )
+        merged = overlay(inherited, own)
+        others = {key: node for key, node in merged.entries.items() if key not in keys.SOFTWARE}
+        return replace(merged, entries=others | chosen_software([inherited, own]))
+
+    def _call(self, call: DeclaredStep, own: Entries, defaults: Entries, files: list[str]) -> None:
+        declaration, problems = self._declaration, self._problems
+        for key in (key for key in own.entries if key not in _CALL_KEYS):
+            hint = (
+                "pass files and values alike under `with`"
+                if key == "in"
+                else f"set it in a profile, under `{call.name}`"
+            )
+            hint = hint if key == "in" or key in _INHERITED else "remove it"
+            problems.add(f"a step that calls a pipeline has no `{key}`", own.key_positions[key], hint)
+        call.keys = merged = defaults.overridden_by(own)
+        call.each, call.after = (
+            names_in(merged, "each", problems, PRIVATE),
+            names_in(merged, "after", problems, "."),
         )
-        if own.errors:
-            steps[name].is_wrong = True
-            steps[name].doubtful = _doubtful(steps[name], node, own)
-        if not size.admits(steps[name]):
+        call.labels = [*call.labels, *(label.text for label in merged.scalars("labels"))]
+        call.skips_failures, call.description = (
+            merged.text("on_failure") == "skip",
+            merged.text("description"),
+        )
+        declaration.calls[call.name], settings = call, self._reader.take_settings(call.name)
+        named = own.scalars("pipeline")[0]
+        path = os.path.normpath(os.path.join(os.path.dirname(named.position.file), named.text))
+        if len(declaration.calls) > limits.CALLS + 1 or len(files) > limits.NESTING:
+            limit = f"{limits.CALLS:,} calls, {limits.NESTING} deep"
+            raise user_error(
+                f"the pipeline is over the limit of {limit}", named.position, "let `each` repeat a call"
+            )
+        found, written = Problems(), None
+        with found.collecting():
+            if os.path.realpath(path) in map(os.path.realpath, files):
+                raise user_error(
+                    f"these pipelines call each other: {' → '.join([*files, path])}", named.position
+                )
+            if not os.path.isfile(path):
+                hint = "a path is relative to the file that it is written in, and takes no placeholder"
+                raise user_error(f"there is no pipeline {path}", named.position, hint)
+            written = read_root(path, found, replace(named.position, call=call.name, caller=named.position))
+        problems.extend(found.errors)
+        declaration.called.append(path)
+        if not written:
+            call.is_wrong, call.doubtful = True, frozenset(["out"])
+            return
+        root = _checked(written, problems)
+        params = declare_params(root.section("params"), problems)
+        pass_arguments(declaration, call.name, params, own.section("with"), settings, problems)
+        declaration.params.update(params)
+        inherited = replace(
+            defaults, entries={key: one for key, one in defaults.entries.items() if key in _INHERITED}
+        )
+        self.read(call, root, written, inherited, [*files, path])
+
+    def _read_when(self, step: DeclaredStep) -> None:
+        found = Problems()
+        if when := step.keys.scalar("when"):
+            with found.collecting():
+                step.when, step.gates = parse_when(when, self._declaration.params, self._type_of)
+        step.is_wrong |= bool(found.errors)
+        self._problems.extend(found.errors)
+
+    def _type_of(self, term: Term) -> str | None:
+        """Return the type of a step's or a call's output: "" for a file, and None if there is no such output."""
+        declaration = self._declaration
+        origin = declaration.followed(term)
+        if (step := declaration.steps.get(origin.scope)) and origin.name in step.outputs:
+            return step.outputs[origin.name].type
+        if declaration.borrowed(term) is None:
+            return None
+        param = declaration.params.get(origin.name) if origin.scope == "params" else None
+        return param.type if param else "list" if isinstance(declaration.borrowed(origin), list) else "text"
+
+    def _measure(self, step: DeclaredStep) -> None:
+        for template in step.templates():
+            self._values += max(1, len(template.placeholders))
+            self._bytes += len(template.source)
+        if self._values > limits.YAML_NODES or self._bytes > limits.YAML_EXPANDED_BYTES:
             limit = f"{limits.YAML_NODES:,} values or {limits.YAML_EXPANDED_BYTES >> 20} MiB"
             message = f"with `use` and `defaults` put in, the steps expand to more than the limit of {limit}"
-            raise user_error(message, steps[name].position, "let one step with `each` stand for many")
-        problems.extend(own.errors + own.warnings)
-    for name, position in site.steps.key_positions.items():
-        if name not in steps:
-            problems.warn(f'the pipeline has no step "{name}"', position, suggest(name, steps))
-    return Declaration(
-        path, root.text("name", Path(path).stem), root.text("description"), params, tables, steps
-    )
-
-
-@dataclass
-class _Size:
-    """The values and bytes in the steps that have been read so far."""
-
-    values: int = 0
-    text: int = 0
-
-    def admits(self, step: DeclaredStep) -> bool:
-        """Add a step, and return whether the whole is still within the limits."""
-        for template in step.templates():
-            self.values += max(1, len(template.placeholders))
-            self.text += len(template.source)
-        return self.values <= limits.YAML_NODES and self.text <= limits.YAML_EXPANDED_BYTES
-
-
-def _may_hide_action(
-    written: Node, at: Position, problems: Problems, actions: Sequence[str] = ACTIONS
-) -> bool:
-    """Return whether an error in a step, or in a file that it uses, may be about one of these keys."""
-    if not isinstance(written, Entries):
-        return bool(problems.errors)
-    return any(one.position and one.position.file != at.file for one in problems.errors) or any(
-        not isinstance(node, Scalar)
-        if key in actions
-        else key not in keys.STEP.keys and get_close_matches(key, actions)
-        for key, node in written.entries.items()
-    )
-
-
-def _doubtful(step: DeclaredStep, written: Node, problems: Problems) -> frozenset[str]:
-    """Return the sections of a wrong step that may lack names which its author meant them to have."""
-    read: dict[str, Collection[str]] = {"in": step.inputs, "with": step.values, "out": step.outputs}
-    read["each"] = step.each
-    is_unread = not step.recipe and not any([step.inputs, step.values, step.outputs])
-    if (
-        not isinstance(written, Entries)
-        or is_unread
-        or _may_hide_action(written, step.position, problems, ["use"])
-    ):
-        return frozenset(read)
-    strays = [node for key, node in written.entries.items() if key not in keys.STEP.keys]
-    doubtful = set()
-    for key, names in read.items():
-        node = written.entries.get(key)
-        if node is None:
-            # A key that is not known may be this one, misspelt.
-            is_whole = not any(isinstance(stray, Entries) != (key == "each") for stray in strays)
-        elif key == "each":
-            is_whole = len(names) == (len(node.items) if isinstance(node, Items) else 1)
-        else:
-            is_whole = isinstance(node, Entries) and all(name in names for name in node.entries)
-        if not is_whole:
-            doubtful.add(key)
-    return frozenset(doubtful)
-
-
-def _step(
-    name: str,
-    position: Position,
-    own: Entries,
-    written: Node,
-    defaults: Entries,
-    site: SiteProfile,
-    params: Mapping[str, Param],
-    answers: dict[str, list[str]],
-    problems: Problems,
-) -> DeclaredStep:
-    """Merge a step's keys with its `use`, the defaults and the profile, and read them. On error, return a stub."""
-    if name in SCOPES:
-        problems.add(f'a step cannot be called "{name}", which placeholders use', position, "rename it")
-    with problems.collecting():
-        expanded = expand_use(own, problems)
-        merged = overlay(defaults, expanded)
-        at_site = merged.overridden_by(site.every_step).overridden_by(site.steps.section(name))
-        step = read_step(name, position, at_site, params, problems)
-        if not any(map(expanded.scalar, ACTIONS)) and not _may_hide_action(written, position, problems):
-            hint = "give it `run`, `python`, `iterate` or `use`"
-            problems.add(f'step "{name}" does nothing', position, hint)
-        step.is_generator = merged.text("kind") == "generator"
-        with problems.collecting():
-            if (software := _software_keys(step, defaults, expanded, own)).entries:
-                from workflow.yaml.loading.software import read_software
-
-                step.software = read_software(step, software, site, params, answers, problems)
-        return step
-    return DeclaredStep(name, position)
-
-
-def _software_keys(step: DeclaredStep, defaults: Entries, expanded: Entries, own: Entries) -> Entries:
-    """Merge the software keys. `conda` and `container` are one choice, made by the layer nearest the step."""
-    if step.function and step.function.is_built_in:
-        if named := [scalar for key in keys.SOFTWARE for scalar in expanded.scalars(key)]:
-            raise user_error("a built-in step runs in wf's own Python", named[0].position, "remove this")
-        return Entries({}, own.position)
-    chosen: dict[str, Node] = {}
-    for layer in (defaults, expanded, own):
-        if layer.scalars("conda") or layer.scalars("container"):
-            chosen = {key: node for key, node in chosen.items() if key == "modules"}
-        chosen |= {key: node for key, node in layer.entries.items() if key in keys.SOFTWARE}
-    return Entries(chosen, own.position)
-
-
-def _table(name: str, section: Entries, problems: Problems) -> TableSpec:
-    table = section.section(name)
-    numbers, renames = table.section("number"), table.section("rename")
-    return TableSpec(
-        name,
-        section.key_positions[name],
-        table,
-        paths=names_in(table, "paths", problems),
-        columns=names_in(table, "columns", problems) if "columns" in table.entries else None,
-        number={column: names_in(numbers, column, problems) for column in numbers.entries},
-        rename={ours: renames.text(ours) for ours in renames.entries},
-        section=table.text("section") or None,
-        partial=parse_truth(table.text("partial", "false")),
-        has_header=parse_truth(table.text("header", "true")),
-    )
+            raise user_error(message, step.position, "let one step with `each` stand for many")

@@ -1,14 +1,16 @@
 """Reading a profile: what belongs to a site, so that one pipeline runs anywhere."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 from typing import Any
 
-from schedulers.profile import DrmaaSettings, Profile, SlurmSettings
+from schedulers.profile import DrmaaSettings, GpuSettings, Profile, SlurmSettings
+from steps.values import parse_number, parse_truth
 from workflow.model.errors import Position, Problems, suggest
-from workflow.model.names import locate
-from workflow.model.site import Site
-from workflow.model.units import parse_number, parse_seconds, parse_truth
+from workflow.model.names import locate, with_callers
+from workflow.model.site import Caps, Site
+from workflow.model.units import parse_memory_mb, parse_seconds
 from workflow.yaml.syntax import keys
 from workflow.yaml.syntax.document import Entries, folder_of
 from workflow.yaml.syntax.shapes import read_layers
@@ -21,6 +23,16 @@ class SiteProfile(Site):
     # Step keys that apply to every step, and those of single steps.
     every_step: Entries = field(default_factory=lambda: Entries({}, Position("")))
     steps: Entries = field(default_factory=lambda: Entries({}, Position("")))
+    caps: Entries = field(default_factory=lambda: Entries({}, Position("")))
+
+    def selectors_of(self, step: str, labels: Collection[str]) -> list[str]:
+        """Return the keys of `steps` that pick a step, weakest first: labels, patterns, its calls and its name."""
+        written = self.steps.entries
+        labelled = [
+            key for key in written if key.startswith("label:") and key.removeprefix("label:") in labels
+        ]
+        patterns = [key for key in written if key != step and fnmatchcase(step, key)]
+        return [*labelled, *patterns, *(name for name in with_callers(step) if name in written)]
 
 
 def read_site(paths: Sequence[str], scheduler: str | None, problems: Problems) -> SiteProfile:
@@ -37,7 +49,11 @@ def _site(root: Entries, problems: Problems) -> SiteProfile:
         drmaa["memory_per_slot"] = parse_truth(drmaa["memory_per_slot"])
     if "library" in drmaa:
         drmaa["library"] = _path(root.section("drmaa"), "library")
+    gpus, most = root.section("gpus"), _texts(root.section("max"))
+    devices = tuple(one for word in _words(gpus, "devices") for one in word.split(",") if one)
+    parsers: dict[str, Callable[[str], int]] = {"cpus": int, "memory": parse_memory_mb, "time": parse_seconds}
     profile = Profile(
+        gpus=GpuSettings(gpus.text("request") or None, gpus.text("typed_request") or None, devices),
         scheduler=root.text("scheduler", "local"),
         queue=root.text("queue") or None,
         native=root.text("native") or None,
@@ -56,6 +72,9 @@ def _site(root: Entries, problems: Problems) -> SiteProfile:
         update_interval=_seconds(root, "update_interval", Site.update_interval, problems),
         every_step=Entries({key: node for key, node in root.entries.items() if key == "pack"}, root.position),
         steps=root.section("steps"),
+        most=Caps(*(parse(most[key]) if key in most else None for key, parse in parsers.items())),
+        caps=root.section("max"),
+        publish_mode=root.section("publish").text("mode", Site.publish_mode),
     )
 
 

@@ -16,7 +16,7 @@ from workflow.software.step import StepSoftware
 from workflow.yaml.syntax import keys
 from workflow.yaml.syntax.declaration import DeclaredStep
 from workflow.yaml.syntax.document import Entries, Scalar, folder_of, read_document
-from workflow.yaml.syntax.params import AlreadyReported, Param, find_param
+from workflow.yaml.syntax.params import AlreadyReported, Param, fixed_param
 from workflow.yaml.syntax.placeholders import Placeholder, parse_template
 
 _PATH_STARTS = ("/", "./", "../", "~/")
@@ -105,9 +105,7 @@ def _param(placeholder: Placeholder, params: Mapping[str, Param]) -> Param:
     if term.scope != "params" or len(placeholder.terms) > 1 or placeholder.filters or term.conditions:
         hint = "use only ${{ params.NAME }} here"
         raise user_error("software is the same for all of a step's tasks", at, hint)
-    param = find_param(params, term.name, at)
-    if param.is_wrong:
-        raise AlreadyReported
+    param = fixed_param(params, term.name, at)
     if not (param.words or term.optional):
         hint = f"to go without it then, write ${{{{ params.{param.name}? }}}}"
         raise user_error(f'param "{param.name}" has no value', at, hint)

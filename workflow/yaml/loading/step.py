@@ -2,52 +2,57 @@
 
 import re
 import shlex
-from collections.abc import Mapping
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
 from steps.attempt import Kind
 from steps.files import digest_of
+from steps.values import parse_truth
 from workflow.model.errors import Position, Problems, user_error
+from workflow.model.names import PRIVATE, qualified
 from workflow.model.resources import ITERATION_KEYS
-from workflow.model.units import parse_truth
 from workflow.yaml.syntax.declaration import DeclaredOutput, DeclaredStep, Named, Tree, templates_in
 from workflow.yaml.syntax.document import Entries, Items, Node, Scalar, folder_of
 from workflow.yaml.syntax.keys import VARIABLE, parse_pack
-from workflow.yaml.syntax.params import Param
 from workflow.yaml.syntax.placeholders import Template, parse_template
-from workflow.yaml.syntax.when import parse_when
 
-_RESOURCES = ("cpus", "memory", "time", "queue", "hosts", "native")
+_RESOURCES = ("cpus", "memory", "time", "gpus", "gpu_type", "queue", "hosts", "native")
 # Bash refuses to set these, and wf sets the others.
 _RESERVED_VARIABLES = re.compile(
     r"E?UID|PPID|SHELLOPTS|BASHOPTS|BASH_VERSINFO|WF_(ATTEMPT|STATUS|CHECKPOINT|LAUNCHER)"
 )
 
 
-def names_in(keys: Entries, key: str, problems: Problems) -> Named:
-    """Return the names listed under `key`, each with its position, and report any that is repeated."""
+def names_in(keys: Entries, key: str, problems: Problems, mark: str = "") -> Named:
+    """Return the names listed under `key`, each with its position, and report any that is repeated.
+
+    `mark` is "." for steps and PRIVATE for columns, which in a sub-pipeline are named after its call.
+    """
     named: Named = {}
     for scalar in keys.scalars(key):
-        if scalar.text in named:
+        name = qualified(scalar.text, scalar.position.call, mark) if mark else scalar.text
+        if name in named:
             problems.add(f'"{scalar.text}" is in `{key}` twice', scalar.position, "remove one")
-        named[scalar.text] = scalar.position
+        named[name] = scalar.position
     return named
 
 
-def read_step(
-    name: str, position: Position, keys: Entries, params: Mapping[str, Param], problems: Problems
-) -> DeclaredStep:
-    """Return the step that `keys` declares, once `use`, the defaults and the profile are merged in."""
+def read_step(name: str, position: Position, keys: Entries, problems: Problems) -> DeclaredStep:
+    """Return the step that `keys` declares, once `use`, the defaults and the profile are merged in.
+
+    Its `when` is left until the other steps have been read.
+    """
     step = DeclaredStep(
         name,
         position,
-        each=names_in(keys, "each", problems),
+        each=names_in(keys, "each", problems, PRIVATE),
+        skips_failures=keys.text("on_failure") == "skip",
+        keys=keys,
         kind=Kind(keys.text("kind", "standard")),
         retries=int(keys.text("retries", "0")),
         pack=parse_pack(keys.text("pack", "auto")),
-        after=names_in(keys, "after", problems),
+        after=names_in(keys, "after", problems, "."),
         always=parse_truth(keys.text("always", "false")),
         secrets=names_in(keys, "secrets", problems),
         tools=names_in(keys, "tools", problems),
@@ -55,7 +60,7 @@ def read_step(
     )
     step.inputs = _supplied(step, keys.section("in"), "in", problems)
     step.values = _supplied(step, keys.section("with"), "with", problems)
-    step.resources = {key: _tree_of(keys.entries[key], problems) for key in _RESOURCES if keys.scalars(key)}
+    _read_resources(step, keys, problems)
     for template in templates_in(step.inputs):
         if template.placeholders and not template.sole:
             hint = "put the paths in a `paths` column or a `glob` table, or build the text in `with`"
@@ -67,16 +72,34 @@ def read_step(
     for read in (_read_mpi, _read_iteration):
         with problems.collecting():
             read(step, keys, problems)
-    if when := keys.scalar("when"):
-        with problems.collecting():
-            step.when = parse_when(when, params)
     with problems.collecting():
         if script := keys.scalar("run"):
             step.script = parse_template(script, problems)
             step.recipe = {"script": f"#{digest_of(step.script.source.rstrip(chr(10)).encode())}"}
         elif target := keys.scalar("python") or keys.scalar("iterate"):
             _read_function(step, target, keys, problems)
+    for name, declared in step.outputs.items():
+        if declared.type or declared.is_glob:
+            step.recipe[f"the type of out.{name}"] = declared.type or "glob"
     return step
+
+
+def _read_resources(step: DeclaredStep, keys: Entries, problems: Problems) -> None:
+    for key in _RESOURCES:
+        if keys.scalars(key):
+            step.resources[key] = tree_of(keys.entries[key], problems)
+        elif (parts := keys.section(key)).entries and not parts.scalar("base"):
+            problems.add(
+                f"`{key}` needs a `base`", parts.position, "it is what a task with no input asks for"
+            )
+        elif parts.entries:
+            step.resources[key] = {
+                name: tree_of(one, problems) for name in parts.entries if (one := parts.scalar(name))
+            }
+    if keys.text("gpus", "0") != "0" and (
+        own := keys.section("env").key_positions.get("CUDA_VISIBLE_DEVICES")
+    ):
+        problems.add("a step with `gpus` is given its devices", own, "remove this")
 
 
 def _supplied(step: DeclaredStep, section: Entries, key: str, problems: Problems) -> dict[str, Tree]:
@@ -85,16 +108,31 @@ def _supplied(step: DeclaredStep, section: Entries, key: str, problems: Problems
         if isinstance(node, Scalar) and node.is_empty:
             hint = f"add it to the step: `{key}: {{{name}: ...}}`"
             problems.add(f'step "{step.name}" needs a value for {key}.{name}', step.position, hint)
-    return {name: _tree_of(node, problems) for name, node in section.entries.items()}
+    return {name: tree_of(node, problems) for name, node in section.entries.items()}
 
 
 def _output(name: str, node: Node, problems: Problems) -> DeclaredOutput:
     keys = node if isinstance(node, Entries) else Entries({"path": node}, node.position)
-    path = keys.scalar("path")
-    if not path or not path.text:
+    kind, glob, is_list = keys.text("type"), keys.scalar("glob"), isinstance(keys.entries.get("path"), Items)
+    optional, temp = (parse_truth(keys.text(flag, "false")) for flag in ("optional", "temp"))
+    if glob and keys.scalars("path"):
+        raise user_error(f'output "{name}" has both `path` and `glob`', node.position, "remove one")
+    paths = [glob] if glob else keys.scalars("path") or ([Scalar(name, node.position)] if kind else [])
+    if not paths or not all(path.text for path in paths):
         raise user_error(f'output "{name}" has no path', node.position, f"write, say, `{name}: {name}.txt`")
-    flags = (parse_truth(keys.text(flag, "false")) for flag in ("optional", "temp"))
-    return DeclaredOutput(*flags, path=parse_template(path, problems))
+    if kind and (glob or is_list or temp or paths[0].text.endswith("/")):
+        hint = "remove `type`, or leave only that and `optional`"
+        raise user_error(
+            f'output "{name}" is a value, which is one small file that is kept', node.position, hint
+        )
+    for path in paths if glob or is_list else ():
+        if path.text.endswith("/") or (glob and "**" in path.text):
+            hint = "for a folder with all that is in it, write an output of its own, whose path ends in /"
+            raise user_error(
+                f'output "{name}" is a list of files, and takes no folder or **', path.position, hint
+            )
+    templates = tuple(parse_template(path, problems) for path in paths)
+    return DeclaredOutput(optional, temp, kind, bool(glob or is_list), bool(glob), paths=templates)
 
 
 def _read_environment(step: DeclaredStep, env: Entries, problems: Problems) -> None:
@@ -115,13 +153,13 @@ def _read_environment(step: DeclaredStep, env: Entries, problems: Problems) -> N
             problems.add(f"{name} is in both `env` and `secrets`", position, "remove it from `env`")
 
 
-def _tree_of(node: Node, problems: Problems) -> Tree:
+def tree_of(node: Node, problems: Problems) -> Tree:
     """Return a YAML value with each text in it parsed for placeholders."""
     if isinstance(node, Scalar):
         return parse_template(node, problems)
     if isinstance(node, Items):
-        return [_tree_of(item, problems) for item in node.items]
-    return {key: _tree_of(value, problems) for key, value in node.entries.items()}
+        return [tree_of(item, problems) for item in node.items]
+    return {key: tree_of(value, problems) for key, value in node.entries.items()}
 
 
 def _read_iteration(step: DeclaredStep, keys: Entries, problems: Problems) -> None:
@@ -129,11 +167,11 @@ def _read_iteration(step: DeclaredStep, keys: Entries, problems: Problems) -> No
         for key in keys.entries.keys() & {"partitions", *ITERATION_KEYS}:
             problems.add(f"`{key}` is only for an `iterate` step", keys.key_positions[key], "remove it")
         return
-    step.iteration = {key: _tree_of(node, problems) for key in ITERATION_KEYS if (node := keys.scalar(key))}
+    step.iteration = {key: tree_of(node, problems) for key in ITERATION_KEYS if (node := keys.scalar(key))}
     if not keys.scalars("partitions"):
         hint = "as in `partitions: ${{ split.part[*] }}`"
         raise user_error("an `iterate` step needs `partitions`", step.position, hint)
-    step.partitions = _tree_of(keys.entries["partitions"], problems)
+    step.partitions = tree_of(keys.entries["partitions"], problems)
 
 
 def _read_mpi(step: DeclaredStep, keys: Entries, problems: Problems) -> None:
@@ -157,7 +195,7 @@ def _read_mpi(step: DeclaredStep, keys: Entries, problems: Problems) -> None:
 def _with_words(section: Entries, key: str, problems: Problems) -> dict[str, Tree]:
     """Read `mpi` or one of its programs, with the command line under `key` split into words."""
     trees = {
-        name: _tree_of(node, problems)
+        name: tree_of(node, problems)
         for name, node in section.entries.items()
         if name != "programs" and not (isinstance(node, Scalar) and node.is_empty)
     }
@@ -190,6 +228,9 @@ def _read_function(step: DeclaredStep, target: Scalar, keys: Entries, problems: 
     for key in ("in", "with", "out"):
         section = keys.section(key)
         for name in section.entries:
+            output = step.outputs.get(name) if key == "out" else None
+            if output and (output.is_glob or (output.type and step.iteration is None)):
+                continue
             if name in supplied:
                 message = f'"{name}" is given twice, and the function has one argument of that name'
                 problems.add(message, section.key_positions[name], "rename one")

@@ -1,16 +1,18 @@
 """A pipeline as it was declared: parsed and checked, but with no table read and no task made."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from steps.attempt import Kind
+from workflow.model import limits
 from workflow.model.errors import Position
+from workflow.model.names import PRIVATE, qualified
 from workflow.model.software import Software
 from workflow.model.task import Output, PythonCode
 from workflow.yaml.syntax.document import Entries
 from workflow.yaml.syntax.params import Param
-from workflow.yaml.syntax.placeholders import Placeholder, Template
-from workflow.yaml.syntax.when import When
+from workflow.yaml.syntax.placeholders import Placeholder, Template, Term
+from workflow.yaml.syntax.when import Gate, When
 
 Tree = Template | list["Tree"] | dict[str, "Tree"]
 # Names, each with the place where it is written.
@@ -21,7 +23,8 @@ Named = dict[str, Position]
 class DeclaredOutput(Output):
     """An entry of a step's `out`."""
 
-    path: Template = field(kw_only=True)
+    # One, unless it is a list of files that are named.
+    paths: tuple[Template, ...] = field(kw_only=True)
 
 
 @dataclass(eq=False)
@@ -35,16 +38,20 @@ class DeclaredStep:
     # What its script or code adds to the fingerprint.
     recipe: dict[str, str] = field(default_factory=dict)
     each: Named = field(default_factory=dict)
+    # Its `when`: the part that drops rows, and the parts that read values.
     when: When | None = None
+    gates: list[Gate] = field(default_factory=list)
     inputs: dict[str, Tree] = field(default_factory=dict)
     values: dict[str, Tree] = field(default_factory=dict)
     outputs: dict[str, DeclaredOutput] = field(default_factory=dict)
     kind: Kind = Kind.STANDARD
     # Whether the pipeline says `kind: generator`. A profile may change `kind`, but not this.
     is_generator: bool = False
-    # By key: cpus, memory, time, queue, hosts, native.
+    # By key: cpus, memory, time and so on.
     resources: dict[str, Tree] = field(default_factory=dict)
     retries: int = 0
+    skips_failures: bool = False
+    labels: list[str] = field(default_factory=list)
     pack: int | None = None
     after: Named = field(default_factory=dict)
     always: bool = False
@@ -57,27 +64,36 @@ class DeclaredStep:
     iteration: dict[str, Tree] | None = None
     partitions: Tree = field(default_factory=list)
     description: str = ""
+    # Its keys as they finally stand, with the profile's.
+    keys: Entries = field(default_factory=lambda: Entries({}, Position("")))
+    # The placeholders that its own stand for: those of a call's `with`, and of a sub-pipeline's `outputs`.
+    borrowed: list[Placeholder] = field(default_factory=list)
+    # In a sub-pipeline: it runs once, and only if a task of the call needs it.
+    on_demand: bool = False
     # An error in it has been reported, so its tasks are not made: they would show false ones.
     is_wrong: bool = False
     # Those of "in", "with", "out" and "each" that such an error may have left incomplete.
     doubtful: frozenset[str] = frozenset()
 
     def templates(self) -> Iterator[Template]:
-        paths: list[Tree] = [output.path for output in self.outputs.values()]
+        paths: list[Tree] = [path for output in self.outputs.values() for path in output.paths]
         scripts: list[Tree] = [self.script] if self.script else []
         trees: list[Tree] = [self.inputs, self.values, paths, self.resources, [*self.env.values()], scripts]
         return templates_in([*trees, self.mpi or {}, self.iteration or {}, self.partitions])
 
     def placeholders(self) -> Iterator[Placeholder]:
+        """Yield the placeholders of its templates, and those for the values in its `when`."""
         for template in self.templates():
             yield from template.placeholders
+        for gate in self.gates:
+            yield from gate.operands
 
     def columns(self) -> Named:
         """Return every column that the step names, except those that it reads from another step's tasks."""
         found = dict(self.each)
         if self.when:
             found = dict.fromkeys(self.when.columns, self.when.position) | found
-        for placeholder in self.placeholders():
+        for placeholder in (*self.placeholders(), *self.borrowed):
             for term in placeholder.terms:
                 names = [term.name] if term.is_column else []
                 for condition in term.conditions:
@@ -90,7 +106,8 @@ class DeclaredStep:
 
     def upstream(self) -> Named:
         """Return the steps that this one names, in placeholders or in `after`."""
-        named = {term.step: one.position for one in self.placeholders() for term in one.terms if term.step}
+        placeholders = (*self.borrowed, *self.placeholders())
+        named = {term.step: one.position for one in placeholders for term in one.terms if term.step}
         return named | self.after
 
 
@@ -109,18 +126,55 @@ class TableSpec:
     section: str | None
     partial: bool
     has_header: bool = True
+    where: When | None = None
+    # Each is a column, or a combination of them.
+    unique: list[Named] = field(default_factory=list)
+    choices: dict[str, Named] = field(default_factory=dict)
+
+    def column(self, typed: str) -> str:
+        """Return the name of a column that its keys or its sheet have. In a sub-pipeline it is private."""
+        return typed and qualified(typed, self.position.call, PRIVATE)
 
 
 @dataclass(eq=False)
 class Declaration:
-    """A whole pipeline file, with its params set."""
+    """A whole pipeline, with its params set. Those of its sub-pipelines, their tables and their steps are among its own."""
 
     file: str
     name: str
     description: str
-    params: dict[str, Param]
-    tables: dict[str, TableSpec]
-    steps: dict[str, DeclaredStep]
+    params: dict[str, Param] = field(default_factory=dict)
+    tables: dict[str, TableSpec] = field(default_factory=dict)
+    steps: dict[str, DeclaredStep] = field(default_factory=dict)
+    # These have keys, as steps do, but nothing to run. The `values` of a call are its sub-pipeline's `outputs`, and
+    # the call named "" has the pipeline's own. An argument has one value, for the param of its name.
+    calls: dict[str, DeclaredStep] = field(default_factory=dict)
+    arguments: dict[str, DeclaredStep] = field(default_factory=dict)
+    # Each path, with the output that goes there.
+    publish: list[tuple[Template, Placeholder]] = field(default_factory=list)
+    # The pipeline files that it calls.
+    called: list[str] = field(default_factory=list)
+
+    def borrowed(self, term: Term) -> Tree | None:
+        """Return what a term stands for, if it is a param that a call gives by placeholders, or an output of a call."""
+        if term.scope == "params" and term.name in self.arguments:
+            return self.arguments[term.name].values[term.name]
+        return self.calls[term.scope].values.get(term.name) if term.step in self.calls else None
+
+    def followed(self, term: Term) -> Term:
+        """Return the term that one stands for, as far as each on the way is nothing but another."""
+        for _ in range(limits.NESTING):
+            sole = tree.sole if isinstance(tree := self.borrowed(term), Template) else None
+            if (
+                not sole
+                or len(sole.terms) > 1
+                or sole.filters
+                or sole.terms[0].many
+                or sole.terms[0].conditions
+            ):
+                break
+            term = replace(sole.terms[0], optional=term.optional or sole.terms[0].optional)
+        return term
 
 
 def templates_in(tree: Tree) -> Iterator[Template]:

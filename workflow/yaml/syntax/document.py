@@ -20,6 +20,8 @@ class Scalar:
     is_empty: bool = False
     # The lines of the file that it covers, for finding the placeholders in it.
     lines: list[str] = field(default_factory=list)
+    # For a value that was set from outside the pipeline, and so has no placeholders: where.
+    set_by: str = ""
 
 
 @dataclass(slots=True, eq=False)
@@ -82,6 +84,7 @@ def read_document(
 ) -> Node:
     """Read a YAML file into a tree. `named_at` is the place to blame if the file cannot be opened.
 
+    The file is part of the same call as that place.
     With `nulls`, a `null` or `~` that has no quotes is read as if nothing was typed.
     """
     try:
@@ -97,7 +100,8 @@ def read_document(
         hint = "keep long tables in a sheet, and name it with `file`"
         message = f"this file is over the limit of {limits.YAML_BYTES // 2**20} MiB"
         raise user_error(message, Position(path), hint)
-    builder = _Builder(path, text, problems, ("", "~", "null", "Null", "NULL") if nulls else ("",))
+    whole = Position(path, call=named_at.call, caller=named_at.caller) if named_at else Position(path)
+    builder = _Builder(whole, text, problems, ("", "~", "null", "Null", "NULL") if nulls else ("",))
     try:
         return builder.document()
     except yaml.MarkedYAMLError as error:
@@ -110,8 +114,8 @@ def read_document(
 class _Builder:
     """Builds the tree from the parser's events, because PyYAML's composer overflows the stack on deep nesting."""
 
-    def __init__(self, path: str, text: str, problems: Problems, nothing: tuple[str, ...]) -> None:
-        self._path, self._problems, self._nothing = path, problems, nothing
+    def __init__(self, file: Position, text: str, problems: Problems, nothing: tuple[str, ...]) -> None:
+        self._file, self._problems, self._nothing = file, problems, nothing
         self._lines = text.split("\n")
         self._events: Iterator[yaml.Event] = yaml.parse(
             text, Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader)
@@ -123,7 +127,7 @@ class _Builder:
     def document(self) -> Node:
         next(self._events)
         if isinstance(next(self._events), yaml.StreamEndEvent):
-            return Scalar("", Position(self._path, 1, 1), is_empty=True)
+            return Scalar("", self._file.at(1, 1), is_empty=True)
         root = self._node(next(self._events), 0)
         next(self._events)
         if not isinstance(event := next(self._events), yaml.StreamEndEvent):
@@ -137,7 +141,7 @@ class _Builder:
         hint = None
         for number in range(max(0, mark.line - 1), min(mark.line + 1, len(self._lines))):
             if (column := self._lines[number].find("\xa0")) >= 0:
-                at = Position(self._path, number + 1, column + 1)
+                at = self._file.at(number + 1, column + 1)
                 hint = "type a plain space"
                 return user_error("this is a no-break space, as pasted from a web page", at, hint)
         if "\t" in line[: mark.column + 1]:
@@ -148,14 +152,14 @@ class _Builder:
             hint = 'check the indentation; text that holds ": " needs quotes, or a block that starts with |'
         elif error.context and error.context_mark:
             hint = f"this was {error.context} that starts on line {error.context_mark.line + 1}"
-        position = Position(self._path, mark.line + 1, mark.column + 1)
+        position = self._file.at(mark.line + 1, mark.column + 1)
         return user_error(f"this is not valid YAML: {error.problem}", position, hint)
 
     def _position(self, event: yaml.Event) -> Position:
         start, end = event.start_mark, event.end_mark
         assert start is not None and end is not None
         length = end.column - start.column if start.line == end.line else 1
-        return Position(self._path, start.line + 1, start.column + 1, max(length, 1))
+        return self._file.at(start.line + 1, start.column + 1, max(length, 1))
 
     def _node(self, event: yaml.Event, depth: int) -> Node:
         assert isinstance(event, yaml.NodeEvent)

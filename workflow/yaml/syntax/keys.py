@@ -1,9 +1,11 @@
 """Every key of a pipeline and of a profile."""
 
+from collections.abc import Callable
 from functools import partial
 
+from steps.values import VALUE_TYPES, parse_count, parse_truth
 from workflow.model.site import RUNTIMES
-from workflow.model.units import parse_count, parse_memory_mb, parse_seconds, parse_truth
+from workflow.model.units import parse_gpu_type, parse_memory_mb, parse_seconds
 from workflow.yaml.syntax.shapes import Anything, Either, KeyedMap, ListOf, MapOf, Shape, Text
 
 NAME = r"[A-Za-z_][A-Za-z0-9_-]{0,99}"
@@ -44,6 +46,7 @@ _PARAM = KeyedMap(
 _TABLE = KeyedMap(
     {
         "file": (_TEXT, "A sample sheet: a path, a param or a step's output"),
+        "files": (_TEXTS, "Many sheets as one table: paths, or patterns whose {captures} become columns"),
         "values": (Either(MapOf(_TEXTS), ListOf(MapOf(_TEXT))), "Columns that multiply, or a list of rows"),
         "glob": (Either(_TEXT, MapOf(_TEXT)), "A pattern with {captures}, or several that must pair up"),
         "paths": (_TEXTS, "The columns that hold files or folders"),
@@ -54,12 +57,20 @@ _TABLE = KeyedMap(
         "header": (_TRUTH, "false if the sheet has none: `columns` then names its columns, in order"),
         "base": (_TEXT, "The folder that its paths start from. Default: the sheet's"),
         "partial": (_TRUTH, "Rows that this table does not cover stay, with its cells absent"),
+        "where": (_TEXT, "Keeps the rows for which it holds, and the rows of other tables that join them"),
+        "unique": (
+            Either(_TEXT, ListOf(_TEXTS)),
+            "Columns whose cells may not repeat. A nested list is a combination",
+        ),
+        "choices": (MapOf(_TEXTS), "The cells that a column may have"),
     }
 )
 
 _OUTPUT = KeyedMap(
     {
-        "path": (_TEXT, "Inside the task's folder. A folder ends in /"),
+        "path": (_TEXTS, "Inside the task's folder. A folder ends in /. Several are a list of files"),
+        "glob": (_TEXT, "A pattern: the output is the list of files that match"),
+        "type": (Text(choices=VALUE_TYPES), "Makes it a value, which other steps and `when` can read"),
         "optional": (_TRUTH, "The task may leave it out"),
         "temp": (_TRUTH, "Deleted once all its consumers have succeeded"),
     }
@@ -92,15 +103,34 @@ _MPI = KeyedMap(
     }
 )
 
-_PLACEMENT: dict[str, tuple[Shape, str]] = {
+
+def _growing(parse: Callable[[str], int]) -> Shape:
+    amount = Text(parse, templated=True)
+    parts = {
+        "base": (amount, "What every task asks for"),
+        "per_gb": (amount, "More, for each GB of its inputs"),
+    }
+    return Either(amount, KeyedMap(parts))
+
+
+PLACEMENT: dict[str, tuple[Shape, str]] = {
     "kind": (Text(choices=("standard", "generator", "non-parallel", "exclusive")), "Decides its lane"),
     "cpus": (_COUNT, "Default 1"),
-    "memory": (Text(parse_memory_mb, templated=True), "For the whole task, such as 500M or 4G"),
-    "time": (Text(parse_seconds, templated=True), "Such as 90s, 2h, 1d or 01:30:00"),
+    "memory": (_growing(parse_memory_mb), "For the whole task, such as 500M or 4G"),
+    "time": (_growing(parse_seconds), "Such as 90s, 2h, 1d or 01:30:00"),
+    "gpus": (Text(_parse_from_0, templated=True), "Default 0"),
+    "gpu_type": (Text(parse_gpu_type, templated=True), "The cluster's name for the kind of GPU"),
     "queue": (_TEXT, "The cluster's queue or partition"),
     "hosts": (_TEXTS, "The nodes that it may run on"),
     "native": (_TEXT, "More options for the cluster's scheduler"),
     "retries": (Text(_parse_from_0), "How often to try again. Default 0"),
+}
+
+_SOFTWARE: dict[str, tuple[Shape, str]] = {
+    "env": (_ENV, "Variables to set"),
+    "conda": (_TEXTS, "Packages, an environment file, or the folder of an environment"),
+    "container": (_TEXT, "An image: a file, a sandbox, or a name in a registry"),
+    "modules": (_TEXTS, "Environment modules to load"),
 }
 
 STEP = KeyedMap(
@@ -109,20 +139,20 @@ STEP = KeyedMap(
         "python": (_TEXT, "file.py:function or package.module:function"),
         "iterate": (_TEXT, "file.py:Class, which maps, reduces and updates until it is done"),
         "use": (_TEXT, "A step file, or a built-in or installed step"),
+        "pipeline": (_TEXT, "A pipeline file to call. `with` sets its params"),
         "each": (_TEXTS, "Columns: one task for each distinct combination"),
         "when": (_TEXT, "Keeps the rows for which it holds"),
         "in": (_named(_TEXTS), "Named files: a path, or one placeholder"),
         "with": (_named(Anything()), "Named values"),
-        "out": (_named(Either(_TEXT, _OUTPUT)), "Named outputs"),
-        **_PLACEMENT,
+        "out": (_named(Either(_TEXT, ListOf(_TEXT), _OUTPUT)), "Named outputs"),
+        **PLACEMENT,
+        "on_failure": (Text(choices=("fail", "skip")), "skip: the run goes on without a task that fails"),
+        "labels": (_TEXTS, "Names by which a profile can pick it"),
         "after": (_TEXTS, "Steps to wait for, with no file between them"),
         "always": (_TRUTH, "Never reuse its result"),
-        "env": (_ENV, "Variables to set"),
         "secrets": (_TEXTS, "Variables to pass on, and never store, show or fingerprint"),
         "tools": (_TEXTS, "Programs that must be on its PATH"),
-        "conda": (_TEXTS, "Packages, an environment file, or the folder of an environment"),
-        "container": (_TEXT, "An image: a file, a sandbox, or a name in a registry"),
-        "modules": (_TEXTS, "Environment modules to load"),
+        **_SOFTWARE,
         "mpi": (_MPI, "Run as ranks, which may span nodes"),
         "partitions": (_TEXTS, "What an `iterate` step maps over"),
         "max_rounds": (_COUNT, "Default 1000"),
@@ -134,6 +164,8 @@ STEP = KeyedMap(
         **dict.fromkeys(("shell", "script", "command"), 'did you mean "run"?'),
         **dict.fromkeys(("input", "inputs"), 'did you mean "in"?'),
         **dict.fromkeys(("output", "outputs"), 'did you mean "out"?'),
+        "label": 'did you mean "labels"?',
+        "publish": "list what is published under `publish`, at the top of the pipeline",
         "threads": 'did you mean "cpus"?',
         "resources": "write `cpus`, `memory` and `time` in the step itself",
         "params": 'did you mean "with"?',
@@ -149,6 +181,8 @@ PIPELINE = KeyedMap(
         "tables": (_named(_TABLE), "Rows, from which steps make their tasks"),
         "defaults": (STEP, "Step keys for every step"),
         "steps": (_named(STEP), "What to run"),
+        "outputs": (_named(_TEXTS), "What a pipeline that calls this one sees"),
+        "publish": (MapOf(_TEXT), "Paths in the published folder, each with the output that goes there"),
     }
 )
 
@@ -185,6 +219,22 @@ _CONTAINER = KeyedMap(
     }
 )
 
+_GPUS = KeyedMap(
+    {
+        "request": (_TEXT, "The cluster's options for {gpus} of any type"),
+        "typed_request": (_TEXT, "The same for a step with {gpu_type}"),
+        "devices": (_TEXTS, "Those that the pool hands out. Default: all that wf can see"),
+    }
+)
+
+_MAX = KeyedMap(
+    {
+        "cpus": (Text(parse_count), "Such as 32"),
+        "memory": (Text(parse_memory_mb), "Such as 250G"),
+        "time": (Text(parse_seconds), "Such as 2d"),
+    }
+)
+
 PROFILE = KeyedMap(
     {
         "scheduler": (Text(choices=SCHEDULERS), "The back end"),
@@ -200,6 +250,15 @@ PROFILE = KeyedMap(
         "launcher": (_TEXTS, "The MPI launcher, such as mpirun, mpiexec.mpich or srun --mpi=pmix"),
         "store": (_TEXT, "A folder in which projects share generators' results and software"),
         "container": (_CONTAINER, "How images are run"),
-        "steps": (MapOf(KeyedMap({**_PLACEMENT, "pack": _PACK})), "Overrides, by step"),
+        "gpus": (_GPUS, "How GPUs are asked for, and which this host has"),
+        "max": (_MAX, "The most that any task asks for"),
+        "publish": (
+            KeyedMap({"mode": (Text(choices=("link", "copy", "symlink")), "Default link")}),
+            "How files are published",
+        ),
+        "steps": (
+            MapOf(KeyedMap({**PLACEMENT, **_SOFTWARE, "pack": _PACK})),
+            "Overrides, by name, pattern or label:NAME",
+        ),
     },
 )

@@ -2,12 +2,12 @@
 
 import os
 import shlex
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+from steps.values import normalised, parse_truth
 from workflow.model.errors import Position, Problems, suggest, user_error
-from workflow.model.names import locate
-from workflow.model.units import parse_integer, parse_number, parse_truth
+from workflow.model.names import locate, qualified
 from workflow.yaml.syntax.document import Entries, Items, Node, Scalar, folder_of
 
 
@@ -27,12 +27,18 @@ class Param:
     words: tuple[str, ...] = ()
     # The folder from which a relative path in its value starts.
     base: str = ""
+    # Where its value was set.
+    origin: str = "not set"
     is_wrong: bool = False
+    # Of a sub-pipeline's: its value is known only for a task, so that `words` does not hold it.
+    is_late: bool = False
 
 
 Params = Mapping[str, Param]
 # Values from `--set` or the API: text, the items of a list, or None to unset.
 Typed = Mapping[str, str | list[str] | None]
+# Values by name, each with the place of its name if that is in a file.
+Given = dict[str, tuple[Node, Position | None]]
 
 
 class AlreadyReported(Exception):
@@ -40,16 +46,31 @@ class AlreadyReported(Exception):
 
 
 def find_param(params: Params, name: str, position: Position) -> Param:
-    if name not in params:
-        hint = suggest(name, params) or "add it to `params`"
-        raise user_error(f'there is no param "{name}"', position, hint)
+    if name not in params or params[name].position.call != position.call:
+        known = [one for one, param in params.items() if param.position.call == position.call]
+        raise user_error(
+            f'there is no param "{name}"', position, suggest(name, known) or "add it to `params`"
+        )
     return params[name]
+
+
+def fixed_param(params: Params, name: str, position: Position) -> Param:
+    """Return a param for a place that needs its value before any task is made."""
+    if (param := find_param(params, name, position)).is_wrong:
+        raise AlreadyReported
+    if param.is_late:
+        message = (
+            f'param "{name}" must be known before the run here, but its call gives it from a column or a step'
+        )
+        raise user_error(message, position, "give it text, or a param, in the call's `with`")
+    return param
 
 
 def declare_params(section: Entries, problems: Problems) -> dict[str, Param]:
     params = {}
-    for name, node in section.entries.items():
-        params[name] = param = Param(name, section.key_positions[name])
+    for typed, node in section.entries.items():
+        name = qualified(typed, (position := section.key_positions[typed]).call)
+        params[name] = param = Param(name, position)
         if isinstance(node, Entries):
             param.type = node.text("type", "text")
             param.choices = tuple(choice.text for choice in node.scalars("choices"))
@@ -66,10 +87,9 @@ def declare_params(section: Entries, problems: Problems) -> dict[str, Param]:
     return params
 
 
-def given_values(files: Entries, typed: Typed) -> dict[str, tuple[Node, Position | None]]:
-    """Return what `--params` files and `--set` give, each with the place of its name, if that is in a file."""
-    given: dict[str, tuple[Node, Position | None]]
-    given = {name: (node, files.key_positions[name]) for name, node in files.entries.items()}
+def given_values(files: Entries, typed: Typed) -> Given:
+    """Return what `--params` files and `--set` give."""
+    given: Given = {name: (node, files.key_positions[name]) for name, node in files.entries.items()}
     nowhere = Position("")
     for name, value in typed.items():
         if isinstance(value, list):
@@ -79,7 +99,7 @@ def given_values(files: Entries, typed: Typed) -> dict[str, tuple[Node, Position
     return given
 
 
-def set_params(params: Params, given: Mapping[str, tuple[Node, Position | None]], problems: Problems) -> None:
+def set_params(params: Params, given: Given, problems: Problems) -> None:
     """Give each param the value that was given, or else its default. Giving nothing unsets an optional one."""
     for name, (_, position) in given.items():
         if name not in params:
@@ -98,16 +118,18 @@ def _assign(param: Param, node: Node | None) -> None:
     if node is None or (param.optional and isinstance(node, Scalar) and not node.text):
         if not param.optional:
             about = f" ({param.help})" if param.help else ""
-            hint = f"add --set {param.name}=VALUE"
+            call, _, name = param.name.rpartition(".")
+            hint = f"add `{name}` to the call's `with`" if call else f"add --set {name}=VALUE"
             message = f'param "{param.name}"{about} has no default and was not set'
             raise user_error(message, param.position, hint)
         return
     is_typed = not node.position.file
     position = param.position if is_typed else node.position
+    param.origin = "--set" if is_typed else f"{position.file}:{position.line}"
     param.base = os.getcwd() if is_typed else folder_of(position)
     if isinstance(node, Scalar):
         try:
-            if not is_typed and "${{" in node.text:
+            if not (is_typed or node.set_by) and "${{" in node.text:
                 raise ValueError("a param cannot hold a placeholder")
             param.words = _convert(param, node.text)
         except ValueError as error:
@@ -119,9 +141,13 @@ def _assign(param: Param, node: Node | None) -> None:
     else:
         hint = "for several, give it `type: list`"
         raise user_error(f'param "{param.name}" takes one value', position, hint)
+    check_choices(param, param.words, position)
+
+
+def check_choices(param: Param, words: Iterable[str], position: Position) -> None:
     if param.choices:
         allowed = {word for choice in param.choices for word in _convert_choice(param, choice)}
-        if wrong := [word for word in param.words if word not in allowed]:
+        if wrong := [word for word in words if word not in allowed]:
             hint = f"choose from: {', '.join(param.choices)}"
             raise user_error(f'param "{param.name}" cannot be "{wrong[0]}"', position, hint)
 
@@ -142,12 +168,6 @@ def _convert(param: Param, text: str) -> tuple[str, ...]:
     match param.type:
         case "list":
             return tuple(shlex.split(text))
-        case "int":
-            return (str(parse_integer(text)),)
-        case "float":
-            parse_number(text)
-        case "bool":
-            return (str(parse_truth(text)).lower(),)
         case "file" | "dir":
             if not text:
                 raise ValueError("give a path")
@@ -155,4 +175,4 @@ def _convert(param: Param, text: str) -> tuple[str, ...]:
             if os.path.isdir(path) if param.type == "file" else os.path.isfile(path):
                 raise ValueError(f"it must be a {'file, not a folder' if param.type == 'file' else 'folder'}")
             return (path,)
-    return (text,)
+    return (normalised(text, param.type),)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from workflow.model.errors import PipelineError, Position, Problems, suggest, user_error
+from workflow.model.names import PRIVATE, qualified
 from workflow.yaml.syntax.document import Scalar
 
 SCOPES = ("params", "in", "with", "out", "task")
@@ -161,6 +162,8 @@ class Template:
 def parse_template(scalar: Scalar, problems: Problems) -> Template:
     """Parse a scalar's placeholders. One that is wrong is reported, and stays as text."""
     source, texts, placeholders = scalar.text, [], []
+    if scalar.set_by:
+        return Template(source, (source,), (), scalar.position)
     places = _openings(scalar)
     done = 0
     for opening in _OPENING.finditer(source):
@@ -172,7 +175,7 @@ def parse_template(scalar: Scalar, problems: Problems) -> Template:
             if not inside:
                 hint = "close it with }}, and any quote in it; for the text itself, write ${{ '${{' }}"
                 raise user_error("this placeholder is not closed", place, hint)
-            position = Position(place.file, place.line, place.column, inside.end() - opening.start())
+            position = place.at(place.line, place.column, inside.end() - opening.start())
             placeholders.append(_placeholder(Tokens(inside[1], position, _FORMS)))
             texts.append(source[done : opening.start()])
             done = inside.end()
@@ -184,7 +187,7 @@ def _openings(scalar: Scalar) -> Iterator[Position]:
     start = scalar.position
     for offset, line in enumerate(scalar.lines):
         for opening in _OPENING.finditer(line, 0 if offset else start.column - 1):
-            yield Position(start.file, start.line + offset, opening.start() + 1, 3)
+            yield start.at(start.line + offset, opening.start() + 1, 3)
 
 
 def _placeholder(tokens: Tokens) -> Placeholder:
@@ -210,8 +213,7 @@ def _term(tokens: Tokens) -> Term:
     first = tokens.take("name", "text", "number", wanted="a name")
     if first.kind != "name":
         return Term("", first.value, is_literal=True)
-    scope, _, name = first.value.partition(".") if "." in first.value else ("", "", first.value)
-    many, conditions = False, []
+    named, many, conditions = term_named(first.value, tokens.position.call), False, []
     if tokens.skip("["):
         while True:
             if tokens.skip("*"):
@@ -223,16 +225,32 @@ def _term(tokens: Tokens) -> Term:
         tokens.require("]")
     if len({condition.column for condition in conditions}) < len(conditions):
         raise user_error("a column has two conditions here", tokens.position, "keep one")
-    return Term(scope, name, many, tuple(conditions), tokens.skip("?"))
+    return Term(named.scope, named.name, many, tuple(conditions), tokens.skip("?"))
+
+
+def term_named(typed: str, call: str) -> Term:
+    """Return the term for a name as it is typed. In a `call`, its step, param or column is that sub-pipeline's."""
+    scope, _, name = typed.partition(".") if "." in typed else ("", "", typed)
+    if not scope:
+        return Term("", name if name == NOTHING else qualified(name, call, PRIVATE))
+    if scope in SCOPES:
+        return Term(scope, qualified(name, call) if scope == "params" else name)
+    return Term(qualified(scope, call), name)
 
 
 def _condition(tokens: Tokens) -> Condition:
-    column = tokens.take("name", wanted="* or a condition such as status='1'").value
+    call = tokens.position.call
+    column = qualified(tokens.take("name", wanted="* or a condition such as status='1'").value, call, PRIVATE)
     tokens.require("=")
     if tokens.skip("*"):
         return Condition(column)
     kind, value = tokens.take("name", "text", "number", wanted="a column, a param, 'text' or *")
-    return Condition(column, name=value) if kind == "name" else Condition(column, text=value)
+    if kind != "name":
+        return Condition(column, text=value)
+    is_param = value.startswith("params.")
+    return Condition(
+        column, name=str(term_named(value, call)) if is_param else qualified(value, call, PRIVATE)
+    )
 
 
 def _quoted(text: str) -> str:

@@ -145,7 +145,7 @@ class Either(Shape):
 
     def __init__(self, *shapes: Shape) -> None:
         self._shapes = shapes
-        self.forms = tuple(form for shape in shapes for form in shape.forms)
+        self.forms = tuple(dict.fromkeys(form for shape in shapes for form in shape.forms))
 
     def check_content(self, node: Node, name: str, problems: Problems) -> Node | None:
         shape = next(shape for shape in self._shapes if isinstance(node, shape.forms))

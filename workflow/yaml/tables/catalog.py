@@ -12,6 +12,7 @@ from workflow.model.task import Row
 from workflow.yaml.syntax.declaration import Declaration, DeclaredStep
 from workflow.yaml.syntax.params import AlreadyReported
 from workflow.yaml.tables.joins import JoinOrder, Relation
+from workflow.yaml.tables.rules import after_dropping, broken_rules
 from workflow.yaml.tables.sources import TableReader
 from workflow.yaml.tables.table import Part, StaticTable, Table, unmatched_rows
 from workflow.yaml.tables.written import WrittenTable
@@ -31,12 +32,30 @@ class Catalog:
         self._join_order = JoinOrder(self.tables, self._owners)
         self._needs = {name: self._named_by(step) for name, step in declaration.steps.items()}
         self._refuse_unused(problems)
+        self._drop_joined_rows()
+        for one in self._static:
+            problems.extend(broken_rules(one, one.whole))
         for table, other in itertools.permutations(self._static, 2):
             for name in sorted(table.repeated.intersection(other.columns)):
                 message = f'table "{table.name}" would be joined with "{other.name}" on "{name}", which it has twice'
                 problems.add(message, table.spec.position, "list the columns that you need in `columns`")
             if self._must_cover(other, table):
                 problems.extend(unmatched_rows(table, [table.whole], other, [other.whole]))
+
+    def _drop_joined_rows(self) -> None:
+        """Drop the rows that joined only to dropped ones, and so on."""
+        changed = [table for table in self._static if table.whole.dropped]
+        for other in changed:
+            for table in self._static:
+                if (kept := after_dropping(table, table.whole, other, other.whole)) is not table.whole:
+                    table.whole = kept
+                    changed.append(table)
+
+    def without_dropped(self, table: WrittenTable, part: Part) -> Part:
+        """Return a written part without the rows that join only to rows which other tables have dropped."""
+        for other in self._static:
+            part = after_dropping(table, part, other, other.whole)
+        return part
 
     def _read(self, declaration: Declaration, problems: Problems) -> list[Table]:
         reader, found = TableReader(declaration, problems), {}
@@ -82,9 +101,9 @@ class Catalog:
         """Return whether each row of `other` needs a partner in `table`: it is not partial, or owns a shared column."""
         return not table.partial or any(self._owners[column] is table for column in table.shared_with(other))
 
-    @property
-    def columns(self) -> list[str]:
-        return list(self._owners)
+    def columns_of(self, call: str) -> list[str]:
+        """Return the columns that a sub-pipeline can name or, with "", that the pipeline itself can."""
+        return [column for column, table in self._owners.items() if table.spec.position.call == call]
 
     def has(self, column: str) -> bool:
         return column in self._owners
@@ -97,16 +116,17 @@ class Catalog:
             raise AlreadyReported
         if table := next((table for table in self.tables if table.name == column), None):
             hint = f'"{column}" is a table; its columns are {abbreviate(table.columns, 30)}'
-        hint = hint or suggest(column, self._owners)
+        hint = hint or suggest(column, self.columns_of(position.call if position else ""))
         hint = hint or "columns come from `tables`, and this pipeline has none"
         raise user_error(f'no table has a column "{column}"', position, hint)
 
-    def cells(self, column: str) -> list[str]:
+    def cells(self, column: str, with_dropped: bool = False) -> list[str]:
         """Return a column's distinct cells, or none if a step has yet to write its table."""
         if not isinstance(table := self._owners.get(column), StaticTable):
             return []
         place = table.columns.index(column)
-        return list(dict.fromkeys(row[place] for row in table.whole.rows if row[place]))
+        rows = itertools.chain(table.whole.rows, table.whole.dropped if with_dropped else ())
+        return list(dict.fromkeys(row[place] for row in rows if row[place]))
 
     def join(self, columns: Iterable[str]) -> list[Relation]:
         """Join the tables that `columns` need. Return relations that share no column: the rows are their product."""
@@ -142,10 +162,15 @@ class Catalog:
         """Yield a line for `wf plan` about each join, and one about the tables that form a product."""
         for table, other in itertools.combinations(self.tables, 2):
             shared = table.shared_with(other)
-            if any(self._owners[column] is table for column in shared):
+            if (
+                any(self._owners[column] is table for column in shared)
+                and table.spec.position.call == other.spec.position.call
+            ):
                 how = " (partial)" if other.partial or table.partial else ""
                 yield f"{table.name} and {other.name} are joined on {', '.join(shared)}{how}"
-        factors = self.join(column for table in self._static for column in table.columns)
+        factors = self.join(
+            column for table in self._static if not table.spec.position.call for column in table.columns
+        )
         names = [" + ".join(table.name for table in factor.tables) for factor in factors]
         if len({name.partition(".")[0] for name in names}) > 1:
             yield f"{' and '.join(names)} share no column, so they multiply"

@@ -5,8 +5,9 @@ import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from steps.files import is_litter, is_text
+from steps.files import is_litter, is_text, natural_key
 from workflow.model.errors import Position, Problems, abbreviate, user_error
+from workflow.model.names import PRIVATE, qualified
 from workflow.model.task import Row
 from workflow.yaml.tables.table import show_cells
 
@@ -43,7 +44,7 @@ class Pattern:
         elif not re.fullmatch(r"[A-Za-z_][\w-]*", name):
             hint = "write a column's name in braces, as in reads/{sample}.fq; * and ? match within one folder"
             raise user_error(f'a pattern cannot have "{token}"', self.position, hint)
-        elif name in self.captures:
+        elif (name := qualified(name, self.position.call, PRIVATE)) in self.captures:
             self._add("*", f"(?:\\{self.captures.index(name) + 1})")
         else:
             self.captures.append(name)
@@ -117,6 +118,4 @@ def glob_rows(
 
 
 def _natural(row: Row) -> list[tuple[list[str | int], str]]:
-    """Return a sort key that reads digits as numbers, so that chr2 comes before chr10."""
-    split = (re.split(r"([0-9]+)", cell) for cell in row)
-    return [([int(p) if n % 2 else p for n, p in enumerate(parts)], "".join(parts)) for parts in split]
+    return list(map(natural_key, row))

@@ -78,6 +78,7 @@ class Join(Relation):
         self._shared_cells = picker([parent.places[column] for column in self._shared])
         self._gained_cells = picker([parent.places[column] for column in table.gained])
         self._partners: dict[Part, dict[Row, list[Row]]] = {}
+        self._dropped: dict[Part, set[Row]] = {}
 
     def _make_selector(self, columns: tuple[str, ...]) -> Selector:
         select_above, inherited_cells = self._parent.selector(columns)
@@ -90,7 +91,7 @@ class Join(Relation):
             inherited = inherited_cells(cells)
             if (index := indexes.get(inherited)) is None:
                 group = awaited.get(inherited)
-                if group and not all(task.result for task in reversed(group.tasks)):
+                if group and not all(task.has_news for task in reversed(group.tasks)):
                     raise Pending([group])
                 try:
                     index = indexes[inherited] = grouped(self._extend(select_above(inherited)), row_cells)
@@ -126,9 +127,14 @@ class Join(Relation):
         if part not in self._partners:
             groups = grouped(part.rows, table.cells(self._shared))
             self._partners[part] = {key: list(map(self._added, rows)) for key, rows in groups.items()}
+            # Dropping a row that only carries its writer's key leaves that key's other rows as they are.
+            is_joined = set(self._shared) - set(table.gained)
+            self._dropped[part] = set(map(table.cells(self._shared), part.dropped if is_joined else ()))
         if None in cells:
             return self._padding
         found = self._partners[part].get(cells)
+        if not found and cells in self._dropped[part]:
+            return []
         if not found and part.rows and not table.partial:
             message = f'{show_cells(self._shared, cells)} has no row in table "{table.name}"'
             raise user_error(message, table.spec.position, "add the row, or give the table `partial: true`")

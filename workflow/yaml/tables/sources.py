@@ -1,4 +1,4 @@
-"""Reading a table from its source: a `file`, `values` or a `glob`."""
+"""Reading a table from its source: a `file`, many `files`, `values` or a `glob`."""
 
 import itertools
 import math
@@ -6,27 +6,32 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from steps.files import natural_key
 from workflow.model import limits
 from workflow.model.errors import Position, Problems, suggest, user_error
-from workflow.model.names import is_url, locate
+from workflow.model.names import PRIVATE, is_url, locate, qualified
 from workflow.model.task import Row
 from workflow.yaml.syntax.declaration import Declaration, TableSpec
 from workflow.yaml.syntax.document import Entries, Items, Scalar, folder_of
-from workflow.yaml.syntax.params import AlreadyReported, find_param
+from workflow.yaml.syntax.params import AlreadyReported, fixed_param
 from workflow.yaml.syntax.placeholders import Placeholder, Term, parse_template
 from workflow.yaml.tables.globs import Pattern, glob_header, glob_rows
+from workflow.yaml.tables.rules import after_where
+from workflow.yaml.tables.stack import Stack
 from workflow.yaml.tables.table import (
     Part,
     Spellings,
     StaticTable,
     Table,
     declared_columns,
+    numbered,
     select_columns,
     sheet_of,
+    tested_columns,
 )
 from workflow.yaml.tables.written import TableSource, WrittenTable
 
-_SOURCES = ("file", "values", "glob")
+_SOURCES = ("file", "files", "values", "glob")
 
 
 @dataclass
@@ -53,11 +58,13 @@ class TableReader:
         """Return the declared table or, for `values` whose columns multiply, one table for each column."""
         given = [key for key in _SOURCES if key in spec.keys.entries]
         if len(given) != 1:
-            raise user_error(f'table "{spec.name}" must have one of file, values and glob', spec.position)
+            raise user_error(
+                f'table "{spec.name}" must have one of file, files, values and glob', spec.position
+            )
         source, at = given[0], spec.keys.key_positions
         node = spec.keys.entries[source]
         for key in ("section", "header"):
-            if spec.keys.scalar(key) and source != "file":
+            if spec.keys.scalar(key) and source not in ("file", "files"):
                 raise user_error(f"`{key}` is only for a table from a `file`", at[key])
         if not spec.has_header and (not spec.columns or spec.rename):
             hint = "list them in order, as in `columns: [family, sample]`, with no `rename`"
@@ -71,7 +78,13 @@ class TableReader:
         if node.is_empty if isinstance(node, Scalar) else isinstance(node, Entries) and not node.entries:
             raise user_error(f'`{source}` of table "{spec.name}" is empty', at[source])
         if source == "glob":
-            return [self._from_glob(spec, {"path": node} if isinstance(node, Scalar) else _scalars(node))]
+            return [
+                self._from_glob(
+                    spec, {spec.column("path"): node} if isinstance(node, Scalar) else _scalars(node)
+                )
+            ]
+        if source == "files":
+            return [self._from_files(spec)]
         if isinstance(node, Scalar):
             return [self._from_file(spec, self._location(node))]
         return [self._from_rows(spec, node)] if isinstance(node, Items) else self._from_columns(spec, node)
@@ -79,9 +92,10 @@ class TableReader:
     def _static(
         self, spec: TableSpec, header: Sequence[str], found: Part, at: Position, files: Sequence[str] = ()
     ) -> StaticTable:
-        names, rows = select_columns(spec, header, found.rows, at, self._spellings, self._problems, files)
+        selected = select_columns(spec, header, found.rows, at, self._spellings, self._problems, files)
+        names, rows = numbered(spec, *selected, at)
         whole = replace(found, rows=rows, base=self._base(spec) or found.base)
-        return StaticTable(spec, names, [*spec.paths, *files], whole)
+        return StaticTable(spec, names, [*spec.paths, *files], after_where(spec, names, whole))
 
     def _base(self, spec: TableSpec) -> str | None:
         """Return the folder that a table's `base` names, if any."""
@@ -101,7 +115,7 @@ class TableReader:
             )
         table = WrittenTable(spec, self._declaration.steps[location.term.scope], sources, self._spellings)
         terms = location.placeholder.terms
-        if terms[-1] is not location.term:
+        if self._declaration.followed(terms[-1]) != location.term:
             hint = "put the param first"
             raise user_error("a step's output must come last here", location.placeholder.position, hint)
         table.may_be_absent = location.term.optional
@@ -117,18 +131,48 @@ class TableReader:
             source = TableSource(location.term.name, "".join(location.pieces), None)
             return self._written(spec, location, {"": source})
         if not location.pieces:
-            return StaticTable(spec, declared_columns(spec), spec.paths, Part([], spec.position.file, (), ""))
-        path = locate("".join(location.pieces), location.base)
-        if is_url(path) or not os.path.exists(path):
-            relative = "a path is relative to the file that it is written in"
-            hint = "download it first" if is_url(path) else relative
-            raise user_error(f"the sheet {path} does not exist", location.position, hint)
-        shown = min(os.path.relpath(path), path, key=len)
+            return _without_rows(spec)
+        shown = _shown(path := _sheet_at(location))
         sheet = sheet_of(spec, path, shown, self._spellings.mentioned, self._problems)
         found = Part(sheet.rows, shown, sheet.lines, os.path.dirname(path))
         table = self._static(spec, sheet.header, found, Position(shown, sheet.header_line))
         table.repeated = sheet.repeated if spec.columns is None else frozenset()
         return table
+
+    def _from_files(self, spec: TableSpec) -> Table:
+        sheets: dict[str, tuple[str, dict[str, str]]] = {}
+        for location in (one for scalar in spec.keys.scalars("files") for one in self._locations(scalar)):
+            pattern = Pattern(location.pieces, location.position)
+            found: list[tuple[dict[str, str], str]]
+            if not any(mark in typed for typed in location.pieces[::2] for mark in "{*?"):
+                found = [({}, _sheet_at(location))]
+            elif not (found := pattern.matches(pattern.on_disk(location.base), self._problems)):
+                hint = f"it was looked for in {location.base}"
+                raise user_error(f"no file matches {pattern.shown}", location.position, hint)
+            for captures, path in sorted(found, key=lambda match: natural_key(match[1])):
+                path = locate(path, location.base)
+                if os.path.realpath(path) in sheets:
+                    raise user_error(
+                        f"the sheet {_shown(path)} is named twice", location.position, "remove one"
+                    )
+                sheets[os.path.realpath(path)] = path, captures
+        if not sheets:
+            return _without_rows(spec)
+        stack = Stack(spec, self._spellings, self._base(spec), self._problems)
+        for path, captures in sheets.values():
+            with self._problems.collecting():
+                stack.add(path, _shown(path), captures)
+        if len(stack.read) < len(sheets):
+            raise AlreadyReported
+        return stack.table()
+
+    def _locations(self, scalar: Scalar) -> list[_Location]:
+        """Return where a path or a pattern leads; for a list param, where each of its items does."""
+        if not (sole := parse_template(scalar, self._problems).sole):
+            return [self._location(scalar, may_be_output=False)]
+        _, words, base = self._choose(sole, may_be_output=False)
+        # A param may hold a pattern, so its words count as typed.
+        return [_Location([word], base or folder_of(scalar.position), scalar.position) for word in words]
 
     def _from_glob(self, spec: TableSpec, typed: dict[str, Scalar]) -> Table:
         locations = {column: self._location(scalar) for column, scalar in typed.items()}
@@ -170,7 +214,10 @@ class TableReader:
 
     def _from_columns(self, spec: TableSpec, node: Entries) -> list[Table]:
         columns = {name: self._column(node, name) for name in node.entries}
-        if len(columns) > 1 and not (spec.number or spec.rename or spec.partial or spec.columns is not None):
+        is_whole = (
+            spec.number or spec.rename or spec.partial or spec.columns is not None or tested_columns(spec)
+        )
+        if len(columns) > 1 and not is_whole:
             # As separate tables, their product is never held in memory. The catalog calls `multiplied` if it must be.
             return [self._product(spec, {name: column}, node, alone=True) for name, column in columns.items()]
         return [self._product(spec, columns, node)]
@@ -241,13 +288,17 @@ class TableReader:
     def _choose(self, placeholder: Placeholder, may_be_output: bool) -> tuple[Term | None, list[str], str]:
         """Return what a placeholder means: a step's output, or else words and the folder where they were typed."""
         at, steps = placeholder.position, self._declaration.steps
-        for term in placeholder.terms:
+        terms = [self._origin(term) for term in placeholder.terms]
+        for term in terms:
             is_known = term.is_literal or term.scope == "params" or (term.step and may_be_output)
             if not is_known or term.conditions or term.many or placeholder.filters:
                 hint = "a table takes ${{ params.x }}, and its `file` or `glob` may start with ${{ step.output }}"
                 raise user_error(f"{term} cannot be used here", at, hint)
-            if term.scope == "params" and find_param(self._declaration.params, term.name, at).is_wrong:
-                raise AlreadyReported
+            if term.scope == "params":
+                fixed_param(self._declaration.params, term.name, at)
+            if term.step in self._declaration.calls:
+                hint = "it must be in that pipeline's `outputs`, as one output of one of its steps"
+                raise user_error(f"{term} cannot be a table's source", at, hint)
             if term.step and term.step not in steps:
                 known = [*steps, "params"]
                 raise user_error(f'there is no step "{term.step}"', at, suggest(term.step, known))
@@ -256,7 +307,7 @@ class TableReader:
                     raise AlreadyReported
                 message = f'step "{term.step}" has no output "{term.name}"'
                 raise user_error(message, at, suggest(term.name, outputs))
-        for term in placeholder.terms:
+        for term in terms:
             if term.step:
                 return term, [], ""
             if term.is_literal:
@@ -268,6 +319,28 @@ class TableReader:
             raise user_error(f"{placeholder.label} is not set", at, hint)
         return None, [], ""
 
+    def _origin(self, term: Term) -> Term:
+        """Return the output of a step that a term stands for, across calls, or else the term itself."""
+        origin = self._declaration.followed(term)
+        return origin if origin.step in self._declaration.steps else term
+
+
+def _without_rows(spec: TableSpec) -> Table:
+    columns = list(dict.fromkeys([*declared_columns(spec), *tested_columns(spec)]))
+    return StaticTable(spec, columns, spec.paths, Part([], spec.position.file, (), ""))
+
+
+def _sheet_at(location: _Location) -> str:
+    path = locate("".join(location.pieces), location.base)
+    if is_url(path) or not os.path.exists(path):
+        hint = "download it first" if is_url(path) else "a path is relative to the file that it is written in"
+        raise user_error(f"the sheet {path} does not exist", location.position, hint)
+    return path
+
+
+def _shown(path: str) -> str:
+    return min(os.path.relpath(path), path, key=len)
+
 
 def _scalars(node: object) -> dict[str, Scalar]:
     assert isinstance(node, Entries)
@@ -277,11 +350,15 @@ def _scalars(node: object) -> dict[str, Scalar]:
 def _mentioned(declaration: Declaration) -> Iterator[str]:
     """Yield every name that the pipeline uses as a column."""
     for spec in declaration.tables.values():
-        yield from declared_columns(spec)
+        yield from (*declared_columns(spec), *tested_columns(spec))
         yield from (column for group in spec.number.values() for column in group)
-    for step in declaration.steps.values():
+    for path, _ in declaration.publish:
+        yield from (term.name for one in path.placeholders for term in one.terms if term.is_column)
+    outputs = {name: set(step.outputs) for name, step in declaration.steps.items()}
+    outputs |= {name: set(call.values) for name, call in declaration.calls.items()}
+    for step in (*declaration.steps.values(), *declaration.calls.values(), *declaration.arguments.values()):
         yield from step.columns()
         for placeholder in step.placeholders():
             for term in placeholder.terms:
-                if term.step in declaration.steps and term.name not in declaration.steps[term.scope].outputs:
-                    yield term.name
+                if term.step in outputs and term.name not in outputs[term.scope]:
+                    yield qualified(term.name, placeholder.position.call, PRIVATE)

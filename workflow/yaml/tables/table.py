@@ -5,15 +5,15 @@ import os
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import itemgetter
 
 from workflow.model.errors import Position, Problem, Problems, abbreviate, plural, suggest, user_error
-from workflow.model.names import locate
+from workflow.model.names import PRIVATE, locate, qualified
 from workflow.model.task import File, Row, Value, ValueList
 from workflow.yaml.sheets import Sheet, read_sheet, split_list
 from workflow.yaml.sheets.records import fold
-from workflow.yaml.syntax.declaration import TableSpec
+from workflow.yaml.syntax.declaration import Named, TableSpec
 
 Picker = Callable[[Row], Row]
 
@@ -41,9 +41,27 @@ class Part:
     lines: Sequence[int]
     # The folder that its relative paths start from.
     base: str
+    # For rows from many sheets: each one's file and folder, in place of the two above.
+    origins: Sequence[tuple[str, str]] = ()
+    # The rows that a `where` took out of `rows`, its own or another table's.
+    dropped: Sequence[Row] = ()
+
+    @property
+    def files(self) -> list[str]:
+        return list(dict.fromkeys(file for file, _ in self.origins)) or [self.file]
 
     def position(self, number: int) -> Position:
-        return Position(self.file, self.lines[number - 1])
+        return Position(self.origins[number - 1][0] if self.origins else self.file, self.lines[number - 1])
+
+    def base_of(self, number: int) -> str:
+        return self.origins[number - 1][1] if self.origins else self.base
+
+    def keeping(self, is_kept: Callable[[Row], bool]) -> "Part":
+        """Return the part with the rows that fail a test dropped."""
+        groups = grouped(self.rows, lambda row: (is_kept(row),))
+        if (False,) not in groups:
+            return self
+        return replace(self, rows=groups.get((True,), []), dropped=[*self.dropped, *groups[False,]])
 
 
 class Table(ABC):
@@ -77,10 +95,10 @@ class Table(ABC):
     def files(self, cell: str, number: int, gained: Row) -> Value:
         """Return the file, or the list of files, that a cell of row `number` names."""
         part = self.part(gained)
-        paths = split_list(cell)
-        if paths is None or os.path.exists(locate(cell, part.base)):
+        paths, base = split_list(cell), part.base_of(number)
+        if paths is None or os.path.exists(locate(cell, base)):
             paths = [cell]
-        files = [self._file(locate(path, part.base), part.position(number), gained) for path in paths]
+        files = [self._file(locate(path, base), part.position(number), gained) for path in paths]
         return files[0] if len(files) == 1 else ValueList(files)
 
     def _file(self, path: str, position: Position, gained: Row) -> Value:
@@ -103,7 +121,7 @@ def unmatched_rows(table: Table, parts: list[Part], other: Table, others: list[P
     if not (shared := table.shared_with(other)):
         return
     ours, theirs = table.cells(shared), other.cells(shared)
-    known = {key for part in others for key in map(theirs, part.rows) if None not in key}
+    known = {key for part in others for key in map(theirs, (*part.rows, *part.dropped)) if None not in key}
     lone = [(part, row) for part in parts for row in part.rows if ours(row) not in known]
     if lone:
         rest = [f"{'/'.join(map(str, ours(row)))} (line {one.lines[row[-1] - 1]})" for one, row in lone[1:20]]
@@ -148,12 +166,29 @@ def declared_columns(spec: TableSpec) -> list[str]:
     return list(dict.fromkeys([*(spec.columns or ()), *spec.rename, *spec.paths, *spec.number]))
 
 
+def tested_columns(spec: TableSpec) -> Named:
+    """Return the columns that a table's `where`, `unique` and `choices` name."""
+    found = dict.fromkeys(spec.where.columns, spec.where.position) if spec.where else {}
+    choices = spec.keys.section("choices").key_positions
+    return (
+        found
+        | {column: at for group in spec.unique for column, at in group.items()}
+        | {one: choices[one] for one in spec.choices}
+    )
+
+
 def sheet_of(spec: TableSpec, path: str, shown: str, used: Iterable[str], problems: Problems) -> Sheet:
     """Read a table's sheet. `used` are the names that the pipeline has for columns."""
-    header = () if spec.has_header else tuple(spec.columns or ())
-    sheet = read_sheet(path, shown, [*used, *spec.rename.values()], spec.section, header, bool(spec.paths))
+    start = qualified("", spec.position.call, PRIVATE)
+    header = () if spec.has_header else tuple(name.removeprefix(start) for name in spec.columns or ())
+    expected = [name.removeprefix(start) for name in (*used, *spec.rename.values()) if name.startswith(start)]
+    sheet = read_sheet(path, shown, expected, spec.section, header, bool(spec.paths))
     problems.extend(sheet.warnings)
-    return sheet
+    return replace(
+        sheet,
+        header=list(map(spec.column, sheet.header)),
+        repeated=frozenset(map(spec.column, sheet.repeated)),
+    )
 
 
 def select_columns(
@@ -165,7 +200,7 @@ def select_columns(
     problems: Problems,
     always: Sequence[str] = (),
 ) -> tuple[list[str], list[Row]]:
-    """Apply `rename`, `columns`, `paths` and `number`, keeping `always`. Return the names and numbered rows."""
+    """Apply `rename`, `columns` and `paths`, keeping `always`. Return the names and the rows."""
     places = _renamed(spec, header, at, spellings)
     spare = [header[place] for name, place in places.items() if name not in spellings.mentioned]
     for name in dict.fromkeys([*(spec.columns or ()), *spec.paths]):
@@ -178,10 +213,22 @@ def select_columns(
             problems.warn(f"{message}, so its cells are taken to be empty", at, hint)
     names = list(dict.fromkeys([*places, *spec.paths]))
     if spec.columns is not None:
-        names = [one for one in dict.fromkeys([*always, *declared_columns(spec)]) if one not in spec.number]
+        tested = [name for name in tested_columns(spec) if name in places]
+        names = [
+            one
+            for one in dict.fromkeys([*always, *declared_columns(spec), *tested])
+            if one not in spec.number
+        ]
     # One place past the header is always absent.
     pick = picker([places.get(name, len(header)) for name in names])
-    shaped = [pick((*row, None)) for row in rows]
+    return names, [pick((*row, None)) for row in rows]
+
+
+def numbered(
+    spec: TableSpec, columns: Sequence[str], rows: Sequence[Row], at: Position
+) -> tuple[list[str], list[Row]]:
+    """Add the columns that `number` makes, and end each row with its own number."""
+    names, shaped = list(columns), list(rows)
     for name, group in spec.number.items():
         if name in names:
             hint = "choose another name, or list the columns that you need in `columns`"

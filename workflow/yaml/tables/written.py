@@ -24,11 +24,13 @@ from workflow.model.task import File, OutputFileRef, OutputRef, Pending, Row, Ta
 from workflow.yaml.sheets import split_list
 from workflow.yaml.syntax.declaration import DeclaredStep, TableSpec
 from workflow.yaml.tables.globs import Pattern, glob_header, glob_rows
+from workflow.yaml.tables.rules import after_where, broken_rules
 from workflow.yaml.tables.table import (
     Part,
     Spellings,
     Table,
     declared_columns,
+    numbered,
     picker,
     select_columns,
     sheet_of,
@@ -175,6 +177,7 @@ class WrittenTable(Table):
         if spec.columns is None:
             own = [name for name in self._found if name not in spec.rename.values()] + own
         columns = dict.fromkeys([*self.gained, *own, *self._patterns])
+        after_where(spec, list(columns), NO_ROWS)
         super().__init__(spec, list(columns), [*spec.paths, *self._patterns])
         self.parts: dict[Row, Part] = {}
         self._writers: dict[Row, Writer] = {}
@@ -182,7 +185,7 @@ class WrittenTable(Table):
     def part(self, gained: Row) -> Part:
         if (part := self.parts.get(gained)) is not None:
             return part
-        if task := self.find_writer(gained):
+        if (task := self.find_writer(gained)) and not task.is_gone:
             raise Pending([task])
         return NO_ROWS
 
@@ -216,9 +219,15 @@ class WrittenTable(Table):
             header, rows, lines = sheet.header, sheet.rows, sheet.lines
         header, rows = self._with_key(task, header, rows, lines, at)
         always = [*self.gained, *self._patterns]
-        names, rows = select_columns(self.spec, header, rows, at, self._spellings, problems, always)
+        names, rows = numbered(
+            self.spec, *select_columns(self.spec, header, rows, at, self._spellings, problems, always), at
+        )
         pick = picker([*map(names.index, self.columns), len(names)])
         part = Part([pick(row) for row in rows], at.file, lines, os.path.normpath(base))
+        part, broken = after_where(self.spec, self.columns, part), Problems()
+        broken.extend(broken_rules(self, part))
+        broken.raise_errors()
+        problems.extend(broken.warnings)
         self._writers[task.key] = writer = Writer(task, result, folder)
         self._check_files(part, writer, found_in)
         return part

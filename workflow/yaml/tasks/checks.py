@@ -7,11 +7,14 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 from itertools import islice
 
+from schedulers.combined import Lane, route
+from schedulers.local.gpus import local_devices
 from workflow.model.errors import Problem, abbreviate, plural
 from workflow.model.names import is_url
+from workflow.model.resources import asked_resources
 from workflow.model.site import Site
 from workflow.model.targets import Targets
-from workflow.model.task import File, ValueList, leaves
+from workflow.model.task import File, Task, ValueList, leaves
 from workflow.software.downloads import why_not_fetchable
 from workflow.yaml.tables.table import StaticTable
 from workflow.yaml.tasks.expansion import StepTasks
@@ -33,7 +36,9 @@ def check_surroundings(
         files += _files_named_by(plan.steps[spec.name], plan, whole_columns=not targets)
     distinct = {file.path: file for file in files}
     static = [table for table in plan.catalog.tables if isinstance(table, StaticTable)]
-    sheets = [File(os.path.abspath(table.whole.file), table.spec.position) for table in static]
+    sheets = [
+        File(os.path.abspath(file), table.spec.position) for table in static for file in table.whole.files
+    ]
     own = _among_results([*sheets, *distinct.values()], os.path.realpath(results)) if results else {}
     yield from islice(own.values(), _MOST_SHOWN)
     yield from _missing(file for path, file in distinct.items() if path not in own)
@@ -42,6 +47,8 @@ def check_surroundings(
         from workflow.model.placements import placement_problems
 
         yield from placement_problems(tasks, site, cpus, os.environ)
+    if any("gpus" in step.resources for step in used):
+        yield from _lacking_gpus(tasks, site)
     for step in (step for step in plan.steps.values() if step.spec in used):
         declared = step.declared
         own_path = declared.env.get("PATH")
@@ -58,14 +65,31 @@ def check_surroundings(
                 yield Problem(message, at, f"export {name}=...")
 
 
+def _lacking_gpus(tasks: Iterable[Task], site: Site) -> Iterator[Problem]:
+    devices = cache(lambda: len(local_devices(site.profile.gpus.devices, os.environ)))
+    for task in tasks:
+        step = task.step
+        is_local = "gpus" in step.resources and route(step.kind, site.profile.has_cluster) is not Lane.CLUSTER
+        if is_local and not task.lacks_values and (asked := asked_resources(task).gpus) and asked > devices():
+            hint = "run it on a cluster, or list this host's devices in CUDA_VISIBLE_DEVICES or the profile's gpus.devices"
+            message = (
+                f'step "{step.name}" asks for {plural(asked, "GPU")}, and wf finds {devices()} on this host'
+            )
+            yield Problem(message, step.resources["gpus"], hint)
+
+
 def _files_named_by(step: StepTasks, plan: Plan, whole_columns: bool) -> Iterator[File]:
     """Yield the files that a step's unbound tasks will need, unless a `when` or an `or` might spare them."""
-    if step.declared.when or not (step.awaits or any(task.values is None for task in step.tasks.values())):
+    if (
+        step.declared.when
+        or step.declared.gates
+        or not (step.awaits or any(task.values is None for task in step.tasks.values()))
+    ):
         return
     yield from plan.binders[step.name].fixed_files
-    for placeholder in step.declared.placeholders():
+    for placeholder in (*step.declared.placeholders(), *step.declared.borrowed):
         term = placeholder.terms[0]
-        if term.scope == "params" and (param := plan.declaration.params.get(term.name)):
+        if term.scope == "params" and (param := plan.declaration.params.get(term.name)) and not param.is_late:
             yield from (File(word, param.position) for word in param.words if param.type in ("file", "dir"))
         elif whole_columns and term.is_column and plan.catalog.has(term.name):
             table = plan.catalog.owner(term.name)

@@ -1,13 +1,15 @@
 """From a step's `each` and `when` to its tasks, as the tables that they need become known."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 
 from workflow.model import limits
 from workflow.model.addresses import secrets_in
 from workflow.model.errors import PipelineError, Problems, suggest, user_error
-from workflow.model.task import Later, Row, Step, Task
+from workflow.model.names import PRIVATE
+from workflow.model.task import Later, Pending, Row, Step, Task
 from workflow.yaml.syntax.declaration import DeclaredStep, templates_in
 from workflow.yaml.tables.catalog import Catalog
 from workflow.yaml.tables.query import Query, TooManyAnswers
@@ -44,7 +46,11 @@ class StepTasks:
         function, path = step.function, step.env.get("PATH")
         sources = function.sources.values() if function else ()
         code = "_".join(step.script.texts) if step.script else "\n".join(sources)
-        terms = {(term.scope, term.name) for placeholder in step.placeholders() for term in placeholder.terms}
+        terms = {
+            (term.scope, term.name)
+            for placeholder in (*step.placeholders(), *step.borrowed)
+            for term in placeholder.terms
+        }
         return Step(
             step.name,
             step.recipe,
@@ -66,6 +72,8 @@ class StepTasks:
             is_generator=step.is_generator,
             always=step.always,
             retries=step.retries,
+            skips_failures=step.skips_failures,
+            may_be_removed=bool(step.gates),
             pack=step.pack,
             secrets=tuple(step.secrets),
             tools=tuple(step.tools),
@@ -111,6 +119,16 @@ class StepTasks:
             self._static = tasks
         return tasks
 
+    def known_tasks(self) -> Iterator[Task]:
+        """Yield the tasks that the tables which have been written so far give."""
+        nodes: list[Task | Later] = [self.root]
+        for node in nodes:
+            if isinstance(node, Task):
+                yield node
+            else:
+                with suppress(Pending):
+                    nodes += self.expand(node)
+
     def find(self, key: Row) -> Task | None:
         """Return the task with this key, or None if `when` dropped its rows."""
         if (task := self.tasks.get(key)) or None in key:
@@ -120,6 +138,12 @@ class StepTasks:
             return self.tasks.get(key)
         rank = self._by_key.ranked(key).get(key)
         return None if rank is None else self._task(key, rank, self._by_key)
+
+    def remove(self, tasks: Collection[Task]) -> None:
+        """Take out tasks whose `when` is known, before the run, not to hold."""
+        for task in tasks:
+            del self.tasks[task.key]
+        self._static = [task for task in self._static or () if task not in tasks]
 
     def _task(self, key: Row, rank: Row, query: Query) -> Task | None:
         if None in key:
@@ -168,20 +192,28 @@ def _check_columns(step: DeclaredStep, catalog: Catalog) -> None:
     for column, position in step.each.items():
         with problems.collecting():
             catalog.owner(column, position, f"write `each: [{column}]`" if "," in column else None)
-    if step.when:
-        for column in step.when.columns:
-            if not catalog.has(column):
-                with problems.collecting():
-                    catalog.owner(column, step.when.position, _meant_in_when(column, catalog))
+    tests = step.when.parts if step.when else ()
+    for when in tests:
+        for column in (column for column in when.columns if not catalog.has(column)):
+            with problems.collecting():
+                catalog.owner(column, when.position, _meant_in_when(column, catalog, when.position.call))
+    for operand in (operand for gate in step.gates for operand in gate.operands):
+        if (term := operand.terms[0]).is_column and not catalog.has(term.name):
+            with problems.collecting():
+                catalog.owner(
+                    term.name, operand.position, _meant_in_when(term.name, catalog, operand.position.call)
+                )
     problems.raise_errors()
-    for pair in step.when.ordered if step.when else ():
-        # Columns with the same cells are being paired all against all, for which any order will do.
-        ours, theirs = (set(catalog.cells(column)) for column in pair)
-        if step.when and ours and ours == theirs:
-            step.when.paired.add(pair)
+    for when in tests:
+        for pair in when.ordered:
+            # Columns with the same cells are being paired all against all, for which any order will do.
+            ours, theirs = (set(catalog.cells(column)) for column in pair)
+            when.paired.update([pair] if ours and ours == theirs else ())
 
 
-def _meant_in_when(name: str, catalog: Catalog) -> str:
-    if "." in name:
-        return "`when` reads columns, not outputs: have that step write a table, and test its column"
-    return f"for text, write '{name}'; for a column, {suggest(name, catalog.columns) or 'add a table'}"
+def _meant_in_when(name: str, catalog: Catalog, call: str) -> str:
+    if "." in name.rpartition(PRIVATE)[2]:
+        return "to test what a step found, give one of its outputs a `type`, and write STEP.OUTPUT"
+    return (
+        f"for text, write '{name}'; for a column, {suggest(name, catalog.columns_of(call)) or 'add a table'}"
+    )

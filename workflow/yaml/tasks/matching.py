@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from workflow.model.errors import Position, abbreviate, suggest, user_error
 from workflow.model.task import Node, Pending, Row, Task, Value
-from workflow.yaml.syntax.params import AlreadyReported, Param, find_param
+from workflow.yaml.syntax.params import Param, fixed_param
 from workflow.yaml.syntax.placeholders import Condition, Term
 from workflow.yaml.tables.query import Query
 from workflow.yaml.tables.table import show_cells
@@ -101,7 +101,11 @@ class Matcher:
 
     def why_none(self, task: Task) -> str:
         """Return the reason, for an error message, that the task has no match."""
-        reason = "`when` removed it" if self.target.declared.when else "its table has no rows there"
+        reason = (
+            "`when` removed it"
+            if self.target.declared.when or self.target.declared.gates
+            else "its table has no rows there"
+        )
         return f'{task} has no "{self.target.name}" task: {reason}'
 
 
@@ -141,9 +145,7 @@ class ConditionMatcher(Matcher):
         if not condition.name:
             return lambda _: condition.text or None
         if condition.name.startswith("params."):
-            param = find_param(params, condition.name.removeprefix("params."), self._at)
-            if param.is_wrong:
-                raise AlreadyReported
+            param = fixed_param(params, condition.name.removeprefix("params."), self._at)
             if param.type == "list":
                 raise user_error(f"a condition takes one value, and {condition.name} is a list", self._at)
             return lambda _: param.words[0] if param.words else None

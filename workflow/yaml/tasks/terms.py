@@ -2,18 +2,20 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from msgspec import Struct
 
 from workflow.model import limits
-from workflow.model.errors import Position, abbreviate, user_error
+from workflow.model.errors import PipelineError, Position, Problem, user_error
 from workflow.model.task import (
     Flagged,
-    Group,
     Joined,
+    LeftOut,
     Lines,
-    OutputRef,
+    Node,
     Pending,
     Row,
     Task,
@@ -23,11 +25,16 @@ from workflow.model.task import (
     items_of,
     join,
     leaves,
+    needs_of,
 )
-from workflow.yaml.syntax.placeholders import NOTHING, Placeholder, Term
+from workflow.yaml.syntax.placeholders import NOTHING, Placeholder
 from workflow.yaml.tasks.expansion import StepTasks
 from workflow.yaml.tasks.growth import Growth, check_size, combined, size_of, too_large, total_size
-from workflow.yaml.tasks.matching import ColumnReader, Matcher
+from workflow.yaml.tasks.matching import ColumnReader
+
+
+class AbsentError(PipelineError):
+    """A value is absent, and its placeholder does not say what should then happen."""
 
 
 class Found(Struct, frozen=True):
@@ -37,6 +44,107 @@ class Found(Struct, frozen=True):
     # For a list: how many absent items it has lost, and how many tasks `when` removed from it.
     gaps: int = 0
     dropped: int = 0
+    # For a list: how many tasks or rows it matched, and the keys of those that were left out during the run.
+    matched: int = 0
+    lost: tuple[Row, ...] = ()
+    # The nodes that it was taken from, where the value does not show them; and those that may yet change it.
+    sources: Sequence[Node] = ()
+    awaited: Sequence[Node] = ()
+    # A skipped task that it lacks.
+    cause: Task | None = None
+    # The lists that went into it.
+    lists: "Sequence[Listed]" = ()
+
+
+class Listed(NamedTuple):
+    """A list among a task's values, with where it is from and where it is written."""
+
+    source: "Source"
+    found: Found
+    placeholder: Placeholder
+
+
+@dataclass(slots=True)
+class Scope:
+    """One task's values so far, and what they were taken from. `Found` explains the attributes."""
+
+    task: Task
+    # How many more bytes of text and lists may be put together.
+    room: int = limits.BUILT_BYTES
+    # For publishing: a value stands for its file, and nothing is waited for.
+    wants_files: bool = False
+    values: list[Value] = field(default_factory=list)
+    lists: list[Listed] = field(default_factory=list)
+    sources: tuple[Node, ...] = ()
+    awaited: tuple[Node, ...] = ()
+    cause: Task | None = None
+
+    def note(self, found: Found) -> None:
+        self.sources, self.awaited = (*self.sources, *found.sources), (*self.awaited, *found.awaited)
+        self.cause = self.cause or found.cause
+        self.lists += found.lists
+
+    def found(self, value: Value) -> Found:
+        """Return a value that was worked out in this scope, for use in another."""
+        dropped = int(isinstance(value, ValueList) and value.is_partial)
+        return Found(value, 0, dropped, 0, (), self.sources, self.awaited, self.cause, self.lists)
+
+    def make_room(self, parts: Sequence[Value], at: Position, separator: str = "") -> None:
+        """Raise an error if the text that these parts would be joined into is past a limit."""
+        words, size = total_size(parts)
+        check_size(words, size := size + words * len(separator), at)
+        self.spend(size, at)
+
+    def spend(self, size: int, at: Position) -> None:
+        self.room -= size
+        if self.room < 0:
+            limit = f"{limits.BUILT_BYTES >> 30} GiB"
+            raise too_large(f"the values of all tasks together expand to more than the limit of {limit}", at)
+
+    def check_lists_line_up(self) -> None:
+        """Raise an error if one of two lists that a script would pair by position has lost items."""
+        for one in self.lists:
+            source, found, placeholder = one
+            if found.gaps and (isinstance(source.origin, StepTasks) or not is_absent(found.value)):
+                for other in self.lists:
+                    is_beside = (
+                        other.source.origin is source.origin and other.placeholder.label != placeholder.label
+                    )
+                    if is_beside and _are_paired(one, other) and not is_absent(other.found.value):
+                        message = f"for {self.task}, ? shortened this list, so it no longer lines up with"
+                        hint = "drop those rows with `when`, or let each file carry its own name"
+                        raise user_error(f"{message} {other.placeholder.label}", placeholder.position, hint)
+            if found.lost and not (source.is_labels or is_absent(found.value)):
+                self._check_after_loss(one)
+
+    def _check_after_loss(self, short: Listed) -> None:
+        source, found, placeholder = short
+        if any(one.source.is_labels and one.source.origin is source.origin for one in self.lists):
+            return
+        for other in self.lists:
+            is_same_loss = found.lost == other.found.lost
+            is_beside = other.source.origin is not source.origin and other.found.matched == found.matched
+            if is_beside and _are_paired(short, other) and not is_same_loss:
+                assert isinstance(source.origin, StepTasks)
+                message = f"tasks were left out of this list, so it no longer lines up with {other.placeholder.label}"
+                label = f"${{{{ {source.origin.name}.{next(iter(source.origin.each), 'sample')}[*] }}}}"
+                raise user_error(
+                    message, placeholder.position, f"label each list by its own step, as in {label}"
+                )
+
+
+def _are_paired(one: Listed, other: Listed) -> bool:
+    """Return whether one list labels the other, or both use `join`, as in `-1 a1,b1 -2 a2,b2`."""
+    are_joined = all(any(it.name == "join" for it in each.placeholder.filters) for each in (one, other))
+    return one.source.is_labels or other.source.is_labels or are_joined
+
+
+class Formula(NamedTuple):
+    """A compiled template. `is_list` is true if it is known, before any task, to give a list."""
+
+    evaluate: Callable[[Scope], Value]
+    is_list: bool = False
+    growth: Growth = Growth()
 
 
 class Source(ABC):
@@ -49,8 +157,8 @@ class Source(ABC):
     is_labels = False
 
     @abstractmethod
-    def find(self, task: Task, earlier: Sequence[Value]) -> Found:
-        """Return the term's value for a task. `earlier` are the values of the fields before this one."""
+    def find(self, scope: Scope) -> Found:
+        """Return the term's value for a task."""
 
     @abstractmethod
     def why_absent(self, task: Task) -> str:
@@ -63,7 +171,7 @@ class Constant(Source):
     def __init__(self, value: Value, reason: str = "") -> None:
         self._found, self._reason, self.is_list = Found(value), reason, isinstance(value, ValueList)
 
-    def find(self, task: Task, earlier: Sequence[Value]) -> Found:
+    def find(self, scope: Scope) -> Found:
         return self._found
 
     def why_absent(self, task: Task) -> str:
@@ -79,8 +187,8 @@ class Alias(Source):
         self.growth = growth
         self._label, self._place, self.is_list, self._convert = label, place, is_list, convert
 
-    def find(self, task: Task, earlier: Sequence[Value]) -> Found:
-        value = earlier[self._place]
+    def find(self, scope: Scope) -> Found:
+        value = scope.values[self._place]
         is_partial = isinstance(value, ValueList) and value.is_partial
         return Found(self._convert(value) if self._convert else value, dropped=int(is_partial))
 
@@ -95,18 +203,19 @@ class CachedSource(Source):
         self._cache_key = cache_key
         self._answers: dict[Row, Found] = {}
 
-    def find(self, task: Task, earlier: Sequence[Value]) -> Found:
-        if not self._cache_key:
-            return self._work_out(task)
-        key = self._cache_key(task)
-        if (found := self._answers.get(key)) is None:
-            found = self._work_out(task)
+    def find(self, scope: Scope) -> Found:
+        if not self._cache_key or scope.wants_files:
+            return self._work_out(scope)
+        key = self._cache_key(scope.task)
+        found = self._answers.get(key)
+        if found is None or (found.awaited and any(node.has_news for node in found.awaited)):
+            found = self._work_out(scope)
             if items_of(found.value):
                 self._answers[key] = found
         return found
 
     @abstractmethod
-    def _work_out(self, task: Task) -> Found: ...
+    def _work_out(self, scope: Scope) -> Found: ...
 
 
 class Column(CachedSource):
@@ -118,14 +227,14 @@ class Column(CachedSource):
         self._reader, self._name, self._as_files = reader, name, as_files or name in reader.table.paths
         self.is_list, self.origin, self.is_labels = many, reader.table, not self._as_files
 
-    def _work_out(self, task: Task) -> Found:
-        reader = self._reader
+    def _work_out(self, scope: Scope) -> Found:
+        reader, task = self._reader, scope.task
         if not self.is_list:
             value = reader.files(reader.sole(task, as_files=True)) if self._as_files else reader.text(task)
             return Found(value)
         values = [reader.files(cell) if self._as_files else cell.text for cell in reader.cells(task)]
         items = [item for value in values for item in items_of(value)]
-        return Found(ValueList(items, None in values), values.count(None))
+        return Found(ValueList(items, None in values), values.count(None), matched=len(values))
 
     def why_absent(self, task: Task) -> str:
         cell = next((cell for cell in self._reader.cells(task) if not cell.text and cell.number), None)
@@ -133,89 +242,6 @@ class Column(CachedSource):
             return f'{task} has no {self._name}: table "{self._reader.table.name}" has no row for it'
         at = self._reader.table.part(cell.gained).position(cell.number)
         return f"{task} has no {self._name}: that cell is empty on line {at.line} of {at.file}"
-
-
-class Reference(CachedSource):
-    """An output of another step's tasks or, with `reader`, a column's value for each of them."""
-
-    def __init__(self, matcher: Matcher, term: Term, at: Position, reader: ColumnReader | None) -> None:
-        super().__init__(matcher.cache_key if matcher.is_shared else None)
-        self._matcher, self._name, self._at, self._reader = matcher, term.name, at, reader
-        self.is_list, self.origin, self.is_labels = term.many, matcher.target, reader is not None
-        self._is_optional = not reader and matcher.target.declared.outputs[term.name].optional
-        self._awaited: dict[Row, Group] = {}
-
-    def _work_out(self, task: Task) -> Found:
-        match = self._matcher.match(task)
-        tasks, dropped = match.tasks, match.dropped
-        if not tasks and not dropped:
-            self._matcher.check_none(task)
-        if len(tasks) > 1 and not self.is_list:
-            each = f"one task for each {', '.join(task.step.each)}" if task.key else "one task"
-            message = f'step "{task.step.name}" has {each}, but {task if task.key else "it"} has {len(tasks)}'
-            hint = f"to take them all, write ${{{{ {self._matcher.target.name}.{self._name}[*] }}}}"
-            raise user_error(f'{message} "{self._matcher.target.name}" tasks', self._at, hint)
-        if self._is_optional and not all(one.result for one in tasks):
-            raise Pending([self._awaited.setdefault(self._matcher.cache_key(task), Group(tasks))])
-        if not self.is_list:
-            return Found(self._value(tasks[0]) if tasks else None)
-        values = [self._value(one) for one in tasks]
-        present = [value for value in values if value is not None]
-        gaps = len(values) - len(present)
-        return Found(ValueList(present, bool(dropped or gaps)), gaps, dropped)
-
-    def _value(self, task: Task) -> Value:
-        if self._reader:
-            return self._reader.text(task)
-        is_missing = self._is_optional and task.result and self._name not in task.result.outputs
-        return None if is_missing else OutputRef(task, self._name)
-
-    def why_absent(self, task: Task) -> str:
-        lacking = [one.name for one in self._matcher.match(task).tasks if self._value(one) is None]
-        if not lacking:
-            return self._matcher.why_none(task)
-        return f"{abbreviate(lacking)} {'has no' if self._reader else 'did not write the optional output'} {self._name}"
-
-
-@dataclass(slots=True)
-class Scope:
-    """One task's values so far, and the lists in them that must line up."""
-
-    task: Task
-    # How many more bytes of text and lists may be put together.
-    room: int
-    values: list[Value] = field(default_factory=list)
-    lists: list[tuple[Source, Found, Placeholder]] = field(default_factory=list)
-
-    def make_room(self, parts: Sequence[Value], at: Position, separator: str = "") -> None:
-        """Raise an error if the text that these parts would be joined into is past a limit."""
-        words, size = total_size(parts)
-        check_size(words, size := size + words * len(separator), at)
-        self.spend(size, at)
-
-    def spend(self, size: int, at: Position) -> None:
-        self.room -= size
-        if self.room < 0:
-            limit = f"{limits.BUILT_BYTES >> 30} GiB"
-            raise too_large(f"the values of all tasks together expand to more than the limit of {limit}", at)
-
-    def check_lists_line_up(self) -> None:
-        """Raise an error if `?` dropped items from one of two lists that a script would pair by position."""
-        for source, found, placeholder in self.lists:
-            if found.gaps and (isinstance(source.origin, StepTasks) or not is_absent(found.value)):
-                for other, labels, beside in self.lists:
-                    is_beside = other.origin is source.origin and beside.label != placeholder.label
-                    are_joined = _is_joined(placeholder) and _is_joined(beside)
-                    is_paired = source.is_labels or other.is_labels or are_joined
-                    if is_beside and is_paired and not is_absent(labels.value):
-                        message = f"for {self.task}, ? shortened this list, so it no longer lines up with"
-                        hint = "drop those rows with `when`, or let each file carry its own name"
-                        raise user_error(f"{message} {beside.label}", placeholder.position, hint)
-
-
-def _is_joined(placeholder: Placeholder) -> bool:
-    """Return whether a placeholder uses `join`, as in `-1 a1,b1 -2 a2,b2`, where lists pair up by position."""
-    return any(one.name == "join" for one in placeholder.filters)
 
 
 class Choice:
@@ -256,21 +282,35 @@ class Choice:
     def _choose(self, scope: Scope) -> Value:
         task, placeholder, last = scope.task, self._placeholder, self._sources[-1]
         for source in self._sources:
-            found = source.find(task, scope.values)
+            found = source.find(scope)
+            if found.sources or found.lists:
+                scope.note(found)
             may_be_absent = source is not last or self._is_optional
             # Where absence is allowed, a param set to "" counts as absent.
             value = None if may_be_absent and found.value == "" else found.value
             if source is not last and is_absent(value):
                 continue
+            if source is not last and found.awaited and self._may_need_others(source, scope):
+                raise Pending(found.awaited)
             if source is not last and (found.gaps or found.dropped):
                 message = f"for {task}, the list before `or` is only partly there, so neither side is right"
                 hint = "choose with `or` in a step that has a task for each"
                 raise user_error(message, placeholder.position, hint)
             if not may_be_absent and (found.gaps or is_absent(value)):
+                if scope.cause and is_absent(value):
+                    raise LeftOut(scope.cause)
                 hint = f"if it may be absent, write ${{{{ {placeholder.label}? }}}}"
                 reasons = ", and ".join(one.why_absent(task) for one in self._sources)
-                raise user_error(reasons, placeholder.position, hint)
+                raise AbsentError(Problem(reasons, placeholder.position, hint))
             if source.is_list and source.origin:
-                scope.lists.append((source, found, placeholder))
+                scope.lists.append(Listed(source, found, placeholder))
             break
         return value
+
+    def _may_need_others(self, chosen: Source, scope: Scope) -> bool:
+        """Return whether a later alternative is another task's output, which would have to be kept or made."""
+        for source in () if scope.wants_files else self._sources[self._sources.index(chosen) + 1 :]:
+            with suppress(PipelineError, LeftOut):
+                if any(needs_of([source.find(scope).value])):
+                    return True
+        return False

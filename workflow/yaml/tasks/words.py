@@ -1,11 +1,12 @@
 """Checks on values that become words of a script or paths of outputs, since they may hold any text."""
 
+import glob
 import posixpath
 import re
 from collections.abc import Sequence
 
 from workflow.model.errors import PipelineError, user_error
-from workflow.model.task import Flagged, RuntimeValue, Task, Value, ValueList, is_absent, leaves
+from workflow.model.task import Awaited, Flagged, RuntimeValue, Task, Value, ValueList, is_absent, leaves
 from workflow.yaml.bash import Slot
 from workflow.yaml.syntax.placeholders import Placeholder, Template
 
@@ -36,7 +37,8 @@ def check_slot(value: Value, slot: Slot, placeholder: Placeholder, task: Task) -
     if isinstance(value, ValueList | Flagged) and not slot.alone:
         raise list_in_text(placeholder)
     for leaf in leaves([value]) if slot.arithmetic else ():
-        is_number = isinstance(leaf, RuntimeValue) and leaf.name in _NUMBERS
+        # What is awaited is checked once it is known.
+        is_number = isinstance(leaf, Awaited) or (isinstance(leaf, RuntimeValue) and leaf.name in _NUMBERS)
         if not (is_number or (isinstance(leaf, str) and decimal(leaf))):
             shown = f'"{leaf}"' if isinstance(leaf, str) else "not a number"
             message = f"for {task}, {placeholder.label} is {shown}, but bash does arithmetic on it here"
@@ -44,18 +46,33 @@ def check_slot(value: Value, slot: Slot, placeholder: Placeholder, task: Task) -
             raise user_error(message, placeholder.position, hint)
 
 
-def output_path(template: Template, values: Sequence[Value]) -> str:
+def output_path(template: Template, values: Sequence[Value], is_glob: bool = False) -> str:
     """Return an output's path with its placeholders filled in. It must stay inside the task's folder."""
+    path = filled_path(
+        template, [glob.escape(one) if is_glob and isinstance(one, str) else one for one in values]
+    )
+    if (normal := inner_path(path)) is None:
+        message = f'the output "{path}" is not inside the task\'s folder'
+        raise user_error(message, template.position, "give a name such as out.txt; wf chooses the folder")
+    return normal
+
+
+def filled_path(template: Template, values: Sequence[Value]) -> str:
+    """Return a path with its placeholders filled in, none of which can lead to another folder."""
     path = template.texts[0]
     for placeholder, value, text in zip(template.placeholders, values, template.texts[1:], strict=True):
         if not isinstance(value, str | None):
-            message = f"an output's path takes one piece of text, which {placeholder.label} is not"
+            message = f"a path takes one piece of text, which {placeholder.label} is not"
             raise user_error(message, placeholder.position, "use a column such as ${{ sample }}, or a param")
         path += ("%2E" * len(value) if value in (".", "..") else (value or "").replace("/", "%2F")) + text
+    return path
+
+
+def inner_path(path: str) -> str | None:
+    """Return a relative path in its shortest form, or None if it leaves the folder that it starts from."""
     normal = posixpath.normpath(path)
     if not path or normal.startswith(("/", "../")) or normal == ".." or path.startswith("~/"):
-        message = f'the output "{path}" is not inside the task\'s folder'
-        raise user_error(message, template.position, "give a name such as out.txt; wf chooses the folder")
+        return None
     return f"{normal}/" if path.endswith("/") or normal == "." else normal
 
 
