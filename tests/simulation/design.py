@@ -3,12 +3,14 @@
 import hashlib
 import json
 import os
+import re
 import time
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 ONCE, BY_SAMPLE, BY_CHUNK = (), ("sample",), ("sample", "chunk")
 SPLIT, VARIABLE, TOOL = "split", "SIMULATED_FLAVOUR", "simulated-tool"
+INNER = ".x"
 
 # What a script may do besides reading its inputs, each with how likely that is.
 TRAITS = {
@@ -107,6 +109,10 @@ def writes_extra(output):
     return int(mixed("extra", output), 16) % 2 == 0
 
 
+def value_of(output):
+    return str(int(mixed("value", output), 16) % 3)
+
+
 def chunks_of(output):
     return [str(number) for number in range(int(mixed(output), 16) % 3)]
 
@@ -125,6 +131,18 @@ class Step:
     extra: str = ""
     always: bool = False
     retries: int = 0
+    skips: bool = False
+    # It takes its needs with no `?`, where only a failure can leave it with none.
+    insists: bool = False
+    has_value: bool = False
+    # The steps whose values its `when` tests, and its script gets.
+    gate: str | None = None
+    told_by: str | None = None
+    # Its output is a list of files.
+    is_listed: bool = False
+    is_published: bool = False
+    # How the param reaches it: "", "profile" or "set".
+    route: str = ""
 
     @property
     def runs_always(self):
@@ -153,10 +171,29 @@ class Design:
 
     def above(self, name):
         step = self.steps[name]
-        return {*step.needs, *step.after, *([SPLIT] if step.each == BY_CHUNK else [])}
+        valued = filter(None, (self.valued(name, step.gate), self.valued(name, step.told_by)))
+        return {*step.needs, *step.after, *valued, *([SPLIT] if step.each == BY_CHUNK else [])}
+
+    def valued(self, name, other):
+        """`other`, if each task of the step can take a value from exactly one of its tasks."""
+        source = self.steps.get(other)
+        fits = (
+            source and source.has_value and not source.when and len(source.each) <= len(self.steps[name].each)
+        )
+        return other if fits else None
+
+    def insisted(self, name):
+        step = self.steps[name]
+        sure = (one for one in step.needs if not (self.steps[one].when or self.steps[one].gate))
+        return [one for one in sure if step.insists and self.steps[one].each != BY_CHUNK]
+
+    def may_go(self, name):
+        return self.steps[name].skips or self.steps[name].gate or any(map(self.may_go, self.above(name)))
 
     def is_on_demand(self, name):
-        return self.steps[name].is_generator and any(name in self.above(other) for other in self.steps)
+        step = self.steps[name]
+        is_needed = any(name in self.above(other) for other in self.steps)
+        return step.is_generator and is_needed and not step.is_published
 
     def samples(self, name):
         """Those whose rows pass the step's `when`."""
@@ -177,7 +214,7 @@ class Design:
     def effects_read(self, name, key):
         """The tasks whose side effects a task reads."""
         followed = (other for other in self.steps[name].after if "effect" in self.steps[other].script)
-        return [task for other in followed for task in self.tasks(other, key)]
+        return [task for other in followed if not self.may_go(other) for task in self.tasks(other, key)]
 
     # The edits.
 
@@ -190,6 +227,7 @@ class Design:
             self.edit_surroundings: 5,
             self.edit_after: 3,
             self.edit_keys: 3,
+            self.edit_fates: 2,
             self.add_step: 1,
             self.remove_step: 1,
             self.rename_step: 1,
@@ -227,6 +265,17 @@ class Design:
         )
         step.is_temp = step.has_outputs and happens("temp", 0.35)
         step.when = chance.choice(["", "", "", "", "params.on", "keep" if step.each else ""])
+        step.skips, step.insists = happens("skips", 0.25), happens("insists", 0.4)
+        step.has_value, step.is_listed, step.is_published = (
+            step.has_outputs and happens(what, odds)
+            for what, odds in (("value", 0.6), ("list", 0.2), ("publish", 0.3))
+        )
+        step.gate, step.told_by = (
+            chance.choice(readable) if readable and happens(what, 0.3) else None for what in ("gate", "told")
+        )
+        step.route = chance.choice(["", "profile", "set"])
+        # Such a step is the one step of a sub-pipeline.
+        name += INNER if happens("call", 0.2) else ""
         self.steps[SPLIT if splits else name] = step
 
     def remove_step(self, chance):
@@ -239,7 +288,7 @@ class Design:
     def rename_step(self, chance):
         generators = [name for name, step in self.steps.items() if step.is_generator]
         if (name := chance.choice(generators or list(self.steps))) != SPLIT:
-            self._replace_step(name, self._new_name())
+            self._replace_step(name, self._new_name() + INNER * name.endswith(INNER))
 
     def _replace_step(self, old, new):
         def renamed(name):
@@ -247,6 +296,7 @@ class Design:
 
         self.steps = {renamed(name): step for name, step in self.steps.items() if renamed(name)}
         for step in self.steps.values():
+            step.gate, step.told_by = renamed(step.gate), renamed(step.told_by)
             step.needs, step.after = (
                 list(filter(None, map(renamed, one))) for one in (step.needs, step.after)
             )
@@ -300,24 +350,54 @@ class Design:
             for step in self.steps.values():
                 step.extra = step.extra and chance.choice(["optional", "required"])
 
+    def edit_fates(self, chance):
+        names = list(self.steps)
+        step, kind = self.steps[name := chance.choice(names)], chance.randrange(3)
+        if kind == 0:
+            step.skips = not step.skips
+        elif kind == 1:
+            step.is_published = step.has_outputs and not step.is_published
+        else:
+            step.gate = chance.choice([None, *names[: names.index(name)]])
+
     # On disk.
 
     def files(self, reference):
         """By path in the project; None for one that is absent."""
         rows = [
-            {
-                "sample": sample,
-                "file": f"data/{sample}.in",
-                "keep": "no" if sample in self.passed_over else "yes",
-            }
-            for sample in self.inputs
+            f"{sample},data/{sample}.in,{'no' if sample in self.passed_over else 'yes'},{sample in self.inputs}\n"
+            for sample in dict.fromkeys([*self.inputs, *"abcd"])
         ]
-        tables = {"samples": {"values": rows, "paths": ["file"]}}
+        rules = {"where": "listed", "unique": ["file"], "choices": {"keep": ["yes", "no"]}}
+        tables = {"samples": {"files": ["{part}.csv"], "paths": ["file"], **rules}}
         if SPLIT in self.steps:
             tables["chunks"] = {"file": "${{ split.sheet }}", "columns": ["chunk"]}
-        steps = {name: self._keys(name, step, reference) for name, step in self.steps.items()}
+        steps, called = {}, {}
+        for name, step in self.steps.items():
+            keys = self._keys(name, step, reference)
+            if name.endswith(INNER):
+                keys, called[f"{name}.yaml"] = _as_call(name, keys)
+            steps[_seen_as(name)] = keys
+        published = (name for name, step in self.steps.items() if step.is_published)
+        publish = {
+            "/".join([name, *(f"${{{{ {column} }}}}" for column in self.steps[name].each), "kept"]): _output(
+                name, "kept"
+            )
+            for name in published
+        }
+        given = (name for name, step in self.steps.items() if step.route == "set" and "param" in step.script)
+        profile = {"steps": {"label:given": {"env": {"PARAM": self.params["p"]}}}, "max": {"memory": "2G"}}
         return {
-            "p.yaml": json.dumps({"params": self.params, "tables": tables, "steps": steps}),
+            "p.yaml": json.dumps(
+                {"params": self.params, "tables": tables, "steps": steps, "publish": publish}
+            ),
+            "set.yaml": json.dumps({f"{name}.p": self.params["p"] for name in given}),
+            "steps.yaml": json.dumps(profile),
+            **{
+                f"{part}.csv": "sample,file,keep,listed\n" + "".join(some)
+                for part, some in enumerate([rows[:2], rows[2:]])
+            },
+            **called,
             **{f"data/{sample}.in": text for sample, text in self.inputs.items()},
             **{f"data/{sample}.in.index": text for sample, text in self.indexes.items()},
             **{f"{home}/bin/{TOOL}": text for home, text in self.tools.items()},
@@ -325,27 +405,74 @@ class Design:
 
     def _keys(self, name, step, reference):
         script = step.script
-        reads = [f"${{{{ {need}.o[*]? }}}}" for need in step.needs] or ["${{ file[*] }}"]
-        reads += [f"${{{{ {need}.x[*]? }}}}" for need in step.needs if self.steps[need].extra]
+        reads = [_output(need, "o[*]" if need in self.insisted(name) else "o[*]?") for need in step.needs]
+        reads = reads or ["${{ file[*] }}"]
+        reads += [_output(need, "x[*]?") for need in step.needs if self.steps[need].extra]
         named = {"tool": TOOL, "variable": f"${VARIABLE}", "reference": str(reference)}
         words = [
             f"script-{mixed(script)}",
             *reads,
+            *(
+                f"reads-{one}"
+                for one in step.after
+                if "effect" in self.steps[one].script and not self.may_go(one)
+            ),
             *(word for trait, word in named.items() if trait in script),
         ]
-        given = {"param": "${{ params.p }}", "name": "${{ task.name }}"}
-        out = {"o": {"path": "o", "temp": step.is_temp}, "kept": "kept"}
+        param = {"": "${{ params.p }}", "profile": "unset", "set": "${{ with.p }}"}[step.route]
+        env = {
+            trait.upper(): text
+            for trait, text in {"param": param, "name": "${{ task.name }}"}.items()
+            if trait in script
+        }
+        if told_by := self.valued(name, step.told_by):
+            env["TOLD"] = _output(told_by, "v?")
+        gate = self.valued(name, step.gate)
+        out = {"o": {"glob" if step.is_listed else "path": "o", "temp": step.is_temp}, "kept": "kept"}
+        out |= {"v": {"type": "int"}} if step.has_value else {}
         out |= {"x": {"path": "x", "optional": step.extra == "optional"}} if step.extra else {}
         out |= {"sheet": "sheet.csv"} if name == SPLIT else {}
         keys = {
             "run": " ".join(words),
             "each": list(step.each),
-            "env": {trait.upper(): value for trait, value in given.items() if trait in script},
+            "env": env,
+            "with": step.route == "set" and "param" in script and {"p": "unset"},
+            "labels": step.route == "profile" and "param" in script and "given",
+            "memory": step.retries and {"base": "1G", "per_gb": "1G"},
+            "on_failure": step.skips and "skip",
             "out": step.has_outputs and out,
-            "after": step.after,
-            "when": step.when,
+            "after": list(map(_seen_as, step.after)),
+            "when": " and ".join(filter(None, [step.when, gate and f"{_seen_as(gate)}.v > 0"])),
             "always": step.runs_always,
             "kind": step.is_generator and "generator",
             "retries": step.retries,
         }
         return {key: value for key, value in keys.items() if value}
+
+
+def _seen_as(name):
+    return name.removesuffix(INNER)
+
+
+def _output(name, output):
+    return f"${{{{ {_seen_as(name)}.{output} }}}}"
+
+
+def _as_call(name, keys):
+    """The keys of a call, and the text of its sub-pipeline, that do what a step with these keys does."""
+    call = {key: keys.pop(key) for key in ("each", "when", "after", "labels", "on_failure") if key in keys}
+    params, given = {}, {}
+
+    def passed(match):
+        param = f"p{len(params)}"
+        params[param] = {"type": "list"} if "[*]" in match[0] else {"optional": True}
+        given[param] = match[0]
+        return f"${{{{ params.{param}? }}}}"
+
+    if "each" in call:
+        # Or it would run once for all keys.
+        keys["run"] += " ${{ sample }}"
+    step = json.loads(re.sub(r"\$\{\{ (?!task\.|with\.).*? \}\}", passed, json.dumps(keys)))
+    outputs = {output: f"${{{{ x.{output} }}}}" for output in step.get("out", ())}
+    inner = {"params": params, "steps": {"x": step}, "outputs": outputs}
+    return {"pipeline": f"{name}.yaml", "with": given, **call}, json.dumps(inner)

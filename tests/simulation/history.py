@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from simulation.design import Design, Leanings, put
+from simulation.design import BY_SAMPLE, Design, Leanings, put
 from simulation.lanes import Fuse
 from simulation.model import Forces
 from simulation.project import CALM, Project, Trouble
@@ -93,6 +93,15 @@ class History:
             options["force"] = (self._any_target(),)
         elif happens("unforce", 0.1):
             options["unforce"] = True
+        design = self._project.design
+        sample = chance.choice(list(design.inputs))
+        keyed = (
+            name
+            for name, step in design.steps.items()
+            if step.each == BY_SAMPLE and not design.is_on_demand(name)
+        )
+        if not options and happens("where", 0.1) and any(sample in design.samples(name) for name in keyed):
+            options["where"] = f"sample == '{sample}'"
         if happens("fail fast", 0.15):
             options["fail_fast"] = True
         self._project.run(trouble, **options)
@@ -139,7 +148,11 @@ class History:
         outputs = [path for name in ("o", "kept", "x") if (path := folder / name).exists()]
         if (folder / "o.idx").exists() and outputs and chance.random() < 0.7:
             path = chance.choice(outputs)
-            put(path, text := chance.choice([None, "by hand", "?" * path.stat().st_size]))
+            text = chance.choice([None, "by hand", "?" * path.stat().st_size])
+            if path.stat().st_nlink > 1:
+                # The published file would be edited too, which only the user can then put right.
+                path.unlink()
+            put(path, text)
             self._site.log(f"{task}/{path.name} is now {text}")
         else:
             shutil.rmtree(folder)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from simulation.design import TOOL, VARIABLE, chunks_of, mixed, put, text_at, writes_extra
+from simulation.design import TOOL, VARIABLE, chunks_of, mixed, put, text_at, value_of, writes_extra
 from steps.attempt import RECORD, WORK, Access, Failure, How, Outcome
 from steps.outputs import collect_outputs
 from steps.run.execute import InputGuard
@@ -108,6 +108,8 @@ class Job:
             files |= {"o": output, "o.idx": ""}
         if "x" in promised and (writes_extra(output) or not promised["x"].optional):
             files["x"] = mixed(output)
+        if "v" in promised:
+            files["v"] = value_of(output)
         if "sheet" in promised:
             is_malformed = chance.random() < 2 * trouble
             files["sheet.csv"] = MALFORMED if is_malformed else "\n".join(["chunk", *chunks_of(output)])

@@ -1,8 +1,9 @@
 """What a fresh run would give, worked out from the design with none of wf's code."""
 
+import hashlib
 import json
 
-from simulation.design import SPLIT, chunks_of, covers, mixed, step_of, text_at, writes_extra
+from simulation.design import SPLIT, chunks_of, covers, mixed, step_of, text_at, value_of, writes_extra
 
 
 class Violation(AssertionError):
@@ -34,22 +35,47 @@ class Forces:
 class Model:
     """Good for one look at the results."""
 
-    def __init__(self, project):
+    def __init__(self, project, tolerated=()):
         self._project, self._design = project, project.design
+        self._fates = dict.fromkeys(tolerated, "skipped")
         # Of the tasks that have been checked.
         self.outputs, self._extras, self._sources = {}, {}, {}
 
-    def wanted(self, targets):
+    def wanted(self, targets, sample=None):
         design = self._design
         names = map(step_of, targets) if targets else (n for n in design.steps if not design.is_on_demand(n))
-        tasks = (task for name in names for task in design.tasks(name, (), self._chunks))
-        return [task for task in tasks if not targets or covers(targets, task)]
+        if sample:
+            names = [name for name in names if design.steps[name].each or design.samples(name) == [sample]]
+        tasks = (
+            task for name in names for task in design.tasks(name, (sample,) if sample else (), self._chunks)
+        )
+        return [task for task in tasks if (not targets or covers(targets, task)) and not self.fate(task)]
 
     def _chunks(self, sample):
-        return chunks_of(self.check(f"{SPLIT}/{sample}")) if sample in self._design.samples(SPLIT) else []
+        is_split = sample in self._design.samples(SPLIT) and not self.fate(f"{SPLIT}/{sample}")
+        return chunks_of(self.check(f"{SPLIT}/{sample}")) if is_split else []
 
     def _matching(self, names, key):
-        return [task for name in names for task in self._design.tasks(name, key, self._chunks)]
+        tasks = (task for name in names for task in self._design.tasks(name, key, self._chunks))
+        return [task for task in tasks if not self.fate(task)]
+
+    def fate(self, task):
+        """Whether it is "skipped", "removed" or neither."""
+        if task not in self._fates:
+            self._fates[task] = self._fate(task)
+        return self._fates[task]
+
+    def _fate(self, task):
+        design, (name, *key) = self._design, task.split("/")
+        if gate := design.valued(name, design.steps[name].gate):
+            (source,) = design.tasks(gate, tuple(key), self._chunks)
+            if self.fate(source) or value_of(self.check(source)) == "0":
+                return self.fate(source) or "removed"
+        for other in (*design.insisted(name), *design.steps[name].after):
+            fates = [self.fate(one) for one in design.tasks(other, tuple(key), self._chunks)]
+            if all(fates) and "skipped" in fates:
+                return "skipped"
+        return None
 
     def check(self, task):
         """Its result is what a fresh run would give, and so are all that it came from. Returns its output."""
@@ -105,7 +131,9 @@ class Model:
             "variable": design.variable,
             "polls": site.news,
         }
+        told_by = self._matching(filter(None, [design.valued(step_of(task), step.told_by)]), key)
         return {trait: value for trait, value in by_trait.items() if trait in script} | {
+            **({"told": value_of(self.check(told_by[0]))} if told_by else {}),
             "inputs": sorted(inputs),
             "notes": [design.steps[step_of(one)].script.note(self.outputs[one]) for one in sorted(noted)],
             "effects": [self.outputs[one] for one in sorted(design.effects_read(step_of(task), key))],
@@ -119,6 +147,21 @@ class Model:
             is_awaited = any(name in design.above(one) and design.is_on_demand(one) for one in design.steps)
             if design.steps[name].is_temp and not is_awaited:
                 require(not list(folder.glob("o*")), f"the temp output of {task} is still there")
+
+    def check_published(self, tree, is_whole):
+        """Each result that has been checked is in the tree if it is published. After a full run, nothing else is."""
+        tasks = [task for task in self.outputs if self._design.steps[step_of(task)].is_published]
+        wanted = {f"{task}/kept": text_at(self._project.results / task / "kept") for task in tasks}
+        listed = [line.split() for line in tree.pop("SHA256SUMS", "").splitlines()]
+        sums = {path: hashlib.sha256(text.encode()).hexdigest() for path, text in tree.items()}
+        require(
+            {path: checksum for checksum, path in listed} == sums, "the checksums are not those of the tree"
+        )
+        require(
+            wanted.items() <= tree.items(),
+            f"the tree lacks a current {wanted.keys() - tree.keys() or 'file'}",
+        )
+        require(not is_whole or wanted == tree, f"the tree still has {tree.keys() - wanted.keys()}")
 
     def steps_that_follow_always(self):
         """Those that a second run may touch: they, all below them, and what those have made on demand."""

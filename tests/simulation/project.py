@@ -4,6 +4,7 @@
    untroubled run, all that was wanted is current.
 2. What an untroubled run does lies between its plan's `run`, and that with `maybe` and the steps that await a
    table. A second run does nothing.
+3. A run that succeeds, with or without tolerated failures, publishes what is current. Any other changes nothing there.
 """
 
 import os
@@ -98,7 +99,12 @@ class Project:
             monkeypatch.delenv(VARIABLE)
         for module in (services, cleaning):
             monkeypatch.setattr(module, "end_orphans", lambda *_: 0)
-        return workflow.load(self.folder / "p.yaml", profile=self.site.profile)
+        profiles = filter(None, [self.site.profile, self.folder / "steps.yaml"])
+        return workflow.load(self.folder / "p.yaml", params_file=self.folder / "set.yaml", profile=profiles)
+
+    def _tree(self):
+        files = (path for path in (self.folder / "published").rglob("*") if path.is_file())
+        return {str(path.relative_to(self.folder / "published")): path.read_text() for path in files}
 
     def _has_malformed_sheet(self):
         """From a job that no controller saw to its end. The next run reports it, and the one after mends it."""
@@ -123,7 +129,8 @@ class Project:
     def run(self, trouble=CALM, **options):
         """The tasks that ran, or None unless it succeeded."""
         self.site.log(f"{self.folder.name}: run {options} {trouble}")
-        options = Options(str(self.results), **options)
+        options = Options(str(self.results), publish=str(self.folder / "published"), **options)
+        tree = self._tree()
         if options.force:
             self.site.epoch += 1
             self.ledger.forget(options.force)
@@ -142,8 +149,10 @@ class Project:
         if report:
             self._check_report(report, listener, trouble)
         has_succeeded = report and report.state == "succeeded"
-        if has_succeeded:
-            self._check_wanted(options, listener)
+        if report and report.state in ("succeeded", "partial"):
+            self._check_wanted(options, listener, report)
+        elif report:
+            require(self._tree() == tree, "a run that failed changed the published tree")
         if has_succeeded and plan:
             _check_bounds(plan, listener.ran)
         self.lanes.go_on_unwatched()
@@ -196,6 +205,9 @@ class Project:
         for failure in report.failures if not trouble.failures else ():
             is_left_over = failure.task in self.lanes.inherited_failures or self._is_excused(failure.message)
             require(is_left_over, f"{failure.task} failed: {failure.message}")
+        for failure in report.failures:
+            may_be = self.design.steps[step_of(failure.task)].skips and failure.kind in ("command", "table")
+            require(may_be or not failure.tolerated, f"the failure of {failure.task} was tolerated")
         if report.state != "interrupted":
             totals = report.totals
             require(totals["submitted"] == totals["done"] and not totals["running"], f"it counts {totals}")
@@ -209,22 +221,30 @@ class Project:
             require(
                 any(f"results/{task}," in text for text in told), f"{task} is neither current nor reported"
             )
-        model = Model(self)
+        model = Model(self, _tolerated(report))
         for task in listener.sweep.current:
             model.check(task)
             self.forces.carried_out(task)
 
-    def _check_wanted(self, options, listener):
-        model = Model(self)
-        for task in model.wanted(options.targets):
+    def _check_wanted(self, options, listener, report):
+        model, is_whole = Model(self, _tolerated(report)), not (options.targets or options.where)
+        for fate, tasks in (("skipped", report.skipped), ("removed", report.removed)):
+            require(all(model.fate(task) == fate for task in tasks), f"not all of {tasks} are {fate}")
+            require(self.folders().isdisjoint(tasks), f"a result of {tasks} is still in place")
+        for task in model.wanted(options.targets, options.where and options.where.split("'")[1]):
             model.check(task)
         require(
             not (others := model.outputs.keys() - listener.sweep.current), f"{others} are not called current"
         )
         spared = [task for task in model.outputs if covers(options.force, task) and task not in listener.ran]
         require(not spared, f"the force spared {spared}")
-        if not options.targets:
+        model.check_published(self._tree(), is_whole)
+        if is_whole and report.state == "succeeded":
             model.check_temp_outputs_are_gone()
+
+
+def _tolerated(report):
+    return [failure.task for failure in report.failures if failure.tolerated]
 
 
 def _check_bounds(plan, ran):

@@ -27,6 +27,7 @@ from workflow.model.task import (
     Task,
     leaves,
     outputs_used,
+    tasks_in,
 )
 
 _ENDED = (TaskStatus.SUCCEEDED, TaskStatus.FAILED, TaskStatus.CANCELLED)
@@ -81,6 +82,8 @@ class TaskGraph:
         self.remaking: dict[Task, Task] = {}
         # In a dry run: what depends on a table or optional output that a task would write first.
         self.undecided: list[Task | Later] = []
+        # What each node has had to wait for before it could be expanded, or given values.
+        self.pending_on: dict[Node, list[Node]] = {}
         # A task that remade its temp output wrote something else, so tasks that were reused must be judged again.
         self.needs_another_pass = False
         # Tasks that ran to remake a temp output, and wrote something else, or failed.
@@ -231,7 +234,8 @@ class TaskGraph:
             else:
                 self._expand(node)
         except Pending as pending:
-            if not self._must_wait(node, pending.nodes):
+            self.pending_on.setdefault(node, []).extend(pending.nodes)
+            if not self._must_wait(node, [one for one in pending.nodes if not _has_ended(one)]):
                 self.undecided.append(node)
                 self._settle(node, State.DONE)
         except LeftOut as left_out:
@@ -360,6 +364,12 @@ class TaskGraph:
             self._actions.extend(
                 DeleteTemp(task, name) for task in producers for name in self.temp.take_unneeded(task)
             )
+
+
+def _has_ended(node: Node) -> bool:
+    """Return whether a group that nothing has waited for yet has only tasks that have ended."""
+    is_new = isinstance(node, Group) and node.state is State.UNWANTED
+    return is_new and all(task.state is State.DONE or task.is_gone for task in tasks_in([node]))
 
 
 def same_content(one: Result, other: Result) -> bool:

@@ -21,7 +21,9 @@ from workflow.model.manifest import UNKNOWN
 from workflow.model.records import Begun, Result, Shelved
 from workflow.model.targets import Targets
 from workflow.model.task import (
+    Group,
     Later,
+    Node,
     State,
     Task,
     outputs_used,
@@ -135,6 +137,7 @@ class Previewer:
             else:
                 step.maybe[node.name] = ["its inputs are known only once the tasks before it have run"]
         self._doubt_rows(self._follow_temp_outputs(self._add_possibly_needed()))
+        self._doubt_behind_gates()
         for task in sorted(self._reused, key=lambda task: task.rank):
             self._steps[task.step.name].reused.append(task.name)
         for task in sorted(self.graph.left_out, key=lambda task: task.rank):
@@ -237,6 +240,34 @@ class Previewer:
                 *step.run.pop(task.name),
                 f"unless {writer} writes something else this time",
             ]
+
+    def _doubt_behind_gates(self) -> None:
+        """Move tasks from `run` to `maybe` if they are wanted only for tasks that a `when` may yet remove."""
+        steps, targets = self.frontend.steps, self._targets
+        if not any(step.may_be_removed for step in steps.values()):
+            return
+        roots = (task for step in targets.wanted_steps(steps) for task in step.tasks.values())
+        nodes: list[Node] = [task for task in roots if not targets or targets.surely_covers(task)]
+        nodes += (node for node in self.graph.pending_on if isinstance(node, Later))
+        sure = set(nodes)
+        for node in nodes:
+            needs = [*self.graph.pending_on.get(node, ()), *(node.tasks if isinstance(node, Group) else ())]
+            if isinstance(node, Task):
+                needs += node.gate or node.needs
+            nodes += (new := set(needs) - sure)
+            sure |= new
+        for task, consumer in self._remade.items():
+            if consumer not in sure:
+                sure.discard(task)
+        for step in steps.values():
+            preview = self._steps[step.name]
+            for task in (
+                task for task in step.tasks.values() if task.name in preview.run and task not in sure
+            ):
+                preview.maybe[task.name] = [
+                    *preview.run.pop(task.name),
+                    "if a `when` keeps a task that needs it",
+                ]
 
     def _readers(self) -> dict[Task, list[Task]]:
         readers = defaultdict(list)

@@ -36,7 +36,7 @@ def test_which_files_make_up_an_output(tmp_path, declared, written, outputs, unt
     ("declared", "written", "complaint"),
     [
         ("x", [], "it wrote no file"),
-        ("*.txt", ["a.txt"], "An output takes no wildcard"),
+        ("*.txt", ["a.txt"], "For a wildcard, declare"),
         ("parts", ["parts/1"], 'declare it as "parts/"'),
     ],
 )

@@ -144,6 +144,7 @@ class _Variation:
             *globs,
             *(spec.columns or ()),
             *spec.paths,
+            *spec.optional,
             *spec.rename,
             *spec.number,
         ):

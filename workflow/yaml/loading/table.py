@@ -30,6 +30,7 @@ def read_table(name: str, position: Position, keys: Entries, params: Params, pro
         section=keys.text("section") or None,
         partial=parse_truth(keys.text("partial", "false")),
         has_header=parse_truth(keys.text("header", "true")),
+        optional=names_in(keys, "optional", problems, PRIVATE),
         choices={column: names_in(choices, column, problems) for column in choices.entries},
     )
     spec.rename = {ours: spec.column(renames.text(ours)) for ours in renames.entries}

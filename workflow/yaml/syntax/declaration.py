@@ -126,6 +126,7 @@ class TableSpec:
     section: str | None
     partial: bool
     has_header: bool = True
+    optional: Named = field(default_factory=dict)
     where: When | None = None
     # Each is a column, or a combination of them.
     unique: list[Named] = field(default_factory=list)

@@ -51,6 +51,7 @@ _TABLE = KeyedMap(
         "glob": (Either(_TEXT, MapOf(_TEXT)), "A pattern with {captures}, or several that must pair up"),
         "paths": (_TEXTS, "The columns that hold files or folders"),
         "columns": (_TEXTS, "Columns that must exist; the table then has no others"),
+        "optional": (_TEXTS, "Columns that the sheet may lack; their cells are then absent"),
         "number": (MapOf(_TEXTS), "A new column that counts the rows of each group from 1"),
         "rename": (MapOf(_TEXT), "Our name for a column of the sheet"),
         "section": (_TEXT, "The worksheet or [Section] to read"),

@@ -215,7 +215,12 @@ class TableReader:
     def _from_columns(self, spec: TableSpec, node: Entries) -> list[Table]:
         columns = {name: self._column(node, name) for name in node.entries}
         is_whole = (
-            spec.number or spec.rename or spec.partial or spec.columns is not None or tested_columns(spec)
+            spec.number
+            or spec.rename
+            or spec.partial
+            or spec.columns is not None
+            or spec.optional
+            or tested_columns(spec)
         )
         if len(columns) > 1 and not is_whole:
             # As separate tables, their product is never held in memory. The catalog calls `multiplied` if it must be.

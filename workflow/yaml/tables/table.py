@@ -162,8 +162,10 @@ class Spellings:
 
 
 def declared_columns(spec: TableSpec) -> list[str]:
-    """Return the columns that a table's `columns`, `rename`, `paths` and `number` name."""
-    return list(dict.fromkeys([*(spec.columns or ()), *spec.rename, *spec.paths, *spec.number]))
+    """Return the columns that a table's `columns`, `optional`, `rename`, `paths` and `number` name."""
+    return list(
+        dict.fromkeys([*(spec.columns or ()), *spec.optional, *spec.rename, *spec.paths, *spec.number])
+    )
 
 
 def tested_columns(spec: TableSpec) -> Named:
@@ -203,15 +205,22 @@ def select_columns(
     """Apply `rename`, `columns` and `paths`, keeping `always`. Return the names and the rows."""
     places = _renamed(spec, header, at, spellings)
     spare = [header[place] for name, place in places.items() if name not in spellings.mentioned]
-    for name in dict.fromkeys([*(spec.columns or ()), *spec.paths]):
+    for name in dict.fromkeys([*(spec.columns or ()), *spec.paths, *spec.optional]):
         if name not in places and name not in spec.number:
             message = f'table "{spec.name}" needs the column "{name}", which {at.file} lacks'
             close = difflib.get_close_matches(name, spare, n=1)
             hint = f"it has {abbreviate(header, 30)}. Mend the header, or add `rename: {{{name}: {(close or ['...'])[0]}}}`"
+            if name in spec.optional:
+                if close := difflib.get_close_matches(name, spare, n=1, cutoff=0.8):
+                    message = f'{at.file} lacks the optional column "{name}", but has "{close[0]}"'
+                    raise user_error(
+                        message, at, "mend the header or, if that is another column, call it something else"
+                    )
+                continue
             if close or name in (spec.columns or ()) or not places.keys() & spec.paths:
                 raise user_error(message, at, hint)
             problems.warn(f"{message}, so its cells are taken to be empty", at, hint)
-    names = list(dict.fromkeys([*places, *spec.paths]))
+    names = list(dict.fromkeys([*places, *spec.paths, *spec.optional]))
     if spec.columns is not None:
         tested = [name for name in tested_columns(spec) if name in places]
         names = [

@@ -116,7 +116,7 @@ class Binder(Compiler):
         gate: Sequence[Node] = self._gates.undecided(scope) if self._gates else ()
         try:
             self._evaluate(scope)
-        except (AbsentError, Pending) as error:
+        except (AbsentError, Pending, LeftOut) as error:
             if gate:
                 # It may be removed, and then needs nothing.
                 raise Pending(gate) from None
@@ -257,7 +257,13 @@ class Binder(Compiler):
         self._add(f"after {name}", self.after(name, at))
 
     def _add_gates(self) -> None:
-        self._gates = self.gates()
+        self._gates = (compiler := Compiler(self._step, self._names)).gates()
+        self._take_uses(compiler)
+        self.outputs += compiler.outputs
+        self._step.is_ruled_out = self._gates.fail_at_once
+        self._step.spec.may_be_removed = compiler.names_steps or len(compiler.written) > len(
+            self._step.awaits
+        )
 
     def _add_script(self, script: Template, problems: Problems) -> None:
         try:

@@ -1,7 +1,7 @@
 """From a step's `each` and `when` to its tasks, as the tables that they need become known."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -40,6 +40,8 @@ class StepTasks:
         self.spec = self._spec_of(step)
         self.tasks, self.root = self.spec.tasks, self.spec.root
         self._static: list[Task | Later] | None = None
+        # Set by the step's `Binder`: whether its gates fail for a key, with no task's value needed to tell.
+        self.is_ruled_out: Callable[[Task], bool] | None = None
 
     def _spec_of(self, step: DeclaredStep) -> Step:
         """Describe the step for the engine. `Plan` adds what depends on other steps, and the fields."""
@@ -73,7 +75,6 @@ class StepTasks:
             always=step.always,
             retries=step.retries,
             skips_failures=step.skips_failures,
-            may_be_removed=bool(step.gates),
             pack=step.pack,
             secrets=tuple(step.secrets),
             tools=tuple(step.tools),
@@ -139,17 +140,13 @@ class StepTasks:
         rank = self._by_key.ranked(key).get(key)
         return None if rank is None else self._task(key, rank, self._by_key)
 
-    def remove(self, tasks: Collection[Task]) -> None:
-        """Take out tasks whose `when` is known, before the run, not to hold."""
-        for task in tasks:
-            del self.tasks[task.key]
-        self._static = [task for task in self._static or () if task not in tasks]
-
     def _task(self, key: Row, rank: Row, query: Query) -> Task | None:
         if None in key:
             self._refuse_absent(key, dict(zip(query.tables, rank, strict=True)))
             return None
         if key not in self.tasks:
+            if self.is_ruled_out and self.is_ruled_out(Task(self.spec, key, rank)):
+                return None
             self.budget.left -= 1
             for column, cell in zip(self.each, key, strict=True) if "://" in "".join(key) else ():
                 if secrets_in(cell):

@@ -79,6 +79,7 @@ class Compiler:
         # The inputs that are written out, and the outputs of steps that are named.
         self.fixed_files: list[File] = []
         self.outputs: list[tuple[StepTasks, str]] = []
+        self.names_steps = False
 
     def gates(self) -> Gates:
         return Gates(
@@ -227,7 +228,8 @@ class Compiler:
         return formula
 
     def _take_uses(self, other: "Compiler") -> None:
-        self.written += dict.fromkeys(other.written)
+        self.names_steps |= other.names_steps
+        self.written += [table for table in dict.fromkeys(other.written) if table not in self.written]
         self.written_above += dict.fromkeys(other.written_above)
 
     def _of_task(self, term: Term, at: Position) -> Source:
@@ -271,7 +273,7 @@ class Compiler:
         )
 
     def _reference(self, term: Term, at: Position, as_files: bool) -> Source:
-        target = self.target(term.scope, at)
+        target, self.names_steps = self.target(term.scope, at), True
         reader = None if term.name in self._outputs_of(target) else self._label_reader(target, term, at)
         self._require_keys(target)
         if term.conditions:

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from workflow.model.errors import user_error
-from workflow.model.task import Awaited, LeftOut, Node, items_of
+from workflow.model.errors import PipelineError, user_error
+from workflow.model.task import Awaited, LeftOut, Node, Pending, Task, items_of
 from workflow.yaml.syntax.when import Gate
 from workflow.yaml.tasks.terms import Formula, Scope
 
@@ -13,6 +13,17 @@ class Gates:
 
     def __init__(self, gates: Sequence[tuple[Gate, Sequence[Formula]]] = ()) -> None:
         self._gates = gates
+
+    def fail_at_once(self, task: Task) -> bool:
+        """Return whether a task is removed by its cells and params alone, and so need never be made."""
+        scope = Scope(task)
+        try:
+            self.undecided(scope)
+        except LeftOut as left_out:
+            return not (left_out.cause or scope.sources)
+        except (Pending, PipelineError):
+            pass
+        return False
 
     def undecided(self, scope: Scope) -> Sequence[Node]:
         """Return the nodes that must end before it is known whether a task stays. Raises LeftOut if it does not."""

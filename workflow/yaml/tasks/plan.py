@@ -168,21 +168,16 @@ class Plan:
                 hint = "if it may have no rows, write ? after it"
                 problems.add(message + table.other_sources, table.spec.position, hint)
                 return False
-        removed = set[Task]()
         for task in () if self.binders[step.name].is_wrong else nodes:
             try:
                 if isinstance(task, Task):
                     self.binders[step.name].bind(task)
-            except Pending:
+            except (Pending, LeftOut):
                 pass
-            except LeftOut:
-                removed.update([task] if isinstance(task, Task) and not step.awaits else ())
             except TooLarge as error:
                 problems.extend(error.problems)
                 break
             except PipelineError as error:
                 found.add(task, error)
-        if removed:
-            step.remove(removed)
         problems.extend(found.grouped())
         return True

@@ -157,20 +157,24 @@ def _wrong_labels(step: DeclaredStep, steps: Mapping[str, StepTasks], catalog: C
         for term in one.terms
         if term.many
     ]
-    mislabelled = {
+    unlabelled = {
         term.scope for term, _ in lists if term.step in steps and _is_output(term, steps[term.scope])
     }
-    mislabelled -= {
+    unlabelled -= {
         term.scope for term, _ in lists if term.step in steps and not _is_output(term, steps[term.scope])
     }
     gathered = [steps[term.scope] for term, _ in lists if term.step in steps]
     for term, at in lists:
         for other in gathered if term.is_column and (table := _static_owner(catalog, term.name)) else ():
-            if table and term.name in other.each and term.name not in table.paths and not other.awaits:
+            if (
+                table
+                and other.name in unlabelled
+                and term.name in other.each
+                and term.name not in table.paths
+                and not other.awaits
+            ):
                 place, key_place = table.columns.index(term.name), other.each.index(term.name)
-                may_lose = other.name in mislabelled and (
-                    other.spec.may_be_skipped or other.spec.may_be_removed
-                )
+                may_lose = other.spec.may_be_skipped or other.spec.may_be_removed
                 if [row[place] for row in table.whole.rows] != [
                     task.key[key_place] for task in other.known_tasks()
                 ]:

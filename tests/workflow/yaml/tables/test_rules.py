@@ -41,6 +41,17 @@ def test_a_list_of_sheets_may_come_from_a_param(project):
     assert 'it has "sampel"' in project.errors()
 
 
+def test_an_optional_column_may_be_missing_but_not_misspelt(project):
+    project.write("s.csv", "sample,notes\na,x\n")
+    project.pipeline("""
+        tables: {t: {file: s.csv, optional: [strand], choices: {strand: [forward]}}}
+        steps: {say: {each: [sample], out: {o: o}, run: "echo ${{ strand or 'auto' }} > o"}}
+    """)
+    assert "warning" not in project.run().err and project.result("say/a/o") == "auto\n"
+    project.write("s.csv", "sample,strnd\na,forward\n")
+    assert 'lacks the optional column "strand", but has "strnd"' in project.errors()
+
+
 def test_where_drops_the_rows_that_joined_only_to_those_it_drops(project):
     project.write("samples.csv", "sample,status,genome\na,ok,g1\nb,failed,g2\nc,failed,g1\nd,failed,g1\n")
     project.write("lanes.csv", "sample,fastq\na,a.fq\nb,absent.fq\nc,absent2.fq\n")

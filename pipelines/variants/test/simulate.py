@@ -1,13 +1,14 @@
-"""Make a small genome and reads of three patients, with known germline and somatic variants."""
+"""Writes a small genome, and reads with known germline and somatic variants. Usage: python simulate.py FOLDER"""
 
 import random
+import sys
 from pathlib import Path
 
-# For each patient, (sample, status, lanes). p2 has two tumours, and p3 has no normal.
+# For each patient, (sample, status, lanes). p2 has two tumours, and p3 has none.
 COHORT = {
     "p1": [("p1_blood", 0, 1), ("p1_tumour", 1, 2)],
     "p2": [("p2_primary", 1, 1), ("p2_blood", 0, 2), ("p2_relapse", 1, 1)],
-    "p3": [("p3_tumour", 1, 1)],
+    "p3": [("p3_blood", 0, 1)],
 }
 CONTIGS = {"chr1": 6_000, "chr2": 4_000}
 FRAGMENT_LENGTH, READ_LENGTH, DEPTH, ERROR_RATE = 300, 100, 40, 0.002
@@ -17,11 +18,12 @@ COMPLEMENT = str.maketrans("ACGT", "TGCA")
 Variant = tuple[str, int, str]  # contig, position from 1, new base
 
 
-def simulate(genome: Path, reads: Path, sheet: Path, truth: Path) -> None:
+def simulate(folder: Path) -> None:
     rng = random.Random(1)
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "params.yaml").write_text("sheet: samples.tsv\ngenome: genome.fa\ninterval_size: 4000\n")
     reference = {name: "".join(rng.choices("ACGT", k=length)) for name, length in CONTIGS.items()}
-    genome.write_text("".join(f">{name}\n{bases}\n" for name, bases in reference.items()))
-    reads.mkdir(exist_ok=True)
+    (folder / "genome.fa").write_text("".join(f">{name}\n{bases}\n" for name, bases in reference.items()))
     free = {name: list(range(FRAGMENT_LENGTH, size - FRAGMENT_LENGTH, 50)) for name, size in CONTIGS.items()}
 
     def plant() -> list[Variant]:
@@ -41,11 +43,11 @@ def simulate(genome: Path, reads: Path, sheet: Path, truth: Path) -> None:
             planted += [(patient, sample, "somatic", *variant) for variant in somatic]
             chromosomes = [*mutate(reference, germline), *mutate(reference, somatic)]
             for lane in range(1, lanes + 1):
-                first, second = (reads / f"{sample}_L{lane}_R{end}.fastq" for end in (1, 2))
+                first, second = (folder / f"{sample}_L{lane}_R{end}.fastq" for end in (1, 2))
                 sequence(rng, chromosomes, DEPTH / 2 / lanes, first, second)
-                rows.append((patient, sample, status, f"L{lane}", first, second))
-    for path, table in (sheet, rows), (truth, planted):
-        path.write_text("".join("\t".join(map(str, row)) + "\n" for row in table))
+                rows.append((patient, sample, status, f"L{lane}", first.name, second.name))
+    for name, table in ("samples.tsv", rows), ("planted.tsv", planted):
+        (folder / name).write_text("".join("\t".join(map(str, row)) + "\n" for row in table))
 
 
 def mutate(reference: dict[str, str], variants: list[Variant]) -> list[str]:
@@ -71,3 +73,7 @@ def sequence(rng: random.Random, chromosomes: list[str], depth: float, first: Pa
 
 def other_base(rng: random.Random, base: str) -> str:
     return rng.choice("ACGT".replace(base, ""))
+
+
+if __name__ == "__main__":
+    simulate(Path(sys.argv[1]))

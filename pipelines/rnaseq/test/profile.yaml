@@ -1,0 +1,2 @@
+# For small data on a small machine.
+max: {cpus: 2, memory: 3G}
