@@ -1,5 +1,5 @@
 name: soak
-description: All three lanes, a written table, temp and folder outputs, Python, and tasks that write slowly.
+description: All three lanes, a written table, temp and folder outputs, Python, publishing, and tasks that write slowly.
 
 tables:
   samples: {values: {sample: [a, b, c, d]}}
@@ -27,5 +27,11 @@ steps:
     out: {text: merged.txt}
   report:
     kind: non-parallel
-    out: {text: report.txt}
-    run: cat ${{ merge.text[*] }} >> report.txt
+    out: {text: report.txt, large: {glob: "large.*"}}
+    run: cat ${{ merge.text[*] }} >> report.txt; for n in 1 2 3 4 5 6; do seq 4000000 > large.$n; done
+
+publish:
+  index: ${{ index.folder }}
+  samples/${{ sample }}.txt: ${{ merge.text }}
+  large: ${{ report.large }}
+  report.txt: ${{ report.text }}

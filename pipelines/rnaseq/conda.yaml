@@ -6,7 +6,7 @@ steps:
   "*.salmon*": &salmon {conda: [bioconda::salmon=1.10.1]}
   align.strand: *salmon
   align.star*: {conda: [bioconda::star=2.7.10b, samtools=1.16.1]}
-  align.hisat2*: {conda: [bioconda::hisat2=2.2.1, samtools=1.16.1]}
+  align.hisat2*: {conda: [bioconda::hisat2=2.2.1, gffread=0.12.7, samtools=1.16.1]}
   measure.markdup: {conda: [bioconda::samtools=1.16.1]}
   measure.coverage: {conda: [bioconda::bedtools=2.30.0, htslib=1.16]}
   measure.featurecounts: {conda: [bioconda::subread=2.0.3]}

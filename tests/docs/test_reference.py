@@ -47,7 +47,7 @@ def test_the_limits_are_those_in_the_code():
         "A sheet": f"{records.MAX_BYTES / 10**6:g} MB, {records.MAX_ROWS:,} lines, "
         f"{records.MAX_COLUMNS:,} columns, {records.MAX_CELLS:,} cells",
         "A join or product of tables": f"{limits.JOINED_ROWS:,} rows",
-        "A pipeline": f"{limits.TASKS:,} tasks",
+        "A pipeline": f"{limits.TASKS:,} tasks; {limits.CALLS:,} calls, {limits.NESTING} deep",
         "All steps, with `use` and `defaults` put in": f"{limits.YAML_NODES:,} values, "
         f"{limits.YAML_EXPANDED_BYTES >> 20} MiB",
         "One value, with its names put in and its filters applied": f"{limits.VALUE_PIECES:,} pieces, "
@@ -76,7 +76,7 @@ def test_every_command_has_a_section():
 def test_the_options_are_those_that_a_command_takes(name):
     documented = options_in(section(COMMANDS, "wf run" if name == "plan" else f"wf {name}"))
     if name == "plan":
-        documented -= {"-n", "--dry-run"}
+        documented = documented - {"-n", "--dry-run"} | options_in(section(COMMANDS, "wf plan"))
     for options, _, commands in first_table(section(COMMANDS, "Shared options")):
         if name in quoted(commands):
             documented |= options_in(options)

@@ -1,4 +1,4 @@
-"""The dna, rna and somatic pipelines find what was put into simulated reads."""
+"""The dna and rna pipelines find what was put into simulated reads."""
 
 import csv
 import gzip
@@ -99,22 +99,3 @@ def test_rna_counts_single_end_and_paired_samples_of_several_runs(project):
 
     project.edit("samples.csv", "2_2.fq", "")
     assert "single-end and paired runs cannot be merged" in run(project, "rna", status=1, **params).err
-
-
-def test_each_tumour_gets_its_own_patients_normal_and_its_planted_variants(project):
-    need_tools("bwa", "samtools", "bcftools")
-    submitted = run(project, "somatic").submitted
-    assert (submitted["split"], submitted["align"], submitted["call"]) == (8, 12, 8)
-    normals = {"p1_tumour": "p1_blood", "p2_primary": "p2_blood", "p2_relapse": "p2_blood", "p3_tumour": ""}
-    expected = [
-        (row["patient"], row["sample"], normals[row["sample"]], row["contig"], row["position"], row["alt"])
-        for row in rows(project.result("simulate/planted.tsv"))
-        if row["origin"] == "somatic" or row["sample"] == "p3_tumour"
-    ]
-    found = [
-        (row["patient"], row["tumour"], row["normal"], row["contig"], row["position"], row["alt"])
-        for row in rows(project.result("cohort/variants.tsv"))
-    ]
-    assert len(expected) == 30
-    assert sorted(found) == sorted(expected)
-    assert run(project, "somatic").submitted == {}

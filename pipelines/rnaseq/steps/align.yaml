@@ -74,14 +74,14 @@ steps:
       ln -s ${{ in.reads }} "$TMPDIR"
       STAR --runThreadN ${{ task.cpus }} --genomeDir ${{ star_index.folder }} --outTmpDir "$TMPDIR/star" \
         --readFilesIn "$TMPDIR"/*.gz --readFilesCommand zcat --outSAMtype BAM Unsorted \
-        --quantMode TranscriptomeSAM --outSAMattributes NH HI AS NM MD ${{ with.args? }}
+        --quantMode TranscriptomeSAM --quantTranscriptomeBan Singleend --outSAMattributes NH HI AS NM MD ${{ with.args? }}
       mv Log.final.out ${{ out.log }}
       awk -F '\t' '/Uniquely mapped reads %|% of reads mapped to multiple loci/ {sum += $2} END {printf "%.2f\n", sum}' \
         ${{ out.log }} > ${{ out.mapped }}
 
   hisat2_index:
     when: params.aligner == 'hisat2'
-    tools: [hisat2-build]
+    tools: [hisat2-build, gffread]
     labels: [big]
     cpus: 8
     memory: {base: 1G, per_gb: 3G}
@@ -89,7 +89,10 @@ steps:
     run: |
       ln -s ${{ params.genome }} "$TMPDIR/genome.fa"
       hisat2-build -q -p ${{ task.cpus }} "$TMPDIR/genome.fa" genome
-      hisat2_extract_splice_sites.py ${{ params.gtf }} > ${{ out.splices }}
+      # The last base before each intron and the first after it, counted from 0.
+      gffread --table @chr,@strand,@exons ${{ params.gtf }} |
+        awk -v OFS='\t' '{ends = split($3, at, /[-,]/); for (n = 2; n < ends; n += 2) print $1, at[n] - 1, at[n + 1] - 1, $2}' |
+        sort -u > ${{ out.splices }}
 
   hisat2:
     when: params.aligner == 'hisat2'

@@ -257,7 +257,7 @@ class Binder(Compiler):
         self._add(f"after {name}", self.after(name, at))
 
     def _add_gates(self) -> None:
-        self._gates = (compiler := Compiler(self._step, self._names)).gates()
+        self._gates, compiler = self._names.gates_of(self._step)
         self._take_uses(compiler)
         self.outputs += compiler.outputs
         self._step.is_ruled_out = self._gates.fail_at_once

@@ -48,6 +48,25 @@ class Names:
         default_factory=dict
     )
 
+    _gates: "dict[StepTasks, tuple[Gates, Compiler] | None]" = field(default_factory=dict)
+
+    def gates_of(self, owner: StepTasks) -> "tuple[Gates, Compiler]":
+        """Return the gates of a step or a call, and what compiled them."""
+        if owner not in self._gates:
+            self._gates[owner], compiler = None, Compiler(owner, self)
+            try:
+                found = [
+                    (gate, [compiler.placeholder(one) for one in gate.operands])
+                    for gate in owner.declared.gates
+                ]
+            finally:
+                del self._gates[owner]
+            self._gates[owner] = Gates(found), compiler
+        if not (compiled := self._gates[owner]):
+            at = owner.declared.gates[-1].operands[0].position
+            raise user_error(f'the `when` of step "{owner.name}" needs that step\'s own outputs', at)
+        return compiled
+
     def compiled(self, owner: StepTasks, name: str, as_files: bool) -> "tuple[Formula, Compiler]":
         """Return the formula for one of the `values` of a call or an argument, and what compiled it."""
         if (key := (owner, name, as_files)) not in self._compiled:
@@ -80,11 +99,6 @@ class Compiler:
         self.fixed_files: list[File] = []
         self.outputs: list[tuple[StepTasks, str]] = []
         self.names_steps = False
-
-    def gates(self) -> Gates:
-        return Gates(
-            [(gate, [self.placeholder(one) for one in gate.operands]) for gate in self._step.declared.gates]
-        )
 
     def after(self, name: str, at: Position) -> Formula:
         matcher = Matcher(self._step, self.target(name, at))
@@ -313,7 +327,7 @@ class Compiler:
         self, matcher: Matcher, term: Term, at: Position, reader: ColumnReader | None, as_files: bool
     ) -> Source:
         call = matcher.target
-        gates = (of_gates := Compiler(call, self._names)).gates()
+        gates, of_gates = self._names.gates_of(call)
         self._take_uses(of_gates)
         named = (one for placeholder in self._step.declared.placeholders() for one in placeholder.terms)
         gathered = {one.name: None for one in named if one.many and one.scope == call.name and term.many}

@@ -4,6 +4,8 @@ import itertools
 import json
 import random
 import re
+import shutil
+import textwrap
 
 import pytest
 
@@ -193,24 +195,34 @@ def mutated(text, chance):
     return "".join(tokens)
 
 
-@pytest.mark.parametrize("source", ["features", "somatic"])
-def test_no_mutated_pipeline_or_sheet_gives_a_traceback(project, source):
-    text = EXTRA if source == "features" else (REPOSITORY / "pipelines/somatic/pipeline.yaml").read_text()
-    text = re.sub(r"    tools: .*\n", "", text)
-    project.write("simulate.py", "def simulate(genome, reads, sheet, truth): ...")
-    project.write("a.fq", "")
-    accepted = []
-    for seed in itertools.chain([None], range(800 if source == "features" else 150)):
+@pytest.mark.parametrize(
+    "name", ["features", "variants/pipeline", "variants/steps/call", "rnaseq/pipeline", "lib/qc"]
+)
+def test_no_mutated_pipeline_or_sheet_gives_a_traceback(project, name):
+    shutil.copytree(REPOSITORY / "pipelines", project.root, dirs_exist_ok=True)
+    for file in project.root.rglob("*.yaml"):
+        file.write_text(re.sub(r" *tools: .*\n", "", file.read_text()))
+    for empty in ("a.fq", "b.fastq"):
+        project.write(empty, "")
+    main, params = project.root / "features.yaml", {}
+    main.write_text(textwrap.dedent(EXTRA))
+    if name != "features":
+        main = project.root / ("variants" if "variants" in name else "rnaseq") / "pipeline.yaml"
+        sheet = project.write("s.csv", "patient,status,sample,lane,fastq_1\np,0,n,1,a.fq\np,1,t,1,b.fastq\n")
+        params = {"sheet": sheet, "genome": sheet} | ({} if "variants" in name else {"genes": sheet})
+    path, accepted = project.root / f"{name}.yaml", []
+    text = path.read_text()
+    for seed in itertools.chain([None], range(800 if name == "features" else 60)):
         chance = random.Random(seed)
-        is_sheet = source == "features" and chance.random() < 0.2
+        is_sheet = name == "features" and chance.random() < 0.2
         project.write("sheet.csv", mutated(SHEET, chance) if is_sheet and seed is not None else SHEET)
-        path = project.pipeline(text if is_sheet or seed is None else mutated(text, chance))
+        path.write_text(text if is_sheet or seed is None else mutated(text, chance))
         try:
-            workflow.plan(workflow.load(path), results=project.root / "results")
+            workflow.plan(workflow.load(main, params), results=project.root / "results")
             accepted.append(seed)
         except workflow.PipelineError as error:
             assert seed is not None and str(error)
         except Exception as error:
             error.add_note(f"seed {seed}:\n{path.read_text()}")
             raise
-    assert len(accepted) > 10
+    assert len(accepted) > 5

@@ -1,0 +1,2 @@
+# Copies take long enough to be cut short.
+publish: {mode: copy}
