@@ -216,7 +216,7 @@ class Pass:
         if result:
             borrowed = self._judge.comparer.borrowed
             self._record_seen([Seen(one, borrowed[one]) for one in result.seen or ()])
-            self._results.publish(result, f"{self._layout.attempt(result.attempt)}/{WORK}")
+            self._results.commit(result, f"{self._layout.attempt(result.attempt)}/{WORK}")
             self._results.drop_superseded(result)
             self._services.observer.notice(f"{task.name}: {result.reasons[0]}")
         if not self.graph.is_halted:
@@ -290,7 +290,7 @@ class Pass:
         self._task_counts.record(event.attempt.step, event.attempt.task, TaskStatus.RUNNING)
 
     def ended(self, event: Ended) -> None:
-        """Handle the end of an attempt: publish its result, try again, or fail its task."""
+        """Handle the end of an attempt: commit its result, try again, or fail its task."""
         running, outcome = self._services.running, event.outcome
         running_task, had_started = running.finish(event.attempt.task)
         task, begun = running_task.task, running_task.begun
@@ -303,7 +303,7 @@ class Pass:
         if outcome.wrote_elsewhere or outcome.accesses is None:
             self._judge.comparer.forget()
         if not outcome.failure:
-            self._publish(running_task, outcome, grant)
+            self._commit(running_task, outcome, grant)
             return
         if outcome.failure is Failure.CANCELLED and not had_started:
             self._journal.record(Dropped(task.name, begun.attempt, never_started=True))
@@ -334,13 +334,13 @@ class Pass:
             self.graph.failed(task)
             self._on_failure()
 
-    def _publish(self, running_task: RunningTask, outcome: Outcome, grant: Grant) -> None:
+    def _commit(self, running_task: RunningTask, outcome: Outcome, grant: Grant) -> None:
         task, folder = running_task.task, self._layout.attempt(running_task.begun.attempt)
         result = result_of(running_task.begun, outcome, f"{folder}/{WORK}", self._recorder)
         result.grant = grant
         if (earlier := task.result) and same_content(earlier, result):
             result.stands_for = earlier.stands_for or earlier.attempt
-        self._results.publish(result, f"{folder}/{WORK}")
+        self._results.commit(result, f"{folder}/{WORK}")
         try:
             current = self._layout.current(task.name)
             self._frontend.accept(task, result, current, current, self._reporter.warnings)

@@ -81,7 +81,7 @@ class Services:
             self.observer.notice(f"ended the processes of {plural(ended, 'task')} that a dead run had left")
         finished = list(finished_meanwhile(self.recorder_for(self._frontend)))
         for result, folder in finished:
-            self.results.publish(result, folder)
+            self.results.commit(result, folder)
             self.results.drop_superseded(result)
         if finished:
             self.observer.notice(

@@ -80,7 +80,7 @@ def _check(
     profile = site.profile
     guessed = "gridengine" if "SGE_ROOT" in environment else None
     if found := refusal(
-        asked.span, "slurm" if profile.scheduler == "slurm" else profile.drmaa.dialect or guessed
+        asked.span, profile.drmaa.dialect or guessed if profile.scheduler == "drmaa" else profile.scheduler
     ):
         raise MpiError(*found)
 

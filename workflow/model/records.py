@@ -104,7 +104,7 @@ class Acceptance(Struct, gc=False):
 
 
 class Begun(Line, tag="begun"):
-    """An attempt was submitted. With this a later run can adopt its job, or publish what the job left.
+    """An attempt was submitted. With this a later run can adopt its job, or commit what the job left.
 
     A local attempt cannot outlive its run, so its line has only the task, the attempt and the reasons.
     """

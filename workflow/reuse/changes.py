@@ -125,7 +125,7 @@ class Comparer:
         return Changes(reasons, doubts) if reasons or doubts else _NONE
 
     def as_now(self, task: Task, ids: Sequence[str]) -> list[Seen]:
-        """Return the same sets with today's values, for a result that is being accepted."""
+        """Return the recorded sets of used things that have these ids, with their present values, for `wf accept`."""
         anchors, lines = self.anchors_of(task), []
         for one in ids:
             used = self._used(one) or []

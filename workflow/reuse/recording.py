@@ -306,7 +306,10 @@ class _Record:
         return next((root for root in self._roots if f"{path}/".startswith(f"{root}/")), "")
 
     def _is_worth_looking_for(self, path: str, name: str) -> bool:
-        """Return whether a path that was only looked for is one where a user might put a file."""
+        """Return whether to record a path that a task only looked for. `name` is its anchored form.
+
+        It is if it lies in the results, beside an input, under a path that the step names or, for Python, in the project.
+        """
         if name.startswith((RESULTS, BESIDE)) or any(f"{path}/".startswith(f"{one}/") for one in self._typed):
             return True
         return bool(self._step.function) and name.startswith(PROJECT)

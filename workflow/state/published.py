@@ -189,7 +189,10 @@ class Tree:
                 os.rmdir(self._at(path))
 
     def _staged(self) -> str:
-        """Return a free path from which a rename reaches the tree."""
+        """Make and clear the one path at which a file is built before it is renamed into the tree, and return it.
+
+        It is in wf's own folder, or in the tree if that is on another mount.
+        """
         os.makedirs(self.folder, exist_ok=True)
         folder = self._layout.own
         try:

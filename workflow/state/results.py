@@ -59,7 +59,7 @@ class Results:
         self._journal.record(line)
         self._journal.flush()
 
-    def publish(self, result: Result, source: str) -> None:
+    def commit(self, result: Result, source: str) -> None:
         """Make the folder `source` the task's results."""
         self.move_to_stale(result.task)
         self._intend(result)
@@ -69,7 +69,7 @@ class Results:
         """Put a result that is reused in place, from wherever it was found, with its record as given."""
         current = self._journal.results.get(result.task)
         if not current or current.attempt != result.attempt:
-            self.publish(result, found_in)
+            self.commit(result, found_in)
             return
         if result is not current or result.task in self._journal.failed or result.task in self._journal.begun:
             self._journal.record(result)

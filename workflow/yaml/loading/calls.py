@@ -26,7 +26,10 @@ class _Member:
 
 
 def fit_to_calls(declaration: Declaration) -> None:
-    """Complete the `each`, `when`, `after` and `borrowed` of every step, call and argument."""
+    """Give each step, call and argument what it inherits from the calls around it, and set `on_demand` and `borrowed`.
+
+    It inherits `each`, `when`, `after`, `on_failure` and errors.
+    """
     calls = {name: call for name, call in declaration.calls.items() if name}
     inside = {step: _calls_around(name) for name, step in declaration.steps.items()}
     inside |= {call: with_callers(name) for name, call in calls.items()}
@@ -173,7 +176,10 @@ class _Variation:
             self._reach_out(member, column.rpartition(PRIVATE)[0])
 
     def _reach_out(self, member: _Member, owner: str) -> None:
-        """Note that a member uses something keyed of the call `owner`, or with "" of the pipeline itself."""
+        """Note that a member uses a column or a keyed step of the call `owner`, or with "" of the pipeline itself.
+
+        It then varies with the one of its calls that is directly inside `owner`, if it has one.
+        """
         if not owner or owner in member.calls:
             depth = member.calls.index(owner) + 1 if owner else 0
             member.varies.update(member.calls[depth : depth + 1])

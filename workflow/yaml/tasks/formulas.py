@@ -1,7 +1,8 @@
 """Compiling templates into formulas: finding what each name in a placeholder means for one step."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any, TypeVar, cast
 
 from workflow.model.errors import Position, suggest, user_error
 from workflow.model.names import PRIVATE, locate, qualified
@@ -30,6 +31,7 @@ from workflow.yaml.tasks.references import LabelReference, OutputReference, RunR
 from workflow.yaml.tasks.terms import Choice, Column, Constant, Formula, Scope, Source
 from workflow.yaml.tasks.words import list_in_text
 
+_Made = TypeVar("_Made")
 NOT_ONE_WORD = (ValueList, Flagged, dict)
 _GIVEN = ("cpus", "memory_mb", "name", "attempt")
 _GIVEN_TO_MPI = ("mpi", "ranks", "hostfile")
@@ -37,49 +39,44 @@ _GIVEN_TO_MPI = ("mpi", "ranks", "hostfile")
 
 @dataclass
 class Names:
-    """All that a pipeline's placeholders can name. None stands for something that has an error."""
+    """The steps, calls and arguments that placeholders can name, with their formulas and gates, each compiled once."""
 
     declaration: Declaration
-    # Steps and calls; and arguments, by the names of their params.
+    # Steps and calls; and arguments, by the names of their params. None is one that has an error.
     steps: Mapping[str, StepTasks | None]
     arguments: Mapping[str, StepTasks | None]
-    # The arguments and the outputs of calls that have been compiled. None while that is under way.
-    _compiled: "dict[tuple[StepTasks, str, bool], tuple[Formula, Compiler] | None]" = field(
-        default_factory=dict
-    )
-
-    _gates: "dict[StepTasks, tuple[Gates, Compiler] | None]" = field(default_factory=dict)
+    _compiled: dict[tuple[object, ...], Any] = field(default_factory=dict)
 
     def gates_of(self, owner: StepTasks) -> "tuple[Gates, Compiler]":
         """Return the gates of a step or a call, and what compiled them."""
-        if owner not in self._gates:
-            self._gates[owner], compiler = None, Compiler(owner, self)
-            try:
-                found = [
-                    (gate, [compiler.placeholder(one) for one in gate.operands])
-                    for gate in owner.declared.gates
-                ]
-            finally:
-                del self._gates[owner]
-            self._gates[owner] = Gates(found), compiler
-        if not (compiled := self._gates[owner]):
-            at = owner.declared.gates[-1].operands[0].position
-            raise user_error(f'the `when` of step "{owner.name}" needs that step\'s own outputs', at)
-        return compiled
+
+        def make(compiler: Compiler) -> Gates:
+            return Gates(
+                [(gate, list(map(compiler.placeholder, gate.operands))) for gate in owner.declared.gates]
+            )
+
+        return self._once(owner, ("its `when`",), make)
 
     def compiled(self, owner: StepTasks, name: str, as_files: bool) -> "tuple[Formula, Compiler]":
         """Return the formula for one of the `values` of a call or an argument, and what compiled it."""
-        if (key := (owner, name, as_files)) not in self._compiled:
+        tree = owner.declared.values[name]
+        return self._once(owner, (f'"{name}"', as_files), lambda compiler: compiler.tree(tree, as_files))
+
+    def _once(
+        self, owner: StepTasks, what: tuple[object, ...], make: "Callable[[Compiler], _Made]"
+    ) -> "tuple[_Made, Compiler]":
+        if (key := (owner, *what)) not in self._compiled:
             self._compiled[key], compiler = None, Compiler(owner, self)
             try:
-                found = compiler.tree(owner.declared.values[name], as_files), compiler
+                made = make(compiler)
             finally:
                 del self._compiled[key]
-            self._compiled[key] = found
-        if not (compiled := self._compiled[key]):
-            at = next(templates_in(owner.declared.values[name])).position
-            raise user_error(f'"{name}" is defined by itself, through the call "{owner.name}"', at)
-        return compiled
+            self._compiled[key] = made, compiler
+        if not self._compiled[key]:
+            raise user_error(
+                f'for step "{owner.name}", {what[0]} is defined by itself', owner.declared.position
+            )
+        return cast("tuple[_Made, Compiler]", self._compiled[key])
 
 
 class Compiler:
@@ -180,7 +177,7 @@ class Compiler:
         if term.is_column:
             return self._column(term, at, as_files)
         if term.scope == "params":
-            return self._param(find_param(self._params, term.name, at), at, as_files)
+            return self._param(find_param(self._params, term.name, at), as_files)
         if term.scope == "task":
             return self._of_task(term, at)
         if term.is_literal:
@@ -215,7 +212,7 @@ class Compiler:
             return f"a sub-pipeline does not see its caller's columns: pass {name} as a param"
         return None
 
-    def _param(self, param: Param, at: Position, as_files: bool) -> Source:
+    def _param(self, param: Param, as_files: bool) -> Source:
         if param.is_wrong:
             raise AlreadyReported
         values: list[Value] = list(param.words)

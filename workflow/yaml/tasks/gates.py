@@ -11,7 +11,7 @@ from workflow.yaml.tasks.terms import Formula, Scope
 class Gates:
     """A step's gates, each with the formulas for its operands."""
 
-    def __init__(self, gates: Sequence[tuple[Gate, Sequence[Formula]]] = ()) -> None:
+    def __init__(self, gates: Sequence[tuple[Gate, Sequence[Formula]]]) -> None:
         self._gates = gates
 
     def fail_at_once(self, task: Task) -> bool:

@@ -30,7 +30,7 @@ class Selector:
             return True
 
     def _passes(self, name: str, cells: dict[str, str | None]) -> list[bool]:
-        """Return, for the rows of a step that have these cells, whether each passes."""
+        """Return whether `--where` holds, for each row of a step that has these cells and passes the step's own `when`."""
         if (key := (name, tuple(cells))) not in self._queries:
             step = self._plan.steps[name]
             self._queries[key] = Query(

@@ -66,7 +66,7 @@ class Listed(NamedTuple):
 
 @dataclass(slots=True)
 class Scope:
-    """One task's values so far, and what they were taken from. `Found` explains the attributes."""
+    """The state of working out one task's values: those so far, what they came from (see `Found`), and the size left."""
 
     task: Task
     # How many more bytes of text and lists may be put together.
