@@ -18,6 +18,8 @@ _IN_PLACE = {
     "cram": re.compile("crai"),
     **dict.fromkeys(("fa", "fasta", "fna", "faa", "fas"), re.compile(f"dict|fai|{_OF_AN_ALIGNER}")),
 }
+# The other files of a set that tools take by one name, as PLINK does.
+_PARTS = {"bed": ("bim", "fam"), "pgen": ("pvar", "psam"), "ped": ("map",), "bgen": ("sample",)}
 # One file of a numbered index, which a pipeline may declare for them all.
 _NUMBERED = re.compile(r"(.+?)\.(?:rev\.)?\d\.((?:ht2|bt2|ebwt)l?)")
 # Files that tell of a run, and so differ each time.
@@ -47,6 +49,17 @@ def is_index(path: str, data: str) -> bool:
     return bool(endings and endings.fullmatch(path, len(start)))
 
 
+def is_part(path: str, data: str) -> bool:
+    """Return whether a file is one that `data` cannot be read without, as x.bim is for x.bed."""
+    stem, _, ending = data.rpartition(".")
+    return path in (f"{stem}.{other}" for other in _PARTS.get(ending, ()))
+
+
+def is_of_a_run(ending: str) -> bool:
+    """Return whether a name's ending is that of a log or the like."""
+    return _OF_A_RUN.search(ending) is not None
+
+
 def is_companion(path: str, data: str) -> bool:
     """Return whether a file is tracked with `data`: x.bam.bai and x.bim are, but x.log and x.sorted.bam are not."""
     data = data.rstrip("/")
@@ -67,10 +80,11 @@ def companions_of(data: Iterable[str], others: list[str]) -> dict[str, list[str]
         by_base.setdefault(base_of(path), []).append(path)
     found: dict[str, list[str]] = {}
     for other in sorted(others):
-        for dot in re.finditer(r"\.", other):
-            for path in by_base.get(other[: dot.start()], ()):
-                if is_companion(other, path):
-                    found.setdefault(path, []).append(other)
+        near = [path for dot in re.finditer(r"\.", other) for path in by_base.get(other[: dot.start()], ())]
+        # An index belongs to its own data alone.
+        owners = [path for path in near if is_index(other, path)]
+        for path in owners or (path for path in near if is_companion(other, path)):
+            found.setdefault(path, []).append(other)
     return found
 
 

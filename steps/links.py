@@ -6,7 +6,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from steps.attempt import Attempt
-from steps.companions import is_index
+from steps.companions import is_index, is_of_a_run, is_part
 from steps.files import files_below
 
 _LARGEST_SHEET = 1 << 26
@@ -33,7 +33,7 @@ class Links:
         path = f"{self._work}/{link}"
         if f"{target}/".startswith(f"{self._inside}/"):
             pointed = os.path.relpath(target, self._inside)
-            others = [output for output in self._outputs if not _holds(output, link)]
+            others = [output for output in self._outputs if not _needs(output, link)]
             if others != self._outputs and any(_needs(other, pointed) for other in others):
                 # The other output may be temp, and deleted.
                 _duplicate(target, path, shares=True)
@@ -49,7 +49,7 @@ class Links:
     def _named_in_outputs(self) -> list[str]:
         """Return the links that a sheet among the outputs may name, as the files of a table."""
         named: set[str] = set()
-        for output in self._outputs:
+        for output in (output for output in self._outputs if not is_of_a_run(output.rpartition(".")[2])):
             path = f"{self._work}/{output}"
             for file in files_below(path, path) if output.endswith("/") and os.path.isdir(path) else [path]:
                 if (
@@ -79,7 +79,7 @@ def _duplicate(target: str, path: str, shares: bool) -> None:
         shutil.copy2(source, place)
 
     if os.path.isdir(target):
-        shutil.copytree(target, path, copy_function=duplicate)
+        shutil.copytree(target, path, copy_function=duplicate, ignore_dangling_symlinks=True)
     else:
         duplicate(target, path)
 
@@ -89,4 +89,9 @@ def _holds(output: str, path: str) -> bool:
 
 
 def _needs(output: str, path: str) -> bool:
-    return _holds(output, path) or output.startswith(f"{path}/") or is_index(path, output)
+    return (
+        _holds(output, path)
+        or output.startswith(f"{path}/")
+        or is_index(path, output)
+        or is_part(path, output)
+    )

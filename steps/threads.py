@@ -12,8 +12,13 @@ THREAD_VARIABLES = (
 )
 
 
-def thread_settings(env: Mapping[str, str], cpus: int | None) -> dict[str, str]:
+# These libraries go by OMP_NUM_THREADS unless their own variable is set.
+_BEFORE_OMP = tuple(f"{library}_NUM_THREADS" for library in "OPENBLAS MKL BLIS NUMEXPR".split())
+
+
+def thread_settings(env: Mapping[str, str], cpus: int | None, script: str = "") -> dict[str, str]:
     """Return the thread variables that a step's `env` leaves out. They follow its OMP_NUM_THREADS, or else `cpus`."""
     threads = env.get("OMP_NUM_THREADS", "").partition(",")[0]
     threads = threads if threads.isdecimal() else str(cpus or "")
-    return {name: threads for name in THREAD_VARIABLES if threads and name not in env}
+    left = (*env, *(_BEFORE_OMP if "OMP_NUM_THREADS=" in script else ()))
+    return {name: threads for name in THREAD_VARIABLES if threads and name not in left}

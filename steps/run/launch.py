@@ -74,7 +74,8 @@ class Launcher:
         exported = {MARKER: attempt.folder, "WF_STATUS": f"{attempt.folder}/{STATUS}", **attempt.env}
         # An exclusive job has its whole node, whatever `cpus` says.
         has_node = self._in_job and attempt.kind is Kind.EXCLUSIVE and not attempt.mpi
-        exported |= thread_settings(attempt.env, None if has_node else attempt.resources.cpus)
+        script = attempt.command if isinstance(attempt.command, str) else ""
+        exported |= thread_settings(attempt.env, None if has_node else attempt.resources.cpus, script)
         if attempt.checkpoint:
             exported["WF_CHECKPOINT"] = attempt.checkpoint
         own = {"TMPDIR": scratch, MARKER: attempt.folder, **self.secrets_of(attempt), **observing}

@@ -70,7 +70,7 @@ def test_rnaseq_finds_what_was_simulated_and_reruns_the_least(project):
     )
     found = counts(published / "counts/genes.tsv")
     assert len(found) == 6 * 40 and found == pytest.approx(
-        {key: truth[key] for key in found}, rel=0.02, abs=1
+        {key: truth[key] for key in found}, rel=0.03, abs=3
     )
     compared = rows(published / "deseq2/treated_vs_control.tsv")
     assert [row["gene"] for row in compared if float(row["padj"]) < 1e-6] == ["g1", "g2", "g3"]

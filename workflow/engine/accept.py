@@ -11,7 +11,7 @@ from workflow.engine.options import Options
 from workflow.engine.plan import Previewer
 from workflow.model.errors import PipelineError
 from workflow.model.frontend import Frontend
-from workflow.model.manifest import NEW_ATTEMPT, UNKNOWN, fingerprint
+from workflow.model.manifest import NEW_ATTEMPT, TYPE_OF, UNKNOWN, fingerprint
 from workflow.model.records import Acceptance, Begun, Result, Seen
 from workflow.model.targets import Targets
 from workflow.model.task import Task, file_leaves
@@ -128,7 +128,10 @@ class _Acceptor(Previewer):
                 latest, terms=acceptance, inspection=inspection, changes=(), doubts=(), is_overtaken=False
             ),
         )
-        if task.output_paths() != result.paths:
+        types = (f"{TYPE_OF}{name}" for name in task.step.outputs)
+        if task.output_paths() != result.paths or any(
+            manifest.get(one) != result.manifest.get(one) for one in types
+        ):
             remaining = ["its step has other outputs now"]
         elif result.reads is not None and len(result.reads) != len(file_leaves(task)):
             remaining = ["it writes a table of paths, and has other inputs now"]

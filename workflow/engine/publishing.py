@@ -1,6 +1,7 @@
 """Publishing at the end of a run: which files of which results go where. `workflow.state.published` puts them there."""
 
 import os
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from posixpath import basename
@@ -16,7 +17,17 @@ from workflow.model.errors import PipelineError, Problem, abbreviate, plural, us
 from workflow.model.frontend import Frontend
 from workflow.model.names import SUMS
 from workflow.model.records import Result
-from workflow.model.task import OutputFileRef, OutputRef, State, Value, ValueList, leaves
+from workflow.model.task import (
+    OutputFileRef,
+    OutputRef,
+    State,
+    Task,
+    Value,
+    ValueList,
+    leaves,
+    needs_of,
+    tasks_in,
+)
 from workflow.reuse.sweep import KnownTasks
 from workflow.state.layout import display_path
 from workflow.state.published import Source, Tree
@@ -47,6 +58,8 @@ class Publisher:
         self._services, self._frontend, self._outdated = services, frontend, outdated
         self._layout, self._journal = services.layout, services.journal
         self._tree = Tree(self._layout, services.options.publish, frontend.site.publish_mode)
+        # What the paths of each task's files start with.
+        self._places: defaultdict[Task, list[str]] = defaultdict(list)
 
     def publish(self, is_told_to_stop: Callable[[], bool]) -> list[Problem]:
         """Update the tree, and return the errors that kept files out of it."""
@@ -59,12 +72,15 @@ class Publisher:
             return []
         known_tasks = KnownTasks(self._frontend)
 
-        def is_unjudged(source: Source) -> bool:
-            task = known_tasks.task(source.task)
-            is_open = task.state is State.UNWANTED if task else known_tasks.may_have(source.task)
-            return is_open and self._frontend.publishes and self._is_in_place(source)
+        def is_unjudged(path: str, source: Source) -> bool:
+            """Return whether a file is one that the run did not look at, and that still has that path."""
+            if task := known_tasks.task(source.task):
+                is_open = task.state is State.UNWANTED and f"./{path}".startswith(tuple(self._places[task]))
+            else:
+                is_open = self._frontend.publishes and known_tasks.may_have(source.task)
+            return is_open and self._is_in_place(source)
 
-        kept = {path for path, source in self._tree.sources.items() if is_unjudged(source)}
+        kept = {path for path, source in self._tree.sources.items() if is_unjudged(path, source)}
         try:
             with self._restamping():
                 counts = self._tree.update(wanted, kept, is_told_to_stop)
@@ -118,6 +134,11 @@ class Publisher:
     def _wanted(self) -> dict[str, Source]:
         wanted: dict[str, Source] = {}
         for place, value in self._frontend.published():
+            for task in tasks_in(needs_of([value])):
+                start = f"./{place}".removesuffix("./")
+                self._places[task] += (
+                    [start] if place.endswith("/") else [f"{start}/", f"./{base_of(place)}.", start]
+                )
             for path, result, file in self._files(place, value):
                 source = Source(result.task, file, result.files[file].digest)
                 if path == SUMS or (other := wanted.setdefault(path, source)) != source:

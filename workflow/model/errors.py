@@ -44,7 +44,9 @@ class Problem:
         object.__setattr__(self, "hint", self.hint and without_secrets(self.hint))
         if self.hint and self.position and (call := re.escape(self.position.call)):
             # A remedy has names as they are typed there.
-            typed = re.sub(rf"(?<![\w./-]){call}[.:](?!\w+=| )|(?<=params\.){call}\.", "", self.hint)
+            typed = re.sub(
+                rf"(?<![\w./-]){call}[.:](?!\w+=| )|(?<=params\.){call}\.|(?<=\w\.){call}:", "", self.hint
+            )
             object.__setattr__(self, "hint", typed)
 
 

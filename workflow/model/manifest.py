@@ -36,6 +36,8 @@ FINGERPRINT_VERSION = 1
 UNKNOWN = "\0"
 # In a dry run: the digest of an attempt that has yet to be made, and so differs from any that was.
 NEW_ATTEMPT = f"#{'0' * 32}"
+# With an output's name, the label of the entry that says that it is a value of some type, or a glob.
+TYPE_OF = "the type of out."
 _LONGEST = 240
 _encode = msgspec.json.Encoder(order="sorted").encode
 _DIGEST = re.compile(r" ?#[0-9a-f]{32}")

@@ -83,7 +83,6 @@ class Tree:
             self._prune(path)
         if is_told_to_stop():
             return counts
-        listed = set(self._read_sums())
         if due or obsolete:
             self._store(ours, due)
             # It must never vouch for a file that has been replaced.
@@ -101,8 +100,8 @@ class Tree:
                 ours[path] = new
                 counts.placed += 1
             elif self._holds(path, new):
-                # If the checksums list it, it is from results that have since been deleted, and made again.
-                (ours if _line(path, new) in listed else alike)[path] = new
+                # It will do, but it does not become wf's.
+                alike[path] = new
             else:
                 self.in_the_way.append(path)
         ours |= {path: replace(ours[path], source=wanted[path]) for path in ours.keys() & wanted.keys()}

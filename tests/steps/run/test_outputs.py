@@ -239,3 +239,18 @@ def test_an_address_that_a_step_takes_as_text_leaves_no_password_behind(project)
         steps: {a: {each: [url], run: "true"}}
     """)
     assert "url holds a password" in project.errors()
+
+
+def test_linked_parts_and_indexes_stay_with_their_own_output(project):
+    project.pipeline("""
+        steps:
+          a: {out: {bed: g.bed}, run: 'touch g.bed g.bim'}
+          b:
+            out: {bed: h.bed, w: {path: w/, temp: true}, bam: x.bam, stats: x.flagstat}
+            run: |
+              bed=${{ a.bed }}; touch h.bed x.flagstat; ln -s ${bed%.bed}.bim h.bim
+              mkdir w; touch w/a.bam w/a.bai; ln -s w/a.bam x.bam; ln -s w/a.bai x.bam.bai
+        publish: {stats.txt: "${{ b.stats }}"}
+    """)
+    assert project.run().json["published"]["files"] == 1
+    assert project.has("b/h.bim") and project.has("b/x.bam.bai") and not project.has("b/w")

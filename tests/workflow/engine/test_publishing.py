@@ -62,10 +62,16 @@ def test_files_are_linked_with_their_companions_and_outlive_the_results(lab):
     assert lab.run().json["published"]["placed"] == 0
     shutil.rmtree(lab.root / "results")
     assert listed(tree) == BOTH
+    assert lab.run().json["published"]["placed"] == 0
+
+
+def test_a_file_of_the_user_does_not_become_wfs_by_being_the_same(lab):
+    lab.write("published/bams/a.bam", "A\n")
     lab.run()
-    lab.write("a.fq", "A2\n")
     lab.run()
-    assert listed(tree) == BOTH and (tree / "bams/a.bam").read_text() == "A2\n"
+    lab.edit("pipeline.yaml", "bams/", "other/")
+    lab.run()
+    assert os.listdir(lab.root / "published/bams") == ["a.bam"]
 
 
 def test_a_new_layout_reruns_nothing_and_a_deleted_file_comes_back(lab):
@@ -104,6 +110,8 @@ def test_a_run_with_targets_leaves_what_it_did_not_judge(lab):
     lab.run("align/a")
     assert listed(lab.root / "published") == BOTH
     assert (lab.root / "published/bams/a.bam").read_text() == "A2\n"
+    lab.run("align/a", "--set", "lab=jones")
+    assert listed(lab.root / "published") == BOTH[:4]
 
 
 def test_files_of_the_user_are_never_deleted_or_overwritten(lab):
@@ -156,6 +164,7 @@ def test_a_cell_stays_one_name(lab):
         ("../${{ sample }}: ${{ align.bam }}", "leaves the published folder"),
         ("/tmp/x: ${{ report.html }}", "leaves the published folder"),
         ("${{ sample }}.sam: ${{ align.sam }}", "align.sam is temp"),
+        ("r: ${{ report.html }}\n      r/${{ sample }}: ${{ align.n }}", "both as a file and as the folder"),
         ("SHA256SUMS: ${{ report.html }}", "wf itself writes"),
         ("x: ${{ reads }}", "only the outputs of steps"),
         ("x: ${{ report.htm }}", 'did you mean "html"'),

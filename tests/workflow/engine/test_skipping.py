@@ -126,3 +126,8 @@ def test_a_when_on_a_skipped_value_skips(project):
           use: {when: not qc.bad, run: 'true'}
     """)
     assert project.run(status=3).json["skipped"] == {"qc": "qc", "use": "qc"}
+
+
+def test_a_list_before_or_that_is_partly_skipped_is_refused(samples):
+    samples.edit("pipeline.yaml", "${{ count.n[*] }}", "${{ count.n[*] or reads[*] }}")
+    assert "only partly there" in samples.run(status=1).err

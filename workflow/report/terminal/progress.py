@@ -25,8 +25,8 @@ _MOST_LINES = 20
 COLUMNS = ("submitted", "running", "done", "failed", "reused", "blocked")
 _MOST_LIVE, _MOST_REMOVED = 10, 200
 _HINTS = {
-    "memory": "raise its `memory`, or give it `retries`: each one doubles it",
-    "time": "raise its `time`, or give it `retries`: each one doubles it",
+    "memory": "raise its `memory`, or give it `retries`: each one doubles it, up to any `max` of the profile",
+    "time": "raise its `time`, or give it `retries`: each one doubles it, up to any `max` of the profile",
     "input": "a step must not write to its inputs: copy the file first. If you changed it, run again",
 }
 

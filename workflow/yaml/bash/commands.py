@@ -225,7 +225,7 @@ class CommandScanner(WordScanner):
         start = self.at
         end = self.skip_body(document)
         body = self.text[start:end]
-        if HOLE in body:
+        if HOLE in body or (not document.quoted and "<(" in body):
             inner = self.nested(re.sub(r"[$`\\]", r"\\\g<0>", body) if document.quoted else body, start)
             while inner.peek():
                 inner.piece(Word(), Quoting.DOCUMENT)

@@ -57,6 +57,17 @@ def fit_to_calls(declaration: Declaration) -> None:
                 step.gates = [*own[call][2], *step.gates]
             else:
                 step.on_demand = True
+    for argument in declaration.arguments.values():
+        gathered = {
+            term.scope for one in argument.placeholders() for term in one.terms if term.many
+        } & calls.keys()
+        others = (
+            other for other in declaration.arguments.values() if gathered and other.name == argument.name
+        )
+        lists = (one for other in others for one in other.placeholders())
+        argument.beside = [
+            one for one in lists if any(term.many and term.scope in gathered for term in one.terms)
+        ]
     for step in inside:
         step.borrowed = list(_borrowed(step, declaration))
 
@@ -85,6 +96,8 @@ def _borrowed(step: DeclaredStep, declaration: Declaration) -> Iterator[Placehol
                     for template in templates_in(declaration.borrowed(term) or [])
                     for one in template.placeholders
                 ]
+                if term.scope == "params" and term.name in declaration.arguments:
+                    found += declaration.arguments[term.name].beside
                 if term.step in declaration.calls:
                     found += [one for gate in declaration.calls[term.scope].gates for one in gate.operands]
                 waiting += found

@@ -10,6 +10,7 @@ from steps.attempt import Kind
 from steps.files import digest_of
 from steps.values import parse_truth
 from workflow.model.errors import Position, Problems, user_error
+from workflow.model.manifest import TYPE_OF
 from workflow.model.names import PRIVATE, qualified
 from workflow.model.resources import ITERATION_KEYS
 from workflow.yaml.syntax.declaration import DeclaredOutput, DeclaredStep, Named, Tree, templates_in
@@ -80,7 +81,7 @@ def read_step(name: str, position: Position, keys: Entries, problems: Problems) 
             _read_function(step, target, keys, problems)
     for name, declared in step.outputs.items():
         if declared.type or declared.is_glob:
-            step.recipe[f"the type of out.{name}"] = declared.type or "glob"
+            step.recipe[f"{TYPE_OF}{name}"] = declared.type or "glob"
     return step
 
 

@@ -7,7 +7,7 @@ from enum import Enum, auto
 
 from workflow.yaml.sheets.records import Row
 
-_LABEL = re.compile(r"((grand|sub)[ -]?)?(totals?|sum)\s*:?", re.IGNORECASE)
+_LABEL = re.compile(r"((grand|sub)[ -]?)?(totals?|sum|mean|average)\s*:?", re.IGNORECASE)
 
 
 class Totals(Enum):
@@ -21,8 +21,9 @@ class Totals(Enum):
 
 def totals_in(last: Row, above: Sequence[Row]) -> Totals:
     """Judge a sheet's last row. "total" is also the name of a sample, as of total RNA."""
+    last = tuple(None if cell in ("-", "\N{EN DASH}", "\N{EM DASH}") else cell for cell in last)
     filled = [column for column, cell in enumerate(last) if cell]
-    if not above or not _LABEL.fullmatch(last[filled[0]] or ""):
+    if not (above and filled) or not _LABEL.fullmatch(last[filled[0]] or ""):
         return Totals.NO
     if not all(_numbers(last[column]) for column in filled[1:]):
         return Totals.NO
@@ -32,7 +33,8 @@ def totals_in(last: Row, above: Sequence[Row]) -> Totals:
     is_large = any(abs(_numbers(last[column])[0]) > 20 for column in filled[1:])
     if sums and all(sums) and len(above) > 1 and (has_gap or is_large):
         return Totals.YES
-    return Totals.PERHAPS if has_gap or any(sums) else Totals.NO
+    follows_totals = len(above) > 1 and totals_in(above[-1], above[:-1]) is not Totals.NO
+    return Totals.PERHAPS if has_gap or any(sums) or follows_totals else Totals.NO
 
 
 def _is_sum(total: str | None, cells: list[str | None]) -> bool:
@@ -43,7 +45,8 @@ def _is_sum(total: str | None, cells: list[str | None]) -> bool:
 
 
 def _numbers(cell: str | None) -> list[float]:
-    if not cell or not re.fullmatch(r"-?\d+([.,]\d+)*", cell):
+    cell = re.sub(r"[\s%]", "", cell or "")
+    if not re.fullmatch(r"-?\d+([.,]\d+)*([eE][+-]?\d{1,2})?", cell):
         return []
     readings = (cell.replace(",", ""), cell.replace(".", "").replace(",", "."))
     return [float(text) if text.count(".") < 2 else math.nan for text in readings]

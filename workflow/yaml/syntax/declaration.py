@@ -68,6 +68,8 @@ class DeclaredStep:
     keys: Entries = field(default_factory=lambda: Entries({}, Position("")))
     # The placeholders that its own stand for: those of a call's `with`, and of a sub-pipeline's `outputs`.
     borrowed: list[Placeholder] = field(default_factory=list)
+    # Of an argument: the lists in its call's other arguments that its own must stay in step with.
+    beside: list[Placeholder] = field(default_factory=list)
     # In a sub-pipeline: it runs once, and only if a task of the call needs it.
     on_demand: bool = False
     # An error in it has been reported, so its tasks are not made: they would show false ones.

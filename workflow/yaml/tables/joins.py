@@ -127,9 +127,7 @@ class Join(Relation):
         if part not in self._partners:
             groups = grouped(part.rows, table.cells(self._shared))
             self._partners[part] = {key: list(map(self._added, rows)) for key, rows in groups.items()}
-            # Dropping a row that only carries its writer's key leaves that key's other rows as they are.
-            is_joined = set(self._shared) - set(table.gained)
-            self._dropped[part] = set(map(table.cells(self._shared), part.dropped if is_joined else ()))
+            self._dropped[part] = set(map(table.cells(self._shared), part.dropped))
         if None in cells:
             return self._padding
         found = self._partners[part].get(cells)

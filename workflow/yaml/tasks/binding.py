@@ -1,9 +1,8 @@
 """Binding: a step's templates are compiled once into fields, which then give each of its tasks its values."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
 from typing import cast
 
 from workflow.model import limits
@@ -16,7 +15,6 @@ from workflow.model.task import (
     LeftOut,
     Node,
     Pending,
-    State,
     Task,
     Value,
     ValueList,
@@ -32,7 +30,6 @@ from workflow.yaml.tasks.expansion import StepTasks
 from workflow.yaml.tasks.formulas import NOT_ONE_WORD, Compiler, Names, files_for, flattened
 from workflow.yaml.tasks.gates import Gates
 from workflow.yaml.tasks.growth import TooLarge, combined, too_large
-from workflow.yaml.tasks.matching import Matcher
 from workflow.yaml.tasks.terms import AbsentError, Alias, Formula, Scope, Source
 from workflow.yaml.tasks.words import as_word, check_slot, decimal, list_in_text, output_path
 
@@ -86,7 +83,6 @@ class Binder(Compiler):
         self._outputs = [self.places[f"out.{name}"] for name in declared.outputs if not self.is_wrong]
         self._pieces = sum(field.formula.growth.pieces for field in self.fields)
         self._refusal: Sequence[Problem] = ()
-        self._writers_of = cache(lambda table: Matcher(step, cast(StepTasks, names.steps[table.step.name])))
         tested = map(self._catalog.owner, declared.when.columns if declared.when else ())
         self._tested_tables = [table for table in tested if isinstance(table, WrittenTable)]
         # A value is given up at its first mistake, which would hide those after it.
@@ -112,7 +108,7 @@ class Binder(Compiler):
             raise TooLarge(*self._refusal)
         scope = Scope(task, self._step.budget.room + limits.TASK_BYTES)
         if self._tested_tables:
-            self._require_writers(task, self._tested_tables)
+            self.require_writers(task, self._tested_tables)
         gate: Sequence[Node] = self._gates.undecided(scope) if self._gates else ()
         try:
             self._evaluate(scope)
@@ -121,7 +117,7 @@ class Binder(Compiler):
                 # It may be removed, and then needs nothing.
                 raise Pending(gate) from None
             if isinstance(error, AbsentError):
-                self._require_writers(task, dict.fromkeys([*self.written, *self.written_above]))
+                self.require_writers(task)
             raise
         self._check(scope)
         task.give(scope.values, (*scope.sources, *scope.awaited))
@@ -138,14 +134,6 @@ class Binder(Compiler):
     def _awaits_resources(self, task: Task) -> bool:
         labels = [*task.step.resources, *(["mpi"] if task.step.has_ranks else [])] if task.awaited else []
         return any(isinstance(leaf, Awaited) for leaf in leaves(map(task.value, labels)))
-
-    def _require_writers(self, task: Task, tables: Iterable[WrittenTable]) -> None:
-        """Raise LeftOut if all the tasks that would have written this one's rows of one of the tables were skipped."""
-        for table in tables:
-            if (writer := self._names.steps[table.step.name]) and writer.spec.may_be_skipped:
-                writers = self._writers_of(table).match(task).tasks
-                if writers and all(one.state is State.SKIPPED for one in writers):
-                    raise LeftOut(writers[0])
 
     def _evaluate(self, scope: Scope) -> None:
         step = self._step

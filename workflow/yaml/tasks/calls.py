@@ -37,11 +37,7 @@ class Argument(CachedSource):
         inner = Scope(self._owner.spec.task(self._key(scope.task.key)), scope.room, scope.wants_files)
         value = self._formula.evaluate(inner)
         scope.room = inner.room
-        if is_absent(value) and (value is None or not self.is_list):
-            value = self._default
-        else:
-            value = self._checked(value, inner.task)
-        return inner.found(value)
+        return inner.found(self._default if is_absent(value) else self._checked(value, inner.task))
 
     def _checked(self, value: Value, call: Task) -> Value:
         param, at = self._param, self._owner.declared.position
@@ -121,6 +117,7 @@ class CallReference(Matching):
             as_nodes(sources),
             as_nodes(awaited),
             next((one.cause for one in scopes if one.cause), None),
+            () if self._many or not scopes else scopes[0].lists,
         )
 
     def _instance(self, call: Task, outer: Scope) -> _Instance:
@@ -139,6 +136,7 @@ class CallReference(Matching):
         except LeftOut as left_out:
             scope.cause, instance.is_gone = left_out.cause, True
             return instance
+        scope.check_lists_line_up()
         instance.is_gone = bool(values) and all(value is None for value in values.values())
         if isinstance(self._own, Formula):
             instance.value = values[self._own]

@@ -34,6 +34,13 @@ def check_surroundings(
     files = [leaf for task in tasks for leaf in leaves(task.values or (), seen) if isinstance(leaf, File)]
     for spec in open_steps:
         files += _files_named_by(plan.steps[spec.name], plan, whole_columns=not targets)
+    # A step with a mistake has no tasks, but its text still shows some of what it needs.
+    wrong = [
+        step
+        for step in plan.steps.values()
+        if step.declared.is_wrong and not step.declared.keys.scalar("when")
+    ]
+    files += [file for step in wrong for file in plan.binders[step.name].fixed_files]
     distinct = {file.path: file for file in files}
     static = [table for table in plan.catalog.tables if isinstance(table, StaticTable)]
     sheets = [
@@ -42,7 +49,7 @@ def check_surroundings(
     own = _among_results([*sheets, *distinct.values()], os.path.realpath(results)) if results else {}
     yield from islice(own.values(), _MOST_SHOWN)
     yield from _missing(file for path, file in distinct.items() if path not in own)
-    used = {task.step for task in tasks} | open_steps
+    used = {task.step for task in tasks} | open_steps | {step.spec for step in wrong}
     if any(step.has_ranks for step in used):
         from workflow.model.placements import placement_problems
 

@@ -11,6 +11,7 @@ from workflow.model.errors import PipelineError, Problems, suggest, user_error
 from workflow.model.names import PRIVATE
 from workflow.model.task import Later, Pending, Row, Step, Task
 from workflow.yaml.syntax.declaration import DeclaredStep, templates_in
+from workflow.yaml.syntax.when import When, conjoined
 from workflow.yaml.tables.catalog import Catalog
 from workflow.yaml.tables.query import Query, TooManyAnswers
 from workflow.yaml.tables.table import Picker, StaticTable, Table, picker, show_cells
@@ -33,6 +34,7 @@ class StepTasks:
         self.catalog = catalog = catalog.seen_by(step)
         self.budget = budget
         _check_columns(step, catalog)
+        _join_filtered_tables(step, catalog)
         self.writes = [table for table in catalog.written if table.step is step]
         self._by_key = Query(catalog, self.each, self.each, step.when, exists=False)
         self.awaits = self._by_key.written
@@ -206,6 +208,15 @@ def _check_columns(step: DeclaredStep, catalog: Catalog) -> None:
             # Columns with the same cells are being paired all against all, for which any order will do.
             ours, theirs = (set(catalog.cells(column)) for column in pair)
             when.paired.update([pair] if ours and ours == theirs else ())
+
+
+def _join_filtered_tables(step: DeclaredStep, catalog: Catalog) -> None:
+    """Make a step's keys depend on each written table with a `where` whose cells it needs one by one."""
+    terms = (term for one in step.placeholders() for term in one.terms if term.is_column and not term.many)
+    for column in (term.name for term in terms if catalog.has(term.name)):
+        table = catalog.owner(column)
+        if table.is_written and table.spec.where and not (step.when and column in step.when.columns):
+            step.when = conjoined([When((column,), lambda _: True, step.position, (), (), set()), step.when])
 
 
 def _meant_in_when(name: str, catalog: Catalog, call: str) -> str:

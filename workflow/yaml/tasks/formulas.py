@@ -1,7 +1,7 @@
 """Compiling templates into formulas: finding what each name in a placeholder means for one step."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar, cast
 
 from workflow.model.errors import Position, suggest, user_error
@@ -11,6 +11,8 @@ from workflow.model.task import (
     Flagged,
     LeftOut,
     RuntimeValue,
+    State,
+    Task,
     Value,
     ValueList,
     is_absent,
@@ -28,7 +30,7 @@ from workflow.yaml.tasks.gates import Gates
 from workflow.yaml.tasks.growth import ITEM, check_size, combined, total_size
 from workflow.yaml.tasks.matching import ColumnReader, ConditionMatcher, Matcher
 from workflow.yaml.tasks.references import LabelReference, OutputReference, RunReference
-from workflow.yaml.tasks.terms import Choice, Column, Constant, Formula, Scope, Source
+from workflow.yaml.tasks.terms import AbsentError, Choice, Column, Constant, Formula, Scope, Source
 from workflow.yaml.tasks.words import list_in_text
 
 _Made = TypeVar("_Made")
@@ -60,7 +62,7 @@ class Names:
     def compiled(self, owner: StepTasks, name: str, as_files: bool) -> "tuple[Formula, Compiler]":
         """Return the formula for one of the `values` of a call or an argument, and what compiled it."""
         tree = owner.declared.values[name]
-        return self._once(owner, (f'"{name}"', as_files), lambda compiler: compiler.tree(tree, as_files))
+        return self._once(owner, (f'"{name}"', as_files), lambda compiler: compiler.borrowed(tree, as_files))
 
     def _once(
         self, owner: StepTasks, what: tuple[object, ...], make: "Callable[[Compiler], _Made]"
@@ -96,6 +98,33 @@ class Compiler:
         self.fixed_files: list[File] = []
         self.outputs: list[tuple[StepTasks, str]] = []
         self.names_steps = False
+        self._writers: dict[StepTasks, Matcher] = {}
+
+    def require_writers(self, task: Task, tables: Sequence[WrittenTable] = ()) -> None:
+        """Raise LeftOut if the tasks that would have written this one's rows of a table were all skipped.
+
+        It looks at `tables`, or else at every table that the templates depend on.
+        """
+        for table in tables or dict.fromkeys([*self.written, *self.written_above]):
+            if (writer := self._names.steps[table.step.name]) and writer.spec.may_be_skipped:
+                if writer not in self._writers:
+                    self._writers[writer] = Matcher(self._step, writer)
+                writers = self._writers[writer].match(task).tasks
+                if writers and all(one.state is State.SKIPPED for one in writers):
+                    raise LeftOut(writers[0])
+
+    def borrowed(self, tree: Tree, as_files: bool) -> Formula:
+        """Return the formula for a value that other steps' tasks take. It is skipped with the writers of its rows."""
+        formula = self.tree(tree, as_files)
+
+        def evaluate(scope: Scope) -> Value:
+            try:
+                return formula.evaluate(scope)
+            except AbsentError:
+                self.require_writers(scope.task)
+                raise
+
+        return formula._replace(evaluate=evaluate)
 
     def after(self, name: str, at: Position) -> Formula:
         matcher = Matcher(self._step, self.target(name, at))
@@ -326,13 +355,23 @@ class Compiler:
         call = matcher.target
         gates, of_gates = self._names.gates_of(call)
         self._take_uses(of_gates)
-        named = (one for placeholder in self._step.declared.placeholders() for one in placeholder.terms)
+        declared = self._step.declared
+        named = (
+            one for placeholder in (*declared.placeholders(), *declared.beside) for one in placeholder.terms
+        )
         gathered = {one.name: None for one in named if one.many and one.scope == call.name and term.many}
         others = gathered.keys() & call.declared.values.keys() - {term.name}
         together = [self._names.compiled(call, name, False)[0] for name in sorted(others)]
-        return CallReference(
+        origin = self._names.declaration.followed(replace(term, many=False, conditions=()))
+        step = self._names.declaration.steps.get(origin.scope)
+        is_value = origin.is_column or bool(
+            step and origin.name in step.outputs and step.outputs[origin.name].type
+        )
+        source = CallReference(
             matcher, term, at, gates, reader or self._borrow(call, term.name, as_files), together
         )
+        source.is_values = is_value
+        return source
 
 
 def files_for(value: Value, at: Position) -> Value:

@@ -16,13 +16,14 @@ class Gates:
 
     def fail_at_once(self, task: Task) -> bool:
         """Return whether a task is removed by its cells and params alone, and so need never be made."""
-        scope = Scope(task)
-        try:
-            self.undecided(scope)
-        except LeftOut as left_out:
-            return not (left_out.cause or scope.sources)
-        except (Pending, PipelineError):
-            pass
+        for gate in self._gates:
+            try:
+                Gates([gate]).undecided(scope := Scope(task))
+            except LeftOut as left_out:
+                if not (left_out.cause or scope.sources):
+                    return True
+            except (Pending, PipelineError):
+                pass
         return False
 
     def undecided(self, scope: Scope) -> Sequence[Node]:

@@ -4,6 +4,7 @@ import posixpath
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from pathlib import PurePosixPath
 
 from workflow.model.errors import PipelineError, Position, Problems, TaskProblems, user_error
 from workflow.model.names import PUBLISHING, SUMS
@@ -120,16 +121,26 @@ class Publication:
     def check(self, problems: Problems) -> None:
         """Report two outputs that would have one path."""
         errors, taken = TaskProblems(), dict[str, OutputRef | OutputFileRef | Awaited]()
+        files, places = set[str](), dict[str, Position]()
         for place, value, at in self.places(errors):
             outputs = [one for one in leaves([value]) if isinstance(one, OutputRef | OutputFileRef | Awaited)]
             for output in outputs:
                 for path in _paths_for(place, output, isinstance(value, ValueList), len(outputs) > 1):
+                    places[path] = at
+                    if isinstance(output, OutputRef) and not output.task.output_paths()[
+                        output.output
+                    ].endswith("/"):
+                        files.add(path)
                     if (other := taken.setdefault(path, output)) != output:
                         message = (
                             f"{other.task.name} and {output.task.name} would both be published as {path}"
                         )
                         hint = "put the columns that tell them apart in the path"
                         errors.add(output.task, user_error(message, at, hint))
+        for path, at in places.items():
+            for parent in files.intersection(map(str, PurePosixPath(path).parents)):
+                message = f"{parent} would be published both as a file and as the folder of {path}"
+                errors.add(path, user_error(message, at, "rename one"))
         problems.extend(errors.grouped())
 
 

@@ -103,6 +103,7 @@ class OutputReference(Reference):
         self._is_late = bool(output.type or output.is_files)
         self._has_items = output.is_files or output.type == "list"
         self.is_list |= self._has_items
+        self.is_values = bool(output.type) and not self._has_items
         self._groups: dict[Row, Group] = {}
 
     def _wait_for(self, tasks: Sequence[Task], scope: Scope) -> None:

@@ -1,7 +1,7 @@
 """The value of a placeholder for a task. Each term is a `Source`, and a `Choice` applies `or`, `?` and filters."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -110,7 +110,8 @@ class Scope:
                     is_beside = (
                         other.source.origin is source.origin and other.placeholder.label != placeholder.label
                     )
-                    if is_beside and _are_paired(one, other) and not is_absent(other.found.value):
+                    is_paired = _are_paired(one, other) or source.is_values != other.source.is_values
+                    if is_beside and is_paired and not is_absent(other.found.value):
                         message = f"for {self.task}, ? shortened this list, so it no longer lines up with"
                         hint = "drop those rows with `when`, or let each file carry its own name"
                         raise user_error(f"{message} {other.placeholder.label}", placeholder.position, hint)
@@ -155,6 +156,8 @@ class Source(ABC):
     # The step or table that a list comes from. Lists of one origin line up, and text may label the others.
     origin: object = None
     is_labels = False
+    # It has one value for each task, which may serve as a label too.
+    is_values = False
 
     @abstractmethod
     def find(self, scope: Scope) -> Found:
@@ -290,9 +293,12 @@ class Choice:
             value = None if may_be_absent and found.value == "" else found.value
             if source is not last and is_absent(value):
                 continue
-            if source is not last and found.awaited and self._may_need_others(source, scope):
+            if source is not last and found.awaited and any(needs_of(self._later(source, scope))):
                 raise Pending(found.awaited)
-            if source is not last and (found.gaps or found.dropped):
+            is_short = (
+                source is not last and found.cause and not all(map(is_absent, self._later(source, scope)))
+            )
+            if source is not last and (found.gaps or found.dropped or (is_short and source.is_list)):
                 message = f"for {task}, the list before `or` is only partly there, so neither side is right"
                 hint = "choose with `or` in a step that has a task for each"
                 raise user_error(message, placeholder.position, hint)
@@ -307,10 +313,8 @@ class Choice:
             break
         return value
 
-    def _may_need_others(self, chosen: Source, scope: Scope) -> bool:
-        """Return whether a later alternative is another task's output, which would have to be kept or made."""
+    def _later(self, chosen: Source, scope: Scope) -> Iterator[Value]:
+        """Yield the values of the alternatives after the chosen one, which may be needed if that is left out."""
         for source in () if scope.wants_files else self._sources[self._sources.index(chosen) + 1 :]:
             with suppress(PipelineError, LeftOut):
-                if any(needs_of([source.find(scope).value])):
-                    return True
-        return False
+                yield source.find(scope).value

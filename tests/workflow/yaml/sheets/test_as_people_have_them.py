@@ -67,6 +67,8 @@ def test_a_sheet_is_read_right(rows, sheet, keys, expected):
         ("a,b,b\nx,1,2\n", "", 'both called "b"'),
         ("a,c,d,b\nx,[18,30),(20,25],1\n", "", "this row has 6 cells"),
         ("a,b\nx,1\ny,2\nTotal,\n", "", "looks like a row of totals"),
+        ("a,b,c\nx,40%,p\ny,61%,q\nTotal,100%,-\n", "", "looks like a row of totals"),
+        ("a,b\nx,100\ny,200\nTotal,300\nMean,150\n", "", "looks like a row of totals"),
         ("a,b\nx,1\n", "base: .", "only for the `paths`"),
     ],
 )

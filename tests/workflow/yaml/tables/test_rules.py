@@ -86,8 +86,9 @@ def test_where_holds_for_tables_that_a_step_writes(project):
         steps:
           look: {out: {sheet: s.csv}, run: 'printf "sample,size\\na,10\\nb,2\\nc,9\\n" > s.csv'}
           say: {each: [sample, size], run: 'true'}
+          use: {each: [sample], run: 'echo ${{ size }}'}
     """)
-    assert project.run().submitted == {"look": 1, "say": 1} and project.has("say/a/10")
+    assert project.run().submitted == {"look": 1, "say": 1, "use": 1} and project.has("say/a/10")
 
 
 @pytest.mark.parametrize(

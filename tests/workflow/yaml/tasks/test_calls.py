@@ -249,3 +249,25 @@ def test_calls_that_multiply_are_refused(project):
     project.write("30.yaml", "steps: {a: {run: ls}}")
     project.pipeline("steps: {a: {pipeline: 0.yaml}}")
     assert "over the limit of 1,000 calls" in project.errors()
+
+
+def test_labels_stay_in_step_from_one_call_into_another(calling):
+    calling.write(
+        "lib/table.yaml",
+        """
+        params: {names: {type: list}, counts: {type: list}, words: [default]}
+        steps: {t: {out: {o: o}, run: 'echo ${{ params.names }} ${{ params.counts }} ${{ params.words }} > o'}}
+        """,
+    )
+    given = "{names: '${{ qc.sample[*] }}', counts: '${{ qc.n[*] }}', words: '${{ nothing[*]? }}'}"
+    calling.edit("pipeline.yaml", "paths: [fastq]", "paths: [fastq], optional: [nothing]")
+    calling.edit("pipeline.yaml", "steps:", f"steps:\n  table: {{pipeline: lib/table.yaml, with: {given}}}")
+    calling.edit("pipeline.yaml", "    pipeline: lib/qc", "    on_failure: skip\n    pipeline: lib/qc")
+    calling.write("l.fq", "corrupt\n")
+    calling.run(status=3)
+    assert calling.result("table.t/o") == "lung 1 default\n"
+
+
+def test_values_cannot_label_a_list_with_gaps(calling):
+    calling.edit("pipeline.yaml", "${{ qc.sample[*] }} ${{ qc.n[*] }}", "${{ qc.n[*] }} ${{ qc.pair[*]? }}")
+    assert "no longer lines up with qc.n[*]" in calling.run(status=None).err

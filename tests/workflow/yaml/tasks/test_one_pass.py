@@ -67,3 +67,13 @@ def test_wf_check_counts_the_mistakes_of_steps_that_have_others(project):
         "steps: {a: {cpus: many, out: {bma: x}, run: x}, b: {memroy: 1G, run: 'x ${{ a.bam }}'}}"
     )
     assert project.errors().endswith("3 errors\n")
+
+
+def test_a_wrong_key_does_not_hide_what_its_step_lacks(project):
+    project.pipeline(
+        "steps: {a: {memory: 4, in: {r: absent.fa}, tools: [absent-tool], secrets: [ABSENT], run: ls}}"
+    )
+    errors = project.errors()
+    assert all(
+        word in errors for word in ("`memory`", "absent.fa does not", "program absent-tool", "secret ABSENT")
+    )

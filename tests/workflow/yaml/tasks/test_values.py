@@ -225,3 +225,9 @@ def test_mistakes_show_before_a_run(project, step, complaint):
     )
     errors = project.errors()
     assert complaint in errors and "pipeline.yaml:3:" in errors
+
+
+def test_a_change_of_type_cannot_be_accepted(gated):
+    gated.run()
+    gated.edit("pipeline.yaml", "{type: float}", "{type: int}")
+    assert "other outputs now" in gated.wf("accept", "qc", status=1).err
