@@ -51,7 +51,7 @@ class JobFiles:
     def claim(self, position: int) -> bool:
         """Claim an attempt for the worker. Return False if the controller or another worker was first.
 
-        The attempt's own folder cannot serve as the claim, since it is removed once it is published.
+        The attempt's own folder cannot serve as the claim, since it is removed once its result is committed.
         """
         try:
             touch(self._claim(position), os.O_EXCL)

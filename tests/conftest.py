@@ -21,7 +21,18 @@ def project(tmp_path):
 
 
 # A test that takes one of these needs a cluster, a container runtime, conda, a browser or MPI.
-_FULL_FIXTURES = {"gridengine", "slurm", "cluster", "image", "podman", "conda", "browser", "hosts", "where"}
+_FULL_FIXTURES = {
+    "gridengine",
+    "slurm",
+    "cluster",
+    "site",
+    "image",
+    "podman",
+    "conda",
+    "browser",
+    "hosts",
+    "where",
+}
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -127,7 +127,7 @@ def pretend_elsewhere(project):
     lock.write_text(json.dumps(json.loads(lock.read_text()) | {"host": "login2"}))
 
 
-def test_a_controller_that_lost_its_lock_publishes_nothing(project, held):
+def test_a_controller_that_lost_its_lock_commits_nothing(project, held):
     eventually(lambda: project.has("first/t"))
     held.send_signal(signal.SIGSTOP)
     try:

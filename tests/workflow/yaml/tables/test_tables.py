@@ -226,6 +226,7 @@ def test_a_generator_runs_only_when_a_wanted_task_needs_it(project):
     assert project.run().submitted == {"index": 1, "use": 1}
 
 
+@pytest.mark.full
 def test_a_huge_list_needs_lines_and_the_error_says_so(project):
     project.pipeline("""
         tables: {files: {glob: "in/{name}"}}
