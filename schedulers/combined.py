@@ -7,6 +7,7 @@ from enum import StrEnum
 
 from schedulers.local.lane import SingleThread
 from schedulers.local.pool import ThreadPool
+from schedulers.profile import Profile
 from schedulers.protocol import Listener, Scheduler
 from steps.attempt import Attempt, Kind, Resources
 
@@ -19,11 +20,12 @@ class Lane(StrEnum):
     CLUSTER = "cluster"  # In jobs of a batch system.
 
 
-def route(kind: Kind, has_cluster: bool) -> Lane:
+def route(kind: Kind, profile: Profile) -> Lane:
     """Return the lane in which tasks of this kind run."""
     if kind is Kind.NON_PARALLEL:
         return Lane.SINGLE
-    return Lane.CLUSTER if has_cluster and kind is not Kind.GENERATOR else Lane.POOL
+    stays = kind is Kind.GENERATOR and not profile.offloads_generators
+    return Lane.CLUSTER if profile.has_cluster and not stays else Lane.POOL
 
 
 class CombinedScheduler(Scheduler):
@@ -35,8 +37,10 @@ class CombinedScheduler(Scheduler):
         single: SingleThread | None = None,
         cluster: Scheduler | None = None,
         listener: Listener | None = None,
+        offloads_generators: bool = False,
     ) -> None:
         super().__init__(listener)
+        self._routing = Profile("cluster" if cluster else "local", offloads_generators=offloads_generators)
         self._pool = pool or ThreadPool()
         self._lanes: dict[Lane, Scheduler] = {
             Lane.POOL: self._pool,
@@ -48,7 +52,7 @@ class CombinedScheduler(Scheduler):
             lane.listener = self._post
 
     def lane_of(self, kind: Kind) -> Lane:
-        return route(kind, Lane.CLUSTER in self._lanes)
+        return route(kind, self._routing)
 
     def grant(self, kind: Kind, asked: Resources) -> Resources:
         """Return the resources that a task of this kind will get, which its script may need to know."""

@@ -1,29 +1,8 @@
 """The scheduler settings that belong to a site rather than to a pipeline."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-
-
-@dataclass(frozen=True)
-class DrmaaSettings:
-    """The profile's `drmaa` section: which library to load, and how the site spells a request."""
-
-    # None: ask the library which system it belongs to.
-    dialect: str | None = None
-    library: str | None = None
-    parallel_environment: str = "smp"
-    mpi_environment: str = "mpi"
-    memory_resource: str = "h_vmem"
-    memory_per_slot: bool = True
-    # LSF only: the site's LSF_UNIT_FOR_LIMITS.
-    memory_unit: str = "MB"
-    account: str | None = None
-
-
-@dataclass(frozen=True)
-class SlurmSettings:
-    """The profile's `slurm` section."""
-
-    account: str | None = None
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -44,12 +23,17 @@ class Profile:
     scheduler: str = "local"
     queue: str | None = None
     native: str | None = None
-    drmaa: DrmaaSettings = field(default_factory=DrmaaSettings)
-    slurm: SlurmSettings = field(default_factory=SlurmSettings)
+    # The values for each back end's `Settings`, by its name.
+    sections: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     gpus: GpuSettings = field(default_factory=GpuSettings)
     max_jobs: int | None = None
     # Seconds to wait for a file that another host wrote. NFS may hide one for 60 s by default.
     grace: float = 60.0
+    # The fewest seconds between two listings of the jobs, and between two tries at a queue that is full.
+    poll_interval: float = 0.0
+    # What a cluster takes off this host: generators, and the hashing of files of more than this many bytes.
+    offloads_generators: bool = False
+    offloads_hashing_over: int | None = None
 
     @property
     def has_cluster(self) -> bool:

@@ -7,6 +7,8 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from typing import Literal, Self
 
+from msgspec import Struct
+
 from schedulers.counts import Counts, StepStatus, TaskCounter, TaskStatus
 from steps.attempt import Attempt, Failure, Outcome
 
@@ -31,6 +33,21 @@ class Notice:
     """The event that the user should hear something, such as that a cluster does not answer."""
 
     text: str
+
+
+class Waiting(Struct):
+    """Tasks of one step that wait for one reason: those of a job, or those that are in no job yet."""
+
+    step: str
+    # The job's id, or "" if there is none yet.
+    job: str
+    tasks: int
+    # The first of them.
+    task: str
+    reason: str
+    # Whether the wait lasts until somebody does something.
+    needs_a_person: bool
+    seconds: float
 
 
 Event = Started | Ended | Notice

@@ -63,6 +63,10 @@ class Resources(Struct, frozen=True, omit_defaults=True):
     gpus: int = 0
     gpu_type: str | None = None
 
+    @property
+    def all_cpus(self) -> int:
+        return self.cpus * ((self.span and self.span.ranks) or 1)
+
 
 class Program(Struct, frozen=True, omit_defaults=True):
     """One of the `programs` that an MPI step starts together."""
@@ -189,18 +193,21 @@ class Failure(StrEnum):
     MEMORY = "memory"  # It went over its memory limit.
     TIME = "time"  # It went over its time limit.
     LOST = "lost"  # Its job ended, or vanished, and left no record.
+    PREEMPTED = "preempted"  # The site ended or requeued its job to make way, through no fault of the task.
     REFUSED = "refused"  # It could not be started with the resources that it asks for.
     SYSTEM = "system"  # wf itself met an error, such as a full disk.
     CANCELLED = "cancelled"  # The user or the controller stopped it.
 
 
-class Usage(Struct, frozen=True, array_like=True):
+class Usage(Struct, frozen=True, array_like=True, omit_defaults=True):
     """The time and memory that an attempt used."""
 
     wall_seconds: float = 0.0
     cpu_seconds: float = 0.0
     # None for a task that ended before it could be measured.
     peak_mb: float | None = None
+    # The most address space that its job reserved. It is measured only where `memory` limits that.
+    reserved_mb: float | None = None
 
 
 class How(StrEnum):
@@ -255,6 +262,8 @@ class Outcome(Struct, frozen=True, omit_defaults=True):
     # What each value holds; and the files of each list, in order, each followed by its companions.
     values: dict[str, str | list[str]] = {}
     lists: dict[str, list[list[str]]] = {}
+    # If it ran out of memory: how much its job had, which is the site's default if it asked for none.
+    had_memory_mb: int | None = None
 
 
 CANCELLED = Outcome(Failure.CANCELLED, "it was cancelled")

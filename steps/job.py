@@ -11,15 +11,24 @@ from enum import StrEnum
 from msgspec import Struct
 
 from steps.attempt import Attempt
+from steps.files import read_start
 
 INBOX = "inbox"
+# What a job's script takes from the submitter, so that the worker's Python starts.
+PYTHON_NEEDS = ("LD_LIBRARY_PATH", "PYTHONHOME", "PYTHONPATH", "PYTHONUSERBASE", "LANG", "LC_ALL")
 
 
 class Order(Struct, frozen=True):
-    """The attempts that one job is to run in turn, and the seconds that it may wait for late files."""
+    """The attempts that one job is to run in turn, and the terms on which it does."""
 
     attempts: list[Attempt]
+    # The seconds that it may wait for late files.
     grace: float
+    # As the back end's attributes of these names.
+    starts_clean: bool = False
+    limits_address_space: bool = False
+    # The submitter's soft ulimits, by their names in `resource`. The job's own are raised to them.
+    ulimits: dict[str, int] = {}
 
 
 class Mark(StrEnum):
@@ -44,6 +53,23 @@ class JobFiles:
         self.log = f"{self._stem}.log"
         # Asks the worker to stop, even when the scheduler cannot be reached.
         self.cancel = f"{self._stem}.cancel"
+        # Made by the first worker, and holds the megabytes that the job was given, if it can tell.
+        self.begun = f"{self._stem}.begun"
+        # Made by any later one: the scheduler has started the job again.
+        self.again = f"{self._stem}.again"
+
+    def begin(self, memory_mb: int | None) -> bool:
+        """Note that a worker has started. Return False if it is not the job's first."""
+        try:
+            with open(self.begun, "x") as file:
+                file.write(str(memory_mb or ""))
+        except FileExistsError:
+            touch(self.again)
+            return False
+        return True
+
+    def memory_mb(self) -> int | None:
+        return int(read_start(self.begun) or 0) or None
 
     def marker(self, position: int, mark: Mark) -> str:
         return f"{self._inbox}/{self.key}.{position}.{mark}"

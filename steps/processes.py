@@ -14,7 +14,7 @@ KILL_AFTER_SECONDS = 10.0
 # A pattern for the variables that describe one host or session, and so must not travel to another.
 OF_ONE_HOST = (
     r"HOST|HOSTNAME|TMP|TMPDIR|TEMP|PWD|OLDPWD|SHLVL|_|DISPLAY|XDG_RUNTIME_DIR|XDG_SESSION_\w+|SSH_\w+"
-    r"|DBUS_SESSION_BUS_ADDRESS|KRB5CCNAME|(CUDA|ROCR)_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL"
+    r"|DBUS_SESSION_BUS_ADDRESS|KRB5CCNAME|(CUDA|ROCR|HIP|NVIDIA)_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL|ZE_AFFINITY_MASK"
 )
 
 _GONE = (psutil.Error, OSError)
@@ -92,12 +92,15 @@ def terminate(find: Callable[[], list[psutil.Process]], patience: float = KILL_A
         alive = wait_for_end(find, 0.2)
 
 
-def resident_mb(sessions: Collection[int]) -> dict[int, float]:
-    totals = dict.fromkeys(sessions, 0.0)
+def memory_mb(sessions: Collection[int]) -> dict[int, list[float]]:
+    """Return, for each session, the memory that its processes use and the address space that they reserve."""
+    totals = {session: [0.0, 0.0] for session in sessions}
     for pid in psutil.pids():
         with suppress(*_GONE):
-            if (session := os.getsid(pid)) in totals:
-                totals[session] += psutil.Process(pid).memory_info().rss / 2**20
+            if total := totals.get(os.getsid(pid)):
+                found = psutil.Process(pid).memory_info()
+                total[0] += found.rss / 2**20
+                total[1] += found.vms / 2**20
     return totals
 
 

@@ -1,6 +1,7 @@
 """What a cluster job runs: `python -m steps.worker BATCH_FOLDER INDEX`."""
 
 import os
+import resource
 import signal
 import subprocess
 import sys
@@ -12,14 +13,17 @@ from contextlib import suppress
 import msgspec
 from msgspec.structs import replace
 
+from steps.allocation import allocated_memory_mb
 from steps.attempt import LOG, RECORD, Attempt, Failure, Outcome, PythonCall
 from steps.files import write_atomically
-from steps.job import JobFiles, Mark, Order, touch
+from steps.job import PYTHON_NEEDS, JobFiles, Mark, Order, touch
 from steps.run.execute import Execution, Runner
 from steps.run.logs import FAILED_ALLOCATION, allocations_are_limited, kernel_kills, tail
 
 _DIED_OF_A_SIGNAL = {-signal.SIGTERM, -signal.SIGKILL, 128 + signal.SIGTERM, 128 + signal.SIGKILL}
 _TRAP_SECONDS = 10
+# A job has these from its own script, its Python and Slurm itself, and not from the site.
+_NOT_THE_SITES = (*PYTHON_NEEDS, "LC_CTYPE", "ENVIRONMENT")
 
 # A task leads a session of its own, so a scheduler that kills the job's process group misses it.
 # This waits outside that group for the worker to die, and then kills all that carry its mark.
@@ -66,6 +70,9 @@ class JobWorker:
         self._warned_at = time.monotonic()
 
     def run(self) -> None:
+        if not self._files.begin(allocated_memory_mb(os.environ)):
+            return
+        _raise_ulimits(self._order.ulimits)
         threading.Thread(target=self._keep_in_touch, daemon=True).start()
         mark = os.urandom(8).hex()
         self._sweeper = subprocess.Popen(
@@ -75,10 +82,14 @@ class JobWorker:
             stderr=subprocess.DEVNULL,
             start_new_session=True,
         )
-        runner = Runner({**self._take_environment(), _MARK: mark}, None, in_job=True)
+        environment = {**self._take_environment(), _MARK: mark}
+        runner = Runner(environment, in_job=True, measures_address_space=self._order.limits_address_space)
+        began = runner.clock() - (time.monotonic() - self._born)
         try:
             for position, attempt in enumerate(self._order.attempts):
-                if self._interrupted or (position and self._is_short_of_time(attempt)):
+                # A pack has one task's time limit, so once half of that is gone the rest go elsewhere.
+                limit = attempt.resources.seconds
+                if self._interrupted or (position and limit and runner.clock() - began > limit / 2):
                     break
                 if self._files.claim(position):
                     self._run_claimed(runner, position, attempt)
@@ -108,12 +119,13 @@ class JobWorker:
         os.unlink(path)
         # The start script set this for the worker alone.
         os.environ.pop("MALLOC_ARENA_MAX", None)
-        return {**os.environ, **dict(entry.split("=", 1) for entry in entries if entry)}
-
-    def _is_short_of_time(self, attempt: Attempt) -> bool:
-        """Return whether half the job's time is gone. A pack has one task's limit, so the rest go elsewhere."""
-        limit = attempt.resources.seconds
-        return limit is not None and time.monotonic() - self._born > limit / 2
+        submitted = dict(entry.split("=", 1) for entry in entries if entry)
+        # With SLURM_GET_USER_ENV, a login shell has filled the job's environment.
+        is_clean = self._order.starts_clean and "SLURM_GET_USER_ENV" not in os.environ
+        of_site = {
+            name: value for name, value in os.environ.items() if is_clean and name not in _NOT_THE_SITES
+        }
+        return {**os.environ, **submitted, **of_site}
 
     def _wait_for(self, paths: list[str]) -> None:
         """Wait for files to show on this node. All were written before the job, so one grace serves them all."""
@@ -141,14 +153,14 @@ class JobWorker:
 
     def _execute(self, runner: Runner, attempt: Attempt) -> Outcome | None:
         """Run an attempt and return its outcome, or None if the job was told to end: the scheduler says why."""
-        kills, began = kernel_kills(), time.monotonic()
+        kills, warned_at, began = kernel_kills(), self._warned_at, runner.clock()
         self._execution = runner.execution(attempt)
         if self._interrupted:
             return None
         outcome = self._execution.run()
         self._execution = None
         was_signalled = outcome.failure is Failure.COMMAND and outcome.exit_status in _DIED_OF_A_SIGNAL
-        if not self._interrupted and (was_signalled or self._warned_at > began):
+        if not self._interrupted and (was_signalled or self._warned_at > warned_at):
             # Slurm signals every process of a job, and may come to this one last.
             time.sleep(0.5)
         if outcome.failure is Failure.TIME:
@@ -156,7 +168,7 @@ class JobWorker:
         if self._interrupted:
             # Even a success is void: a TERM trap may have exited 0 with half its output written.
             limit = attempt.resources.seconds
-            if limit and time.monotonic() - began > limit - min(60, limit / 20):
+            if limit and runner.clock() - began > limit - min(60, limit / 20):
                 message = f"it ran out of time: the limit was {limit} s"
                 return Outcome(Failure.TIME, message, usage=outcome.usage, host=outcome.host)
             return None
@@ -168,6 +180,16 @@ class JobWorker:
             limit_text = f"the limit was {asked} MB" if asked else "the step sets no `memory`"
             return replace(outcome, failure=Failure.MEMORY, message=f"it ran out of memory: {limit_text}")
         return outcome
+
+
+def _raise_ulimits(wanted: dict[str, int]) -> None:
+    """Raise soft limits to the submitter's, as far as the site allows. A login node's lower ones are not for jobs."""
+    for name, value in wanted.items():
+        soft, hard = resource.getrlimit(limit := getattr(resource, name))
+        # No limit is -1, which this makes the largest.
+        if (raised := min(value, hard, key=lambda one: one % 2**64)) % 2**64 > soft % 2**64:
+            with suppress(OSError, ValueError):
+                resource.setrlimit(limit, (raised, hard))
 
 
 def _shield_from_grid_engine(worker: JobWorker) -> None:

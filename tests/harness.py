@@ -6,10 +6,11 @@ import shutil
 import subprocess
 import sys
 import textwrap
-import time
 from pathlib import Path
 
 import pytest
+
+from schedulers.testing.bench import eventually as eventually
 
 REPOSITORY = Path(__file__).parent.parent
 WF = str(Path(sys.executable).with_name("wf"))
@@ -34,14 +35,6 @@ def need_data(name):
             lacking(f"{DATA / name}")
         pytest.skip("needs the public test data: set WF_TEST_DATA to its folder")
     return DATA / name
-
-
-def eventually(condition, seconds=90):
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "gave up waiting"
-        time.sleep(0.05)
-    return value
 
 
 class Finished:

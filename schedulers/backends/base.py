@@ -1,15 +1,19 @@
-"""The contract of a back end (`Backend`), the values that it exchanges, and helpers for writing one."""
+"""The contract of a back end (`Backend`), and the values that it exchanges."""
 
-import subprocess
-import time
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+import shlex
+import shutil
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import Protocol
+from typing import Any, ClassVar
 
 from msgspec import Struct
 
-from steps.attempt import Failure, Resources
+from schedulers.backends.commands import Answers, BackendError, classified, run_command
+from schedulers.profile import Profile
+from schedulers.protocol import SchedulerError
+from steps.attempt import Failure, RankRequest, Resources
 
 
 class Batch(Struct):
@@ -22,6 +26,7 @@ class Batch(Struct):
     resources: Resources
     exclusive: bool = False  # Each job wants a node to itself.
     ids: list[str] = []  # What `Backend.submit` returned. Empty if it has not, though the jobs may exist.
+    made_at: float | None = None  # In seconds since 1970.
 
 
 # A job is known by its batch's name and its index, because batch systems reuse their ids.
@@ -41,7 +46,10 @@ class Ending:
 class JobState(Enum):
     """What a listing says of a job."""
 
-    LIVE = auto()  # Queued, held, running, suspended or being killed.
+    QUEUED = auto()  # It waits, and will start with nobody's help.
+    HELD = auto()  # It waits until a person does something, such as releasing it or opening its queue.
+    RUNNING = auto()  # It is starting, running or being killed.
+    SUSPENDED = auto()  # It has started, and is paused.
     UNREACHABLE = auto()  # Its node does not answer. It may still be running.
     STUCK = auto()  # It will stay in the queue and never run, so wf cancels it.
     ENDED = auto()  # It is over, but the batch system still remembers it.
@@ -49,58 +57,97 @@ class JobState(Enum):
 
 @dataclass(frozen=True, slots=True)
 class Listed:
-    """One job in a listing. `id` cancels it, and `ending` says why it is stuck or ended, if that is known."""
+    """One job in a listing. `id` cancels it."""
 
     id: str
-    state: JobState = JobState.LIVE
-    ending: Ending | None = None
+    state: JobState = JobState.RUNNING
+    reason: str = ""  # Why it is queued, held or suspended, in the batch system's words.
+    ending: Ending | None = None  # Why it is stuck or has ended, if that is known.
     array: str | None = None  # The id that cancels the whole array that the job is part of.
 
 
-class BackendError(Exception):
-    """An error in the batch system's own words. Unless it is of a subclass, trying again will not help."""
+@dataclass(frozen=True)
+class Queue:
+    """A site's queue, with the most that a job on one of its nodes may have. None is unknown, or no limit."""
+
+    name: str
+    is_default: bool = False
+    is_open: bool = True
+    cpus: int | None = None
+    memory_mb: int | None = None
+    seconds: int | None = None
+    gpus: str = ""
 
 
-class Unavailable(BackendError):
-    """The scheduler does not answer."""
+@dataclass
+class Survey:
+    """What a site says of itself."""
+
+    queues: list[Queue] = field(default_factory=list)
+    max_jobs: int | None = None
+    # Values for the back end's own section of a profile, and lines of advice to go beside them.
+    settings: dict[str, str | bool] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
 
 
-class Full(BackendError):
-    """The site takes no more jobs for now, or no array that large."""
+@dataclass(frozen=True)
+class NoSettings:
+    """The settings of a back end that has none."""
 
 
-class Backend(Protocol):
-    """All that wf needs of a batch system. `slurm.Slurm` is the example to copy.
+class Backend(ABC):
+    """All that wf needs of a batch system. docs/development/back-ends.md builds one.
 
     Packing, retries, polling and adoption are in `schedulers.cluster`, and a task's success is read from
     its own record, so a back end only translates. One thread calls it, and each call should time out.
-
-    To add one, take `(profile, environment)` in the constructor, raise SchedulerError there if the system
-    is not installed, name it in `open_backend` and in the YAML front end's `SCHEDULERS`, and add it
-    to the `scheduler` fixture of tests/schedulers/test_contract.py.
     """
 
-    largest_array: int  # The most jobs in one batch: 1 if the system has no arrays.
-    index_variable: str  # The environment variable that tells a job of an array its index, from 1.
+    # A dataclass, whose fields are the keys of its section in a profile. `settings` says how to declare them.
+    Settings: ClassVar[type[Any]] = NoSettings
+    # The programs that must be on PATH, and what `run` makes of their errors.
+    programs: ClassVar[tuple[str, ...]] = ()
+    answers: ClassVar[Answers] = ()
 
-    def submit(self, batch: Batch, script: str) -> list[str]:
+    largest_array = 1  # The most jobs in one batch.
+    index_variable = ""  # The environment variable that tells a job of an array its index, from 1.
+    # Whether a job starts with no variables but those that the site set for it. They then beat the user's.
+    starts_clean = False
+    # Whether `memory` limits the address space that a job reserves, and not the memory that it uses.
+    limits_address_space = False
+    # For `list` to set: whether the user has any live job at all, be it wf's or not.
+    user_has_jobs = False
+
+    def __init__(self, profile: Profile, settings: Any, environment: Mapping[str, str]) -> None:
+        """Raise SchedulerError, with the remedy, if the system cannot be used from this host."""
+        self.profile, self.settings, self.environment = profile, settings, dict(environment)
+        for program in self.programs:
+            if not shutil.which(program, path=environment.get("PATH")):
+                raise SchedulerError(
+                    f"{program} is not on PATH: run wf on a host that can submit jobs, or load your site's "
+                    "module for its scheduler"
+                )
+
+    @abstractmethod
+    def submit(self, batch: Batch, script: str) -> Sequence[str]:
         """Queue `batch.size` jobs named `batch.name`, and return their ids in order of index.
 
         Each job asks for `batch.resources`, and runs `script` (one line, no single quotes) in bash. The
-        script opens its own log and restores the environment. Turn off the system's own reruns, and
-        have it send SIGTERM or SIGUSR2 ahead of SIGKILL, so that traps run.
+        script opens its own log and restores the environment. Have the system send SIGTERM or SIGUSR2
+        ahead of SIGKILL, so that traps run.
 
-        Raise Full or Unavailable to be tried again later, or BackendError to fail the tasks. After any
-        error wf lists the jobs first, so it does no harm if the batch was accepted after all.
+        Raise a plain BackendError to fail the tasks, or one of its subclasses to be tried again. It does
+        no harm if the batch was accepted after all.
         """
 
+    @abstractmethod
     def list(self, batches: Mapping[str, Batch]) -> dict[JobKey, Listed]:
-        """Return every job of `batches` (given by name) that the system still knows, in one query.
+        """Return every job of `batches` (given by name) that the system still knows, in few queries.
 
         A job that is left out is taken to be gone, so raise BackendError rather than answer in part.
         Match by name if possible: a batch may be an earlier run's, with ids missing or since reused.
         """
 
+    @abstractmethod
     def cancel(self, ids: Collection[str]) -> None:
         """Ask the system to end jobs, without waiting. Raise BackendError to be asked again.
 
@@ -112,9 +159,38 @@ class Backend(Protocol):
 
         Leave out what is not known. wf asks again at each listing, and after `grace` calls the job lost.
         """
+        return {}
 
-    def close(self) -> None:
+    def survey(self) -> Survey:
+        """Return what the site says of its queues and limits, for `wf init --profile`."""
+        return Survey()
+
+    def close(self) -> None:  # noqa: B027
         """Release what the back end holds open. Jobs must go on."""
+
+    @classmethod
+    def refuses_ranks(
+        cls, span: RankRequest, settings: Any, environment: Mapping[str, str]
+    ) -> tuple[str, str] | None:
+        """Return (problem, remedy) if the system cannot place an MPI task's ranks."""
+        return "wf cannot run `mpi` steps on this scheduler", "it can on Slurm and Grid Engine"
+
+    def run(self, *words: str, seconds: float = 60, given: str = "") -> str:
+        """Run a program with `given` as its input, and return its output. `answers` picks the error if it fails."""
+        try:
+            return run_command([*words], self.environment, seconds, given)
+        except BackendError as error:
+            raise classified(error, self.answers) from None
+
+    def native_options(self, asked: Resources, *before: str) -> Sequence[str]:
+        """Return the words of `before`, then of the profile's `native`, and then of the step's."""
+        words = []
+        for native in filter(None, (*before, self.profile.native, asked.native)):
+            try:
+                words += shlex.split(native)
+            except ValueError as error:
+                raise BackendError(f"cannot read `native: {native}`: {error}") from error
+        return words
 
 
 def limit_ending(failure: Failure, resources: Resources, words: str) -> Ending:
@@ -125,40 +201,3 @@ def limit_ending(failure: Failure, resources: Resources, words: str) -> Ending:
         what, asked = "memory", resources.memory_mb and f"{resources.memory_mb} MB"
     limit = f"the limit was {asked}" if asked else f"the step sets no `{what}`"
     return Ending(f"it ran out of {what}: {limit} ({words})", failure)
-
-
-def run_command(words: list[str], environment: Mapping[str, str], seconds: float = 60) -> str:
-    """Run a batch system's program and return its output, or raise a BackendError with what it said."""
-    deadline = time.monotonic() + seconds
-    try:
-        # In a session of its own, so that Ctrl-C cannot cut a submission in half.
-        process = subprocess.Popen(
-            words,
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            start_new_session=True,
-        )
-    except OSError as error:
-        raise Unavailable(f"{words[0]}: {error.strerror}") from error
-    with process:
-        while True:
-            try:
-                out, err = process.communicate(timeout=0.25)
-                break
-            except subprocess.TimeoutExpired as waiting:
-                # With a full queue, sbatch would hold up the lane for two minutes.
-                if b"sleeping and retrying" in (waiting.stderr or b""):
-                    process.kill()
-                    raise Full(_one_line(waiting.stderr or b"")) from None
-                if time.monotonic() > deadline:
-                    process.kill()
-                    raise Unavailable(f"{words[0]} gave no answer in {seconds:.0f} s") from None
-    if process.returncode:
-        raise BackendError(_one_line(err or out) or f"{words[0]} exited with {process.returncode}")
-    return out.decode(errors="replace")
-
-
-def _one_line(said: bytes) -> str:
-    return "; ".join(dict.fromkeys(said.decode(errors="replace").strip().splitlines()))

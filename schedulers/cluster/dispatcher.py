@@ -1,17 +1,20 @@
 """Turning waiting attempts into jobs, as fast as the site allows and no faster."""
 
 import time
-from collections.abc import Collection, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 
-from schedulers.backends.base import Backend, BackendError, Full, Unavailable
+from schedulers.backends.base import Backend
+from schedulers.backends.commands import BackendError, Closed, Full, TooLarge, Unavailable
+from schedulers.cluster.admission import Admission, Destination, destination_of
 from schedulers.cluster.job import Intent, Job, JobCallbacks, PackedTask
 from schedulers.cluster.packing import LONG, MOST_WORK, WIDTH, Backlog, JobPlan
-from schedulers.cluster.spool import create_batch, job_script, portable, save_batch
+from schedulers.cluster.spool import create_batch, job_script, portable, save_batch, terms_for
 from schedulers.cluster.tracker import Tracker
 from schedulers.profile import Profile
-from schedulers.protocol import Ended, Event, Listener, Notice
-from steps.attempt import CANCELLED, Attempt, Failure, Outcome
+from schedulers.protocol import Ended, Event, Listener, Notice, Waiting
+from steps.attempt import CANCELLED, Attempt, Failure, Outcome, Resources
 
 
 class Dispatcher:
@@ -40,8 +43,11 @@ class Dispatcher:
         # A submission that failed, and that may have been accepted all the same.
         self._unconfirmed: tuple[list[Job], BackendError] | None = None
         self._array_size = backend.largest_array
-        self._pause = self._paused_until = 0.0
-        self._has_been_full = False
+        self._terms = terms_for(backend)
+        self._admissions: defaultdict[Destination, Admission] = defaultdict(
+            lambda: Admission(profile.poll_interval)
+        )
+        self._told: set[type[BackendError]] = set()
 
     @property
     def is_idle(self) -> bool:
@@ -81,20 +87,51 @@ class Dispatcher:
         """Poll, list and submit, as far as each is due. Return whether anything happened."""
         tracker = self.tracker
         has_news = tracker.poll()
-        needs_room = bool(self._backlog) and (self._room() <= 0 or self._pause > 0)
+        is_limited = self._room() <= 0 or any(one.refusal for one in self._admissions.values())
+        needs_room = bool(self._backlog) and is_limited
         if tracker.is_listing_due(needs_room=needs_room):
             self._refresh()
         self._break_up_slow_packs()
         width = min(WIDTH, self._profile.max_jobs or WIDTH)
         # A bounded turn, so that a long backlog does not keep results or a cancellation waiting.
         deadline = time.monotonic() + 0.5
-        while self._paused_until <= (now := time.monotonic()) < deadline and not tracker.is_down:
-            room = min(self._room(), self._array_size)
-            if room <= 0 or not (plan := self._backlog.take(now, room, width, self._live_packs)):
+        while self._backlog and time.monotonic() < deadline and not (tracker.is_down or self._unconfirmed):
+            if not (plan := self._next_plan(width)):
                 break
             self._send(plan)
             has_news = True
         return has_news
+
+    def waiting(self) -> Iterator[Waiting]:
+        """Yield the jobs that wait, and then the attempts that are in no job yet, each with the reason."""
+        yield from self.tracker.waiting()
+        is_at_most = self._room() <= 0
+        for attempt, count, since in self._backlog.groups():
+            admission = self._admissions[destination_of(attempt.resources)]
+            if self.tracker.outage:
+                reason = f"the scheduler does not answer ({self.tracker.outage})"
+            elif is_at_most:
+                reason = f"the profile's max_jobs is {self._profile.max_jobs}"
+            else:
+                reason = admission.trouble or "the step's first jobs will show how many tasks to pack in one"
+            is_closed = isinstance(admission.refusal, Closed)
+            yield Waiting(
+                attempt.step, "", count, attempt.task, reason, is_closed, round(time.monotonic() - since)
+            )
+
+    def _next_plan(self, width: int) -> JobPlan | None:
+        most, live, now = min(self._room(), self._array_size), self._live_jobs(), time.monotonic()
+
+        def room_for(attempt: Attempt) -> int:
+            where = destination_of(attempt.resources)
+            return self._admissions[where].room(live[where], most, now)
+
+        return self._backlog.take(now, room_for, width, self._live_packs)
+
+    def _live_jobs(self) -> Counter[Destination]:
+        return Counter(
+            destination_of(job.batch.resources) for job in self.tracker.jobs.values() if job.is_listed
+        )
 
     def _room(self) -> int:
         """Return how many more jobs may be submitted now."""
@@ -124,7 +161,9 @@ class Dispatcher:
             self._end_probe(event.attempt)
             if event.attempt.folder in self._found_long:
                 self._found_long.remove(event.attempt.folder)
-            elif seconds := event.outcome.usage.wall_seconds:
+            elif (
+                seconds := event.outcome.usage.wall_seconds
+            ) and event.outcome.failure is not Failure.PREEMPTED:
                 self._backlog.measure(event.attempt, seconds)
         self._listener(event)
         if isinstance(event, Ended) and event.outcome.failure is Failure.REFUSED:
@@ -159,7 +198,7 @@ class Dispatcher:
         secrets = {name: self._secrets[name] for name in attempts[0].secrets if name in self._secrets}
         profile, environment = self._profile, self._environment | secrets
         try:
-            batch = create_batch(self._folder, profile.scheduler, plan.packs, environment, profile.grace)
+            batch = create_batch(self._folder, profile.scheduler, plan.packs, environment, self._terms)
         except OSError as error:
             for attempt in attempts:
                 message = f"cannot write its job to {self._folder}: {error.strerror}"
@@ -170,42 +209,66 @@ class Dispatcher:
             self._packs.update(dict.fromkeys(jobs, plan.work))
         script = job_script(batch, self._backend.index_variable, profile.grace)
         try:
-            batch.ids = self._backend.submit(batch, script)
+            batch.ids = [*self._backend.submit(batch, script)]
         except BackendError as error:
-            self._unconfirmed = (jobs, error)
-            self._refresh()
+            self._submission_failed(jobs, error)
             return
-        self._pause = 0.0
-        if batch.size == self._array_size:
-            self._array_size = min(self._backend.largest_array, 2 * batch.size)
+        where = destination_of(batch.resources)
+        self._admissions[where].accepted(self._live_jobs()[where])
         with suppress(OSError):
             save_batch(batch)
 
-    def _refresh(self) -> None:
-        before = len(self.tracker.jobs)
-        if not self.tracker.refresh():
+    def _submission_failed(self, jobs: list[Job], error: BackendError) -> None:
+        """Take a batch back, or first look for it: it may exist, or only a listing may tell if waiting can help."""
+        is_alone = len(self.tracker.jobs) == 1
+        if isinstance(error, Full | Closed | TooLarge) and not is_alone:
+            self._take_back_rejected(jobs, error)
             return
-        if len(self.tracker.jobs) < before:
-            self._paused_until = 0.0
-        if self._unconfirmed:
+        self._unconfirmed = (jobs, error)
+        for job in jobs:
+            job.is_unconfirmed = True
+        if not self._profile.poll_interval:
+            self._refresh()
+
+    def _refresh(self) -> None:
+        if self.tracker.refresh() and self._unconfirmed:
             (jobs, error), self._unconfirmed = self._unconfirmed, None
-            if jobs[0].batch.name not in self.tracker.listed:
+            for job in jobs:
+                job.is_unconfirmed = False
+            # That a job is listed as ended shows nothing: Slurm keeps a record of some that it refuses.
+            if not any(job.is_listed or job.first_started_at for job in jobs):
                 self._take_back_rejected(jobs, error)
 
     def _take_back_rejected(self, jobs: list[Job], error: BackendError) -> None:
         """Requeue or fail a batch that was not accepted. Should it turn up, it will find its attempts claimed."""
-        refusal = None
-        if isinstance(error, Full) and len(jobs) > 1:
-            self._array_size = len(jobs) // 2
-        elif isinstance(error, Full | Unavailable):
-            self._pause = min(30.0, max(1.0, 2 * self._pause))
-            self._paused_until = time.monotonic() + self._pause
-            if not self._has_been_full:
-                self._has_been_full = True
-                trouble = "takes no more jobs for now" if isinstance(error, Full) else "did not take a job"
-                self._post(Notice(f"the scheduler {trouble}, so wf waits and tries again ({error})"))
-        else:
-            refusal = Outcome(Failure.REFUSED, f"the scheduler refused the job: {error}")
+        asked, refusal = jobs[0].batch.resources, None
         for job in jobs:
-            job.take_back(refusal)
+            job.is_listed = False
+        if isinstance(error, TooLarge) and len(jobs) > 1:
+            self._array_size = len(jobs) // 2
+        elif not isinstance(error, Full | Closed | Unavailable):
+            refusal = f"the scheduler refused the job{_size(asked)}: {error}"
+        elif not self._waits_out(error, asked, len(jobs)):
+            refusal = f"the scheduler refused the job{_size(asked)}, though you have no other there: {error}"
+        for job in jobs:
+            job.take_back(Outcome(Failure.REFUSED, refusal) if refusal else None)
         self.tracker.retire()
+
+    def _waits_out(self, error: BackendError, asked: Resources, size: int) -> bool:
+        """Note a refusal that may pass, and return whether to try again."""
+        where, live, now = destination_of(asked), self._live_jobs(), time.monotonic()
+        admission = self._admissions[where]
+        admission.refused(error, live[where], size, now)
+        if size == 1 and admission.is_hopeless(live.total() > 0 or self._backend.user_has_jobs, now):
+            del self._admissions[where]
+            return False
+        if type(error) not in self._told:
+            self._told.add(type(error))
+            self._post(Notice(f"{admission.trouble}, so wf waits and tries again"))
+        return True
+
+
+def _size(asked: Resources) -> str:
+    amounts = {"CPUs": asked.cpus > 1 and asked.cpus, "MB": asked.memory_mb, "s": asked.seconds}
+    said = ", ".join(f"{amount} {unit}" for unit, amount in amounts.items() if amount)
+    return said and f" ({said})"

@@ -1,17 +1,17 @@
-"""Trying the cluster with one small job, and saying what is wrong."""
+"""Trying the cluster with one small job, then with each kind of request, and saying what is wrong."""
 
 import os
 import shutil
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from queue import Empty, SimpleQueue
 
 from schedulers.cluster.lane import ClusterScheduler
 from schedulers.profile import Profile
-from schedulers.protocol import Ended, Event, Notice, SchedulerError
-from steps.attempt import Attempt, Failure, Outcome, Promised, Resources
+from schedulers.protocol import Ended, Event, Notice, SchedulerError, Waiting
+from steps.attempt import Attempt, Failure, Kind, Outcome, Promised, Resources
 from steps.run.logs import tail
 
 # The test job does not wait a whole grace for a folder that will never show.
@@ -27,10 +27,26 @@ class Finding:
     hint: str | None = None
 
 
+@dataclass(frozen=True)
+class Trial:
+    """A request to try with a job that does nothing. `name` says whose it is."""
+
+    name: str
+    resources: Resources
+    kind: Kind = Kind.STANDARD
+
+
 def diagnose(
-    profile: Profile, folder: str, environment: Mapping[str, str] | None = None, seconds: float = 120
+    profile: Profile,
+    folder: str,
+    trials: Sequence[Trial] = (),
+    seconds: float = 120,
+    environment: Mapping[str, str] | None = None,
 ) -> Iterator[Finding]:
-    """Run a test job and yield the findings. It works beside the jobs `folder`, leaving a live run alone."""
+    """Run a test job and then the trials, waiting `seconds` for each lot, and yield the findings.
+
+    It works beside the jobs `folder`, and leaves a live run alone.
+    """
     scratch = f"{os.path.dirname(os.path.abspath(folder))}/doctor-{os.urandom(4).hex()}"
     events: SimpleQueue[Event] = SimpleQueue()
     logs: list[str] = []
@@ -52,26 +68,87 @@ def diagnose(
         return
     try:
         yield Finding(True, f"the {profile.scheduler} back end is installed")
-        asked, outputs = Resources(seconds=300), {"node": Promised("node")}
-        script, work = "uname -n > node", f"{scratch}/attempt"
-        scheduler.submit(Attempt("doctor", "doctor", work, script, resources=asked, outputs=outputs, pack=1))
-        deadline = time.monotonic() + seconds
-        try:
-            while not isinstance(event := events.get(timeout=max(0, deadline - time.monotonic())), Ended):
-                if isinstance(event, Notice):
-                    yield Finding(False, event.text, "try again later, or ask the cluster's administrators")
-                    return
-        except Empty:
-            hint = "the queue may be busy, held or closed: look at it with qstat or squeue, or try another"
-            yield Finding(False, f"the test job did not finish within {seconds:g} s", hint)
-            return
-        yield from _judge(event.outcome, logs, os.path.dirname(scratch))
+        [first] = _try(scheduler, events, scratch, {"doctor": Trial("", Resources(seconds=300))}, seconds)
+        findings = [*_judge(first, logs, os.path.dirname(scratch))]
+        yield from findings
+        # The plain request may be the only one that is refused, as where every step names its queue.
+        if findings[-1].ok or isinstance(first, Waiting) or first.failure is Failure.REFUSED:
+            named = {f"doctor-{number}": trial for number, trial in enumerate(trials, 1)}
+            yield from map(_judge_trial, trials, _try(scheduler, events, scratch, named, seconds))
     finally:
         scheduler.stop()
         shutil.rmtree(scratch, ignore_errors=True)
 
 
-def _judge(outcome: Outcome, logs: list[str], folder: str) -> Iterator[Finding]:
+def _try(
+    scheduler: ClusterScheduler,
+    events: SimpleQueue[Event],
+    scratch: str,
+    trials: Mapping[str, Trial],
+    seconds: float,
+) -> list[Outcome | Waiting]:
+    """Run a job for each trial, and return how it ended or why it still waits. One that needs a person is not waited for."""
+    script, outputs = "uname -n > node", {"node": Promised("node")}
+    scheduler.submit(
+        Attempt(
+            name,
+            name,
+            f"{scratch}/{name}",
+            script,
+            kind=one.kind,
+            resources=one.resources,
+            outputs=outputs,
+            pack=1,
+        )
+        for name, one in trials.items()
+    )
+    found: dict[str, Outcome | Waiting] = {}
+    deadline, notice = time.monotonic() + seconds, ""
+    while len(found) < len(trials):
+        try:
+            event = events.get(timeout=0.25)
+            if isinstance(event, Ended) and event.attempt.task in trials:
+                found.setdefault(event.attempt.task, event.outcome)
+            notice = event.text if isinstance(event, Notice) else notice
+        except Empty:
+            waiting = {one.task: one for one in scheduler.waiting}
+            for name in trials.keys() - found.keys():
+                wait = waiting.get(name) or Waiting(
+                    name, "", 1, name, "it has not ended", False, round(seconds)
+                )
+                # A notice comes only once a hold has lasted.
+                if time.monotonic() > deadline or (
+                    notice and (wait.needs_a_person or "not answer" in wait.reason)
+                ):
+                    found[name] = wait
+    scheduler.cancel()
+    return [found[name] for name in trials]
+
+
+def _judge_trial(trial: Trial, ended: Outcome | Waiting) -> Finding:
+    if isinstance(ended, Outcome) and not ended.failure:
+        return Finding(True, f"{trial.name}: ran on {ended.host}")
+    if isinstance(ended, Outcome):
+        return Finding(
+            False, f"{trial.name}: {ended.message}", "change the step's request, or set the profile's `max`"
+        )
+    if ended.job and not ended.needs_a_person:
+        return Finding(
+            True,
+            f"{trial.name}: was accepted, and had not started after {ended.seconds:g} s ({ended.reason})",
+        )
+    return Finding(
+        False,
+        f"{trial.name}: waits ({ended.reason})",
+        "choose another queue, or ask the cluster's administrators",
+    )
+
+
+def _judge(outcome: Outcome | Waiting, logs: list[str], folder: str) -> Iterator[Finding]:
+    if isinstance(outcome, Waiting):
+        hint = "try again later or with a longer --wait, choose another `queue`, or ask the cluster's administrators"
+        yield Finding(False, f"the test job still waits after {outcome.seconds:g} s: {outcome.reason}", hint)
+        return
     if outcome.failure is Failure.REFUSED:
         yield Finding(False, outcome.message, "check `queue`, `native` and the account in the profile")
         return

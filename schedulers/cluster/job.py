@@ -1,6 +1,7 @@
 """One job as the controller sees it: turning its markers and listings into its attempts' outcomes."""
 
 import os
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -8,11 +9,12 @@ from enum import Enum, auto
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
-from schedulers.backends.base import Batch, Ending, limit_ending
+from schedulers.backends.base import Batch, Ending, Listed, limit_ending
 from schedulers.cluster.spool import close_attempt, open_attempts
 from schedulers.protocol import Ended, Listener, Started
-from steps.attempt import CANCELLED, RECORD, WORK, Attempt, Failure, Outcome
+from steps.attempt import CANCELLED, RECORD, WORK, Attempt, Failure, Outcome, Usage
 from steps.job import JobFiles, Mark, touch
 from steps.run.logs import FAILED_ALLOCATION, tail
 
@@ -28,6 +30,7 @@ class Intent(Enum):
 
 _UNWANTED = (Intent.CANCEL, Intent.ABANDON)
 REPORTED = (Intent.RUN, Intent.CANCEL)
+REQUEUED = Ending("the scheduler put it back in the queue", Failure.PREEMPTED)
 
 
 @dataclass(slots=True, eq=False)
@@ -64,6 +67,8 @@ class Job:
         self.tasks = {n: PackedTask(self, n, attempt, intent) for n, attempt in attempts.items()}
         self.is_earlier = intent is not Intent.RUN
         self.first_started_at: float | None = None
+        self.is_unconfirmed = False  # Its submission failed, and it is not known yet whether it exists.
+        self.listed: Listed | None = None  # Its entry in the latest listing.
         # Set from the listings: since when the job has been gone, stuck or out of reach, and why.
         self.missing_since: float | None = None
         self.is_listed, self.is_unreachable = True, False
@@ -93,6 +98,12 @@ class Job:
         is_waited_for = any(task.recorded_at is None for task in self.tasks.values())
         return self.missing_since is not None and not self.ending and not self.was_killed and is_waited_for
 
+    def has_stopped_or_run_a_while(self, now: float) -> bool:
+        """Return whether a listing that says "queued" means a requeue, and not that it lags behind the job's start."""
+        if not (task := self.running):
+            return False
+        return task.is_stopped or now - (self.first_started_at or now) > self._callbacks.grace
+
     def note(self, task: PackedTask, mark: str, now: float) -> None:
         """Record that the worker has left this `Mark` for a task."""
         self._seen[task.position] = task
@@ -121,7 +132,7 @@ class Job:
         if self._has_unwanted:
             self._has_unwanted = False
             self._drop_unwanted()
-        if self.tasks and self.missing_since is not None:
+        if self.tasks and self.missing_since is not None and not self.is_unconfirmed:
             self._conclude(now)
 
     def take_back(self, outcome: Outcome | None = None) -> int:
@@ -149,7 +160,10 @@ class Job:
                 if task.intent is Intent.ABANDON:
                     self._close(task, None)
                 elif outcome := _visible_outcome(task.attempt):
-                    self._close(task, outcome)
+                    is_short = outcome.failure is Failure.MEMORY
+                    self._close(
+                        task, replace(outcome, had_memory_mb=self.files.memory_mb()) if is_short else outcome
+                    )
                 elif now - task.recorded_at > self._callbacks.grace:
                     message = (
                         f"it ended, but its files did not show on this host within {self._callbacks.grace:g} s: "
@@ -176,6 +190,8 @@ class Job:
             elif task.recorded_at is None:
                 break
         is_dead = self.must_be_killed and not self.is_listed
+        if self.ending and self.ending is not REQUEUED and os.path.exists(self.files.again):
+            self.ending = REQUEUED
         if not (self.ending or self.is_overdue or is_dead or self.is_earlier):
             return
         freed = self._reclaim([*self.tasks.values()])
@@ -194,6 +210,8 @@ class Job:
         if not (self.is_overdue or is_dead or (self.ending and (self.ending.killed or last.is_stopped))):
             return
         outcome = CANCELLED if last.intent in _UNWANTED else self._outcome_of_loss()
+        if outcome.failure in (Failure.TIME, Failure.PREEMPTED) and last.started_at:
+            outcome = replace(outcome, usage=Usage(round(time.monotonic() - last.started_at, 3)))
         if outcome.failure is Failure.TIME and last.position:
             self._callbacks.cut_short(last.attempt)
             outcome = Outcome(Failure.LOST, "the job that it shared with other tasks ran out of time")
@@ -206,9 +224,11 @@ class Job:
         said, asked = tail(self.files.log).strip(), self.batch.resources
         if ending.failure is Failure.LOST and asked.memory_mb and FAILED_ALLOCATION.search(said):
             ending = limit_ending(Failure.MEMORY, asked, "too little to start Python")
-        if ending.failure is not Failure.LOST:
-            return Outcome(ending.failure, ending.reason)
         job = f"job {self.batch.ids[self.index - 1]}" if self.batch.ids else "the job"
+        if ending.failure is Failure.PREEMPTED:
+            return Outcome(ending.failure, f"{job} had to make way: {ending.reason}")
+        if ending.failure is not Failure.LOST:
+            return Outcome(ending.failure, ending.reason, had_memory_mb=self.files.memory_mb())
         message = f"{job} was lost: {ending.reason}"
         if said:
             message += f"; its last words: {said.splitlines()[-1]}"

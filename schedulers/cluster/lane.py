@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
+from itertools import islice
 from queue import Empty, SimpleQueue
 
 from schedulers.backends import open_backend
@@ -14,10 +15,12 @@ from schedulers.cluster.job import Intent, JobCallbacks, earlier_jobs_of
 from schedulers.cluster.spool import load_batches
 from schedulers.cluster.tracker import Tracker
 from schedulers.profile import Profile
-from schedulers.protocol import Ended, Listener, Scheduler, SchedulerError
+from schedulers.protocol import Ended, Listener, Scheduler, SchedulerError, Waiting
 from steps.attempt import CANCELLED, Attempt, Failure, Outcome
 
 _QUICKEST_POLL, _SLOWEST_POLL = 0.06, 2.0
+# So that `wf status` stays quick.
+_MOST_WAITING = 5000
 
 
 class ClusterScheduler(Scheduler):
@@ -40,6 +43,9 @@ class ClusterScheduler(Scheduler):
         self._environment = dict(os.environ if environment is None else environment)
         self._secrets = dict(secrets or {})
         self._earlier_jobs: dict[str, Attempt] = {}
+        # What waits and why, as of a moment ago. Any thread may read it.
+        self.waiting: list[Waiting] = []
+        self._next_look = 0.0
         # For the lane's thread: a function to call, attempts to submit, or the `detach` of a stop.
         self._requests: SimpleQueue[Callable[[], None] | list[Attempt] | bool] = SimpleQueue()
         self._thread = threading.Thread(target=self._serve, name="cluster lane", daemon=True)
@@ -53,6 +59,10 @@ class ClusterScheduler(Scheduler):
         """End attempts of earlier jobs that are not wanted. No events are posted for them."""
         self._require("started", "abandon jobs of")
         self._requests.put(partial(self._dispatcher.abandon, list(attempts)))
+
+    @property
+    def limits_address_space(self) -> bool:
+        return self._backend.limits_address_space
 
     def _open(self) -> None:
         name = self._profile.scheduler
@@ -96,6 +106,11 @@ class ClusterScheduler(Scheduler):
         """Serve requests and drive the dispatcher until a stop comes, and return its `detach`."""
         dispatcher, pause = self._dispatcher, _QUICKEST_POLL
         while True:
+            if dispatcher.is_idle or time.monotonic() >= self._next_look:
+                self.waiting, self._next_look = (
+                    [*islice(dispatcher.waiting(), _MOST_WAITING)],
+                    time.monotonic() + 0.5,
+                )
             try:
                 request = self._requests.get(timeout=None if dispatcher.is_idle else pause)
                 while not isinstance(request, bool):

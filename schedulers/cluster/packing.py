@@ -110,12 +110,20 @@ class Backlog:
         keys = [key for key in self._groups if key[0] == request_of(attempt)]
         return [entry[2] for key in keys for entry in self._groups.pop(key).heap]
 
-    def take(self, now: float, room: int, width: int, live_packs: Callable[[str], int]) -> JobPlan | None:
-        """Remove and return the most urgent array that is ready, of at most `room` jobs.
+    def groups(self) -> Iterator[tuple[Attempt, int, float]]:
+        """Yield, for each kind of request, the next attempt, how many wait, and when the first came."""
+        return ((group.heap[0][2], len(group.heap), group.first_at) for group in self._groups.values())
+
+    def take(
+        self, now: float, room_for: Callable[[Attempt], int], width: int, live_packs: Callable[[str], int]
+    ) -> JobPlan | None:
+        """Remove and return the most urgent array that is ready, of at most `room_for(attempt)` jobs.
 
         Short tasks are spread over `width` jobs, of which a step already has `live_packs(step)`.
         """
         for key, group in sorted(self._groups.items(), key=lambda item: item[1].heap[0][:2]):
+            if (room := room_for(group.heap[0][2])) <= 0:
+                continue
             if now - group.last_at < _QUIET and now - group.first_at < _PATIENCE:
                 if room < len(self._groups) + len(group.heap):
                     # What is less urgent must not take the room meanwhile.

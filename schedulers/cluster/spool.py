@@ -2,20 +2,23 @@
 
 import os
 import re
+import resource
 import shlex
 import shutil
 import sys
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from math import ceil
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
-from schedulers.backends.base import Batch
+from schedulers.backends.base import Backend, Batch
 from steps.attempt import Attempt, Kind
-from steps.files import write_atomically
-from steps.job import INBOX, JobFiles, Order
+from steps.files import read_start, write_atomically
+from steps.job import INBOX, PYTHON_NEEDS, JobFiles, Order
 from steps.processes import OF_ONE_HOST
 
 _DESCRIPTION = "batch.json"
@@ -25,19 +28,32 @@ START = "start.sh"
 # These describe the submitting host, or a job that wf itself runs in. The node's own values win.
 _NOT_PASSED = re.compile(
     rf"{OF_ONE_HOST}|JOB_(ID|NAME|SCRIPT)|NSLOTS|NHOSTS|NQUEUES|QUEUE|PE|PE_HOSTFILE|RESTARTED|REQUEST|REQNAME|ARC"
-    r"|SGE_(?!ROOT$|CELL$|\w+_PORT$)\w+|SLURM_(?!CONF$)\w+|SLURMD_\w+|PBS_\w+|LSB_\w+|PMIX?_\w+"
+    r"|SGE_\w+|SLURMD?_\w+|PBS_\w+|NCPUS|LSB_\w+|LS_(JOBPID|SUBCWD|EXECCWD)|PMIX?_\w+"
 )
-_PYTHON_NEEDS = ("LD_LIBRARY_PATH", "PYTHONHOME", "PYTHONPATH", "PYTHONUSERBASE", "LANG", "LC_ALL")
+# Those among them that are settings, which a user or a module makes.
+_PASSED = re.compile(
+    r"SGE_(ROOT|CELL|\w+_PORT)|PBS_(CONF_FILE|SERVER|DEFAULT)|PMIX_MCA_\w+|SLURM_(CONF|CONF_SERVER|MPI_TYPE|HINT|TIME_FORMAT"
+    r"|KILL_BAD_EXIT|UNBUFFEREDIO|EXACT|OVERLAP|WHOLE|PMIX_(DIRECT_\w+|FENCE\w*|TIMEOUT))"
+)
+_RAISED_ULIMITS = ("RLIMIT_STACK", "RLIMIT_NOFILE", "RLIMIT_MEMLOCK", "RLIMIT_CORE")
+
+
+def terms_for(backend: Backend) -> Order:
+    """Return an order with no attempts, which has the terms of all this back end's jobs."""
+    ulimits = {name: resource.getrlimit(getattr(resource, name))[0] for name in _RAISED_ULIMITS}
+    return Order([], backend.profile.grace, backend.starts_clean, backend.limits_address_space, ulimits)
 
 
 def create_batch(
-    folder: str, backend: str, packs: list[list[Attempt]], environment: Mapping[str, str], grace: float
+    folder: str, backend: str, packs: list[list[Attempt]], environment: Mapping[str, str], terms: Order
 ) -> Batch:
     """Write the files of a new batch, with one job for each pack, and return it. Nothing is submitted."""
     first = packs[0][0]
     name = f"wf-{re.sub(r'[^A-Za-z0-9_-]', '_', first.step)[:40]}-{os.urandom(6).hex()}"
     exclusive = first.kind is Kind.EXCLUSIVE
-    batch = Batch(name, backend, f"{folder}/{name}", len(packs), first.resources, exclusive)
+    batch = Batch(
+        name, backend, f"{folder}/{name}", len(packs), first.resources, exclusive, made_at=time.time()
+    )
     variables = os.fsencode("".join(f"{name}={value}\0" for name, value in environment.items()))
     try:
         os.makedirs(f"{folder}/{INBOX}", exist_ok=True)
@@ -46,7 +62,7 @@ def create_batch(
             files = JobFiles(batch.folder, index)
             with open(files.environment, "wb", opener=lambda path, how: os.open(path, how, 0o600)) as file:
                 file.write(variables)
-            Path(files.order).write_bytes(msgspec.json.encode(Order(pack, grace)))
+            Path(files.order).write_bytes(msgspec.json.encode(replace(terms, attempts=pack)))
         Path(batch.folder, START).write_bytes(start_script())
         save_batch(batch)
     except OSError:
@@ -103,7 +119,11 @@ def open_attempts(batch: Batch) -> Iterator[tuple[int, dict[int, Attempt]]]:
 
 def portable(environment: Mapping[str, str]) -> dict[str, str]:
     """Return `environment` without the variables that must not travel to a node."""
-    return {name: value for name, value in environment.items() if not _NOT_PASSED.fullmatch(name)}
+    return {
+        name: value
+        for name, value in environment.items()
+        if _PASSED.fullmatch(name) or not _NOT_PASSED.fullmatch(name)
+    }
 
 
 def job_script(batch: Batch, index_variable: str, grace: float) -> str:
@@ -113,8 +133,10 @@ def job_script(batch: Batch, index_variable: str, grace: float) -> str:
     """
     folder = re.sub(rb"[^\w/.-]", lambda byte: b"\\%03o" % byte[0][0], os.fsencode(batch.folder)).decode()
     index = f"${index_variable}" if batch.size > 1 else "1"
+    # The umask cannot be asked for without being set, and other threads make files.
+    umask = re.search(r"^Umask:\s*(\d+)", read_start("/proc/self/status"), re.MULTILINE)
     return (
-        f'printf -v batch "{folder}"; index={index}; '
+        f'{f"umask {umask[1]}; " if umask else ""}printf -v batch "{folder}"; index={index}; '
         f"for ((n = 0; n < {ceil(grace)}; n++)); do "
         f'[ -e "$batch/{START}" -a -e "$batch/$index.json" ] && break; sleep 1; done; '
         f'exec >>"$batch/$index.log" 2>&1 && . "$batch/{START}"; exit 0'
@@ -124,7 +146,7 @@ def job_script(batch: Batch, index_variable: str, grace: float) -> str:
 def start_script() -> bytes:
     """Return the bash that starts the worker with this process's Python."""
     lines = [
-        *(f"export {name}={shlex.quote(os.environ[name])}" for name in _PYTHON_NEEDS if name in os.environ),
+        *(f"export {name}={shlex.quote(os.environ[name])}" for name in PYTHON_NEEDS if name in os.environ),
         # Each further arena reserves 64 MB, which counts against a limit on virtual memory.
         "export MALLOC_ARENA_MAX=1",
         f'exec {shlex.quote(sys.executable)} -P -m steps.worker "$batch" "$index" </dev/null',

@@ -6,16 +6,19 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
-from schedulers.backends.base import Backend, BackendError, Batch, JobKey, JobState, Listed
-from schedulers.cluster.job import REPORTED, Intent, Job, JobCallbacks, PackedTask, earlier_jobs_of
+from schedulers.backends.base import Backend, Batch, JobKey, JobState, Listed
+from schedulers.backends.commands import BackendError
+from schedulers.cluster.job import REPORTED, REQUEUED, Intent, Job, JobCallbacks, PackedTask, earlier_jobs_of
 from schedulers.cluster.spool import remove_batch
-from schedulers.protocol import Notice
+from schedulers.protocol import Notice, Waiting
 from steps.attempt import CANCELLED, Attempt
 from steps.job import INBOX, Mark
 
 # A job that should have left the queue is waited for this long. One on a dead node never leaves.
 _LINGER = 60.0
 _SLOWEST_LISTING = 30.0
+_UNSTARTED = (JobState.QUEUED, JobState.HELD)
+_LIVE = (*_UNSTARTED, JobState.RUNNING, JobState.SUSPENDED)
 
 
 class Tracker:
@@ -23,12 +26,17 @@ class Tracker:
 
     def __init__(self, backend: Backend, folder: str, callbacks: JobCallbacks) -> None:
         self.jobs: dict[str, Job] = {}
-        self.listed: set[str] = set()  # The names of the batches in the latest listing.
-        self.is_down = False
+        self.outage = ""  # What the batch system said, for as long as it does not answer.
+        # The steps and reasons that the user has been told need a person.
+        self._told: set[tuple[str, str]] = set()
         self._backend, self._callbacks = backend, callbacks
         self._inbox = f"{folder}/{INBOX}"
         self._born = self._listed_at = time.monotonic()
         self._pause = 0.0
+
+    @property
+    def is_down(self) -> bool:
+        return bool(self.outage)
 
     def add(self, batch: Batch, packs: list[list[Attempt]]) -> list[Job]:
         attempts = (dict(enumerate(pack)) for pack in packs)
@@ -43,6 +51,39 @@ class Tracker:
 
     def tasks(self) -> Iterator[PackedTask]:
         return (task for job in self.jobs.values() for task in job.tasks.values())
+
+    def waiting(self) -> Iterator[Waiting]:
+        """Yield the jobs that have not started, or are suspended."""
+        now = time.time()
+        for job in self.jobs.values():
+            listed, tasks = (
+                job.listed,
+                [one.attempt for one in job.tasks.values() if one.intent is Intent.RUN],
+            )
+            if not tasks or (job.first_started_at and not (listed and listed.state is JobState.SUSPENDED)):
+                continue
+            if self.outage or job.missing_since is not None:
+                reason = (
+                    "the scheduler does not answer"
+                    if self.outage
+                    else "it has left the queue; wf looks for its files"
+                )
+            elif listed:
+                reason = (
+                    "starting"
+                    if listed.state is JobState.RUNNING
+                    else listed.reason or listed.state.name.lower()
+                )
+            else:
+                reason = "just submitted"
+            job_id = listed.id if listed else job.batch.ids[job.index - 1] if job.batch.ids else ""
+            is_held, seconds = (
+                bool(listed and listed.state is JobState.HELD),
+                now - (job.batch.made_at or now),
+            )
+            yield Waiting(
+                tasks[0].step, job_id, len(tasks), tasks[0].task, reason, is_held, round(max(0, seconds))
+            )
 
     def poll(self) -> bool:
         """Read the workers' markers and advance every job. Return whether there was news."""
@@ -68,15 +109,18 @@ class Tracker:
     def is_listing_due(self, *, needs_room: bool) -> bool:
         """Return whether to ask the batch system now. The longer a run has lasted, the less often it asks."""
         now, jobs = time.monotonic(), self.jobs.values()
-        usual = min(_SLOWEST_LISTING, max(2.0, (now - self._born) / 15))
-        if self.is_down or not self.jobs:
-            return bool(self.jobs) and now - self._listed_at >= self._pause
-        if any(job.must_be_killed and not job.was_killed and job.is_listed for job in jobs):
+        if not self.jobs or now - self._listed_at < self._backend.profile.poll_interval:
+            return False
+        if self.is_down:
+            return now - self._listed_at >= self._pause
+        if any(
+            job.is_unconfirmed or (job.must_be_killed and not job.was_killed and job.is_listed)
+            for job in jobs
+        ):
             return now - self._listed_at >= 0.25
-        is_urgent = any(
-            (needs_room and not job.tasks) or (job.running and job.running.is_stopped) for job in jobs
-        )
-        return now - self._listed_at >= (usual / 4 if is_urgent else usual)
+        if any((needs_room and not job.tasks) or (job.running and job.running.is_stopped) for job in jobs):
+            return now - self._listed_at >= min(_SLOWEST_LISTING / 4, max(0.5, (now - self._born) / 60))
+        return now - self._listed_at >= min(_SLOWEST_LISTING, max(2.0, (now - self._born) / 6))
 
     def refresh(self) -> bool:
         """List the jobs and act on that. Return False if the batch system did not answer."""
@@ -88,8 +132,7 @@ class Tracker:
             return False
         if self.is_down:
             self._callbacks.post(Notice("the scheduler answers again"))
-        self.is_down, self._pause, self._listed_at = False, 0.0, time.monotonic()
-        self.listed = {name for name, _ in listing}
+        self.outage, self._pause, self._listed_at = "", 0.0, time.monotonic()
         for job in self.jobs.values():
             self._observe(job, listing.get((job.batch.name, job.index)))
         self.poll()
@@ -103,7 +146,7 @@ class Tracker:
         """Tell the user once that the batch system is down, and back off. No job is lost meanwhile."""
         if not self.is_down:
             self._callbacks.post(Notice(f"the scheduler does not answer; jobs go on, and wf waits ({error})"))
-        self.is_down, self._listed_at = True, time.monotonic()
+        self.outage, self._listed_at = str(error) or "no answer", time.monotonic()
         self._pause = min(_SLOWEST_LISTING, max(1.0, self._pause * 1.5))
         for job in self.jobs.values():
             if not job.ending:
@@ -132,15 +175,32 @@ class Tracker:
 
     def _observe(self, job: Job, listed: Listed | None) -> None:
         now = self._listed_at
+        if (
+            listed
+            and listed.state in _UNSTARTED
+            and (job.ending is REQUEUED or job.has_stopped_or_run_a_while(now))
+        ):
+            # A new job starts sooner than one that was requeued, and has its files.
+            listed = Listed(listed.id, JobState.STUCK, ending=REQUEUED)
+        # Twice, since a reason can be a moment out of date.
+        if listed and listed.state is JobState.HELD and listed == job.listed and job.tasks:
+            self._tell_of_hold(next(iter(job.tasks.values())).attempt.step, listed)
+        job.listed = listed
         job.is_listed = listed is not None and listed.state is not JobState.ENDED
         job.is_unreachable = listed is not None and listed.state is JobState.UNREACHABLE
-        if listed and listed.state is JobState.LIVE:
+        if listed and listed.state in _LIVE:
             job.missing_since, job.ending, job.is_overdue = None, None, False
         elif job.tasks:
             if job.shows_life() or job.missing_since is None:
                 job.missing_since = now
             job.ending = (listed and listed.ending) or job.ending
             job.is_overdue = now - job.missing_since >= self._callbacks.grace
+
+    def _tell_of_hold(self, step: str, listed: Listed) -> None:
+        if (step, listed.reason) not in self._told:
+            self._told.add((step, listed.reason))
+            said = f"job {listed.id} of {step} will not start until a person acts: {listed.reason or 'held'}"
+            self._callbacks.post(Notice(f"{said}. wf waits; `wf status` lists such jobs"))
 
     def _explain(self) -> None:
         asking: defaultdict[str, dict[int, Job]] = defaultdict(dict)

@@ -1,20 +1,19 @@
 """The thread pool, and how much of this host it may use."""
 
-import math
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
-from pathlib import Path
+import os
+from collections.abc import Mapping, Sequence
 
 import psutil
 from msgspec.structs import replace
 
 from schedulers.local.lane import LocalLane
 from schedulers.protocol import Listener
+from steps.allocation import allocated_cpus, allocated_memory_mb
 from steps.attempt import Attempt, Kind, Resources
 
 
 class ThreadPool(LocalLane):
-    """The lane that runs as many tasks at once as `cpus` and `memory_mb` admit: by default, this host's."""
+    """The lane that runs as many tasks at once as `cpus` and `memory_mb` admit: by default, this host's or job's."""
 
     def __init__(
         self,
@@ -85,21 +84,9 @@ class ThreadPool(LocalLane):
 def usable_cpus() -> int:
     process = psutil.Process()
     cpus = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count() or 1
-    quotas = [math.ceil(int(quota) / int(period)) for quota, period in _cgroup_limits("cpu.max")]
-    return min([cpus, *quotas])
+    return min(cpus, allocated_cpus(os.environ) or cpus)
 
 
 def usable_memory_mb() -> int:
-    limits = [int(words[0]) for words in _cgroup_limits("memory.max")]
-    return min([psutil.virtual_memory().total, *limits]) // 2**20
-
-
-def _cgroup_limits(name: str) -> Iterator[list[str]]:
-    """Yield the words of each limit `name` set on this process's control group (version 2) or above."""
-    with suppress(OSError):
-        group = Path(Path("/proc/self/cgroup").read_text().rpartition("::")[2].strip())
-        for level in (group, *group.parents):
-            with suppress(OSError):
-                words = Path(f"/sys/fs/cgroup/{level}/{name}").read_text().split()
-                if words[0] != "max":
-                    yield words
+    total = psutil.virtual_memory().total // 2**20
+    return min(total, allocated_memory_mb(os.environ) or total)

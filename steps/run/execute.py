@@ -42,6 +42,25 @@ _MAXRSS_PER_MB = 2**20 if sys.platform == "darwin" else 2**10
 _ALWAYS_READ_BYTES = 1 << 14
 
 
+# A job's worker that has not looked at the clock for this long was suspended, and so was its task.
+_SUSPENSION_SECONDS = 2.0
+
+
+class RunningClock:
+    """A clock that stands still while this process is suspended. It must be read several times a second."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._read_at = self._now = time.monotonic()
+
+    def __call__(self) -> float:
+        with self._lock:
+            before, self._read_at = self._read_at, time.monotonic()
+            if self._read_at - before < _SUSPENSION_SECONDS:
+                self._now += self._read_at - before
+            return self._now
+
+
 class Runner:
     """Holds what the attempts of one process share. Secrets come from `secrets`, or else from `environment`."""
 
@@ -52,7 +71,11 @@ class Runner:
         secrets: Mapping[str, str] | None = None,
         *,
         in_job: bool = False,
+        measures_address_space: bool = False,
     ) -> None:
+        # Outside a job, tasks run on while wf is stopped.
+        self.clock: Callable[[], float] = RunningClock() if in_job else time.monotonic
+        self.measures_address_space = measures_address_space
         self.logs = LogPool(environment)
         secrets = environment if secrets is None else secrets
         self.launcher = Launcher(environment, secrets, in_job, self.logs.preload)
@@ -76,9 +99,10 @@ class Runner:
     def _watch(self) -> None:
         """Measure every running task, four times a second, so that each task's thread can block on its process."""
         while not self._closed.wait(0.25):
+            self.clock()
             if watched := self.watched.copy():
-                for session, resident_mb in processes.resident_mb(watched).items():
-                    watched[session].look(resident_mb)
+                for session, sizes in processes.memory_mb(watched).items():
+                    watched[session].look(*sizes)
 
 
 class Execution:
@@ -87,8 +111,8 @@ class Execution:
     def __init__(self, runner: Runner, attempt: Attempt, refusal: str | None) -> None:
         self._runner, self._attempt, self._refusal = runner, attempt, refusal
         self._session: int | None = None
-        self._began = time.monotonic()
-        self._peak_mb = 0.0
+        self._began = runner.clock()
+        self._peak_mb = self._reserved_mb = 0.0
         self._stopped_for: Failure | None = None
         self._kill_at = float("inf")
         self._warnings: list[str] = []
@@ -114,13 +138,14 @@ class Execution:
         else:
             self._stop(Failure.CANCELLED)
 
-    def look(self, resident_mb: float) -> None:
+    def look(self, resident_mb: float, reserved_mb: float) -> None:
         """Note the memory in use, and stop or kill the attempt if its time is up."""
         self._peak_mb = max(self._peak_mb, resident_mb)
-        now, limit = time.monotonic(), self._attempt.resources.seconds
-        if now > self._kill_at:
+        self._reserved_mb = max(self._reserved_mb, reserved_mb)
+        limit = self._attempt.resources.seconds
+        if time.monotonic() > self._kill_at:
             processes.send(self._family(), signal.SIGKILL)
-        elif limit and now > self._began + limit and not self._stopped_for:
+        elif limit and self._runner.clock() > self._began + limit and not self._stopped_for:
             self._stop(Failure.TIME)
 
     def _stop(self, reason: Failure) -> None:
@@ -181,7 +206,7 @@ class Execution:
         return replace(outcome, accesses=accesses, wrote_elsewhere=observed.wrote_elsewhere)
 
     def _supervise(self, scratch: str, observing: Mapping[str, str]) -> tuple[int, Usage]:
-        self._began = time.monotonic()
+        self._began = self._runner.clock()
         child = self._runner.launcher.launch(self._attempt, scratch, observing)
         self._session = child.pid
         self._runner.watched[child.pid] = self
@@ -202,8 +227,14 @@ class Execution:
         # A child's high-water mark starts at its parent's, so only a higher one is its own.
         if largest > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss:
             self._peak_mb = max(self._peak_mb, largest / _MAXRSS_PER_MB)
-        wall_seconds = time.monotonic() - self._began
-        return code, Usage(round(wall_seconds, 3), round(cpu_seconds, 3), round(self._peak_mb, 1) or None)
+        wall_seconds, reserved_mb = self._runner.clock() - self._began, None
+        if self._runner.measures_address_space:
+            reserved_mb = round(
+                max(self._reserved_mb, self._peak_mb) + psutil.Process().memory_info().vms / 2**20
+            )
+        return code, Usage(
+            round(wall_seconds, 3), round(cpu_seconds, 3), round(self._peak_mb, 1) or None, reserved_mb
+        )
 
     def _outwait_others(self, scratch: str, succeeded: bool) -> None:
         """Wait for the task's background processes while they may be writing its outputs, and then end them."""

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from steps.allocation import cgroup_folder
 from steps.attempt import LOG
 
 _TAIL_BYTES = 1 << 14
@@ -80,12 +81,10 @@ def kernel_kills(root: Path = Path("/")) -> int:
 
     It kills the largest process and leaves the worker, which would see only an exit status of 137.
     """
-    with suppress(OSError):
-        for line in (root / "proc/self/cgroup").read_text().splitlines():
-            _, controllers, group = line.split(":", 2)
-            counters = {"": f"{group}/memory.events", "memory": f"memory{group}/memory.oom_control"}
-            if controllers in counters:
-                with suppress(OSError):
-                    text = Path(f"{root}/sys/fs/cgroup/{counters[controllers]}").read_text()
-                    return sum(map(int, re.findall(r"^oom_kill (\d+)", text, re.MULTILINE)))
+    for controller, name in (("memory", "memory.oom_control"), ("", "memory.events")):
+        if folder := cgroup_folder(controller, root):
+            with suppress(OSError):
+                return sum(
+                    map(int, re.findall(r"^oom_kill (\d+)", (folder / name).read_text(), re.MULTILINE))
+                )
     return 0

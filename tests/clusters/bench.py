@@ -1,98 +1,25 @@
-"""Driving tasks on a cluster: from Python with a Bench, and through `wf` with a Site."""
-
-import os
-from pathlib import Path
+"""Driving tasks on a test cluster: from Python with a Bench, and through `wf` with a Site."""
 
 import yaml
 
-from harness import eventually
-from schedulers.cluster.lane import ClusterScheduler
 from schedulers.profile import Profile
-from schedulers.protocol import Ended, Notice, Started
-from steps.attempt import LOG, Attempt
-
-# It gives up after five minutes, so that a failed test leaves no job behind for long.
-# Slurm may signal `sleep` before the shell, which must live to run its trap.
-PAUSE = """pause() {
-  echo "$HOSTNAME $PPID" > "$SCRATCH/$1.tmp" && mv "$SCRATCH/$1.tmp" "$SCRATCH/$1.paused"
-  until [ -e "$SCRATCH/$1.go" ] || ((SECONDS > 300)); do sleep 0.2 || true; done
-}"""
+from schedulers.testing import bench
+from schedulers.testing.bench import PAUSE, Signals
 
 
-class Signals:
-    """Scripts see the folder $SCRATCH, and may call `pause NAME` to wait for the test."""
-
-    def __init__(self, scratch):
-        self.scratch = scratch
-        # Tests share a cluster, and find their jobs by this.
-        self.step = f"s{os.urandom(4).hex()}"
-
-    def reached(self, *names):
-        eventually(lambda: all((self.scratch / f"{name}.paused").exists() for name in names))
-
-    def resume(self, *names):
-        for name in names:
-            (self.scratch / f"{name}.go").touch()
-
-    def worker_of(self, name):
-        """The node and pid of the worker whose task is paused."""
-        return self.lines(f"{name}.paused")[0].split()
-
-    def lines(self, name):
-        path = self.scratch / name
-        return path.read_text().splitlines() if path.exists() else []
-
-
-class Bench(Signals):
-    """Makes attempts and cluster lanes in one folder."""
-
+class Bench(bench.Bench):
     def __init__(self, root):
-        super().__init__(root / "scratch")
-        self.root, self.jobs = root, root / "jobs"
-        self.scratch.mkdir(parents=True)
-        (root / "attempts").mkdir()
-        self.events, self.opened = [], []
-        self.environment = {**os.environ, "SCRATCH": str(self.scratch)}
+        super().__init__(root)
         self.environment.pop("GLIBC_TUNABLES", None)
 
-    def attempt(self, key, script="true", step=None, **fields):
-        step = step or self.step
-        if isinstance(script, str):
-            script = f"{PAUSE}\n{script}"
-        folder = self.root / "attempts" / os.urandom(6).hex()
-        return Attempt(f"{step}/{key}", step, str(folder), script, **fields)
-
-    def lane(self, cluster, secrets=None, **settings):
-        profile = Profile(cluster.scheduler, **settings)
-        environment = self.environment | cluster.env
-        return self.keep(ClusterScheduler(profile, str(self.jobs), environment, secrets, self.events.append))
+    def lane(self, cluster, secrets=None, drmaa=None, **settings):
+        profile = Profile(cluster.scheduler, sections={"drmaa": drmaa or {}}, **settings)
+        return self.cluster_lane(profile, cluster.env, secrets)
 
     def started(self, cluster, **settings):
         lane = self.lane(cluster, **settings)
         lane.start()
         return lane
-
-    def keep(self, scheduler):
-        self.opened.append(scheduler)
-        return scheduler
-
-    def finish(self, scheduler, attempts=()):
-        """Submit these, wait for the step, and give its outcomes by key."""
-        scheduler.submit(attempts)
-        scheduler.wait(self.step, 90)
-        return {task.partition("/")[2]: outcome for task, outcome in scheduler.result(self.step).items()}
-
-    def story(self, attempt):
-        kinds = (Started, Ended)
-        return [type(e) for e in self.events if isinstance(e, kinds) and e.attempt.folder == attempt.folder]
-
-    @property
-    def notices(self):
-        return [event.text for event in self.events if isinstance(event, Notice)]
-
-    def close(self):
-        for scheduler in self.opened:
-            scheduler.stop()
 
 
 class Site(Signals):
@@ -138,7 +65,3 @@ class Site(Signals):
         self.project.close()
         for name in set(self.jobs()):
             self.cluster.delete(name, check=False)
-
-
-def log_of(attempt):
-    return Path(attempt.folder, LOG).read_text()

@@ -1,4 +1,4 @@
-"""The real Grid Engine, Slurm and Podman of this folder's scripts, as fixtures."""
+"""The real Grid Engine, Slurm, PBS and Podman of this folder's scripts, as fixtures."""
 
 import fcntl
 import os
@@ -8,6 +8,7 @@ import subprocess
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -17,6 +18,7 @@ SCRIPTS = Path(__file__).parent
 KINDS = {
     "drmaa": ("gridengine.sh", "WF_SGE", "/usr/lib/gridengine/sge_qmaster", ("node1", "node2"), 17444),
     "slurm": ("slurm.sh", "WF_SLURM", "/usr/sbin/slurmctld", ("node1", "node2", "node3"), 17817),
+    "pbs": ("pbs.sh", "WF_PBS", f"{os.environ.get('WF_PBS_EXEC', '/opt/pbs')}/sbin/pbs_server", (), 0),
 }
 
 
@@ -128,13 +130,14 @@ def _locked(name):
 
 
 @contextmanager
-def private_cluster(scheduler, slurm_conf=""):
+def private_cluster(scheduler, slurm_conf="", cgroups=False):
     """A second copy, for a test that stops daemons or changes limits."""
     _, prefix, _, _, port = KINDS[scheduler]
     if os.geteuid():
         lacking("root, to start a cluster")
     folder = f"/tmp/wf-private-{scheduler}"
     settings = {f"{prefix}_DIR": folder, f"{prefix}_PORT": str(port), "WF_SLURM_CONF": slurm_conf}
+    settings["WF_SLURM_CGROUPS"] = str(int(cgroups))
     with _locked(f"wf-private-{scheduler}"):
         cluster = Cluster(scheduler, settings)
         cluster.control("down")
@@ -152,6 +155,19 @@ def gridengine():
 @pytest.fixture(scope="session")
 def slurm():
     return Cluster("slurm").bring_up()
+
+
+@pytest.fixture(scope="session")
+def pbs():
+    return Cluster("pbs").bring_up()
+
+
+@pytest.fixture(scope="session")
+def slurm_drmaa(slurm):
+    """Slurm as wf reaches it through a DRMAA library."""
+    if not (library := os.environ.get("WF_TEST_SLURM_DRMAA")):
+        lacking("slurm-drmaa: set WF_TEST_SLURM_DRMAA to its libdrmaa.so")
+    return SimpleNamespace(scheduler="drmaa", env=slurm.env | {"DRMAA_LIBRARY_PATH": library})
 
 
 @pytest.fixture(params=["drmaa", "slurm"])

@@ -2,7 +2,7 @@ from contextlib import closing
 
 import pytest
 from clusters.bench import Bench, Site
-from clusters.fixtures import cluster, gridengine, slurm  # noqa: F401
+from clusters.fixtures import cluster, gridengine, pbs, slurm, slurm_drmaa  # noqa: F401
 
 
 @pytest.fixture

@@ -56,7 +56,7 @@ class Fuse:
 class Lanes:
     def __init__(self, project, has_cluster):
         self._project, self._chance, self._has_cluster = project, project.site.chance, has_cluster
-        self.scheduler = self
+        self.scheduler, self.waiting, self.limits_address_space = self, [], False
         # By task: this run's jobs, and those that an earlier one left.
         self._jobs, self.left = {}, {}
 

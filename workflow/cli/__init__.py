@@ -32,8 +32,11 @@ EXAMPLES = {
     "clean": {"--dry-run": "what would be freed"},
     "graph": {"pipeline.yaml > steps.svg": "a picture", "pipeline.yaml --format mermaid": "for a README"},
     "report": {"--html report.html": "one page, to open or send", "--crate study": "to archive or publish"},
-    "doctor": {"--scheduler slurm": "with no profile", "--profile site.yaml": "with the site's settings"},
-    "init": {"my-project": "in a new folder"},
+    "doctor": {
+        "--scheduler slurm": "with no profile",
+        "pipeline.yaml --profile site.yaml": "with its requests",
+    },
+    "init": {"my-project": "in a new folder", "--profile": "on a login node"},
     "steps": {"| less": "a page at a time"},
     "schema": {"pipeline > pipeline.schema.json": "for an editor's YAML plug-in"},
     "completion": {"bash >> ~/.bashrc": "once; then open a new shell"},

@@ -30,10 +30,27 @@ def check(pipeline: str, **typed: Any) -> None:
 
 @click.command()
 @click.argument("folder", default=".", type=click.Path(path_type=Path))
-def init(folder: Path) -> None:
-    """Write a starter project, which runs as it is."""
+@click.option(
+    "--profile",
+    is_flag=False,
+    flag_value="profile.yaml",
+    metavar="[FILE]",
+    help="Write only a profile.  [profile.yaml]",
+)
+@click.option("--scheduler", metavar="NAME", help="Whom to ask.  [the first that answers]")
+def init(folder: Path, profile: str | None, scheduler: str | None) -> None:
+    """Write a starter project, which runs as it is.
+
+    With --profile, write a first profile instead, from what the cluster says of its queues and limits.
+    """
     import shlex
     import shutil
+
+    if profile:
+        _write_profile(folder / profile, scheduler)
+        return
+    if scheduler:
+        raise click.UsageError("--scheduler is for --profile")
 
     starter = Path(__file__).with_name("starter")
     files = (path for path in starter.rglob("*") if path.is_file() and path.suffix != ".pyc")
@@ -48,6 +65,23 @@ def init(folder: Path) -> None:
     click.echo(f"wrote a starter project. To run it: {enter}wf run pipeline.yaml", err=True)
 
 
+def _write_profile(path: Path, scheduler: str | None) -> None:
+    import shlex
+
+    from workflow.cli.site import first_profile
+
+    if path.exists():
+        raise user_error(f"this would overwrite {path}", hint="name a new file: wf init --profile site.yaml")
+    if scheduler == "local":
+        raise user_error(
+            "a local run needs no profile", hint="name a cluster's scheduler, or leave --scheduler out"
+        )
+    name, text = first_profile(scheduler)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+    click.echo(f"wrote {path} for {name}. To try it: wf doctor --profile {shlex.quote(str(path))}", err=True)
+
+
 @click.command()
 def steps() -> None:
     """List the steps that `use` can name, with their inputs and outputs."""
@@ -60,9 +94,10 @@ def steps() -> None:
 @click.argument("kind", default="pipeline", type=click.Choice(["pipeline", "step", "profile"]))
 def schema(kind: str) -> None:
     """Print JSON Schema, for editors."""
+    from workflow.yaml.loading.profile import profile_shape
     from workflow.yaml.syntax import keys
 
-    shape = {"pipeline": keys.PIPELINE, "step": keys.STEP, "profile": keys.PROFILE}[kind]
+    shape = {"pipeline": keys.PIPELINE, "step": keys.STEP, "profile": profile_shape()}[kind]
     heading = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": f"wf {kind}"}
     print_json(heading | shape.schema())
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import click
 from click.shell_completion import CompletionItem, get_completion_class
 
+from schedulers.backends import scheduler_names
 from workflow.model.errors import PipelineError, Problems
 
 if TYPE_CHECKING:
@@ -76,7 +77,7 @@ _COMPLETERS: dict[str, Completer] = {
     **dict.fromkeys(("results", "crate"), lambda _, typed: [CompletionItem(typed, type="dir")]),
     **dict.fromkeys(("targets", "force"), _steps),
     "settings": _params,
-    "scheduler": lambda _, typed: _starting(typed, ("local", "drmaa", "slurm")),
+    "scheduler": lambda _, typed: _starting(typed, scheduler_names()),
     "task": _tasks,
 }
 

@@ -28,7 +28,11 @@ def site_options(command: Command) -> Command:
     command = click.option(
         "--profile", multiple=True, metavar="FILE", help="The site's settings. Later files win."
     )(command)
-    return click.option("--scheduler", metavar="local|drmaa|slurm", help="Where standard steps run.")(command)
+    return click.option(
+        "--scheduler",
+        metavar="NAME",
+        help="Where standard steps run: local, slurm, drmaa, pbs, lsf or a plug-in.",
+    )(command)
 
 
 def pipeline_options(command: Command) -> Command:

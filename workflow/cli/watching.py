@@ -5,10 +5,18 @@ import os
 import sys
 import time
 from importlib.util import find_spec
+from typing import Any
 
 import click
 
-from workflow.cli.options import json_option, load_last_run, print_json, results_option, site_options
+from workflow.cli.options import (
+    json_option,
+    load_last_run,
+    load_pipeline,
+    pipeline_options,
+    print_json,
+    results_option,
+)
 from workflow.model.errors import Problems, printable, user_error
 
 
@@ -53,17 +61,29 @@ def logs(task: str, results: str, follow: bool) -> None:
 
 
 @click.command()
+@click.argument("pipeline", required=False)
 @results_option
-@site_options
-def doctor(results: str, profile: tuple[str, ...], scheduler: str | None) -> int:
-    """Try the cluster with one small job, and explain what is wrong."""
+@pipeline_options
+@click.option(
+    "--wait", default=120, type=click.IntRange(1), metavar="SECONDS", help="How long jobs may take.  [120]"
+)
+def doctor(pipeline: str | None, results: str, wait: int, **typed: Any) -> int:
+    """Try the cluster with one small job, and explain what is wrong.
+
+    With PIPELINE, also try each kind of request that its steps will make.
+    """
     from schedulers.cluster.doctor import diagnose
+    from workflow.cli.site import trials_for
+    from workflow.model.site import Site
     from workflow.state.layout import Layout
     from workflow.state.results import check_ownership
     from workflow.yaml.loading.profile import read_site
 
+    if not pipeline and (typed["settings"] or typed["params_file"]):
+        raise click.UsageError("--set and --params need a PIPELINE")
     problems, layout = Problems(), Layout(results)
-    site = read_site(profile, scheduler, problems)
+    frontend = load_pipeline(pipeline, **typed).frontend() if pipeline else None
+    site: Site = frontend.site if frontend else read_site(typed["profile"], typed["scheduler"], problems)
     problems.raise_errors()
     if not site.profile.has_cluster:
         click.echo(
@@ -72,10 +92,15 @@ def doctor(results: str, profile: tuple[str, ...], scheduler: str | None) -> int
         return 0
     check_ownership(layout, None, "")
     is_well = True
-    for finding in diagnose(site.profile, layout.jobs):
+    trials, unknown = trials_for(frontend) if frontend else ([], [])
+    for finding in diagnose(site.profile, layout.jobs, trials, wait):
         is_well &= finding.ok
         hint = f"\n      = {finding.hint}" if finding.hint else ""
         click.echo(f"{'ok' if finding.ok else 'FAIL':<5} {finding.text}{hint}")
+    if unknown:
+        click.echo(
+            f"{'':<5} not tried, as they ask for what is known only during a run: {', '.join(unknown)}"
+        )
     with contextlib.suppress(OSError):
         os.rmdir(layout.own)
         os.rmdir(layout.results)

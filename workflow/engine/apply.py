@@ -291,15 +291,16 @@ class Pass:
 
     def ended(self, event: Ended) -> None:
         """Handle the end of an attempt: commit its result, try again, or fail its task."""
-        running, outcome = self._services.running, event.outcome
+        running = self._services.running
         running_task, had_started = running.finish(event.attempt.task)
         task, begun = running_task.task, running_task.begun
+        outcome = running.sizer.as_shortage(task, event.attempt, event.outcome)
         for warning in outcome.warnings:
             self._services.observer.notice(f"warning: {task.name}: {warning}")
         asked = event.attempt.resources
-        cpus = asked.cpus * ((asked.span and asked.span.ranks) or 1)
         began = round(time.time() - outcome.usage.wall_seconds, 3)
-        grant = Grant(running_task.lane.value, began, cpus, asked.memory_mb, asked.seconds)
+        grant = Grant(running_task.lane.value, began, asked.all_cpus, asked.memory_mb, asked.seconds)
+        grant.input_bytes = sum(state.size for state in event.attempt.inputs.values())
         if outcome.wrote_elsewhere or outcome.accesses is None:
             self._judge.comparer.forget()
         if not outcome.failure:
@@ -361,6 +362,7 @@ class Pass:
             self._decide(task)
             return
         self._reporter.success(task, outcome)
+        self._services.running.sizer.succeeded(task, result)
         self._review_use(task, result)
         self.graph.succeeded(task, result)
         self._settle(task, is_new=True)

@@ -9,9 +9,10 @@ from schedulers.combined import CombinedScheduler
 from schedulers.local.lane import SingleThread
 from schedulers.local.pool import ThreadPool
 from schedulers.profile import Profile
-from schedulers.protocol import Listener
+from schedulers.protocol import Listener, Waiting
 from steps.attempt import Attempt
 from steps.folders import remove_tree
+from workflow.engine.hashing import HASHING
 from workflow.engine.options import Options
 from workflow.engine.recovery import end_orphans, scratch_folder
 from workflow.model.errors import plural
@@ -52,7 +53,7 @@ class Lanes:
             gpus=profile.gpus.devices,
         )
         single = SingleThread(environment=local, secrets=secrets, gpus=profile.gpus.devices)
-        self.scheduler = CombinedScheduler(pool, single, self._cluster, listener)
+        self.scheduler = CombinedScheduler(pool, single, self._cluster, listener, profile.offloads_generators)
         self.earlier_jobs: dict[str, Attempt] = {}
 
     def start(self) -> None:
@@ -61,6 +62,16 @@ class Lanes:
         self.scheduler.start()
         os.mkdir(self._scratch, 0o700)
         self.earlier_jobs = self._cluster.earlier_jobs() if self._cluster else {}
+        for task in [task for task, attempt in self.earlier_jobs.items() if attempt.step == HASHING]:
+            self.abandon(task)
+
+    @property
+    def waiting(self) -> list[Waiting]:
+        return self._cluster.waiting if self._cluster else []
+
+    @property
+    def limits_address_space(self) -> bool:
+        return bool(self._cluster and self._cluster.limits_address_space)
 
     def abandon(self, task: str) -> None:
         """End a task's job from an earlier run, if it has one."""

@@ -105,9 +105,9 @@ class Previewer:
         # Of each task that would run or might: its fingerprint, or "" if that is not known yet.
         self.fingerprints: dict[str, str] = {}
         self._saved = {start for _, start in layout.saved_checkpoints()}
-        has_cluster = frontend.site.profile.has_cluster
+        profile = frontend.site.profile
         self._steps = {
-            name: StepPreview(route(step.kind, has_cluster).value, step.description, notes=step.notes)
+            name: StepPreview(route(step.kind, profile).value, step.description, notes=step.notes)
             for name, step in self.frontend.steps.items()
         }
 

@@ -46,10 +46,8 @@ class Reporter:
     def __init__(self, frontend: Frontend, layout: Layout, observer: Observer) -> None:
         self._layout, self._observer = layout, observer
         self._invocation, self._began = frontend.invocation(layout.results), time.monotonic()
-        has_cluster = frontend.site.profile.has_cluster
-        steps = {
-            name: StepReport(route(step.kind, has_cluster).value) for name, step in frontend.steps.items()
-        }
+        profile = frontend.site.profile
+        steps = {name: StepReport(route(step.kind, profile).value) for name, step in frontend.steps.items()}
         self.report = Report(
             "running", steps, pipeline=frontend.name, host=socket.gethostname(), pid=os.getpid()
         )
@@ -139,7 +137,7 @@ class Reporter:
             "failed" if errors or self.has_faults else "partial" if self.tolerated else "succeeded"
         )
         self.report.state, self.report.controller = "interrupted" if is_interrupted else state, "ended"
-        self.report.live, self.report.preparing = {}, {}
+        self.report.live, self.report.preparing, self.report.waiting = {}, {}, []
         self.update()
         return self.report
 

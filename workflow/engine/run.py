@@ -10,8 +10,10 @@ from functools import partial
 from queue import Empty, SimpleQueue
 
 from schedulers.combined import Lane
+from schedulers.counts import TaskStatus
 from schedulers.protocol import Ended, Event, Notice, SchedulerError, Started
 from workflow.engine.apply import Pass
+from workflow.engine.hashing import HASHING
 from workflow.engine.options import Observer, Options
 from workflow.engine.publishing import Publisher, check_destination
 from workflow.engine.services import Services
@@ -133,6 +135,8 @@ class Run:
                     is_busy = False
                     break
                 current_pass.act(action)
+            if not is_busy:
+                self._services.running.release_held()
             self._services.running.send()
             if not is_busy and not self._expects_events():
                 return
@@ -165,7 +169,10 @@ class Run:
         )
 
     def _handle(self, event: Event | Callable[[], None]) -> None:
-        if isinstance(event, Started):
+        if isinstance(event, Started | Ended) and event.attempt.step == HASHING:
+            if isinstance(event, Ended):
+                self._services.hashing.ended(event.attempt, event.outcome)
+        elif isinstance(event, Started):
             self._pass.started(event)
         elif isinstance(event, Ended):
             self._pass.ended(event)
@@ -180,6 +187,7 @@ class Run:
         if time.monotonic() >= self._next_live:
             self._reporter.set_live(self._services.running.live_values())
             self._next_live = time.monotonic() + self._frontend.site.update_interval
+        self._reporter.report.waiting = [*self._services.running.waiting()]
         self._reporter.report.preparing = self._services.provisioner.progress.copy()
         self._reporter.update()
         self._reporter.store()
@@ -208,6 +216,8 @@ class Run:
     def _stop(self) -> None:
         self._services.is_stopping = True
         self._pass.graph.halt()
+        for task in self._services.running.drop_held():
+            self._reporter.task_counts.record(task.step.name, task.name, TaskStatus.CANCELLED)
         self._services.running.send()
         if self._detaches:
             self._services.lanes.scheduler.cancel_local()

@@ -1,48 +1,56 @@
 """The tasks that are with a lane: submitting them, adopting earlier jobs, and trying again after a failure."""
 
 import itertools
+import os
+import time
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from msgspec.structs import replace
 
 from schedulers.combined import Lane
-from steps.attempt import STATUS, Attempt, Failure, Outcome, Resources
+from schedulers.protocol import Waiting
+from steps.attempt import STATUS, Attempt, Failure, Outcome
 from steps.live import LiveValues, StatusReader
 from workflow.engine.attempts import AttemptMaker
+from workflow.engine.hashing import HASHING
 from workflow.engine.lanes import Lanes
 from workflow.engine.options import Observer
-from workflow.model.errors import plural
-from workflow.model.records import Begun, Needs
-from workflow.model.resources import asked_resources, capped
-from workflow.model.site import Caps
+from workflow.engine.sizing import Sizer
+from workflow.model.records import Begun
 from workflow.model.task import Task
-from workflow.model.units import show_memory, show_seconds
 from workflow.state.journal import Journal
 from workflow.state.layout import Layout, display_path
 
 # A lost job is not the task's fault, nor is a site's default for memory, so these use none of its `retries`.
 RESUBMISSIONS = 3
-_USUAL_DEFAULT_MB = 1024
+# Nor is a request that wf chose itself, which is doubled up to this many times.
+DOUBLINGS = 7
+# A step that has `auto` and fewer samples than this runs this many tasks first, while its others wait.
+SCOUTS = 3
 _RETRIED = (Failure.COMMAND, Failure.OUTPUT, Failure.MEMORY, Failure.TIME, Failure.SYSTEM)
 
 
 @dataclass(slots=True)
 class Tries:
-    """The attempts at one task so far: `number` counts against `retries`, and `free` are those that did not."""
+    """The attempts at one task so far: `number` counts against `retries`, and the others are those that did not."""
 
     number: int = 1
     free: int = 0
+    doublings: int = 0
 
-    def again(self, failure: Failure, retries: int, sets_memory: bool) -> bool:
-        """Return whether a task gets another attempt after this failure, and count it if so."""
+    def again(self, failure: Failure, retries: int, sets_memory: bool, was_too_little: bool = False) -> bool:
+        """Return whether a task gets another attempt, and count it. `was_too_little`: it ran out of what wf chose."""
         is_free = failure is Failure.LOST or (failure is Failure.MEMORY and not sets_memory)
-        if is_free and self.free < RESUBMISSIONS:
+        if was_too_little and self.doublings < DOUBLINGS:
+            self.doublings += 1
+        elif is_free and self.free < RESUBMISSIONS:
             self.free += 1
         elif failure in _RETRIED and self.number <= retries:
             self.number += 1
         else:
-            return False
+            return failure is Failure.PREEMPTED
         return True
 
 
@@ -64,16 +72,19 @@ class RunningTasks:
     """The tasks that are queued or running, by name."""
 
     def __init__(
-        self, layout: Layout, journal: Journal, lanes: Lanes, run: str, observer: Observer, most: Caps
+        self, layout: Layout, journal: Journal, lanes: Lanes, run: str, observer: Observer, sizer: Sizer
     ) -> None:
-        self._most = most
+        self.sizer = sizer
         self._layout, self._journal, self._lanes, self._observer = layout, journal, lanes, observer
         self._attempts = (f"{run}/{number}" for number in itertools.count(1))
         self.by_task: dict[str, RunningTask] = {}
         self._running: dict[str, StatusReader] = {}
         self._unsent: list[Attempt] = []
         self._must_sync = False
-        self._clamped: set[str] = set()
+        # By step: the tasks that wait to be sized, each with since when; and how many scouts it has had.
+        self._held: defaultdict[str, list[tuple[RunningTask, AttemptMaker, float]]] = defaultdict(list)
+        self._scouted: Counter[str] = Counter()
+        self._scouts: set[str] = set()
 
     @property
     def queued(self) -> int:
@@ -102,14 +113,17 @@ class RunningTasks:
             self._observer.submitted(task.name, running_task.lane, ["adopting its job from an earlier run"])
         else:
             self._lanes.abandon(task.name)
-            self._attempt(running_task, maker)
+            if self.sizer.learns(task) and self.sizer.samples_for(task) < SCOUTS:
+                self._held[task.step.name].append((running_task, maker, time.monotonic()))
+            else:
+                self._attempt(running_task, maker)
             self._observer.submitted(task.name, running_task.lane, begun.reasons)
         self.by_task[task.name] = running_task
         return running_task
 
     def _attempt(self, running_task: RunningTask, maker: AttemptMaker) -> None:
         task, name = running_task.task, next(self._attempts)
-        resources = self._resources(task, running_task.tries.number, maker)
+        resources = self.sizer.resources(task, running_task.tries.number, maker.input_bytes)
         running_task.begun = begun = replace(running_task.fresh, attempt=name)
         running_task.is_adopted = False
         running_task.lane = self._lanes.scheduler.lane_of(task.step.kind)
@@ -122,32 +136,42 @@ class RunningTasks:
             begun if running_task.lane is Lane.CLUSTER else Begun(task.name, name, "", {}, {}, begun.reasons)
         )
 
-    def _asked(self, task: Task, number: int, maker: AttemptMaker) -> Resources:
-        def input_bytes() -> int:
-            size = maker.input_bytes(task)
-            if self._lanes.scheduler.lane_of(task.step.kind) is not Lane.CLUSTER:
-                return size
-            # Rounded up by at most a sixteenth, since only tasks that ask for the same share an array or a pack.
-            unit = 1 << max(0, size.bit_length() - 5)
-            return -(-size // unit) * unit
+    def release_held(self) -> None:
+        """Queue each step's scouts, spread from its largest input to its smallest, and its other tasks once those end."""
+        self._scouts &= self.by_task.keys()
+        for step, held in [*self._held.items()]:
+            if wanted := min(len(held), SCOUTS - self._scouted[step]):
+                held.sort(key=lambda entry: entry[1].input_bytes(entry[0].task))
+                places = {(len(held) - 1) * (wanted - 1 - n) // max(1, wanted - 1) for n in range(wanted)}
+                for place in sorted(places, reverse=True):
+                    scout, maker, _ = held.pop(place)
+                    self._scouted[step] += 1
+                    self._scouts.add(scout.task.name)
+                    self._attempt(scout, maker)
+            elif not any(self.by_task[name].task.step.name == step for name in self._scouts):
+                for running_task, maker, _ in held:
+                    self._attempt(running_task, maker)
+                held.clear()
+            if not held:
+                del self._held[step]
 
-        return asked_resources(task, number, input_bytes)
+    def drop_held(self) -> list[Task]:
+        """Forget the tasks that wait to be sized, and return them."""
+        tasks = [running_task.task for held in self._held.values() for running_task, _, _ in held]
+        self._held.clear()
+        return [self.by_task.pop(task.name).task for task in tasks]
 
-    def _resources(self, task: Task, number: int, maker: AttemptMaker) -> Resources:
-        asked = self._asked(task, number, maker)
-        if needs := self._journal.needs.get(task.name):
-            asked = with_needs(asked, self._asked(task, 1, maker), needs)
-        asked = capped(asked, self._most)
-        granted = self._lanes.scheduler.grant(task.step.kind, asked)
-        if (
-            granted.cpus < asked.cpus or granted.memory_mb != asked.memory_mb
-        ) and task.step.name not in self._clamped:
-            self._clamped.add(task.step.name)
-            self._observer.notice(
-                f'warning: step "{task.step.name}" asks for {_size(asked)}, which is more than the pool has, '
-                f"so it gets {_size(granted)}"
+    def waiting(self) -> Iterator[Waiting]:
+        """Yield what waits in the cluster lane, and then what waits to be sized."""
+        yield from (one for one in self._lanes.waiting if one.task in self.by_task or one.step == HASHING)
+        for step, held in self._held.items():
+            reason, since = (
+                "its first tasks will show what `auto` should ask for",
+                min(entry[2] for entry in held),
             )
-        return granted
+            yield Waiting(
+                step, "", len(held), held[0][0].task.name, reason, False, round(time.monotonic() - since)
+            )
 
     def send(self) -> None:
         """Submit the queued attempts, once the journal has them, so that a later run can find any job."""
@@ -173,23 +197,22 @@ class RunningTasks:
         task = running_task.task
         assert outcome.failure
         number, step = running_task.tries.number, task.step
-        if not running_task.tries.again(outcome.failure, step.retries, "memory" in step.resources):
-            return False
-        how = (
-            "submitting it again"
-            if running_task.tries.number == number
-            else f"trying again (attempt {running_task.tries.number})"
-        )
-        if needs := doubled(task.name, self._asked(task, 1, maker), attempt.resources, outcome):
-            self._journal.record(needs)
-            wanted = Resources(memory_mb=needs.memory_mb, seconds=needs.seconds)
-            given = capped(wanted, self._most)
-            is_memory = outcome.failure is Failure.MEMORY
-            how += f" with {show_memory(given.memory_mb or 0) if is_memory else show_seconds(given.seconds or 0)}"
-            how += "" if given == wanted else ", the profile's `max`"
-        self._observer.notice(
-            f"{task.name}: {outcome.message}; {how}. Its log is in {display_path(attempt.folder)}"
-        )
+        sizer, had, failure = self.sizer, attempt.resources, outcome.failure
+        if failure is Failure.REFUSED and sizer.lowers_after_refusal(task, had, maker.input_bytes):
+            how = "asking for no more than the step's other tasks had"
+        else:
+            was_too_little = failure in (Failure.MEMORY, Failure.TIME) and sizer.can_give_more(
+                task, had, outcome
+            )
+            if not running_task.tries.again(
+                failure, step.retries, "memory" in step.resources, was_too_little
+            ):
+                return False
+            is_free = running_task.tries.number == number
+            how = "submitting it again" if is_free else f"trying again (attempt {running_task.tries.number})"
+            how += sizer.raise_after(task, had, outcome, maker.input_bytes)
+        log = f". Its log is in {display_path(attempt.folder)}" if os.path.isdir(attempt.folder) else ""
+        self._observer.notice(f"{task.name}: {outcome.message}; {how}{log}")
         self._attempt(running_task, maker)
         self.by_task[task.name] = running_task
         return True
@@ -198,29 +221,3 @@ class RunningTasks:
         for name, reader in self._running.items():
             if (values := reader.read()) != LiveValues():
                 yield name, values
-
-
-def _size(resources: Resources) -> str:
-    return plural(resources.cpus, "CPU") + (
-        f" and {show_memory(resources.memory_mb)}" if resources.memory_mb else ""
-    )
-
-
-def doubled(task: str, asked: Resources, had: Resources, outcome: Outcome) -> Needs | None:
-    """Return twice the memory or time that an attempt had, if it ran out of that."""
-    failure, memory_mb, seconds = outcome.failure, had.memory_mb, had.seconds
-    if failure is Failure.MEMORY:
-        memory_mb = memory_mb or max(_USUAL_DEFAULT_MB, round(outcome.usage.peak_mb or 0))
-        return Needs(task, (asked.memory_mb, asked.seconds), 2 * memory_mb, seconds)
-    if failure is Failure.TIME and seconds:
-        return Needs(task, (asked.memory_mb, asked.seconds), memory_mb, 2 * seconds)
-    return None
-
-
-def with_needs(asked: Resources, first_asked: Resources, needs: Needs | None) -> Resources:
-    """Raise a request to what the task was found to need, unless the user has changed the request since."""
-    if needs and needs.memory_mb and needs.asked[0] == first_asked.memory_mb:
-        asked = replace(asked, memory_mb=max(asked.memory_mb or 0, needs.memory_mb))
-    if needs and needs.seconds and asked.seconds and needs.asked[1] == first_asked.seconds:
-        asked = replace(asked, seconds=max(asked.seconds, needs.seconds))
-    return asked

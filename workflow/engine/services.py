@@ -5,7 +5,9 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
 from schedulers.protocol import Event
+from steps.attempt import Attempt
 from workflow.engine.forcing import Forcing
+from workflow.engine.hashing import HashingJobs
 from workflow.engine.lanes import Lanes
 from workflow.engine.options import Observer, Options
 from workflow.engine.provisioning import Provisioner
@@ -13,6 +15,7 @@ from workflow.engine.recovery import end_orphans, finished_meanwhile, of_another
 from workflow.engine.reporter import Reporter, Undeclared
 from workflow.engine.running import RunningTasks
 from workflow.engine.sharing import Sharing
+from workflow.engine.sizing import Sizer
 from workflow.model.errors import plural
 from workflow.model.frontend import Frontend
 from workflow.model.software import InstallDirs
@@ -69,9 +72,16 @@ class Services:
         self.provisioner = Provisioner(InstallDirs(layout.own, frontend.site.store), post, notify)
         undo.callback(self.provisioner.close)
         self.lanes = Lanes(frontend, frontend.site, self.options, layout, self.lock.run, post)
-        self.running = RunningTasks(
-            layout, self.journal, self.lanes, self.lock.run, self.observer, frontend.site.most
-        )
+        sizer = Sizer(frontend, self.journal, self.lanes, layout.results, notify)
+        undo.callback(sizer.share)
+        self.running = RunningTasks(layout, self.journal, self.lanes, self.lock.run, self.observer, sizer)
+        self.hashing = HashingJobs(layout, self.lock.run, self._submit_unless_stopping, notify)
+        if frontend.site.profile.has_cluster and (size := frontend.site.profile.offloads_hashing_over):
+            self.digests.elsewhere = size, self.hashing.read
+
+    def _submit_unless_stopping(self, attempt: Attempt) -> None:
+        if not self.is_stopping:
+            self.lanes.scheduler.submit(attempt)
 
     def recorder_for(self, frontend: Frontend) -> Recorder:
         return Recorder(Surroundings(frontend, self.layout, self.journal, self.digests), self._versions)

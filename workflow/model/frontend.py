@@ -4,9 +4,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from steps.attempt import Resources
 from workflow.model.errors import PipelineError, Problem, Problems, user_error
 from workflow.model.records import Invocation, Result
 from workflow.model.render import Rendering
+from workflow.model.resources import asked_resources
 from workflow.model.site import Site
 from workflow.model.targets import Targets
 from workflow.model.task import Later, Step, Task, Value
@@ -87,6 +89,10 @@ class Frontend(Protocol):
     def settings(self, step: Step) -> Mapping[str, Setting]:
         """Return a step's final settings, for `wf plan --settings`."""
         return {}
+
+    def requests(self, step: Step) -> Iterable[Resources]:
+        """Return what a step's tasks will ask for, as far as that is known before a run. `wf doctor` tries them."""
+        return (asked_resources(task) for task in step.tasks.values() if not task.lacks_values)
 
     def accept(self, task: Task, result: Result, folder: str, found_in: str, problems: Problems) -> None:
         """Read what the pipeline needs from a result of a step that `gives_tasks`, before the result is used.

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from msgspec.structs import replace
 
-from schedulers.backends.mpi_request import refusal
+from schedulers.backends import backend_class
 from schedulers.combined import Lane, route
 from schedulers.local.pool import usable_cpus
 from steps.attempt import Mpi, Resources
@@ -60,7 +60,7 @@ def _request(task: Task, site: Site) -> tuple[Resources, Mpi]:
 
 
 def _is_job(task: Task, site: Site) -> bool:
-    return route(task.step.kind, site.profile.has_cluster) is Lane.CLUSTER
+    return route(task.step.kind, site.profile) is Lane.CLUSTER
 
 
 def _placed(asked: Resources, mpi: Mpi, site: Site, cpus: int | None) -> list[list[str]]:
@@ -77,10 +77,9 @@ def _check(
         _placed(asked, mpi, site, cpus)
         return
     assert asked.span
-    profile = site.profile
-    guessed = "gridengine" if "SGE_ROOT" in environment else None
-    if found := refusal(
-        asked.span, profile.drmaa.dialect or guessed if profile.scheduler == "drmaa" else profile.scheduler
+    backend = backend_class(name := site.profile.scheduler)
+    if found := backend.refuses_ranks(
+        asked.span, backend.Settings(**site.profile.sections.get(name, {})), environment
     ):
         raise MpiError(*found)
 

@@ -24,6 +24,8 @@ class Grant(Struct, array_like=True, gc=False):
     cpus: int
     memory_mb: int | None
     seconds: int | None
+    # The size of its tracked inputs. The first release did not note it.
+    input_bytes: int | None = None
 
 
 class Header(Line, tag="header"):

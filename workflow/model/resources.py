@@ -13,7 +13,7 @@ from workflow.model.errors import user_error
 from workflow.model.render import Rendering
 from workflow.model.site import Caps
 from workflow.model.task import RuntimeValue, Task, Value, items_of, leaves
-from workflow.model.units import parse_gpu_type, parse_memory_mb, parse_seconds
+from workflow.model.units import AUTO, parse_gpu_type, parse_memory_mb, parse_seconds
 
 _FIELDS: dict[str, tuple[str, Callable[[str], Any]]] = {
     "cpus": ("cpus", parse_count),
@@ -26,6 +26,8 @@ _FIELDS: dict[str, tuple[str, Callable[[str], Any]]] = {
     "gpu_type": ("gpu_type", parse_gpu_type),
 }
 _PLAIN = Resources()
+# What `auto` asks for until it has samples. With no time, a job has the site's default.
+_AUTO_START = {"memory": 2048, "time": None}
 
 ITERATION_KEYS = ("max_rounds", "chunk_size", "recoveries")
 _Parsed = TypeVar("_Parsed")
@@ -59,6 +61,9 @@ def asked_resources(task: Task, number: int = 1, input_bytes: Callable[[], int] 
         name, parse = _FIELDS[key]
         for part, one in value.items() if isinstance(value, dict) else [("", value)]:
             if words := rendering.words(one):
+                if words[0] == AUTO and key in _AUTO_START and not part:
+                    found[name] = _AUTO_START[key]
+                    continue
                 try:
                     amount: Any = tuple(words) if key == "hosts" else parse(words[0])
                 except ValueError as error:
@@ -67,6 +72,17 @@ def asked_resources(task: Task, number: int = 1, input_bytes: Callable[[], int] 
                     amount = ceil(amount * input_bytes() / 2**30)
                 found[name] = found.get(name, 0) + amount if part else amount
     return Resources(**found)
+
+
+def learned_keys(task: Task) -> set[str]:
+    """Return those of "memory" and "time" that a task leaves to `auto`."""
+    if not (keys := task.step.resources.keys() & _AUTO_START.keys()):
+        return keys
+    rendering = Rendering(task, "", "", {"attempt": 1, "name": task.name})
+    values = {key: rendering.field(key) for key in keys}
+    return {
+        key for key, one in values.items() if AUTO in (one if isinstance(one, dict) else rendering.words(one))
+    }
 
 
 def capped(asked: Resources, most: Caps) -> Resources:

@@ -90,6 +90,8 @@ class Step:
     code: str = ""
     # Whether its tasks can learn their own names, which their fingerprints leave out.
     uses_name: bool = False
+    # Whether they are told their `memory`, and so may use as much as they get.
+    uses_memory: bool = False
     function: PythonCode | None = None
     # The labels of the fields that are the function's arguments, less what comes up to the first dot.
     arguments: tuple[str, ...] = ()

@@ -3,6 +3,8 @@
 import math
 import re
 
+# In place of a step's `memory` or `time`: learn it from the step's tasks.
+AUTO = "auto"
 _SIZE = re.compile(r"(\d{1,12}(?:\.\d+)?)[ .]?([KMGT])(?:i?B)?", re.ASCII | re.IGNORECASE)
 _SPAN = r"(\d{1,9}(?:\.\d+)?) ?(d|h|min|m|s) ?"
 _CLOCK = re.compile(r"(?:(\d{1,4})-)?(\d{1,5}):([0-5]\d):([0-5]\d)", re.ASCII)

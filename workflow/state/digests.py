@@ -19,6 +19,7 @@ _READERS = 4
 
 # Has a call made on the thread that owns the state.
 Post = Callable[[Callable[[], None]], None]
+Reader = Callable[[str, os.stat_result, Callable[[FileState | None], None]], None]
 
 
 class Digests:
@@ -34,6 +35,8 @@ class Digests:
         self._results = f"{layout.results}/"
         self._journal, self._post = journal, post
         self.on_read: Callable[[str], None] = lambda _: None
+        # Files of more than so many bytes are given to this reader, which answers None if it cannot do it.
+        self.elsewhere: tuple[int, Reader] | None = None
         # The last path that could not be answered for, because it is being read.
         self.awaited: str | None = None
         self._reading: set[str] = set()
@@ -64,11 +67,19 @@ class Digests:
         self.awaited = path
         if path not in self._reading:
             self._reading.add(path)
-            self._requests.put(path)
-            if self._threads < min(_READERS, len(self._reading)):
-                self._threads += 1
-                threading.Thread(target=self._serve, name="wf-hash", daemon=True).start()
+            if self.elsewhere and found.st_size > self.elsewhere[0]:
+                self.elsewhere[1](
+                    path, found, lambda state: self._take(path, state) if state else self._read_here(path)
+                )
+            else:
+                self._read_here(path)
         return None
+
+    def _read_here(self, path: str) -> None:
+        self._requests.put(path)
+        if self._threads < min(_READERS, len(self._reading)):
+            self._threads += 1
+            threading.Thread(target=self._serve, name="wf-hash", daemon=True).start()
 
     def of_input(self, path: str) -> str | None:
         """Return the digest of an input file, or of a folder's names and contents, as first seen in this run."""

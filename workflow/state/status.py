@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from schedulers.protocol import Waiting
 from steps.files import write_atomically
 from steps.live import LiveValues
 from workflow.model.addresses import without_secrets
@@ -100,6 +101,8 @@ class Report(Struct):
     skipped: dict[str, str] = {}
     removed: list[str] = []
     published: PublishedCounts | None = None
+    # The cluster's jobs that have not started or are suspended, and the tasks that are in no job yet.
+    waiting: list[Waiting] = []
 
     def skipped_by_cause(self) -> dict[str, list[str]]:
         """Return each task whose failure was tolerated, with those that were skipped because of it."""
@@ -147,5 +150,5 @@ def read_status(layout: Layout, notify: Callable[[str], None]) -> Report:
         # It may have ended in good order meanwhile.
         report = _read(layout).report
         if report.state == "running":
-            report.state, report.controller, report.live = "interrupted", "died", {}
+            report.state, report.controller, report.live, report.waiting = "interrupted", "died", {}, []
     return report

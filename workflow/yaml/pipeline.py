@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
+from steps.attempt import Resources
 from workflow.model.errors import PipelineError, Problem, Problems, TaskProblems
 from workflow.model.frontend import ConflictError, Frontend, ParamValue, Setting
 from workflow.model.records import Invocation, Result
@@ -18,7 +19,7 @@ from workflow.yaml.loading.profile import read_site
 from workflow.yaml.syntax.params import Param
 from workflow.yaml.tasks.checks import check_surroundings
 from workflow.yaml.tasks.plan import Plan
-from workflow.yaml.tasks.settings import settings_of
+from workflow.yaml.tasks.settings import fixed_request, settings_of
 
 
 class Pipeline:
@@ -117,6 +118,15 @@ class YamlFrontend(Frontend):
     def settings(self, step: Step) -> Mapping[str, Setting]:
         declaration = self._plan.declaration
         return settings_of(declaration.steps[step.name], declaration, self._pipeline.site.caps)
+
+    def requests(self, step: Step) -> Iterable[Resources]:
+        if self._plan.binders[step.name].has_varying_resources:
+            return super().requests(step)
+        return (
+            [fixed_request(self._plan.declaration.steps[step.name], step)]
+            if step.tasks or step.awaits
+            else []
+        )
 
     def again(self) -> Frontend:
         return self._pipeline.frontend()

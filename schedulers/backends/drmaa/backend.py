@@ -1,57 +1,74 @@
-"""The DRMAA back end, and the Grid Engine commands that tell it what DRMAA cannot."""
+"""The DRMAA back end, and the process through which it calls the library."""
 
 import json
 import os
-import pwd
 import re
 import select
-import shutil
 import subprocess
 import sys
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from glob import escape, glob
-from typing import Any, Self
-from xml.etree import ElementTree
+from typing import Any
 
-from schedulers.backends.base import (
+from schedulers.backends.base import Backend, Batch, Ending, JobKey, JobState, Listed, Survey
+from schedulers.backends.commands import (
+    Answers,
     BackendError,
-    Batch,
-    Ending,
+    Closed,
     Full,
-    JobKey,
-    JobState,
-    Listed,
+    TooLarge,
     Unavailable,
-    limit_ending,
-    run_command,
+    UserFull,
+    classified,
 )
-from schedulers.backends.drmaa.dialects import choose_dialect, native_specification
+from schedulers.backends.drmaa.dialects import (
+    DrmaaSettings,
+    choose_dialect,
+    native_specification,
+    refusal_of_ranks,
+)
+from schedulers.backends.drmaa.gridengine import GridEngine
+from schedulers.backends.slurm import answers as slurm
+from schedulers.backends.slurm.backend import Slurm, SlurmSettings
+from schedulers.backends.slurm.request import exported
 from schedulers.profile import Profile
 from schedulers.protocol import SchedulerError
-from steps.attempt import Failure
+from steps.attempt import RankRequest
 
 _STATIC_TLS = "glibc.rtld.optional_static_tls=16384"
 _USUAL_FOLDERS = (
     "/usr/lib/gridengine-drmaa/lib", "/usr/lib/*-drmaa/lib", "/usr/local/lib", "/usr/lib64", "/usr/lib",
     "/usr/lib/*-linux-gnu",
 )  # fmt: skip
-_DOWN = re.compile(r"unable to (contact|send)|commlib|failed receiving gdi|can't send", re.IGNORECASE)
-_FULL = re.compile(
-    r"jobs are allowed per|job with more than \d+ tasks|submit limit|MaxSubmit|maximum number of jobs"
-    r"|would exceed .* limit|pending job threshold",
-    re.IGNORECASE,
+# Grid Engine's words, PBS's and LSF's, and then Slurm's. What is not here is permanent.
+_ANSWERS: Answers = (
+    (r"job with more than \d+ tasks", TooLarge),
+    (r"jobs are allowed per user|per-user limit", UserFull),
+    (r"jobs are allowed per|maximum number of jobs|would exceed .* limit|pending job threshold", Full),
+    (r"Queue is not enabled|Queue has been closed", Closed),
+    (r"unable to send|commlib|failed receiving gdi|can't send", Unavailable),
+    *slurm.ANSWERS,
 )
+_KINDS = {"DrmCommunicationException": Unavailable, "TryLaterException": Full}
+_STATES = {
+    "queued_active": JobState.QUEUED,
+    **dict.fromkeys(("system_on_hold", "user_on_hold", "user_system_on_hold"), JobState.HELD),
+    **dict.fromkeys(("system_suspended", "user_suspended", "user_system_suspended"), JobState.SUSPENDED),
+    **dict.fromkeys(("done", "failed"), JobState.ENDED),
+}
+_ENDINGS = {"done": Ending("the job ended", killed=False), "failed": Ending("DRMAA says that it failed")}
+_OF_ADDRESS_SPACE = ("h_vmem", "s_vmem", "h_data", "s_data")
 _INSTALL = (
     "Install your scheduler's DRMAA library (Debian: gridengine-drmaa1.0), or give its path in "
     "DRMAA_LIBRARY_PATH or the profile's drmaa.library. On Slurm, --scheduler slurm needs no library"
 )
 
 
-def find_library(profile: Profile, environment: Mapping[str, str]) -> str | None:
+def find_library(settings: DrmaaSettings, environment: Mapping[str, str]) -> str | None:
     """Return the path of libdrmaa: the profile's, the environment's, or the first in the usual folders."""
-    if named := profile.drmaa.library or environment.get("DRMAA_LIBRARY_PATH"):
-        return named
+    if named := settings.library or environment.get("DRMAA_LIBRARY_PATH"):
+        return str(named)
     folders = [f"{escape(root)}/lib/*" for root in [environment.get("SGE_ROOT")] if root]
     for name in ("LSF_LIBDIR", "LD_LIBRARY_PATH"):
         folders += [escape(folder) for folder in environment.get(name, "").split(":") if folder]
@@ -95,13 +112,11 @@ class SessionProcess:
         if "error" not in answer:
             return answer["value"]
         message = re.sub(r"^code \d+: ", "", " ".join(answer["message"].split()))
-        if answer["error"] == "DrmCommunicationException" or _DOWN.search(message):
+        error = classified(_KINDS.get(answer["error"], BackendError)(message), _ANSWERS)
+        if isinstance(error, Unavailable):
             # A session that has lost its server is slow to find it again.
             self.close()
-            raise Unavailable(message)
-        if answer["error"] == "TryLaterException" or _FULL.search(message):
-            raise Full(message)
-        raise BackendError(message)
+        raise error
 
     def close(self) -> None:
         if process := self._process:
@@ -114,24 +129,31 @@ class SessionProcess:
                 process.communicate()
 
 
-class Drmaa:
-    """The `Backend` that submits and cancels through libdrmaa. Arrays and reasons need Grid Engine."""
+class Drmaa(Backend):
+    """The `Backend` that submits through libdrmaa. On Grid Engine and Slurm, their commands list and explain."""
 
+    Settings = DrmaaSettings
     index_variable = "SGE_TASK_ID"
 
-    def __init__(self, profile: Profile, environment: Mapping[str, str]) -> None:
-        self._profile = profile
-        self._session = SessionProcess(find_library(profile, environment), environment)
+    def __init__(self, profile: Profile, settings: DrmaaSettings, environment: Mapping[str, str]) -> None:
+        super().__init__(profile, settings, environment)
+        self._session = SessionProcess(find_library(settings, environment), environment)
         self._own_ids: set[str] = set()
         try:
-            self._dialect = choose_dialect(profile.drmaa, self._connect())
+            self._dialect = choose_dialect(settings, self._connect())
         except SchedulerError:
             self.close()
             raise
-        is_grid_engine = self._dialect == "gridengine"
-        self._grid_engine = GridEngine.find(environment) if is_grid_engine else None
-        # Other libraries may make a bulk job out of single ones, which cannot tell their index.
-        self.largest_array = 1000 if is_grid_engine else 1
+        self._commands: GridEngine | Slurm | None = None
+        if self._dialect == "gridengine":
+            self._commands = GridEngine.find(environment, profile.queue)
+            # Other libraries may make a bulk job out of single ones, which cannot tell their index.
+            self.largest_array = 1000
+            self.limits_address_space = settings.memory_resource in _OF_ADDRESS_SPACE
+        elif self._dialect == "slurm":
+            self.starts_clean = True
+            with suppress(SchedulerError):
+                self._commands = Slurm(profile, SlurmSettings(), environment)
 
     def _connect(self) -> str:
         """Load the library, open a session, and return the library's name for its batch system."""
@@ -151,121 +173,47 @@ class Drmaa:
             ) from error
         return system
 
-    def submit(self, batch: Batch, script: str) -> list[str]:
-        native = native_specification(self._dialect, batch, self._profile)
-        ids: list[str] = self._session.call("submit", batch.name, script, native, batch.size)
-        if not self._grid_engine:
-            self._own_ids.update(ids)
+    def submit(self, batch: Batch, script: str) -> Sequence[str]:
+        native = native_specification(self._dialect, batch, self.profile, self.settings)
+        # slurm-drmaa gives a job all the variables of the process that submits it.
+        only = exported(self.environment) if self._dialect == "slurm" else None
+        ids: list[str] = self._session.call("submit", batch.name, script, native, batch.size, only)
+        self._own_ids.update(() if self._commands else ids)
         return ids
 
     def list(self, batches: Mapping[str, Batch]) -> dict[JobKey, Listed]:
-        if self._grid_engine:
-            return self._grid_engine.list(batches)
+        if self._commands:
+            jobs = self._commands.list(batches)
+            self.user_has_jobs = self._commands.user_has_jobs
+            return jobs
         keys = {job: (name, n) for name, batch in batches.items() for n, job in enumerate(batch.ids, 1)}
-        ended = {"done": Ending("the job ended", killed=False), "failed": Ending("DRMAA says that it failed")}
         return {
-            keys[job]: Listed(job, JobState.ENDED if state in ended else JobState.LIVE, ended.get(state))
+            keys[job]: Listed(
+                job, _STATES.get(state, JobState.RUNNING), state.replace("_", " "), _ENDINGS.get(state)
+            )
             for job, state in self._session.call("states", [*keys]).items()
         }
 
     def cancel(self, ids: Collection[str]) -> None:
-        # DRMAA cannot tell a job's name, so an id from an earlier run may be someone else's by now.
-        self._session.call("cancel", [job for job in ids if self._grid_engine or job in self._own_ids])
+        if isinstance(self._commands, Slurm):
+            self._commands.cancel(ids)
+        else:
+            # DRMAA cannot tell a job's name, so an id from an earlier run may be someone else's by now.
+            self._session.call("cancel", [job for job in ids if self._commands or job in self._own_ids])
 
     def explain(self, batch: Batch, indices: Collection[int]) -> dict[int, Ending]:
-        return self._grid_engine.explain(batch, indices) if self._grid_engine else {}
+        return self._commands.explain(batch, indices) if self._commands else {}
+
+    def survey(self) -> Survey:
+        return self._commands.survey() if self._commands else Survey()
 
     def close(self) -> None:
         self._session.close()
 
-
-_ENFORCED_LIMIT = "37"
-_SHORTEST_QUEUE_LIMIT = 60
-_MB_IN = {"K": 1 / 1024, "M": 1.0, "G": 1024.0, "T": 1024.0**2}
-
-
-class GridEngine:
-    """Lists all jobs by name in one query (qstat), and says why one ended (qacct)."""
-
-    def __init__(self, programs: str, environment: Mapping[str, str]) -> None:
-        self._programs, self._environment = programs, environment
-        self._stuck: dict[JobKey, str] = {}
-
     @classmethod
-    def find(cls, environment: Mapping[str, str]) -> Self | None:
-        """Return an instance if qstat is on PATH or under SGE_ROOT, or else None."""
-        installed = glob(f"{escape(environment.get('SGE_ROOT', '/opt/sge'))}/bin/*")
-        qstat = shutil.which("qstat", path=":".join([environment.get("PATH", os.defpath), *installed]))
-        return cls(os.path.dirname(qstat), environment) if qstat else None
-
-    def list(self, batches: Mapping[str, Batch]) -> dict[JobKey, Listed]:
-        # Listed by queue, because a job on a dead node stays "running" and only its queue shows it.
-        user = pwd.getpwuid(os.getuid()).pw_name
-        answer = self._run("qstat", "-xml", "-f", "-ne", "-g", "d", "-s", "prs", "-u", user)
-        try:
-            root = ElementTree.fromstring(answer)
-        except ElementTree.ParseError as error:
-            raise Unavailable(f"qstat's answer is not XML: {error}") from error
-        if root.tag != "job_info":
-            raise Unavailable(" ".join("".join(root.itertext()).split()))
-        jobs, self._stuck = {}, {}
-        for holder in [*root.iter("Queue-List"), *root.findall("job_info"), *root.findall("queue_info")]:
-            for job in holder.findall("job_list"):
-                if (name := job.findtext("JB_name", "")) not in batches:
-                    continue
-                number, element = job.findtext("JB_job_number", ""), job.findtext("tasks")
-                key = (name, int(element or 1))
-                state = JobState.UNREACHABLE if "u" in holder.findtext("state", "") else JobState.LIVE
-                if "E" in job.findtext("state", ""):
-                    state, self._stuck[key] = JobState.STUCK, number
-                jobs[key] = Listed(f"{number}.{element}" if element else number, state, array=number)
-        return jobs
-
-    def explain(self, batch: Batch, indices: Collection[int]) -> dict[int, Ending]:
-        endings = {}
-        if stuck := [index for index in indices if (batch.name, index) in self._stuck]:
-            reasons = {}
-            with suppress(BackendError):
-                details = self._run("qstat", "-j", self._stuck[batch.name, stuck[0]])
-                reasons = dict(re.findall(r"^error reason\s+(\d+):\s+(.*)", details, re.MULTILINE))
-            for index in stuck:
-                reason = reasons.get(str(index), "it gave no reason")
-                endings[index] = Ending(f"Grid Engine put the job in error state Eqw: {reason}")
-        if len(stuck) < len(indices):
-            with suppress(BackendError):
-                for record in re.split(r"^=+$", self._run("qacct", "-j", batch.name, seconds=20), flags=re.M):
-                    fields = dict(re.findall(r"^(\w+) +(.*?) *$", record, re.MULTILINE))
-                    index = int(fields["taskid"]) if fields.get("taskid", "").isdigit() else 1
-                    if "failed" in fields and index in indices:
-                        endings.setdefault(index, _ending(batch, fields))
-        return endings
-
-    def _run(self, program: str, *words: str, seconds: float = 60) -> str:
-        return run_command([f"{self._programs}/{program}", *words], self._environment, seconds)
-
-
-def _ending(batch: Batch, fields: dict[str, str]) -> Ending:
-    """Interpret a qacct record. One code stands for all limits, so the job's usage tells which it hit."""
-    failed, status = " ".join(fields["failed"].split()), fields.get("exit_status", "0")
-    words = f"Grid Engine says: failed {failed}, exit status {' '.join(status.split())}"
-    asked = batch.resources
-    in_request = re.search(r"\bh_rt=(\d+)(?![\d:])", fields.get("category", ""))
-    seconds = int(in_request[1]) if in_request else asked.seconds
-    lasted = _amount(fields.get("ru_wallclock", ""))[0]
-    if seconds and lasted >= seconds:
-        return limit_ending(Failure.TIME, asked, words)
-    if failed.startswith(_ENFORCED_LIMIT):
-        # With no time asked for, the queue's own limit may have ended it. The peak is often not recorded.
-        peak, unit = _amount(fields.get("maxvmem", ""))
-        is_limited = asked.memory_mb or "h_vmem" in fields.get("category", "")
-        had_room = 0 < peak * _MB_IN.get(unit, 2**-20) < 0.9 * (asked.memory_mb or 0)
-        is_memory = seconds or lasted < _SHORTEST_QUEUE_LIMIT or (is_limited and not had_room)
-        return limit_ending(Failure.MEMORY if is_memory else Failure.TIME, asked, words)
-    if failed.startswith("0") and status.startswith("0"):
-        return Ending("Grid Engine reports no fault, as after a qdel", killed=False)
-    return Ending(words)
-
-
-def _amount(text: str) -> tuple[float, str]:
-    found = re.match(r"([\d.]+)(\w?)", text)
-    return (float(found[1]), found[2]) if found else (0.0, "")
+    def refuses_ranks(
+        cls, span: RankRequest, settings: Any, environment: Mapping[str, str]
+    ) -> tuple[str, str] | None:
+        return refusal_of_ranks(
+            span, settings.dialect or ("gridengine" if "SGE_ROOT" in environment else None)
+        )

@@ -4,21 +4,38 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from math import ceil
+from pathlib import Path
+from typing import Annotated, Literal
 
 from msgspec.structs import replace
 
-from schedulers.backends.base import BackendError, Batch
-from schedulers.backends.gpu_request import gpu_options
-from schedulers.backends.mpi_request import refusal, slurm_options
-from schedulers.profile import DrmaaSettings, Profile
+from schedulers.backends import lsf, pbs
+from schedulers.backends.base import Batch
+from schedulers.backends.commands import BackendError
+from schedulers.backends.slurm import request as slurm
+from schedulers.backends.spelling import NO_RANKS, clock, gpu_options
+from schedulers.profile import Profile
 from schedulers.protocol import SchedulerError
 from steps.attempt import RankRequest, Resources
 
 _MB_IN = {"KB": 1 / 1024, "MB": 1, "GB": 1024}
 
 
-def _clock(seconds: int) -> str:
-    return f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}"
+@dataclass(frozen=True)
+class DrmaaSettings:
+    """The profile's `drmaa` section: which library to load, and how the site spells a request."""
+
+    dialect: Annotated[
+        Literal["gridengine", "slurm", "torque", "pbs", "lsf"] | None,
+        "Whose native options to write. Default: ask the library",
+    ] = None
+    library: Annotated[Path | None, "The path of libdrmaa"] = None
+    parallel_environment: Annotated[str, "For several CPUs on one node. Default smp"] = "smp"
+    mpi_environment: Annotated[str, "For ranks on several nodes. Default mpi"] = "mpi"
+    memory_resource: Annotated[str, "Default h_vmem"] = "h_vmem"
+    memory_per_slot: Annotated[bool, "Whether that resource counts for each CPU. Default true"] = True
+    memory_unit: Annotated[Literal["KB", "MB", "GB"], "LSF's LSF_UNIT_FOR_LIMITS. Default MB"] = "MB"
+    account: Annotated[str | None, "To charge"] = None
 
 
 def _grid_engine(asked: Resources, site: DrmaaSettings) -> Iterator[str]:
@@ -39,11 +56,13 @@ def _grid_engine(asked: Resources, site: DrmaaSettings) -> Iterator[str]:
 
 def _slurm(asked: Resources, site: DrmaaSettings) -> Iterator[str]:
     yield "--no-requeue"
-    yield from slurm_options(asked) if asked.span else [f"--nodes=1 --ntasks=1 --cpus-per-task={asked.cpus}"]
+    yield from (
+        slurm.rank_options(asked) if asked.span else [f"--nodes=1 --ntasks=1 --cpus-per-task={asked.cpus}"]
+    )
     if asked.memory_mb and not asked.span:
         yield f"--mem={asked.memory_mb}"
     if asked.seconds:
-        yield f"--time={_clock(ceil(asked.seconds / 60) * 60)}"
+        yield f"--time={clock(ceil(asked.seconds / 60) * 60)}"
     if asked.hosts and not (asked.span and asked.span.hosts):
         yield f"--nodelist={','.join(asked.hosts) if asked.span else asked.hosts[0]}"
 
@@ -54,32 +73,18 @@ def _torque(asked: Resources, site: DrmaaSettings) -> Iterator[str]:
     if asked.memory_mb:
         yield f"-l mem={asked.memory_mb}mb"
     if asked.seconds:
-        yield f"-l walltime={_clock(asked.seconds)}"
+        yield f"-l walltime={clock(asked.seconds)}"
 
 
 def _pbs(asked: Resources, site: DrmaaSettings) -> Iterator[str]:
-    memory = f":mem={asked.memory_mb}mb" if asked.memory_mb else ""
-    host = f":host={asked.hosts[0]}" if asked.hosts else ""
-    gpus = f":ngpus={asked.gpus}" if asked.gpus else ""
-    yield f"-r n -l select=1:ncpus={asked.cpus}{memory}{gpus}{host}"
-    if asked.seconds:
-        yield f"-l walltime={_clock(asked.seconds)}"
+    yield from ["-r n", *pbs.size_options(asked)]
 
 
 def _lsf(asked: Resources, site: DrmaaSettings) -> Iterator[str]:
-    yield f"-rn -n {asked.cpus}"
-    if asked.memory_mb:
-        # The library takes bare numbers, which LSF reads in the site's LSF_UNIT_FOR_LIMITS.
-        limit = asked.memory_mb / _MB_IN[site.memory_unit]
-        reserved = limit / (asked.cpus if site.memory_per_slot else 1)
-        yield f'-M {ceil(limit)} -R "span[hosts=1] rusage[mem={ceil(reserved)}]"'
-    else:
-        yield '-R "span[hosts=1]"'
-    if asked.seconds:
-        minutes = ceil(asked.seconds / 60)
-        yield f"-W {minutes // 60}:{minutes % 60:02}"
-    if asked.hosts:
-        yield f'-m "{" ".join(asked.hosts)}"'
+    yield "-rn"
+    # The library takes bare numbers, which LSF reads in the site's LSF_UNIT_FOR_LIMITS.
+    for word in lsf.size_options(asked, site.memory_per_slot, _MB_IN[site.memory_unit], ""):
+        yield f'"{word}"' if " " in word or "[" in word else word
 
 
 @dataclass(frozen=True)
@@ -92,41 +97,60 @@ class Dialect:
     queue: str
     account: str
     exclusive: str = ""
+    # The usual options for GPUs, without a type and with one. With none, `resources` asks for them.
+    gpus: tuple[str, str | None] = ("", None)
 
 
 DIALECTS = {
-    "gridengine": Dialect(r"\b(SGE|UGE|OGS|AGE|OCS|GCS|GE)\b|Grid ?Engine", _grid_engine, "-q {}", "-A {}"),
-    "slurm": Dialect("Slurm", _slurm, "--partition={}", "--account={}", "--exclusive"),
+    "gridengine": Dialect(
+        r"\b(SGE|UGE|OGS|AGE|OCS|GCS|GE)\b|Grid ?Engine",
+        _grid_engine,
+        "-q {}",
+        "-A {}",
+        gpus=("-l gpu={gpus}", None),
+    ),
+    "slurm": Dialect("Slurm", _slurm, "--partition={}", "--account={}", "--exclusive", slurm.GPUS),
     "torque": Dialect("Torque", _torque, "-q {}", "-A {}"),
     "pbs": Dialect("PBS", _pbs, "-q {}", "-A {}", "-l place=excl"),
-    "lsf": Dialect("LSF", _lsf, "-q {}", "-P {}", "-x"),
+    "lsf": Dialect("LSF", _lsf, "-q {}", "-P {}", "-x", lsf.GPUS),
 }
 
 
 def choose_dialect(site: DrmaaSettings, system: str) -> str:
     """Return the dialect that the profile names, or else the one that matches the library's `system`."""
-    choices = ", ".join(DIALECTS)
-    if site.memory_unit not in _MB_IN:
-        raise SchedulerError(f'drmaa.memory_unit is "{site.memory_unit}": choose {", ".join(_MB_IN)}')
     if site.dialect:
-        if site.dialect not in DIALECTS:
-            raise SchedulerError(f'drmaa.dialect is "{site.dialect}": choose one of {choices}')
         return site.dialect
     for name, dialect in DIALECTS.items():
         if re.search(dialect.system, system, re.IGNORECASE):
             return name
-    raise SchedulerError(f'the DRMAA library is for "{system}": set drmaa.dialect to one of {choices}')
+    raise SchedulerError(
+        f'the DRMAA library is for "{system}": set drmaa.dialect to one of {", ".join(DIALECTS)}'
+    )
 
 
-def native_specification(name: str, batch: Batch, profile: Profile) -> str:
+def refusal_of_ranks(span: RankRequest, dialect: str | None) -> tuple[str, str] | None:
+    """Return (problem, remedy) if a system cannot place these ranks. `dialect` is None if it is not known."""
+    if not span.ranks:
+        return NO_RANKS
+    if dialect not in (None, "slurm", "gridengine"):
+        return f"wf cannot run `mpi` steps on {dialect}", "it can on Slurm and Grid Engine"
+    if dialect == "gridengine" and (span.per_node or (span.nodes or 1) > 1):
+        return (
+            f"Grid Engine cannot be asked for `{'per_node' if span.per_node else 'nodes'}`",
+            "remove it: the allocation rule of the profile's drmaa.mpi_environment spreads the ranks",
+        )
+    return None
+
+
+def native_specification(name: str, batch: Batch, profile: Profile, site: DrmaaSettings) -> str:
     """Return all of a batch's options as one line in the dialect `name`."""
     dialect, asked = DIALECTS[name], batch.resources
-    if asked.span and (found := refusal(asked.span, name)):
+    if asked.span and (found := refusal_of_ranks(asked.span, name)):
         raise BackendError(": ".join(found))
-    queue, account = asked.queue or profile.queue, profile.drmaa.account
-    gpus = gpu_options(asked, profile, name)
+    queue, account = asked.queue or profile.queue, site.account
+    gpus = gpu_options(asked, profile, *dialect.gpus)
     parts = [
-        *dialect.resources(replace(asked, gpus=0) if gpus else asked, profile.drmaa),
+        *dialect.resources(replace(asked, gpus=0) if gpus else asked, site),
         gpus,
         queue and dialect.queue.format(queue),
         account and dialect.account.format(account),

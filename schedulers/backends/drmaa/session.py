@@ -32,8 +32,21 @@ class DrmaaSession:
             self._session.initialize()
             self._is_open = True
 
-    def submit(self, name: str, script: str, native: str, size: int) -> list[str]:
+    def submit(
+        self, name: str, script: str, native: str, size: int, only: dict[str, str] | None
+    ) -> list[str]:
+        """Submit a job or an array. If `only` is given, the library sees no other variables meanwhile."""
         self.connect()
+        usual = dict(os.environ)
+        if only is not None:
+            os.environ.clear()
+            os.environ.update(only | {name: usual[name] for name in usual.keys() & {"SLURM_CONF"}})
+        try:
+            return self._submit(name, script, native, size)
+        finally:
+            os.environ.update(usual)
+
+    def _submit(self, name: str, script: str, native: str, size: int) -> list[str]:
         template = self._session.createJobTemplate()
         try:
             template.jobName = name
@@ -61,8 +74,12 @@ class DrmaaSession:
         self.connect()
         # The last first, or queued jobs would start in the room that running ones leave.
         for job_id in reversed(ids):
-            with suppress(self._drmaa.InvalidJobException):
+            try:
                 self._session.control(job_id, self._drmaa.JobControlAction.TERMINATE)
+            except self._drmaa.errors.DrmaaException:
+                # Libraries differ in what they raise for a job that has just ended.
+                if self.states([job_id]).get(job_id, "done") not in ("done", "failed"):
+                    raise
 
     def close(self) -> None:
         if self._is_open:

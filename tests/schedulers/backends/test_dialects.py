@@ -3,8 +3,8 @@
 import pytest
 
 from schedulers.backends.base import Batch
-from schedulers.backends.drmaa.dialects import choose_dialect, native_specification
-from schedulers.profile import DrmaaSettings, Profile
+from schedulers.backends.drmaa.dialects import DrmaaSettings, choose_dialect, native_specification
+from schedulers.profile import Profile
 from schedulers.protocol import SchedulerError
 from steps.attempt import Resources
 
@@ -12,8 +12,10 @@ ASKED = Resources(8, 32 * 1024, 90_001, "long", ("n1", "n2"))
 
 
 def options(dialect, asked, exclusive=False, native=None, **site):
-    profile = Profile("drmaa", queue="short", native=native, drmaa=DrmaaSettings(**site))
-    return native_specification(dialect, Batch("wf-a", "drmaa", "/jobs/a", 1, asked, exclusive), profile)
+    profile = Profile("drmaa", queue="short", native=native)
+    return native_specification(
+        dialect, Batch("wf-a", "drmaa", "/jobs/a", 1, asked, exclusive), profile, DrmaaSettings(**site)
+    )
 
 
 @pytest.mark.parametrize(
@@ -73,6 +75,4 @@ def test_the_dialect_follows_the_librarys_name_for_its_system(system, dialect):
 def test_an_unknown_system_needs_the_dialect_set():
     with pytest.raises(SchedulerError, match=r'"Condor": set drmaa\.dialect to one of gridengine, slurm'):
         choose_dialect(DrmaaSettings(), "Condor")
-    with pytest.raises(SchedulerError, match=r'drmaa\.dialect is "sge": choose one of gridengine'):
-        choose_dialect(DrmaaSettings("sge"), "SGE")
     assert choose_dialect(DrmaaSettings("pbs"), "Condor") == "pbs"

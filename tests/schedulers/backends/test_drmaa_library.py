@@ -6,16 +6,18 @@ from clusters.fixtures import wrap_programs
 
 from harness import eventually
 from schedulers.backends.base import Batch
-from schedulers.backends.drmaa.backend import GridEngine, find_library
+from schedulers.backends.drmaa.backend import find_library
+from schedulers.backends.drmaa.dialects import DrmaaSettings
+from schedulers.backends.drmaa.gridengine import GridEngine
 from schedulers.cluster.lane import end_earlier_jobs
-from schedulers.profile import DrmaaSettings, Profile
+from schedulers.profile import Profile
 from schedulers.protocol import SchedulerError
 from steps.attempt import Failure, Resources
 
 
 def test_the_library_is_found_with_no_variable_set(bench, gridengine):
     environment = {**bench.environment, **gridengine.env, "DRMAA_LIBRARY_PATH": ""}
-    assert "libdrmaa.so" in find_library(Profile(), environment)
+    assert "libdrmaa.so" in find_library(DrmaaSettings(), environment)
 
 
 def test_the_profile_wins_over_the_variable_and_that_over_the_installation(tmp_path):
@@ -24,16 +26,16 @@ def test_the_profile_wins_over_the_variable_and_that_over_the_installation(tmp_p
     installed.touch()
     root = {"SGE_ROOT": str(tmp_path)}
     named = {**root, "DRMAA_LIBRARY_PATH": "/b"}
-    assert find_library(Profile(drmaa=DrmaaSettings(library="/a")), named) == "/a"
-    assert find_library(Profile(), named) == "/b"
-    assert find_library(Profile(), root) == str(installed)
+    assert find_library(DrmaaSettings(library="/a"), named) == "/a"
+    assert find_library(DrmaaSettings(), named) == "/b"
+    assert find_library(DrmaaSettings(), root) == str(installed)
 
 
 def test_a_missing_library_says_what_to_install(bench, gridengine):
     with pytest.raises(
         SchedulerError, match=r"cannot load libdrmaa .*/nowhere\.so.* Install .*gridengine-drmaa"
     ):
-        bench.started(gridengine, drmaa=DrmaaSettings(library="/nowhere.so"))
+        bench.started(gridengine, drmaa={"library": "/nowhere.so"})
 
 
 def test_missing_site_settings_are_named(bench, gridengine, monkeypatch):
@@ -54,8 +56,8 @@ def test_a_crash_of_the_library_loses_nothing(bench, gridengine):
 
 
 def test_drmaa_alone_can_follow_adopt_and_end_jobs(bench, gridengine, monkeypatch):
-    """This is how wf works with Slurm's, PBS's and LSF's libraries."""
-    monkeypatch.setattr(GridEngine, "find", lambda _: None)
+    """This is how wf works with PBS's and LSF's libraries."""
+    monkeypatch.setattr(GridEngine, "find", lambda *_: None)
     lane = bench.started(gridengine, grace=1)
     lane.submit(bench.attempt(key, f"pause {key}", pack=1) for key in ("lost", "adopted", "ended"))
     bench.reached("lost", "adopted", "ended")

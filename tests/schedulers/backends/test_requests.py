@@ -6,10 +6,10 @@ import stat
 from collections import Counter
 
 import pytest
-from clusters.bench import Bench, log_of
+from clusters.bench import Bench
 
 from harness import eventually
-from schedulers.profile import DrmaaSettings
+from schedulers.testing.bench import log_of
 from steps.attempt import Failure, Kind, Resources
 
 
@@ -23,8 +23,8 @@ def request_for(bench, cluster, resources, kind=Kind.STANDARD, **settings):
 @pytest.mark.parametrize(
     ("site", "memory"),
     [
-        (DrmaaSettings(account="lab"), "h_vmem=4096M"),
-        (DrmaaSettings(account="lab", memory_resource="h_rss", memory_per_slot=False), "h_rss=32768M"),
+        ({"account": "lab"}, "h_vmem=4096M"),
+        ({"account": "lab", "memory_resource": "h_rss", "memory_per_slot": False}, "h_rss=32768M"),
     ],
 )
 def test_grid_engine_is_asked_for_memory_by_slot_unless_the_site_differs(bench, gridengine, site, memory):

@@ -4,10 +4,10 @@ import os
 import signal
 
 import pytest
-from clusters.bench import log_of
 
 from harness import eventually
 from schedulers.cluster.spool import create_batch, load_batches
+from schedulers.testing.bench import log_of
 from steps.job import JobFiles
 
 

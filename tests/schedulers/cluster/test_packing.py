@@ -1,11 +1,11 @@
 """Which tasks share a job."""
 
 import pytest
-from clusters.bench import log_of
 
 from harness import eventually
 from schedulers.cluster import dispatcher, packing
 from schedulers.cluster.packing import LONG, MOST_WORK, WIDTH, Backlog
+from schedulers.testing.bench import log_of
 from steps.attempt import Attempt, Failure, Resources
 
 JOB = 'echo "${SLURM_JOB_ID:-$JOB_ID.$SGE_TASK_ID}"'

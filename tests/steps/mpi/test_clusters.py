@@ -11,9 +11,10 @@ from clusters.bench import Site
 from clusters.ranks import OPEN_MPI_SETTINGS, alive, seen, where  # noqa: F401
 
 from harness import eventually
-from schedulers.backends.base import BackendError, Batch
-from schedulers.backends.drmaa.dialects import native_specification
-from schedulers.profile import DrmaaSettings, Profile
+from schedulers.backends.base import Batch
+from schedulers.backends.commands import BackendError
+from schedulers.backends.drmaa.dialects import DrmaaSettings, native_specification
+from schedulers.profile import Profile
 from steps.attempt import RankRequest, Resources
 
 # Grid Engine fills one node of 8 slots before it takes the other.
@@ -30,7 +31,7 @@ def site(request, project):
 
 def requested(dialect, span):
     batch = Batch("name", "drmaa", "/", 1, Resources(cpus=2, memory_mb=1200, span=span))
-    return native_specification(dialect, batch, Profile(drmaa=DrmaaSettings(mpi_environment="orte")))
+    return native_specification(dialect, batch, Profile(), DrmaaSettings(mpi_environment="orte"))
 
 
 def test_a_job_has_the_cpus_of_all_ranks_and_shares_out_the_memory():

@@ -7,13 +7,13 @@ from workflow.reuse import decision
 
 # For each objection, a seed whose history goes wrong without it.
 NOTICED_BY = {
-    "_always": 4,
-    "_forced": 1,
-    "_damaged": 7,
-    "_incomplete": 74,
-    "_declared_changes": 126,
+    "_always": 18,
+    "_forced": 0,
+    "_damaged": 14,
+    "_incomplete": 6,
+    "_declared_changes": 129,
     "_undeclared_changes": 4,
-    "_overtaken": 178,
+    "_overtaken": 110,
     "_other_name": 8,
     "_unusable_table": 5,
 }

@@ -2,8 +2,9 @@
 
 import pytest
 
-from schedulers.backends.base import BackendError
-from schedulers.backends.gpu_request import gpu_options
+from schedulers.backends.commands import BackendError
+from schedulers.backends.slurm.request import GPUS
+from schedulers.backends.spelling import gpu_options
 from schedulers.local.gpus import local_devices
 from schedulers.profile import GpuSettings, Profile
 from steps.attempt import Resources
@@ -158,15 +159,15 @@ def test_the_pools_devices_are_those_that_cuda_would_show(visible, devices):
 
 def test_gpus_are_asked_for_in_the_sites_spelling():
     plain, typed = Resources(gpus=2), Resources(gpus=1, gpu_type="a100")
-    assert [gpu_options(one, Profile(), "slurm") for one in (Resources(), plain, typed)] == [
+    assert [gpu_options(one, Profile(), *GPUS) for one in (Resources(), plain, typed)] == [
         "",
         "--gres=gpu:2",
         "--gres=gpu:a100:1",
     ]
     site = Profile(gpus=GpuSettings("-l cuda={gpus}", "-l cuda={gpus},model={gpu_type}"))
-    assert [gpu_options(one, site, "gridengine") for one in (plain, typed)] == [
+    assert [gpu_options(one, site, *GPUS) for one in (plain, typed)] == [
         "-l cuda=2",
         "-l cuda=1,model=a100",
     ]
     with pytest.raises(BackendError, match="typed_request"):
-        gpu_options(typed, Profile(), "gridengine")
+        gpu_options(typed, Profile(), "-l gpu={gpus}")

@@ -71,6 +71,8 @@ class Cost:
     time: ResourceUse
     # The `cpus`, `memory` and `time` that would suit the step.
     suggested: dict[str, str]
+    # The most address space that a job was seen to reserve, at a site where `memory` limits that.
+    reserved_mb: float | None = None
 
 
 def cost_of(rows: Sequence[TaskRow], ran_out_of: Collection[str]) -> Cost | None:
@@ -87,14 +89,17 @@ def cost_of(rows: Sequence[TaskRow], ran_out_of: Collection[str]) -> Cost | None
     cpu_seconds = sum(usage.cpu_seconds for usage in usages)
     busy = max(cpu_seconds / max(sum(usage.wall_seconds for usage in usages), 0.001), cpus.typical)
     suggested = {"cpus": str(max(1, math.ceil(busy - _SPARE_CPU)))}
-    if memory and "memory" not in ran_out_of:
+    # A program can reserve far more than it uses, and too briefly to be seen. The first release did not look.
+    reserved_mb = max((usage.reserved_mb or 0 for usage in usages), default=0) or None
+    is_unknown = any(grant.lane == "cluster" and grant.input_bytes is None for grant in grants)
+    if memory and "memory" not in ran_out_of and not (reserved_mb or is_unknown):
         megabytes = memory.most * _MEMORY_MARGIN
         hundreds = math.ceil(megabytes / 100)
         suggested["memory"] = f"{hundreds}00M" if hundreds < 20 else f"{math.ceil(megabytes / 1024)}G"
     if "time" not in ran_out_of:
         minutes = 5 * max(1, math.ceil(time.most * _TIME_MARGIN / 300))
         suggested["time"] = f"{minutes}m" if minutes < 120 else f"{math.ceil(minutes / 60)}h"
-    return Cost(len(measured), cpu_seconds, cpus, memory, time, suggested)
+    return Cost(len(measured), cpu_seconds, cpus, memory, time, suggested, reserved_mb)
 
 
 def _use(used: Sequence[float], given: Sequence[int | None]) -> ResourceUse:

@@ -1,6 +1,7 @@
 """A run as a live table, for a terminal."""
 
 from contextlib import suppress
+from itertools import islice
 
 from rich.console import Console, Group
 from rich.live import Live
@@ -10,9 +11,17 @@ from rich.text import Text
 
 from steps.attempt import Outcome
 from workflow.model.errors import printable
-from workflow.report.terminal.progress import COLUMNS, PlainProgress, fraction_done, headline, live_lines
+from workflow.report.terminal.progress import (
+    COLUMNS,
+    PlainProgress,
+    fraction_done,
+    headline,
+    live_lines,
+    waiting_lines,
+)
 from workflow.state.status import Report
 
+_MOST_WAITING = 5
 _STYLES = {"running": "cyan", "failed": "bold red", "blocked": "yellow"}
 
 
@@ -46,7 +55,8 @@ class LiveProgress(PlainProgress):
         for column in COLUMNS:
             table.add_column(column, justify="right")
         table.add_column("progress")
-        footer = [Text(printable(line), no_wrap=True) for line in (*live_lines(report), headline(report))]
+        lines = (*live_lines(report), *islice(waiting_lines(report), _MOST_WAITING), headline(report))
+        footer = [Text(printable(line), no_wrap=True) for line in lines]
         room = max(1, self._console.height - len(footer) - 3)
         # With more steps than lines, those that are busy or have failed are the ones to see.
         steps = report.steps

@@ -11,6 +11,7 @@ from textwrap import indent
 
 from msgspec.structs import asdict
 
+from schedulers.protocol import Waiting
 from steps.attempt import LOG, SCRIPT, WORK, Outcome
 from steps.live import LiveValues
 from steps.run.logs import log_tail
@@ -74,7 +75,9 @@ class PlainProgress(Observer):
 
     def progress(self, report: Report) -> None:
         if report.state == "running" and time.monotonic() > self._counted_at + self._counts_seconds:
-            counts = "\n".join([totals_line(report), *live_lines(report)])
+            counts = "\n".join(
+                [totals_line(report), *live_lines(report), *waiting_lines(report, with_ages=False)]
+            )
             if counts != self._counts:
                 self.notice(counts)
             self._counted_at, self._counts = time.monotonic(), counts
@@ -88,7 +91,12 @@ class PlainProgress(Observer):
 
 def describe_run(report: Report, errors: Sequence[str] = ()) -> str:
     """Return a run's summary: its counts, live values, `errors`, failures and headline."""
-    parts = [count_table(report), "\n".join(live_lines(report)), *errors, *describe_failures(report.failures)]
+    parts = [
+        count_table(report),
+        "\n".join([*live_lines(report), *waiting_lines(report)]),
+        *errors,
+        *describe_failures(report.failures),
+    ]
     parts += ["\n".join(_left_out_lines(report)), _published_line(report)]
     return "\n\n".join([*filter(None, parts), headline(report)])
 
@@ -171,6 +179,21 @@ def live_lines(report: Report) -> Iterator[str]:
     yield from (f"{label}: {text}" for label, text in report.preparing.items())
     for task, live in list(report.live.items())[:_MOST_LIVE]:
         yield f"{task}: {_values(live)}"
+
+
+def waiting_lines(report: Report, with_ages: bool = True) -> Iterator[str]:
+    """Yield a line for each step and reason for which jobs wait. Those that need a person come first."""
+    groups: dict[tuple[bool, str, str, bool], list[Waiting]] = {}
+    for one in sorted(report.waiting, key=lambda one: not one.needs_a_person):
+        groups.setdefault((one.needs_a_person, one.step, one.reason, bool(one.job)), []).append(one)
+    for (needs_a_person, step, reason, are_jobs), group in groups.items():
+        tasks, ids = sum(one.tasks for one in group), [one.job for one in group]
+        who = group[0].task if tasks == 1 else f"{tasks:,} tasks of {step}"
+        where = (
+            f"in job{'s' * (len(ids) > 1)} {abbreviate(ids, _MOST_LIVE)}" if are_jobs else "not yet submitted"
+        )
+        age = f", for {'up to ' * (len(group) > 1)}{show_seconds(max(one.seconds for one in group))}"
+        yield f"waiting: {who}, {where}{age * with_ages}: {reason}{'. This needs a person' * needs_a_person}"
 
 
 def _values(live: LiveValues) -> str:

@@ -3,17 +3,24 @@
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
-from typing import Any
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from schedulers.profile import DrmaaSettings, GpuSettings, Profile, SlurmSettings
+from schedulers.backends import backend_class, installed_backends, scheduler_names
+from schedulers.profile import GpuSettings, Profile
+from schedulers.protocol import SchedulerError
 from steps.values import parse_number, parse_truth
 from workflow.model.errors import Position, Problems, suggest
 from workflow.model.names import locate, with_callers
 from workflow.model.site import Caps, Site
 from workflow.model.units import parse_memory_mb, parse_seconds
 from workflow.yaml.syntax import keys
-from workflow.yaml.syntax.document import Entries, folder_of
-from workflow.yaml.syntax.shapes import read_layers
+from workflow.yaml.syntax.document import Entries, Node, folder_of
+from workflow.yaml.syntax.shapes import KeyedMap, Schema, Shape, Text, read_layers
+
+if TYPE_CHECKING:
+    from schedulers.backends.settings import Setting
 
 
 @dataclass(frozen=True)
@@ -35,21 +42,78 @@ class SiteProfile(Site):
         return [*labelled, *patterns, *(name for name in with_callers(step) if name in written)]
 
 
+class _BackendSection(Shape):
+    """A back end's section of a profile. The back end is imported only if the section is there."""
+
+    forms = (Entries,)
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    @cached_property
+    def _settings(self) -> dict[str, "Setting"]:
+        from schedulers.backends.settings import settings_of
+
+        return settings_of(backend_class(self._name).Settings)
+
+    def _shape(self) -> KeyedMap:
+        return KeyedMap(
+            {key: (Text(one.parse, one.choices), one.help) for key, one in self._settings.items()}
+        )
+
+    def check_content(self, node: Entries, name: str, problems: Problems) -> Node | None:
+        try:
+            return self._shape().check_content(node, name, problems)
+        except SchedulerError as error:
+            problems.add(str(error), node.position)
+            return None
+
+    def schema(self) -> Schema:
+        try:
+            return self._shape().schema()
+        except SchedulerError:
+            return {"type": "object"}
+
+    def values(self, section: Entries) -> dict[str, Any]:
+        """Return what a section that has been checked sets. A path starts from the profile's folder."""
+        parsers = {key: self._settings[key].parse for key in _texts(section)}
+        return {
+            key: parse((parse is Path and _path(section, key)) or section.text(key))
+            for key, parse in parsers.items()
+        }
+
+
+def profile_shape() -> KeyedMap:
+    sections = {
+        name: (_BackendSection(name), f"The {name} back end's settings") for name in installed_backends()
+    }
+    return KeyedMap(
+        {**sections, "scheduler": (Text(choices=scheduler_names()), "The back end"), **keys.PROFILE.keys}
+    )
+
+
 def read_site(paths: Sequence[str], scheduler: str | None, problems: Problems) -> SiteProfile:
     """Return these profiles as one, or the defaults if there is none. `scheduler` overrides their own."""
-    site = _site(read_layers(paths, keys.PROFILE, "a profile", problems), problems)
-    if scheduler and scheduler not in keys.SCHEDULERS:
-        problems.add(f'there is no scheduler "{scheduler}"', hint=suggest(scheduler, keys.SCHEDULERS))
-    return replace(site, profile=replace(site.profile, scheduler=scheduler)) if scheduler else site
+    # Looking for plug-ins takes longer than a small run.
+    site = _site(
+        read_layers(paths, profile_shape() if paths else keys.PROFILE, "a profile", problems), problems
+    )
+    if scheduler and scheduler != "local" and scheduler not in installed_backends():
+        problems.add(f'there is no scheduler "{scheduler}"', hint=suggest(scheduler, scheduler_names()))
+        return site
+    site = replace(site, profile=replace(site.profile, scheduler=scheduler)) if scheduler else site
+    try:
+        if site.profile.has_cluster:
+            backend_class(site.profile.scheduler)
+    except SchedulerError as error:
+        problems.add(str(error))
+        return replace(site, profile=replace(site.profile, scheduler="local"))
+    return site
 
 
 def _site(root: Entries, problems: Problems) -> SiteProfile:
-    drmaa = _texts(root.section("drmaa"))
-    if "memory_per_slot" in drmaa:
-        drmaa["memory_per_slot"] = parse_truth(drmaa["memory_per_slot"])
-    if "library" in drmaa:
-        drmaa["library"] = _path(root.section("drmaa"), "library")
-    gpus, most = root.section("gpus"), _texts(root.section("max"))
+    backends = root.entries.keys() - {"scheduler", *keys.PROFILE.keys}
+    gpus, most, offload = root.section("gpus"), _texts(root.section("max")), _texts(root.section("offload"))
     devices = tuple(one for word in _words(gpus, "devices") for one in word.split(",") if one)
     parsers: dict[str, Callable[[str], int]] = {"cpus": int, "memory": parse_memory_mb, "time": parse_seconds}
     profile = Profile(
@@ -57,8 +121,10 @@ def _site(root: Entries, problems: Problems) -> SiteProfile:
         scheduler=root.text("scheduler", "local"),
         queue=root.text("queue") or None,
         native=root.text("native") or None,
-        drmaa=DrmaaSettings(**drmaa),
-        slurm=SlurmSettings(**_texts(root.section("slurm"))),
+        sections={name: _BackendSection(name).values(root.section(name)) for name in backends},
+        poll_interval=_seconds(root, "poll_interval", Profile.poll_interval, problems),
+        offloads_generators=parse_truth(offload.get("generators", "false")),
+        offloads_hashing_over=parse_memory_mb(size) << 20 if (size := offload.get("hashing_over")) else None,
         max_jobs=int(root.text("max_jobs", "0")) or None,
         grace=_seconds(root, "grace", Profile.grace, problems),
     )

@@ -13,6 +13,7 @@ from workflow.model.errors import Position, Problems, user_error
 from workflow.model.manifest import TYPE_OF
 from workflow.model.names import PRIVATE, qualified
 from workflow.model.resources import ITERATION_KEYS
+from workflow.model.units import AUTO
 from workflow.yaml.syntax.declaration import DeclaredOutput, DeclaredStep, Named, Tree, templates_in
 from workflow.yaml.syntax.document import Entries, Items, Node, Scalar, folder_of
 from workflow.yaml.syntax.keys import VARIABLE, parse_pack
@@ -89,7 +90,10 @@ def _read_resources(step: DeclaredStep, keys: Entries, problems: Problems) -> No
     for key in _RESOURCES:
         if keys.scalars(key):
             step.resources[key] = tree_of(keys.entries[key], problems)
-        elif (parts := keys.section(key)).entries and not parts.scalar("base"):
+        elif (parts := keys.section(key)).scalar(AUTO) and (parts.scalar("base") or parts.scalar("per_gb")):
+            hint = "keep one: `auto` takes the size of the inputs into account by itself"
+            problems.add(f"`{key}` cannot have `auto` beside `base` or `per_gb`", parts.position, hint)
+        elif parts.entries and not (parts.scalar("base") or parts.scalar(AUTO)):
             problems.add(
                 f"`{key}` needs a `base`", parts.position, "it is what a task with no input asks for"
             )

@@ -5,13 +5,12 @@ from functools import partial
 
 from steps.values import VALUE_TYPES, parse_count, parse_truth
 from workflow.model.site import RUNTIMES
-from workflow.model.units import parse_gpu_type, parse_memory_mb, parse_seconds
+from workflow.model.units import AUTO, parse_gpu_type, parse_memory_mb, parse_seconds
 from workflow.yaml.syntax.shapes import Anything, Either, KeyedMap, ListOf, MapOf, Shape, Text
 
 NAME = r"[A-Za-z_][A-Za-z0-9_-]{0,99}"
 VARIABLE = r"[A-Za-z_][A-Za-z0-9_]*"
 PARAM_TYPES = ("text", "int", "float", "bool", "file", "dir", "list")
-SCHEDULERS = ("local", "drmaa", "slurm")
 SOFTWARE = ("conda", "container", "modules")
 
 _TEXT = Text()
@@ -108,17 +107,18 @@ _MPI = KeyedMap(
 def _growing(parse: Callable[[str], int]) -> Shape:
     amount = Text(parse, templated=True)
     parts = {
+        AUTO: (amount, "What to ask for until the step's tasks have shown what they need"),
         "base": (amount, "What every task asks for"),
         "per_gb": (amount, "More, for each GB of its inputs"),
     }
-    return Either(amount, KeyedMap(parts))
+    return Either(Text(lambda text: text == AUTO or parse(text), templated=True), KeyedMap(parts))
 
 
 PLACEMENT: dict[str, tuple[Shape, str]] = {
     "kind": (Text(choices=("standard", "generator", "non-parallel", "exclusive")), "Decides its lane"),
     "cpus": (_COUNT, "Default 1"),
-    "memory": (_growing(parse_memory_mb), "For the whole task, such as 500M or 4G"),
-    "time": (_growing(parse_seconds), "Such as 90s, 2h, 1d or 01:30:00"),
+    "memory": (_growing(parse_memory_mb), "For the whole task, such as 500M, 4G or auto"),
+    "time": (_growing(parse_seconds), "Such as 90s, 2h, 1d, 01:30:00 or auto"),
     "gpus": (Text(_parse_from_0, templated=True), "Default 0"),
     "gpu_type": (Text(parse_gpu_type, templated=True), "The cluster's name for the kind of GPU"),
     "queue": (_TEXT, "The cluster's queue or partition"),
@@ -200,19 +200,6 @@ CONDA_FILE = KeyedMap(
 )
 
 _PACK = (Text(parse_pack), "Tasks of one step in one job: a number, or auto")
-_DRMAA = KeyedMap(
-    {
-        "dialect": (_TEXT, "Whose native options to write. Default: ask the library"),
-        "library": (_TEXT, "The path of libdrmaa"),
-        "parallel_environment": (_TEXT, "For several CPUs on one node. Default smp"),
-        "mpi_environment": (_TEXT, "For ranks on several nodes. Default mpi"),
-        "memory_resource": (_TEXT, "Default h_vmem"),
-        "memory_per_slot": (_TRUTH, "Whether that resource counts for each CPU. Default true"),
-        "memory_unit": (Text(choices=("KB", "MB", "GB")), "LSF's LSF_UNIT_FOR_LIMITS. Default MB"),
-        "account": (_TEXT, "To charge"),
-    }
-)
-
 _CONTAINER = KeyedMap(
     {
         "runtime": (Text(choices=RUNTIMES), "Default: the first of these on PATH"),
@@ -236,14 +223,21 @@ _MAX = KeyedMap(
     }
 )
 
+_OFFLOAD = KeyedMap(
+    {
+        "generators": (_TRUTH, "Run generators in jobs"),
+        "hashing_over": (Text(parse_memory_mb), "Hash larger files in jobs, such as 1G"),
+    }
+)
+
+# A profile also has `scheduler`, and a section for each back end that is installed.
 PROFILE = KeyedMap(
     {
-        "scheduler": (Text(choices=SCHEDULERS), "The back end"),
         "queue": (_TEXT, "For steps that name none"),
         "native": (_TEXT, "Options for every job"),
-        "drmaa": (_DRMAA, "The DRMAA back end's settings"),
-        "slurm": (KeyedMap({"account": (_TEXT, "To charge")}), "The Slurm back end's settings"),
         "max_jobs": (Text(parse_count), "At most this many jobs queued or running"),
+        "poll_interval": (_TEXT, "The least time between two listings of the jobs"),
+        "offload": (_OFFLOAD, "What a cluster takes off the host that runs wf"),
         "pack": _PACK,
         "grace": (_TEXT, "How long to wait for a file to show"),
         "update_interval": (_TEXT, "How often live values are read"),

@@ -76,7 +76,7 @@ def _lacking_gpus(tasks: Iterable[Task], site: Site) -> Iterator[Problem]:
     devices = cache(lambda: len(local_devices(site.profile.gpus.devices, os.environ)))
     for task in tasks:
         step = task.step
-        is_local = "gpus" in step.resources and route(step.kind, site.profile.has_cluster) is not Lane.CLUSTER
+        is_local = "gpus" in step.resources and route(step.kind, site.profile) is not Lane.CLUSTER
         if is_local and not task.lacks_values and (asked := asked_resources(task).gpus) and asked > devices():
             hint = "run it on a cluster, or list this host's devices in CUDA_VISIBLE_DEVICES or the profile's gpus.devices"
             message = (

@@ -65,6 +65,7 @@ class StepTasks:
             gives_paths=any(table.spec.paths for table in self.writes),
             code=code,
             uses_name=("task", "name") in terms or bool(function and re.search(r"\btask\b", code)),
+            uses_memory=("task", "memory_mb") in terms or "memory_mb" in code,
             function=function,
             arguments=(*(f"in.{name}" for name in step.inputs), *(f"with.{name}" for name in step.values)),
             is_iterative=step.iteration is not None,

@@ -3,14 +3,17 @@
 import shlex
 from collections.abc import Iterator, Sequence
 
+from steps.attempt import Resources
 from steps.values import parse_count
 from workflow.model.addresses import without_secrets
 from workflow.model.errors import Position
 from workflow.model.frontend import Setting
 from workflow.model.names import with_callers
-from workflow.model.units import parse_memory_mb, parse_seconds
+from workflow.model.resources import asked_resources
+from workflow.model.task import Step, Task, Value, ValueList
+from workflow.model.units import AUTO, parse_memory_mb, parse_seconds
 from workflow.yaml.syntax import keys
-from workflow.yaml.syntax.declaration import Declaration, DeclaredStep, templates_in
+from workflow.yaml.syntax.declaration import Declaration, DeclaredStep, Tree, templates_in
 from workflow.yaml.syntax.document import Entries, Items, Node, Scalar
 
 _DEFAULTS = {"kind": "standard", "cpus": "1"}
@@ -47,7 +50,7 @@ def settings_of(step: DeclaredStep, declaration: Declaration, caps: Entries) -> 
     for key, parse in _CAPPED.items():
         if (cap := caps.scalar(key)) and key in step.resources:
             asked, is_fixed = found[key], step.keys.scalar(key) and "${{" not in step.keys.text(key)
-            if not is_fixed:
+            if not is_fixed or asked.value == AUTO:
                 found[key] = Setting(
                     f"{asked.value}, at most {cap.text}", f"{asked.origin}; max at {_place(cap.position)}"
                 )
@@ -65,6 +68,21 @@ def settings_of(step: DeclaredStep, declaration: Declaration, caps: Entries) -> 
             value = " ".join(one.source for one in templates_in(tree)) if tree else shlex.join(param.words)
             found[f"params.{term.name.rpartition('.')[2]}"] = Setting(without_secrets(value), param.origin)
     return found
+
+
+def fixed_request(declared: DeclaredStep, step: Step) -> Resources:
+    """Return what every task of a step asks for, given that no placeholder stands in its resources."""
+
+    def value(tree: Tree) -> Value:
+        if isinstance(tree, dict):
+            return {part: value(one) for part, one in tree.items()}
+        return ValueList([one.source for one in templates_in(tree)])
+
+    stand_in = Task(step, (), ())
+    stand_in.values = [
+        value(tree) if (tree := declared.resources.get(one.label)) else None for one in step.fields
+    ]
+    return asked_resources(stand_in)
 
 
 def _setting(node: Node) -> Setting:
