@@ -13,6 +13,7 @@ from contextlib import suppress
 import msgspec
 from msgspec.structs import replace
 
+from steps import nfs
 from steps.allocation import allocated_memory_mb
 from steps.attempt import LOG, RECORD, Attempt, Failure, Outcome, PythonCall
 from steps.files import write_atomically
@@ -105,7 +106,7 @@ class JobWorker:
             time.sleep(pause)
             with suppress(OSError):
                 os.utime(self._files.log)
-            if os.path.exists(self._files.cancel):
+            if nfs.has_appeared(self._files.cancel):
                 # The scheduler has been asked too. If it acts, it should be the only one.
                 time.sleep(pause / 2)
                 self.interrupt()
@@ -130,8 +131,9 @@ class JobWorker:
     def _wait_for(self, paths: list[str]) -> None:
         """Wait for files to show on this node. All were written before the job, so one grace serves them all."""
         deadline = self._born + self._order.grace
-        for path in paths:
-            while time.monotonic() < deadline and not self._interrupted and not os.path.exists(path):
+        # Asking the server also keeps this node from seeing the result that an input has replaced.
+        for path in (path for path in paths if not nfs.status_of(path)):
+            while time.monotonic() < deadline and not self._interrupted and not nfs.has_appeared(path):
                 time.sleep(0.2)
 
     def _run_claimed(self, runner: Runner, position: int, attempt: Attempt) -> None:

@@ -107,7 +107,7 @@ class Lsf(Backend):
         options += ["-J", name, "-rn", "-env", "none", "-cwd", "/", "-o", "/dev/null"]
         answer = self.run("bsub", *options, given=f"#!/bin/bash\n{script}\n")
         if not (found := re.search(r"Job <(\d+)>", answer)):
-            raise BackendError(f"bsub printed no job id: {answer.strip()}")
+            raise BackendError(f"bsub printed no job id: {answer.strip()[:80]!r}")
         return [found[1]] if batch.size == 1 else [f"{found[1]}[{n + 1}]" for n in range(batch.size)]
 
     def list(self, batches: Mapping[str, Batch]) -> dict[JobKey, Listed]:

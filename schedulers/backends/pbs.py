@@ -2,9 +2,11 @@
 
 import getpass
 import re
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated
 
 from msgspec.structs import replace
@@ -85,10 +87,13 @@ class Pbs(Backend):
         options += ["-l", "place=excl"] if batch.exclusive else []
         # An array must be rerunnable. A job that starts again finds that it has begun before, and ends.
         own = ["-J", f"1-{batch.size}", "-r", "y"] if batch.size > 1 else ["-r", "n"]
-        own += ["-N", batch.name, "-S", "/bin/bash", "-m", "n", "-j", "oe", "-o", "/dev/null"]
-        answer = self.run("qsub", *options, *self.native_options(asked), *own, given=f"{script}\n")
+        own += ["-f", "-N", batch.name, "-m", "n", "-j", "oe", "-o", "/dev/null"]
+        # As a script it would run below a login shell, whose death at SIGTERM ends the job before traps have run.
+        answer = self.run(
+            "qsub", *options, *self.native_options(asked), *own, "--", "/bin/bash", "-c", script
+        )
         if not (found := re.search(r"^\d+(\[\])?(\.\S+)?$", answer, re.MULTILINE)):
-            raise BackendError(f"qsub printed no job id: {answer.strip()}")
+            raise BackendError(f"qsub printed no job id: {answer.strip()[:80]!r}")
         return [found[0].replace("[]", f"[{index}]") for index in range(1, batch.size + 1)]
 
     def list(self, batches: Mapping[str, Batch]) -> dict[JobKey, Listed]:
@@ -103,7 +108,27 @@ class Pbs(Backend):
                 # The scheduler's comment on an array that waits is on the array.
                 comment = job.get("comment") or records.get(array or "", {}).get("comment", "")
                 jobs[batch.name, index] = _listed(batch, job_id, job | {"comment": comment})
+                if "Can Never Run" in comment and self._is_too_large(batch.resources):
+                    ending = Ending(
+                        f"no node is large enough for the job (PBS says: {comment})", Failure.REFUSED
+                    )
+                    jobs[batch.name, index] = Listed(job_id, JobState.STUCK, ending=ending)
         return jobs
+
+    @cached_property
+    def _largest_node(self) -> tuple[int, float]:
+        """The most CPUs and the most megabytes that any host has, be it in service or not."""
+        hosts: defaultdict[str, list[float]] = defaultdict(lambda: [0, 0])
+        for name, node in _blocks(self.run("pbsnodes", "-a")).items():
+            total = hosts[node.get("resources_available.host", name)]
+            total[0] += int(node.get("resources_available.ncpus", 0))
+            total[1] += read_megabytes(node.get("resources_available.mem", "")) or 0
+        cpus, memory_mb = (max((total[n] for total in hosts.values()), default=0) for n in (0, 1))
+        return int(cpus), memory_mb
+
+    def _is_too_large(self, asked: Resources) -> bool:
+        cpus, memory_mb = self._largest_node
+        return 0 < cpus < asked.cpus or 0 < memory_mb < (asked.memory_mb or 0)
 
     def _records(self, *words: str) -> dict[str, dict[str, str]]:
         """Return jobs' attributes, by id. A job that has just ended makes qstat fail after it has given the others."""
@@ -136,11 +161,7 @@ class Pbs(Backend):
 
     def survey(self) -> Survey:
         server = next(iter(_blocks(self.run("qstat", "-B", "-f")).values()), {})
-        nodes = _blocks(self.run("pbsnodes", "-a")).values()
-        cpus = max((int(node.get("resources_available.ncpus", 0)) for node in nodes), default=0)
-        memory = max(
-            (read_megabytes(node.get("resources_available.mem", "")) or 0 for node in nodes), default=0
-        )
+        cpus, memory = self._largest_node
         found = Survey()
         for name, queue in _blocks(self.run("qstat", "-Q", "-f")).items():
             limits = server | queue
@@ -188,7 +209,7 @@ def _listed(batch: Batch, job_id: str, job: Mapping[str, str]) -> Listed:
     # This is said of nodes that are offline too, so it is not final.
     if state is JobState.QUEUED and re.search("Can Never Run|Queue not started", comment):
         state = JobState.HELD
-    usual = {JobState.HELD: "held", JobState.SUSPENDED: "suspended"}.get(state, "queued")
+    usual = {JobState.HELD: "held", JobState.SUSPENDED: "suspended", JobState.QUEUED: "queued"}.get(state, "")
     reason = (
         comment if comment.startswith(("Not Running", "Can Never Run")) and job["job_state"] == "Q" else usual
     )

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from schedulers.backends.base import Batch, Ending, Listed, limit_ending
 from schedulers.cluster.spool import close_attempt, open_attempts
 from schedulers.protocol import Ended, Listener, Started
+from steps import nfs
 from steps.attempt import CANCELLED, RECORD, WORK, Attempt, Failure, Outcome, Usage
 from steps.job import JobFiles, Mark, touch
 from steps.run.logs import FAILED_ALLOCATION, tail
@@ -185,12 +186,12 @@ class Job:
     def _conclude(self, now: float) -> None:
         """Settle the tasks of a missing job, once the batch system has said why or the grace is over."""
         for task in self.tasks.values():
-            if task.recorded_at is None and os.path.exists(f"{task.attempt.folder}/{RECORD}"):
+            if task.recorded_at is None and nfs.has_appeared(f"{task.attempt.folder}/{RECORD}"):
                 self.note(task, Mark.ENDED, now)
             elif task.recorded_at is None:
                 break
         is_dead = self.must_be_killed and not self.is_listed
-        if self.ending and self.ending is not REQUEUED and os.path.exists(self.files.again):
+        if self.ending and self.ending is not REQUEUED and nfs.has_appeared(self.files.again):
             self.ending = REQUEUED
         if not (self.ending or self.is_overdue or is_dead or self.is_earlier):
             return
@@ -277,7 +278,9 @@ def earlier_jobs_of(batch: Batch, callbacks: JobCallbacks) -> list[Job]:
 def _visible_outcome(attempt: Attempt) -> Outcome | None:
     """Return the attempt's record once it and all the files that it lists show on this host."""
     with suppress(OSError, msgspec.DecodeError):
-        outcome = msgspec.json.decode(Path(attempt.folder, RECORD).read_bytes(), type=Outcome)
+        if not nfs.has_appeared(record := f"{attempt.folder}/{RECORD}"):
+            return None
+        outcome = msgspec.json.decode(Path(record).read_bytes(), type=Outcome)
         if outcome.failure or all(
             os.stat(f"{attempt.folder}/{WORK}/{path}").st_size == state.size
             for path, state in outcome.files.items()

@@ -22,7 +22,11 @@ from steps.processes import MARKER
 from steps.threads import thread_settings
 
 # posix_spawn, which is cheaper than Popen, cannot change folder.
-_STRICT = f'set -euo pipefail\nshopt -s inherit_errexit\ncd "${{0%/*}}/{WORK}"\n'
+_STRICT = (
+    "set -euo pipefail\n"
+    'shopt -s inherit_errexit || { echo "wf needs bash 4.4 or later, first on PATH; this is $BASH_VERSION" >&2; exit 1; }\n'
+    f'cd "${{0%/*}}/{WORK}"\n'
+)
 # The descriptor of the pipe that all of a task's processes inherit. It is above those that scripts use.
 _LIFELINE = 63
 # Python ignores these signals for itself, and a task must not inherit that.

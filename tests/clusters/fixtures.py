@@ -43,7 +43,7 @@ class Cluster:
 
     def bring_up(self):
         # Fixtures of other pytest processes may be at the same point.
-        with _locked(f"wf-{self.scheduler}-up"):
+        with locked(f"wf-{self.scheduler}-up"):
             if self.control("status", check=False).strip() != "up":
                 if os.geteuid() or not os.path.exists(self._daemon) or not shutil.which("socat"):
                     lacking(f"a test cluster: run tests/clusters/{self._script.name} up, as root")
@@ -123,7 +123,7 @@ def wrap_programs(folder, scripts):
 
 
 @contextmanager
-def _locked(name):
+def locked(name):
     with open(Path(tempfile.gettempdir(), f"{name}-{os.getuid()}.lock"), "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         yield
@@ -138,7 +138,7 @@ def private_cluster(scheduler, slurm_conf="", cgroups=False):
     folder = f"/tmp/wf-private-{scheduler}"
     settings = {f"{prefix}_DIR": folder, f"{prefix}_PORT": str(port), "WF_SLURM_CONF": slurm_conf}
     settings["WF_SLURM_CGROUPS"] = str(int(cgroups))
-    with _locked(f"wf-private-{scheduler}"):
+    with locked(f"wf-private-{scheduler}"):
         cluster = Cluster(scheduler, settings)
         cluster.control("down")
         try:
@@ -186,7 +186,7 @@ def podman():
         command = [script, "run", WF if program == "wf" else program, *words]
         return subprocess.run(command, cwd=project.root, env=project.env, capture_output=True, text=True)
 
-    with _locked("wf-podman"):
+    with locked("wf-podman"):
         subprocess.run([script, "up"], check=True)
         try:
             yield run

@@ -10,10 +10,10 @@
 # One queue, workq, on one host that claims 8 CPUs and 8 GB. See common.sh for the layout.
 #
 # WF_PBS_EXEC  OpenPBS's prefix (default /opt/pbs)
-# WF_PBS_DIR   holds all state (default /tmp/wf-pbs)
+# WF_PBS_DIR   holds all state (default /var/lib/wf-pbs); PBS refuses a folder below one that all may write
 set -euo pipefail
 
-STATE=${WF_PBS_DIR:-/tmp/wf-pbs}
+STATE=${WF_PBS_DIR:-/var/lib/wf-pbs}
 EXEC=${WF_PBS_EXEC:-/opt/pbs}
 NODES=()
 PACKAGES=(postgresql postgresql-contrib)
@@ -39,7 +39,7 @@ configure() {
 start_all() {
     local command
     launch "$HEAD" pbs PBS_CONF_FILE="$STATE/pbs.conf" "$EXEC/libexec/pbs_init.d" start
-    wait_for 180 grep -q "^PBS server" "$STATE/log/pbs.out"
+    wait_for 70 grep -q "^PBS server" "$STATE/log/pbs.out"
     wait_for 60 pbsnodes -a
     for command in "server acl_roots = root" "server job_history_enable = true" "server scheduler_iteration = 2" \
         "node $HEAD resources_available.ncpus = 8" "node $HEAD resources_available.mem = 8gb"; do

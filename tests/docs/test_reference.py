@@ -8,6 +8,7 @@ import pytest
 
 import workflow
 from harness import REPOSITORY
+from schedulers.protocol import Waiting
 from steps.live import LiveValues
 from workflow.cli import wf
 from workflow.engine.plan import Preview, StepPreview
@@ -86,7 +87,7 @@ def test_the_options_are_those_that_a_command_takes(name):
 
 def test_every_field_of_the_json_is_described():
     report = quoted(section(COMMANDS, "The report of run and status") + section(COMMANDS, "Counts"))
-    for record in (Report, StepReport, TaskFailure, LiveValues):
+    for record in (Report, StepReport, TaskFailure, LiveValues, Waiting):
         assert set(record.__struct_fields__) <= report
     assert {*Preview.__struct_fields__, *StepPreview.__struct_fields__} <= quoted(
         section(COMMANDS, "The plan")

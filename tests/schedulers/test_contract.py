@@ -1,5 +1,7 @@
 """What every scheduler promises, run against each of them."""
 
+import os
+
 import pytest
 
 from schedulers.combined import CombinedScheduler
@@ -31,6 +33,10 @@ class TestBackEnds(BackendContract):
         ]
     )
     def system(self, request):
+        if request.param == "pbs" and "traps_run" in request.node.name and not os.geteuid():
+            pytest.skip(
+                "PBS does not see root's processes, so it calls a job ended while its traps still run"
+            )
         return request.getfixturevalue(request.param)
 
     @pytest.fixture

@@ -25,7 +25,7 @@ from workflow.engine.graph import (
 from workflow.engine.recovery import result_of, under_blocked
 from workflow.engine.running import RunningTask
 from workflow.engine.services import Services
-from workflow.model.errors import PipelineError, abbreviate
+from workflow.model.errors import PipelineError, abbreviate, user_error
 from workflow.model.frontend import Frontend
 from workflow.model.records import Begun, Dropped, Failed, Grant, Result, Seen
 from workflow.model.targets import Targets
@@ -66,6 +66,7 @@ class Pass:
         self._altered: set[str] = set()
         self._has_asked_tools: set[str] = set()
         self._has_mentioned_gone: set[str] = set()
+        self._by_folder: dict[str, Task] | None = {} if self._layout.ignores_case() else None
         services.digests.on_read = self._resume
 
     def act(self, action: Action) -> None:
@@ -130,11 +131,22 @@ class Pass:
             (self.graph.tolerated if task.name in self._reporter.tolerated else self.graph.failed)(task)
             return
         try:
+            self._claim_folder(task)
             verdict = self._judge.verdict(task, has_run=status is TaskStatus.SUCCEEDED)
         except PipelineError as error:
             self.graph.refuse(task, error)
             return
         self._apply(task, verdict)
+
+    def _claim_folder(self, task: Task) -> None:
+        if (
+            self._by_folder is not None
+            and (other := self._by_folder.setdefault(task.name.casefold(), task)) is not task
+        ):
+            message = (
+                f"{task} and {other} would share a folder, because the results' file system ignores case"
+            )
+            raise user_error(message, task.step.position, "rename one, or put the results elsewhere with -o")
 
     def _apply(self, task: Task, verdict: Verdict) -> None:
         """Carry out a decision. No result becomes current in any other way, unless its task has just run."""

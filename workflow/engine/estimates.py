@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from math import ceil
-from statistics import linear_regression
+from statistics import fmean
 
 from workflow.state.samples import Sample
 
 # With fewer samples than this, the margin on memory is the wider one.
 MANY = 20
-_MEMORY_MARGIN, _EARLY_MEMORY_MARGIN, _TIME_MARGIN = 1.05, 1.25, 2.0
+_MEMORY_MARGIN, _EARLY_MEMORY_MARGIN, _TIME_MARGIN = 1.08, 1.25, 2.0
 # The job's own Python, and the least address space in which common tools start.
 _WORKER_MB, _LEAST_RESERVED_MB = 64, 1024
 _LEAST_SECONDS = 600
@@ -24,8 +24,17 @@ class Trend:
         sizes, amounts = [size for size, _ in points], [max(amount, 0.001) for _, amount in points]
         self._smallest, self._largest, self._least = min(sizes), max(sizes), min(amounts)
         self._slope, self._intercept = 0.0, max(amounts)
-        if self._smallest < self._largest and (line := linear_regression(sizes, amounts)).slope > 0:
-            self._slope, self._intercept = line
+        # Least squares of the relative errors, since a task's use varies in proportion to its size.
+        weights = [amount**-2 for amount in amounts]
+        mean_size, mean_amount = fmean(sizes, weights), fmean(amounts, weights)
+        offsets = [size - mean_size for size in sizes]
+        rise = fmean(
+            [offset * (amount - mean_amount) for offset, amount in zip(offsets, amounts, strict=True)],
+            weights,
+        )
+        if self._smallest < self._largest and rise > 0:
+            self._slope = rise / fmean([offset**2 for offset in offsets], weights)
+            self._intercept = mean_amount - self._slope * mean_size
         ratios = sorted(amount / self._line(size) for size, amount in zip(sizes, amounts, strict=True))
         self._scale = ratios[ceil(_COVERED * len(ratios)) - 1]
 

@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from steps.attempt import WORK, Attempt, Failure, Outcome, Promised, Resources
-from steps.files import FileState, status_of
+from steps.files import FileState
 from steps.folders import remove_tree
+from steps.nfs import status_of
 from workflow.state.layout import Layout, display_path
 
 # No step of a pipeline can have this name.

@@ -3,7 +3,7 @@
 import itertools
 import os
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -14,6 +14,7 @@ from schedulers.protocol import Waiting
 from steps.attempt import STATUS, Attempt, Failure, Outcome
 from steps.live import LiveValues, StatusReader
 from workflow.engine.attempts import AttemptMaker
+from workflow.engine.estimates import MANY
 from workflow.engine.hashing import HASHING
 from workflow.engine.lanes import Lanes
 from workflow.engine.options import Observer
@@ -27,8 +28,8 @@ from workflow.state.layout import Layout, display_path
 RESUBMISSIONS = 3
 # Nor is a request that wf chose itself, which is doubled up to this many times.
 DOUBLINGS = 7
-# A step that has `auto` and fewer samples than this runs this many tasks first, while its others wait.
-SCOUTS = 3
+# While a step that has `auto` has fewer samples than the first number, it runs no more tasks than the second.
+_WAVES = ((3, 3), (MANY, 2 * MANY))
 _RETRIED = (Failure.COMMAND, Failure.OUTPUT, Failure.MEMORY, Failure.TIME, Failure.SYSTEM)
 
 
@@ -81,10 +82,9 @@ class RunningTasks:
         self._running: dict[str, StatusReader] = {}
         self._unsent: list[Attempt] = []
         self._must_sync = False
-        # By step: the tasks that wait to be sized, each with since when; and how many scouts it has had.
+        # By step: the tasks that wait to be sized, each with since when; and those that were sent ahead of them.
         self._held: defaultdict[str, list[tuple[RunningTask, AttemptMaker, float]]] = defaultdict(list)
-        self._scouted: Counter[str] = Counter()
-        self._scouts: set[str] = set()
+        self._scouts: defaultdict[str, list[str]] = defaultdict(list)
 
     @property
     def queued(self) -> int:
@@ -113,7 +113,7 @@ class RunningTasks:
             self._observer.submitted(task.name, running_task.lane, ["adopting its job from an earlier run"])
         else:
             self._lanes.abandon(task.name)
-            if self.sizer.learns(task) and self.sizer.samples_for(task) < SCOUTS:
+            if self.sizer.learns(task) and self.sizer.samples_for(task) < MANY:
                 self._held[task.step.name].append((running_task, maker, time.monotonic()))
             else:
                 self._attempt(running_task, maker)
@@ -137,23 +137,26 @@ class RunningTasks:
         )
 
     def release_held(self) -> None:
-        """Queue each step's scouts, spread from its largest input to its smallest, and its other tasks once those end."""
-        self._scouts &= self.by_task.keys()
+        """Queue the tasks that wait to be sized, as far as their steps have samples enough or need more of them."""
         for step, held in [*self._held.items()]:
-            if wanted := min(len(held), SCOUTS - self._scouted[step]):
+            wanted = min(len(held), self._room_for(held[0][0].task))
+            if 0 < wanted < len(held):
                 held.sort(key=lambda entry: entry[1].input_bytes(entry[0].task))
-                places = {(len(held) - 1) * (wanted - 1 - n) // max(1, wanted - 1) for n in range(wanted)}
-                for place in sorted(places, reverse=True):
-                    scout, maker, _ = held.pop(place)
-                    self._scouted[step] += 1
-                    self._scouts.add(scout.task.name)
-                    self._attempt(scout, maker)
-            elif not any(self.by_task[name].task.step.name == step for name in self._scouts):
-                for running_task, maker, _ in held:
-                    self._attempt(running_task, maker)
-                held.clear()
+            # Spread from the largest input to the smallest.
+            for place in [(len(held) - 1) * (wanted - 1 - n) // max(1, wanted - 1) for n in range(wanted)]:
+                running_task, maker, _ = held.pop(place)
+                self._scouts[step].append(running_task.task.name)
+                self._attempt(running_task, maker)
             if not held:
                 del self._held[step]
+
+    def _room_for(self, task: Task) -> int:
+        """Return how many more of a step's tasks may be sent. Those that failed are not waited for."""
+        samples, scouts = self.sizer.samples_for(task), self._scouts[task.step.name]
+        for enough, most in _WAVES:
+            if samples < enough and (len(scouts) < most or any(name in self.by_task for name in scouts)):
+                return max(0, most - len(scouts))
+        return len(self.by_task)
 
     def drop_held(self) -> list[Task]:
         """Forget the tasks that wait to be sized, and return them."""

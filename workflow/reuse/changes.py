@@ -8,7 +8,8 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from steps.files import digest_of, restored, status_of, storable
+from steps.files import digest_of, restored, storable
+from steps.nfs import status_of
 from workflow.model.errors import abbreviate
 from workflow.model.manifest import UNKNOWN
 from workflow.model.records import Seen, Used, UsedKind

@@ -9,7 +9,8 @@ from collections.abc import Callable, Iterable, Mapping
 from fnmatch import fnmatchcase
 from functools import cache
 
-from steps.files import digest_of, is_litter, restored, status_of, storable
+from steps.files import digest_of, is_litter, restored, storable
+from steps.nfs import status_of
 from steps.observing.places import is_system_interpreter
 from workflow.model.frontend import Frontend
 from workflow.model.manifest import UNKNOWN

@@ -9,6 +9,7 @@ from queue import SimpleQueue
 
 from msgspec.structs import replace
 
+from steps import nfs
 from steps.files import FileState, digest_of, files_below, is_litter, is_text, read_state
 from workflow.model.records import Hashed
 from workflow.state.journal import Journal
@@ -87,9 +88,9 @@ class Digests:
             return self.inputs[path].digest
         if path in self._folder_digests:
             return self._folder_digests[path]
-        found, real = os.lstat(path), path
+        found, real = nfs.stat(path, follow_links=False), path
         if stat.S_ISLNK(found.st_mode):
-            found, real = os.stat(path), os.path.realpath(path)
+            found = nfs.stat(real := os.path.realpath(path))
         if real.startswith(self._results):
             raise OSError(0, "it is among this run's results, so refer to the step's output instead", path)
         if stat.S_ISDIR(found.st_mode):

@@ -23,6 +23,10 @@ class Layout:
         # What wf did not write, and so never removes.
         self.edited = f"{self.own}/edited"
 
+    def ignores_case(self) -> bool:
+        """Return whether the file system takes names that differ only in case for one, as macOS and SMB shares do."""
+        return os.path.exists(f"{self.results}/.WF")
+
     def current(self, task: str) -> str:
         """Return the folder of a task's result."""
         return f"{self.results}/{task}"

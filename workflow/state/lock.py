@@ -14,6 +14,7 @@ import msgspec
 import psutil
 from msgspec import Struct
 
+from steps import nfs
 from workflow.model.errors import user_error
 from workflow.state.layout import Layout, display_path
 from workflow.state.remedies import NO_ROOM
@@ -111,6 +112,9 @@ class Lock:
         os.makedirs(self._folder, exist_ok=True)
         while not self._take(layout, notify):
             pass
+        nfs.forget()
+        if self._follows_another_host():
+            nfs.refresh_folders(layout.results)
         for name in os.listdir(self._folder):
             if name not in (str(self._number), f"cancel-{self.run}"):
                 with suppress(OSError):
@@ -142,6 +146,15 @@ class Lock:
                 raise OSError(error.errno, error.strerror, self._path) from None
         return _latest(layout)[0] == self._number
 
+    def _follows_another_host(self) -> bool:
+        """Return whether another host held the lock so recently that this one may still see the results as they were."""
+        earlier = f"{self._folder}/{self._number - 1}"
+        with suppress(OSError):
+            # Both times are by the file server's clock.
+            is_recent = os.stat(self._path).st_mtime - os.stat(earlier).st_mtime < nfs.CACHED_SECONDS
+            return is_recent and _read(earlier).host != self._holder.host
+        return False
+
     def _write_over_earlier(self) -> bool:
         """Give our empty lock file the space of an earlier one, on a full disk. Return whether that worked."""
         for name in os.listdir(self._folder) if os.path.exists(self._path) else ():
@@ -161,7 +174,7 @@ class Lock:
             os.close(descriptor)
 
     def _is_ours(self) -> bool:
-        return os.path.exists(self._path) and not os.path.exists(f"{self._folder}/{self._number + 1}")
+        return not nfs.has_appeared(f"{self._folder}/{self._number + 1}") and os.path.exists(self._path)
 
     def _beat(self) -> None:
         while not self._ended.wait(BEAT_SECONDS):
@@ -172,8 +185,9 @@ class Lock:
                 self._holder.beats += 1
                 self._write()
                 self._confirmed = now
-                os.unlink(f"{self._folder}/cancel-{self.run}")
-                self.on_cancel()
+                if nfs.has_appeared(request := f"{self._folder}/cancel-{self.run}"):
+                    os.unlink(request)
+                    self.on_cancel()
 
     def confirm(self) -> None:
         """Raise `LockLost` if the lock is no longer ours. Call it before any change; it is free while beats are regular."""

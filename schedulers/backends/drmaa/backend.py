@@ -175,9 +175,12 @@ class Drmaa(Backend):
 
     def submit(self, batch: Batch, script: str) -> Sequence[str]:
         native = native_specification(self._dialect, batch, self.profile, self.settings)
-        # slurm-drmaa gives a job all the variables of the process that submits it.
-        only = exported(self.environment) if self._dialect == "slurm" else None
-        ids: list[str] = self._session.call("submit", batch.name, script, native, batch.size, only)
+        words, only = ["/bin/bash", "-c", script], None
+        if self._dialect == "slurm":
+            # slurm-drmaa gives a job all of this process's variables, and puts the words in a script of its own,
+            # whose death at SIGTERM would end the job before traps have run.
+            words, only = ["exec", *words], exported(self.environment)
+        ids: list[str] = self._session.call("submit", batch.name, words, native, batch.size, only)
         self._own_ids.update(() if self._commands else ids)
         return ids
 

@@ -33,7 +33,7 @@ class DrmaaSession:
             self._is_open = True
 
     def submit(
-        self, name: str, script: str, native: str, size: int, only: dict[str, str] | None
+        self, name: str, words: list[str], native: str, size: int, only: dict[str, str] | None
     ) -> list[str]:
         """Submit a job or an array. If `only` is given, the library sees no other variables meanwhile."""
         self.connect()
@@ -42,16 +42,15 @@ class DrmaaSession:
             os.environ.clear()
             os.environ.update(only | {name: usual[name] for name in usual.keys() & {"SLURM_CONF"}})
         try:
-            return self._submit(name, script, native, size)
+            return self._submit(name, words, native, size)
         finally:
             os.environ.update(usual)
 
-    def _submit(self, name: str, script: str, native: str, size: int) -> list[str]:
+    def _submit(self, name: str, words: list[str], native: str, size: int) -> list[str]:
         template = self._session.createJobTemplate()
         try:
             template.jobName = name
-            template.remoteCommand = "/bin/bash"
-            template.args = ["-c", script]
+            template.remoteCommand, template.args = words[0], words[1:]
             template.nativeSpecification = native
             # The script opens its own log: no escaping makes every path safe in these attributes.
             template.workingDirectory = "/"

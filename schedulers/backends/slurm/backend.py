@@ -97,7 +97,7 @@ class Slurm(Backend):
             str(script_path),
         )
         if not (found := re.search(r"^(\d+)(?:;(\S*))?$", answer, re.MULTILINE)):
-            raise BackendError(f"sbatch printed no job id: {answer.strip()}")
+            raise BackendError(f"sbatch printed no job id: {answer.strip()[:80]!r}")
         ids = [found[1]] if batch.size == 1 else [f"{found[1]}_{n + 1}" for n in range(batch.size)]
         return [_id_on(found[2], one) for one in ids]
 

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from contextlib import contextmanager
 
+import yaml
 from clusters.bench import Site
 
 from harness import WF
@@ -67,3 +68,51 @@ def test_it_finds_a_python_that_the_nodes_cannot_run(site):
         )
     assert done.returncode == 1
     assert f"the nodes cannot run {python}" in done.stdout + done.stderr
+
+
+def test_it_tries_each_kind_of_request_that_a_pipeline_will_make(site):
+    site.project.pipeline(
+        f"""
+        tables:
+          t: {{values: [{{n: 1, size: 100M}}, {{n: 2, size: 300M}}]}}
+          later: {{file: "${{{{ lists.t }}}}"}}
+        steps:
+          lists: {{kind: generator, cpus: 99, out: {{t: t.csv}}, run: "false"}}
+          small: {{each: [n], memory: "${{{{ size }}}}", run: "false"}}
+          alike: {{memory: 300M, run: "false"}}
+          huge: {{each: [m], cpus: 99, run: "false"}}
+          held: {{native: {site.cluster.hold}, run: "false"}}
+          unknown: {{each: [m], cpus: "${{{{ m }}}}", run: "false"}}
+    """.replace('lists.t }}"', 'lists.t }}", columns: [m]')
+    )
+    lines = site.project.wf("doctor", "pipeline.yaml", "--profile", "site.yaml", status=1).out.splitlines()
+    assert [line.partition(":")[0] for line in lines[4:] if "=" not in line[:8]] == [
+        "ok    small, alike (1 CPU, 300M)",
+        "FAIL  huge (99 CPUs)",
+        f"FAIL  held (1 CPU, {site.cluster.hold})",
+        "      not tried, as they ask for what is known only during a run",
+    ]
+    assert lines[-1].endswith(": unknown") and not site.project.has(".wf")
+
+
+def test_a_first_profile_is_written_from_what_the_site_says_and_works(site):
+    project, scheduler = site.project, site.cluster.scheduler
+    project.wf("init", "--profile", *(["--scheduler", "drmaa"] if scheduler == "drmaa" else []))
+    made = yaml.safe_load((project.root / "profile.yaml").read_text())
+    expected = {
+        "slurm": {"account": "root"},
+        "drmaa": {"parallel_environment": "smp", "mpi_environment": "mpi"},
+    }
+    assert (made["scheduler"], made["max"]["cpus"]) == (scheduler, 4 if scheduler == "slurm" else 8)
+    assert made[scheduler].items() >= expected[scheduler].items()
+    assert "would overwrite" in project.wf("init", "--profile", status=2).err
+    site.pipeline("a", cpus=64)
+    project.run("--profile", "profile.yaml")
+    assert site.done == ["a"]
+
+
+def test_with_no_scheduler_it_writes_no_profile_and_says_what_it_tried(project):
+    project.env |= {"PATH": str(project.scratch), "DRMAA_LIBRARY_PATH": "/nowhere.so"}
+    said = project.wf("init", "--profile", status=2).err
+    assert all(words in said for words in ("sbatch is not on PATH", "qsub is not", "bsub is not", "libdrmaa"))
+    assert not (project.root / "profile.yaml").exists()

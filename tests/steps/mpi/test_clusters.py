@@ -98,6 +98,7 @@ def test_slurm_gives_the_nodes_that_are_asked_for(site):
     write_steps(
         site,
         named={"mpi": {"programs": programs}, "memory": "1G", "run": run},
+        partly={"mpi": {"programs": [programs[0] | {"ranks": 2}, {"command": says, "ranks": 7}]}, "run": run},
         spread={
             "mpi": {"ranks": 2, "per_node": 1, "programs": alone},
             "hosts": ["node2", "node3"],
@@ -107,6 +108,7 @@ def test_slurm_gives_the_nodes_that_are_asked_for(site):
     )
     site.run()
     assert site.project.result("named/o").split() == ["node3", "node3", "node3", "node1"]
+    assert len(hosts := site.project.result("partly/o").split()) == 9 and hosts[:2] == ["node3"] * 2
     assert site.project.result("spread/o").split() == ["node2", "node3"]
 
 

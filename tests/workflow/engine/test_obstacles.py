@@ -113,3 +113,13 @@ def test_a_result_that_may_not_be_replaced_is_kept_and_its_owner_named(project, 
     done = as_colleague("run", "pipeline.yaml", "--set", "v=3")
     assert done.returncode and "belongs to user 4321" in done.stderr
     assert project.result("big/1/t").startswith("2\n")
+
+
+def test_tasks_whose_names_differ_only_in_case_are_refused_where_they_would_share_a_folder(project):
+    project.pipeline(
+        "{tables: {t: {values: {n: [Ab, aB]}}}, steps: {a: {each: [n], out: {t: t}, run: 'touch t'}}}"
+    )
+    project.run()
+    # This is how such a file system answers.
+    (project.root / "results/.WF").symlink_to(".wf")
+    assert "a/aB and a/Ab would share a folder" in project.run(status=2).err
