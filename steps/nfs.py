@@ -41,7 +41,7 @@ def forget() -> None:
 def stat(path: str, follow_links: bool = True) -> os.stat_result:
     """Return a file's `stat` as the server has it. The folders above it are asked about once."""
     try:
-        if (found := os.stat(path)).st_dev not in _devices():
+        if (found := os.stat(path, follow_symlinks=follow_links)).st_dev not in _devices():
             return found
     except OSError:
         if not _devices():

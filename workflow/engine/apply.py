@@ -143,9 +143,7 @@ class Pass:
             self._by_folder is not None
             and (other := self._by_folder.setdefault(task.name.casefold(), task)) is not task
         ):
-            message = (
-                f"{task} and {other} would share a folder, because the results' file system ignores case"
-            )
+            message = f"{task.name} and {other.name} would share a folder, because the results' file system ignores case"
             raise user_error(message, task.step.position, "rename one, or put the results elsewhere with -o")
 
     def _apply(self, task: Task, verdict: Verdict) -> None:

@@ -8,7 +8,7 @@ import pytest
 from harness import eventually
 from schedulers.cluster.spool import create_batch, load_batches
 from schedulers.testing.bench import log_of
-from steps.job import JobFiles
+from steps.job import JobFiles, Order
 
 
 def start_with_two_running_and_one_queued(site):
@@ -86,7 +86,7 @@ def adopt(bench, lane):
 
 def test_a_job_that_was_written_but_never_submitted_is_submitted(bench, cluster):
     attempts = [bench.attempt(n, f'echo {n} >> "$SCRATCH/ran"', pack=2) for n in range(2)]
-    create_batch(str(bench.jobs), cluster.scheduler, [attempts], bench.environment, 60)
+    create_batch(str(bench.jobs), cluster.scheduler, [attempts], bench.environment, Order([], 60))
     assert adopt(bench, bench.started(cluster)) == [None, None]
     assert bench.lines("ran") == ["0", "1"]
 

@@ -19,7 +19,7 @@ def backlog_of(number, **fields):
 
 
 def sizes(backlog, room=1000, live=0):
-    plan = backlog.take(10, room, WIDTH, lambda _: live)
+    plan = backlog.take(10, lambda _: room, WIDTH, lambda _: live)
     return [len(pack) for pack in plan.packs] if plan else []
 
 

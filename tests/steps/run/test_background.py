@@ -74,7 +74,7 @@ def test_a_failure_out_of_sight_counts(tmp_path, script):
         "false & wait $! || true",
         "false & wait || true",
         "false & wait \\\n $! || true",
-        "true & true & wait -n; wait -n; wait",
+        "true & sleep 1 & wait -n; wait",
         "false & wait -n || true; wait",
         "(trap 'exit 1' TERM; sleep 0.3) & sleep 0.1; kill $!; wait",
         "sleep 60 & kill %1; wait",

@@ -307,7 +307,7 @@ def invent_run(folder, tasks):
             usage=Usage(wall, wall * chance.uniform(1.5, 2), chance.uniform(900, 3000)),
             host=f"node{chance.randrange(50)}",
             live=LiveValues(counters={"reads": 1000}),
-            grant=Grant("cluster", began, 8, 16384, 3600),
+            grant=Grant("cluster", began, 8, 16384, 3600, 0),
         )
         journal.record(result)
         graph.reusable(task, result, set())
