@@ -38,3 +38,8 @@ class Profile:
     @property
     def has_cluster(self) -> bool:
         return self.scheduler != "local"
+
+    @property
+    def request(self) -> str:
+        """All that the profile asks for every job, as one text that can be compared."""
+        return repr((self.queue, self.native, sorted(self.sections.get(self.scheduler, {}).items())))

@@ -27,6 +27,7 @@ class Batch(Struct):
     exclusive: bool = False  # Each job wants a node to itself.
     ids: list[str] = []  # What `Backend.submit` returned. Empty if it has not, though the jobs may exist.
     made_at: float | None = None  # In seconds since 1970.
+    site: str = ""  # What the profile asked for every job, as `Profile.request` spells it.
 
 
 # A job is known by its batch's name and its index, because batch systems reuse their ids.

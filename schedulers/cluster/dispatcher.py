@@ -1,11 +1,12 @@
 """Turning waiting attempts into jobs, as fast as the site allows and no faster."""
 
+import re
 import time
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 
-from schedulers.backends.base import Backend
+from schedulers.backends.base import Backend, Batch
 from schedulers.backends.commands import BackendError, Closed, Full, TooLarge, Unavailable
 from schedulers.cluster.admission import Admission, Destination, destination_of
 from schedulers.cluster.job import Intent, Job, JobCallbacks, PackedTask
@@ -15,6 +16,12 @@ from schedulers.cluster.tracker import Tracker
 from schedulers.profile import Profile
 from schedulers.protocol import Ended, Event, Listener, Notice, Waiting
 from steps.attempt import CANCELLED, Attempt, Failure, Outcome, Resources
+
+# The options with which Slurm, Grid Engine and PBS ask for memory and for time.
+_NATIVE_REQUESTS = {
+    "memory": r"--mem(-per-cpu)?[= ]\S+|\b(h_vmem|mem)=\S+",
+    "time": r"--time[= ]\S+|\b(h_rt|walltime)=\S+",
+}
 
 
 class Dispatcher:
@@ -48,6 +55,7 @@ class Dispatcher:
             lambda: Admission(profile.poll_interval)
         )
         self._told: set[type[BackendError]] = set()
+        self._overridden: set[str] = set()
 
     @property
     def is_idle(self) -> bool:
@@ -55,8 +63,19 @@ class Dispatcher:
 
     def find_earlier_jobs(self) -> dict[str, Attempt]:
         """Note the attempts of the earlier jobs that the tracker has loaded, and return them by task."""
+        self.tracker.poll()
         self._earlier_jobs = {task.attempt.folder: task for task in self.tracker.tasks()}
         return {task.attempt.task: task.attempt for task in self._earlier_jobs.values()}
+
+    def waits_on_old_terms(self, earlier: Attempt, asked: Resources) -> bool:
+        """As `ClusterScheduler`'s. It only reads, so any thread may call it."""
+        task = self._earlier_jobs.get(earlier.folder)
+        is_unstarted = task and task.started_at is None
+        return bool(
+            task
+            and is_unstarted
+            and (asked != earlier.resources or task.job.batch.site not in ("", self._profile.request))
+        )
 
     def submit(self, attempts: list[Attempt]) -> None:
         """Adopt each attempt that an earlier job holds, and add the others to the backlog."""
@@ -112,6 +131,7 @@ class Dispatcher:
                 reason = f"the scheduler does not answer ({self.tracker.outage})"
             elif is_at_most:
                 reason = f"the profile's max_jobs is {self._profile.max_jobs}"
+                reason += ", and room shows only at its poll_interval" if self._profile.poll_interval else ""
             else:
                 reason = admission.trouble or "the step's first jobs will show how many tasks to pack in one"
             is_closed = isinstance(admission.refusal, Closed)
@@ -198,7 +218,7 @@ class Dispatcher:
         secrets = {name: self._secrets[name] for name in attempts[0].secrets if name in self._secrets}
         profile, environment = self._profile, self._environment | secrets
         try:
-            batch = create_batch(self._folder, profile.scheduler, plan.packs, environment, self._terms)
+            batch = create_batch(self._folder, profile, plan.packs, environment, self._terms)
         except OSError as error:
             for attempt in attempts:
                 message = f"cannot write its job to {self._folder}: {error.strerror}"
@@ -207,6 +227,7 @@ class Dispatcher:
         jobs = self.tracker.add(batch, plan.packs)
         if plan.work is not None:
             self._packs.update(dict.fromkeys(jobs, plan.work))
+        self._warn_of_native(batch)
         script = job_script(batch, self._backend.index_variable, profile.grace)
         try:
             batch.ids = [*self._backend.submit(batch, script)]
@@ -218,10 +239,22 @@ class Dispatcher:
         with suppress(OSError):
             save_batch(batch)
 
+    def _warn_of_native(self, batch: Batch) -> None:
+        asked = batch.resources
+        native = f"{self._profile.native or ''} {asked.native or ''}"
+        for key, amount in (("memory", asked.memory_mb), ("time", asked.seconds)):
+            if amount and key not in self._overridden and (found := re.search(_NATIVE_REQUESTS[key], native)):
+                self._overridden.add(key)
+                said = f"`native` has {found[0].strip()}, which overrides the `{key}` that wf asks for and raises"
+                self._post(Notice(f"warning: {said}: remove it, and set the steps' `{key}`"))
+
     def _submission_failed(self, jobs: list[Job], error: BackendError) -> None:
         """Take a batch back, or first look for it: it may exist, or only a listing may tell if waiting can help."""
         is_alone = len(self.tracker.jobs) == 1
-        if isinstance(error, Full | Closed | TooLarge) and not is_alone:
+        is_passing = isinstance(error, Full | Closed | TooLarge)
+        # A plain refusal is believed, where the next listing may be a long way off.
+        is_final = self._profile.poll_interval and not is_passing and not isinstance(error, Unavailable)
+        if is_final or (is_passing and not is_alone):
             self._take_back_rejected(jobs, error)
             return
         self._unconfirmed = (jobs, error)

@@ -59,7 +59,11 @@ def diagnose(
             )
         events.put(event)
 
-    brief = replace(profile, grace=min(profile.grace, _LONGEST_GRACE))
+    brief = replace(
+        profile,
+        grace=min(profile.grace, _LONGEST_GRACE),
+        poll_interval=min(profile.poll_interval, seconds / 4),
+    )
     scheduler = ClusterScheduler(brief, f"{scratch}/jobs", environment, listener=listen)
     try:
         scheduler.start()
@@ -130,7 +134,9 @@ def _judge_trial(trial: Trial, ended: Outcome | Waiting) -> Finding:
         return Finding(True, f"{trial.name}: ran on {ended.host}")
     if isinstance(ended, Outcome):
         return Finding(
-            False, f"{trial.name}: {ended.message}", "change the step's request, or set the profile's `max`"
+            False,
+            f"{trial.name}: {ended.message}",
+            "change the step's request, or set the profile's `max`; if the test job failed too, mend that first",
         )
     if ended.job and not ended.needs_a_person:
         return Finding(
@@ -150,7 +156,9 @@ def _judge(outcome: Outcome | Waiting, logs: list[str], folder: str) -> Iterator
         yield Finding(False, f"the test job still waits after {outcome.seconds:g} s: {outcome.reason}", hint)
         return
     if outcome.failure is Failure.REFUSED:
-        yield Finding(False, outcome.message, "check `queue`, `native` and the account in the profile")
+        yield Finding(
+            False, outcome.message, "check the profile's `queue`, `native` and its section for the back end"
+        )
         return
     if outcome.failure is Failure.SYSTEM:
         yield Finding(False, outcome.message)

@@ -16,7 +16,7 @@ from schedulers.cluster.spool import load_batches
 from schedulers.cluster.tracker import Tracker
 from schedulers.profile import Profile
 from schedulers.protocol import Ended, Listener, Scheduler, SchedulerError, Waiting
-from steps.attempt import CANCELLED, Attempt, Failure, Outcome
+from steps.attempt import CANCELLED, Attempt, Failure, Outcome, Resources
 
 _QUICKEST_POLL, _SLOWEST_POLL = 0.06, 2.0
 # So that `wf status` stays quick.
@@ -54,6 +54,10 @@ class ClusterScheduler(Scheduler):
         """Return, by task, the attempts in jobs that an earlier run left. Submitting one adopts it."""
         self._require("started", "ask for earlier jobs of")
         return dict(self._earlier_jobs)
+
+    def waits_on_old_terms(self, earlier: Attempt, asked: Resources) -> bool:
+        """Return whether an earlier run's attempt has not started, and today's request or profile would ask otherwise."""
+        return self._dispatcher.waits_on_old_terms(earlier, asked)
 
     def abandon(self, attempts: Iterable[Attempt]) -> None:
         """End attempts of earlier jobs that are not wanted. No events are posted for them."""

@@ -16,6 +16,7 @@ import msgspec
 from msgspec.structs import replace
 
 from schedulers.backends.base import Backend, Batch
+from schedulers.profile import Profile
 from steps.attempt import Attempt, Kind
 from steps.files import read_start, write_atomically
 from steps.job import INBOX, PYTHON_NEEDS, JobFiles, Order
@@ -45,14 +46,21 @@ def terms_for(backend: Backend) -> Order:
 
 
 def create_batch(
-    folder: str, backend: str, packs: list[list[Attempt]], environment: Mapping[str, str], terms: Order
+    folder: str, profile: Profile, packs: list[list[Attempt]], environment: Mapping[str, str], terms: Order
 ) -> Batch:
     """Write the files of a new batch, with one job for each pack, and return it. Nothing is submitted."""
     first = packs[0][0]
     name = f"wf-{re.sub(r'[^A-Za-z0-9_-]', '_', first.step)[:40]}-{os.urandom(6).hex()}"
     exclusive = first.kind is Kind.EXCLUSIVE
     batch = Batch(
-        name, backend, f"{folder}/{name}", len(packs), first.resources, exclusive, made_at=time.time()
+        name,
+        profile.scheduler,
+        f"{folder}/{name}",
+        len(packs),
+        first.resources,
+        exclusive,
+        made_at=time.time(),
+        site=profile.request,
     )
     variables = os.fsencode("".join(f"{name}={value}\0" for name, value in environment.items()))
     try:

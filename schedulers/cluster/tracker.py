@@ -75,7 +75,11 @@ class Tracker:
                     else listed.reason or listed.state.name.lower()
                 )
             else:
-                reason = "just submitted"
+                reason = (
+                    "its submission failed, and wf looks whether it exists"
+                    if job.is_unconfirmed
+                    else "just submitted"
+                )
             job_id = listed.id if listed else job.batch.ids[job.index - 1] if job.batch.ids else ""
             is_held, seconds = (
                 bool(listed and listed.state is JobState.HELD),

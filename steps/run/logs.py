@@ -14,10 +14,11 @@ from steps.attempt import LOG
 _TAIL_BYTES = 1 << 14
 # As said by libc, the loader, bash, C++, Python, NumPy, Java, R, Perl, Rust, Go and common tools.
 FAILED_ALLOCATION = re.compile(
-    r"MemoryError|bad_alloc|out of memory|memory exhausted|failed to map segment"
+    # More of the host's memory is no help to a GPU.
+    r"^(?!.*\b(cuda|gpu|hip)\b).*(MemoryError|bad_alloc|out of memory|memory exhausted|failed to map segment"
     r"|(cannot|can't|could not|couldn't|unable to|failed to) (allocate|reserve enough space)"
-    r"|(insufficient|not enough) memory|allocation (of \d+ bytes )?failed|[mc]alloc\S* fail",
-    re.IGNORECASE,
+    r"|(insufficient|not enough) memory|allocation (of \d+ bytes )?failed|[mc]alloc\S* fail)",
+    re.IGNORECASE | re.MULTILINE,
 )
 
 

@@ -10,6 +10,7 @@ import pytest
 
 from harness import eventually
 from schedulers.cluster.spool import create_batch
+from schedulers.profile import Profile
 from schedulers.testing.bench import log_of
 from steps.attempt import RECORD, Failure, PythonCall, Resources
 from steps.job import Order
@@ -19,7 +20,7 @@ from steps.run.logs import FAILED_ALLOCATION, kernel_kills
 
 def test_a_doubled_job_runs_each_attempt_once(bench):
     attempts = [bench.attempt(n, f'echo {n} >> "$SCRATCH/ran"') for n in range(9)]
-    batch = create_batch(str(bench.jobs), "slurm", [attempts], bench.environment, Order([], 1))
+    batch = create_batch(str(bench.jobs), Profile("slurm"), [attempts], bench.environment, Order([], 1))
     environment = Path(batch.folder, "1.env")
     content = environment.read_bytes()
     for _ in range(2):
@@ -71,7 +72,7 @@ def test_a_deleted_jobs_task_gets_one_sigterm_and_its_success_is_void(bench, clu
 def test_grid_engines_warnings_to_every_process_let_the_trap_run(bench):
     """The test cluster's jobs are root's, whose tasks it spares, so the warnings are sent from here."""
     attempt = bench.attempt("a", 'trap "echo trapped; exit" TERM; pause a')
-    batch = create_batch(str(bench.jobs), "drmaa", [[attempt]], bench.environment, Order([], 60))
+    batch = create_batch(str(bench.jobs), Profile("drmaa"), [[attempt]], bench.environment, Order([], 60))
     words = [sys.executable, "-m", "steps.worker", batch.folder, "1"]
     with psutil.Popen(words, env={"SGE_JOB_SPOOL_DIR": "/"}) as worker:
         bench.reached("a")

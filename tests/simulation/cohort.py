@@ -48,7 +48,7 @@ class Cohort:
         node_mb=None,
     ):
         chance = random.Random(seed)
-        self._sizes = [10, 1, *(SPREADS[spread](chance) for _ in range(tasks - 2))]
+        self._sizes = [10, 1, *(SPREADS[spread](chance) for _ in range(tasks - 2))][:tasks]
         chance.shuffle(self._sizes)
         self.needs = {
             f"align/{n}": (2048 * size * chance.gauss(1, noise), 1800 * (1 + size) * chance.gauss(1, noise))
@@ -64,7 +64,7 @@ class Cohort:
         self.scheduler, self.earlier_jobs, self.waiting, self.limits_address_space = self, {}, [], False
 
     def run(self, folder, store=None, state="succeeded"):
-        Path(folder, "in").mkdir(parents=True)
+        Path(folder, "in").mkdir(parents=True, exist_ok=True)
         for n, size in enumerate(self._sizes):
             Path(folder, "in", str(n)).write_bytes(b"x" * round(1000 * size))
         step = f"{{each: [n], {self._keys}, in: {{reads: '${{{{ path }}}}'}}, run: align}}"

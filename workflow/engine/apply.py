@@ -316,6 +316,13 @@ class Pass:
         if not outcome.failure:
             self._commit(running_task, outcome, grant)
             return
+        if refused := running.refused_more(running_task, outcome):
+            name, shortage = refused
+            self._journal.record(Failed(task.name, name, shortage.message, begun.reasons, shortage.usage))
+            self._fail(
+                task, shortage, (shortage.failure or outcome.failure).value, self._layout.attempt(name)
+            )
+            return
         if outcome.failure is Failure.CANCELLED and not had_started:
             self._journal.record(Dropped(task.name, begun.attempt, never_started=True))
         else:

@@ -13,6 +13,8 @@ from steps.attempt import WORK, Attempt, Failure, Outcome, Promised, Resources
 from steps.files import FileState
 from steps.folders import remove_tree
 from steps.nfs import status_of
+from workflow.model.resources import capped
+from workflow.model.site import Caps
 from workflow.state.layout import Layout, display_path
 
 # No step of a pipeline can have this name.
@@ -37,10 +39,15 @@ class HashingJobs:
     """Has files hashed by attempts of its own in the cluster lane, which packs the quick ones together."""
 
     def __init__(
-        self, layout: Layout, run: str, submit: Callable[[Attempt], None], notify: Callable[[str], None]
+        self,
+        layout: Layout,
+        run: str,
+        most: Caps,
+        submit: Callable[[Attempt], None],
+        notify: Callable[[str], None],
     ) -> None:
         self._layout, self._run, self._submit, self._notify = layout, run, submit, notify
-        self._numbers = itertools.count(1)
+        self._most, self._numbers = most, itertools.count(1)
         self._requests: dict[str, _Request] = {}
         self._has_told = False
 
@@ -57,7 +64,9 @@ class HashingJobs:
         path = "$'" + "".join(f"\\x{byte:02x}" for byte in os.fsencode(request.path)) + "'"
         script = f"{shlex.join([sys.executable, '-P', '-c', _PROGRAM])} {path} > {_DIGEST}"
         # An hour, and what the file takes at 20 MB/s. Most files so ask for the same, and can share an array.
-        asked = Resources(seconds=3600 * (1 + request.found.st_size // (3600 * 20 * 2**20)))
+        asked = capped(
+            Resources(seconds=3600 * (1 + request.found.st_size // (3600 * 20 * 2**20))), self._most
+        )
         self._requests[name] = request
         outputs = {_DIGEST: Promised(_DIGEST)}
         self._submit(

@@ -10,7 +10,7 @@ from schedulers.local.lane import SingleThread
 from schedulers.local.pool import ThreadPool
 from schedulers.profile import Profile
 from schedulers.protocol import Listener, Waiting
-from steps.attempt import Attempt
+from steps.attempt import Attempt, Resources
 from steps.folders import remove_tree
 from workflow.engine.hashing import HASHING
 from workflow.engine.options import Options
@@ -21,6 +21,7 @@ from workflow.model.site import Site
 from workflow.state.journal import Journal
 from workflow.state.layout import Layout
 from workflow.state.lock import Lock, live_holder, request_cancel
+from workflow.state.status import note_cancelled
 
 if TYPE_CHECKING:
     from schedulers.cluster.lane import ClusterScheduler
@@ -73,6 +74,9 @@ class Lanes:
     def limits_address_space(self) -> bool:
         return bool(self._cluster and self._cluster.limits_address_space)
 
+    def waits_on_old_terms(self, task: str, asked: Resources) -> bool:
+        return bool(self._cluster and self._cluster.waits_on_old_terms(self.earlier_jobs[task], asked))
+
     def abandon(self, task: str) -> None:
         """End a task's job from an earlier run, if it has one."""
         if (attempt := self.earlier_jobs.pop(task, None)) and self._cluster:
@@ -104,6 +108,7 @@ def cancel(layout: Layout, profile: Profile, notify: Callable[[str], None]) -> s
     lock = Lock(layout, notify)
     try:
         tasks, jobs = end_orphans(layout, Journal(layout)), end_jobs(profile, layout)
+        note_cancelled(layout)
     finally:
         lock.release()
     if first:

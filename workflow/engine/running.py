@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from schedulers.combined import Lane
 from schedulers.protocol import Waiting
-from steps.attempt import STATUS, Attempt, Failure, Outcome
+from steps.attempt import STATUS, Attempt, Failure, Outcome, Resources
 from steps.live import LiveValues, StatusReader
 from workflow.engine.attempts import AttemptMaker
 from workflow.engine.estimates import MANY
@@ -67,6 +67,8 @@ class RunningTask:
     # How it would begin today. An adopted job's `begun` is of an earlier run.
     fresh: Begun
     is_adopted: bool = False
+    # If the attempt before this one ran out of memory or time: its name, what it had, and how it ended.
+    shortage: tuple[str, Resources, Outcome] | None = None
 
 
 class RunningTasks:
@@ -102,6 +104,9 @@ class RunningTasks:
             and earlier_job
             and earlier
             and earlier_job.folder == self._layout.attempt(earlier.attempt)
+            and not self._lanes.waits_on_old_terms(
+                task.name, self.sizer.as_asked_now(task, earlier_job, maker.input_bytes)
+            )
         ):
             running_task.is_adopted = True
             running_task.begun, running_task.lane, running_task.tries.number = (
@@ -151,10 +156,12 @@ class RunningTasks:
                 del self._held[step]
 
     def _room_for(self, task: Task) -> int:
-        """Return how many more of a step's tasks may be sent. Those that failed are not waited for."""
+        """Return how many more of a step's tasks may be sent. Those that failed or are stuck are not waited for."""
         samples, scouts = self.sizer.samples_for(task), self._scouts[task.step.name]
+        stuck = {one.task for one in self._lanes.waiting if one.needs_a_person} if samples else set()
+        is_awaiting = any(name in self.by_task and name not in stuck for name in scouts)
         for enough, most in _WAVES:
-            if samples < enough and (len(scouts) < most or any(name in self.by_task for name in scouts)):
+            if samples < enough and (len(scouts) < most or is_awaiting):
                 return max(0, most - len(scouts))
         return len(self.by_task)
 
@@ -201,9 +208,14 @@ class RunningTasks:
         assert outcome.failure
         number, step = running_task.tries.number, task.step
         sizer, had, failure = self.sizer, attempt.resources, outcome.failure
-        if failure is Failure.REFUSED and sizer.lowers_after_refusal(task, had, maker.input_bytes):
-            how = "asking for no more than the step's other tasks had"
+        if failure is Failure.REFUSED and sizer.lowers_after_refusal(task, number, had, maker.input_bytes):
+            how = "asking for less"
         else:
+            running_task.shortage = (
+                (running_task.begun.attempt, had, outcome)
+                if failure in (Failure.MEMORY, Failure.TIME)
+                else None
+            )
             was_too_little = failure in (Failure.MEMORY, Failure.TIME) and sizer.can_give_more(
                 task, had, outcome
             )
@@ -219,6 +231,15 @@ class RunningTasks:
         self._attempt(running_task, maker)
         self.by_task[task.name] = running_task
         return True
+
+    def refused_more(self, running_task: RunningTask, outcome: Outcome) -> tuple[str, Outcome] | None:
+        """If the scheduler refused what a task asked for after running out, return the attempt that ran out, and how."""
+        if outcome.failure is not Failure.REFUSED or not running_task.shortage:
+            return None
+        attempt, had, shortage = running_task.shortage
+        self.sizer.undo_raise(running_task.task, had)
+        remedy = "To try the most that the site allows, set the profile's `max`"
+        return attempt, replace(shortage, message=f"{shortage.message}; then {outcome.message}. {remedy}")
 
     def live_values(self) -> Iterator[tuple[str, LiveValues]]:
         for name, reader in self._running.items():

@@ -75,7 +75,9 @@ class Services:
         sizer = Sizer(frontend, self.journal, self.lanes, layout.results, notify)
         undo.callback(sizer.share)
         self.running = RunningTasks(layout, self.journal, self.lanes, self.lock.run, self.observer, sizer)
-        self.hashing = HashingJobs(layout, self.lock.run, self._submit_unless_stopping, notify)
+        self.hashing = HashingJobs(
+            layout, self.lock.run, frontend.site.most, self._submit_unless_stopping, notify
+        )
         if frontend.site.profile.has_cluster and (size := frontend.site.profile.offloads_hashing_over):
             self.digests.elsewhere = size, self.hashing.read
 

@@ -1,16 +1,19 @@
 """What each attempt asks for: the step's request, what `auto` has learned, and more after running out."""
 
+import os
 import signal
 from collections import defaultdict
 from collections.abc import Callable
 from functools import cache, partial
 from itertools import chain
 from operator import attrgetter
+from typing import Any
 
 from msgspec.structs import replace
 
 from schedulers.combined import Lane
 from steps.attempt import LOG, Attempt, Failure, Outcome, Resources
+from steps.files import digest_of
 from steps.run.logs import FAILED_ALLOCATION, tail
 from workflow.engine.estimates import MANY, Estimate, rounded_up
 from workflow.engine.lanes import Lanes
@@ -53,6 +56,8 @@ class Sizer:
         # For a step whose estimate the scheduler has refused: the most that one of its tasks has been given.
         self._ceilings: dict[str, Resources] = {}
         self._clamped: set[str] = set()
+        # The tasks that go without what an earlier run found them to need, since the scheduler refused it.
+        self._refused: set[str] = set()
 
     def learns(self, task: Task) -> set[str]:
         """Return those of "memory" and "time" that are `auto` for a task. Off a cluster, nothing needs a `time`."""
@@ -68,7 +73,7 @@ class Sizer:
         asked = self._asked(task, number, size)
         if keys := self.learns(task):
             asked = self._learned(task, asked, keys, size())
-        if needs := self._journal.needs.get(task.name):
+        if (needs := self._needs(task)) and task.name not in self._refused:
             asked = with_needs(asked, self._asked(task, 1, size), needs, "time" in keys)
         asked = capped(asked, self._most)
         granted = self._lanes.scheduler.grant(task.step.kind, asked)
@@ -103,35 +108,54 @@ class Sizer:
     def can_give_more(self, task: Task, had: Resources, outcome: Outcome) -> bool:
         """Return whether a task ran out of something that wf chose, and that it can have more of."""
         key, field = ("memory", "memory_mb") if outcome.failure is Failure.MEMORY else ("time", "seconds")
-        if key not in self.learns(task) or not (
-            needs := doubled(task.name, had, had, outcome, is_learned=True)
-        ):
+        if key not in self.learns(task):
             return False
-        more = capped(replace(had, memory_mb=needs.memory_mb, seconds=needs.seconds), self._most)
+        more = capped(replace(had, **doubled(had, outcome, is_learned=True)), self._most)
         return bool(getattr(self._lanes.scheduler.grant(task.step.kind, more), field) != getattr(had, field))
 
     def raise_after(self, task: Task, had: Resources, outcome: Outcome, input_bytes: InputBytes) -> str:
         """Record that a task needs twice what it ran out of, if it did. Return the words for that."""
-        asked = self._asked(task, 1, partial(input_bytes, task))
-        if not (needs := doubled(task.name, asked, had, outcome, "time" in self.learns(task))):
+        if not (more := doubled(had, outcome, "time" in self.learns(task))):
             return ""
-        self._journal.record(needs)
-        wanted = Resources(memory_mb=needs.memory_mb, seconds=needs.seconds)
-        given = capped(wanted, self._most)
+        first = self._asked(task, 1, partial(input_bytes, task))
+        asked, earlier = (first.memory_mb, first.seconds), self._needs(task)
+        if not earlier or earlier.asked != asked:
+            earlier = Needs(task.name, asked, None, None, self._code_of(task))
+        self._journal.record(replace(earlier, **more))
+        self._refused.discard(task.name)
+        wanted = Resources(**more)
+        allowed = capped(wanted, self._most)
+        given = self._lanes.scheduler.grant(task.step.kind, allowed)
         is_memory = outcome.failure is Failure.MEMORY
         amount = show_memory(given.memory_mb or 0) if is_memory else show_seconds(given.seconds or 0)
-        return f" with {amount}" + ("" if given == wanted else ", the profile's `max`")
+        return f" with {amount}" + ("" if allowed == wanted else ", the profile's `max`")
 
-    def lowers_after_refusal(self, task: Task, had: Resources, input_bytes: InputBytes) -> bool:
-        """Keep a step's estimates to what its tasks have been given before. Return whether this task now asks for less."""
-        if not self.learns(task) or not (samples := self._samples(task.step)):
-            return False
-        self._ceilings[task.step.name] = Resources(
-            memory_mb=max(one.had_mb or 0 for one in samples),
-            seconds=max(one.had_seconds or 0 for one in samples),
+    def undo_raise(self, task: Task, accepted: Resources) -> None:
+        """After a refusal, keep what a task is recorded to need to a request that was accepted."""
+        if needs := self._needs(task):
+            memory_mb, seconds = needs.memory_mb and accepted.memory_mb, needs.seconds and accepted.seconds
+            self._journal.record(replace(needs, memory_mb=memory_mb, seconds=seconds))
+
+    def lowers_after_refusal(self, task: Task, number: int, had: Resources, input_bytes: InputBytes) -> bool:
+        """Keep a task to what it asks for itself, or to what its step's tasks have had. Return whether that is less."""
+        self._refused.add(task.name)
+        if self.learns(task) and (samples := self._samples(task.step)):
+            self._ceilings[task.step.name] = Resources(
+                memory_mb=max(one.had_mb or 0 for one in samples),
+                seconds=max(one.had_seconds or 0 for one in samples),
+            )
+        now = self.resources(task, number, input_bytes)
+        return (now.memory_mb or 0) < (had.memory_mb or 0) or (now.seconds or 0) < (had.seconds or 0)
+
+    def as_asked_now(self, task: Task, earlier: Attempt, input_bytes: InputBytes) -> Resources:
+        """Return what an earlier run's attempt would ask for today, but for what `auto` chose then."""
+        now, had, keys = (
+            self.resources(task, earlier.number, input_bytes),
+            earlier.resources,
+            self.learns(task),
         )
-        now = self.resources(task, 1, input_bytes)
-        return (now.memory_mb, now.seconds) != (had.memory_mb, had.seconds)
+        now = replace(now, memory_mb=had.memory_mb) if "memory" in keys else now
+        return replace(now, seconds=had.seconds) if "time" in keys else now
 
     def share(self) -> None:
         """Put this project's samples in the store, for the steps that have `auto`."""
@@ -146,7 +170,23 @@ class Sizer:
         return self._lanes.scheduler.lane_of(task.step.kind) is Lane.CLUSTER
 
     def _asked(self, task: Task, number: int, size: Callable[[], int]) -> Resources:
-        return asked_resources(task, number, lambda: rounded_up(size()) if self._is_job(task) else size())
+        if self._is_job(task):
+            return asked_resources(task, number, lambda: rounded_up(size()))
+        asked = asked_resources(task, number, size)
+        return replace(asked, seconds=None) if asked.seconds and "time" in learned_keys(task) else asked
+
+    def _code_of(self, task: Task) -> str:
+        return digest_of(os.fsencode(task.step.code)) if learned_keys(task) else ""
+
+    def _needs(self, task: Task) -> Needs | None:
+        """Return what a task was found to need by running out. With `auto`, that lasts as long as the step's code."""
+        needs = self._journal.needs.get(task.name)
+        if not needs or not (needs.memory_mb or needs.seconds):
+            return None
+        if needs.code != self._code_of(task):
+            self._journal.record(replace(needs, memory_mb=None, seconds=None))
+            return None
+        return needs
 
     def _learned(self, task: Task, asked: Resources, keys: set[str], size: int) -> Resources:
         estimate, ceiling = self._estimate(task, asked), self._ceilings.get(task.step.name)
@@ -190,18 +230,14 @@ def _size(resources: Resources) -> str:
     )
 
 
-def doubled(task: str, asked: Resources, had: Resources, outcome: Outcome, is_learned: bool) -> Needs | None:
-    """Return twice the memory or time that an attempt had, if it ran out of that. `is_learned`: its time is `auto`."""
-    failure, memory_mb, seconds = outcome.failure, had.memory_mb, had.seconds
-    if failure is Failure.MEMORY:
-        memory_mb = (
-            memory_mb or outcome.had_memory_mb or max(_USUAL_DEFAULT_MB, round(outcome.usage.peak_mb or 0))
-        )
-        return Needs(task, (asked.memory_mb, asked.seconds), 2 * memory_mb, seconds)
-    if failure is Failure.TIME and (seconds or is_learned):
-        lasted = seconds or max(60, round(outcome.usage.wall_seconds))
-        return Needs(task, (asked.memory_mb, asked.seconds), memory_mb, 2 * lasted)
-    return None
+def doubled(had: Resources, outcome: Outcome, is_learned: bool) -> dict[str, Any]:
+    """Return, as fields of `Resources`, twice what an attempt ran out of. `is_learned`: its time is `auto`."""
+    if outcome.failure is Failure.MEMORY:
+        measured = max(_USUAL_DEFAULT_MB, round(outcome.usage.peak_mb or 0))
+        return {"memory_mb": 2 * (had.memory_mb or outcome.had_memory_mb or measured)}
+    if outcome.failure is Failure.TIME and (had.seconds or is_learned):
+        return {"seconds": 2 * (had.seconds or max(60, round(outcome.usage.wall_seconds)))}
+    return {}
 
 
 def with_needs(asked: Resources, first_asked: Resources, needs: Needs, learns_time: bool) -> Resources:

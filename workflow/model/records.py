@@ -215,6 +215,8 @@ class Needs(Line, tag="needs"):
     asked: tuple[int | None, int | None]
     memory_mb: int | None
     seconds: int | None
+    # For a step that has `auto`: the digest of the code that ran out.
+    code: str = ""
 
 
 class Tools(Line, tag="tools"):

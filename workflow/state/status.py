@@ -1,6 +1,7 @@
 """The report of a run, which is also the file that `wf status` reads. Add fields; never rename or remove one."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Literal
 
 import msgspec
@@ -11,7 +12,7 @@ from schedulers.protocol import Waiting
 from steps.files import write_atomically
 from steps.live import LiveValues
 from workflow.model.addresses import without_secrets
-from workflow.model.errors import user_error
+from workflow.model.errors import PipelineError, user_error
 from workflow.model.records import Invocation
 from workflow.state.layout import Layout, display_path
 from workflow.state.lock import live_holder
@@ -141,6 +142,23 @@ def _read(layout: Layout) -> _Stored:
 def last_invocation(layout: Layout) -> Invocation | None:
     """Return how the last run loaded its pipeline, or None if that was not from a file."""
     return _read(layout).invocation
+
+
+def note_cancelled(layout: Layout) -> None:
+    """Record that nothing is left of a run whose controller died."""
+    with suppress(PipelineError, OSError):
+        stored = _read(layout)
+        if (report := stored.report).state == "running":
+            report.state, report.controller, report.live, report.waiting = "interrupted", "ended", {}, []
+            for step in report.steps.values():
+                step.running, step.cancelled, step.done = (
+                    0,
+                    step.cancelled + step.submitted - step.done,
+                    step.submitted,
+                )
+            for name in ("running", "cancelled", "done"):
+                report.totals[name] = sum(getattr(step, name) for step in report.steps.values())
+            write_status(layout, report, stored.invocation)
 
 
 def read_status(layout: Layout, notify: Callable[[str], None]) -> Report:

@@ -35,7 +35,7 @@ def test_no_job_is_declared_dead_while_the_scheduler_is_down_for_a_minute(own):
 
     err = own.project.finish(run).err
     assert own.ran == own.done == [*"abc"]
-    assert err.count("does not answer") == err.count("answers again") == 1
+    assert err.count("does not answer; jobs go on") == err.count("answers again") == 1
 
 
 def test_a_run_that_starts_while_the_scheduler_is_down_waits_for_it(own):

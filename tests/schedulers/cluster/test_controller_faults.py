@@ -7,6 +7,7 @@ import pytest
 
 from harness import eventually
 from schedulers.cluster.spool import create_batch, load_batches
+from schedulers.profile import Profile
 from schedulers.testing.bench import log_of
 from steps.job import JobFiles, Order
 
@@ -74,7 +75,8 @@ def test_stopping_a_run_leaves_nothing_queued_or_running(site, how):
 
     assert site.jobs() == site.done == []
     assert sorted(path.stem for path in site.scratch.glob("*.trapped")) == running
-    assert site.project.wf("status", "--json", status=None).json["state"] == "interrupted"
+    status = site.project.wf("status", "--json").json
+    assert (status["state"], status["controller"], status["totals"]["running"]) == ("interrupted", "ended", 0)
     site.project.wf("report")
     page = (site.project.root / "report.html").read_text()
     assert ',"failed",' not in page and (',"unfinished",' if "dead" in how else ',"cancelled",') in page
@@ -86,7 +88,7 @@ def adopt(bench, lane):
 
 def test_a_job_that_was_written_but_never_submitted_is_submitted(bench, cluster):
     attempts = [bench.attempt(n, f'echo {n} >> "$SCRATCH/ran"', pack=2) for n in range(2)]
-    create_batch(str(bench.jobs), cluster.scheduler, [attempts], bench.environment, Order([], 60))
+    create_batch(str(bench.jobs), Profile(cluster.scheduler), [attempts], bench.environment, Order([], 60))
     assert adopt(bench, bench.started(cluster)) == [None, None]
     assert bench.lines("ran") == ["0", "1"]
 

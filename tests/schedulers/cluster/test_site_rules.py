@@ -276,3 +276,36 @@ def test_the_report_suggests_no_memory_where_that_limits_address_space(site, is_
         is_advised,
         not is_advised,
     )
+
+
+def test_a_job_that_waits_in_a_dead_queue_holds_up_no_other_and_moves_when_the_queue_is_mended(project):
+    with own_site(project, "slurm", "PartitionName=dead Nodes=ALL State=DOWN") as site:
+        pipeline = """
+            tables: {t: {file: t.csv}}
+            steps: {%s: {each: [n], memory: auto, out: {n: n.txt}, run: 'echo ${{ n }} > n.txt', queue: '${{ queue }}'}}
+        """
+        project.pipeline(pipeline % site.step)
+        project.write("t.csv", "n,queue\n1,main\n2,main\n3,main\n4,main\n5,main\n6,dead\n")
+        run = site.start()
+        eventually(lambda: len(site.done) == 5)
+        run.terminate()
+        project.finish(run, 130)
+        project.write("t.csv", "n,queue\n1,main\n2,main\n3,main\n4,main\n5,main\n6,main\n")
+        assert site.run().submitted == {site.step: 1}
+
+        site.pipeline("a")
+        site.profile(queue="dead")
+        run = site.start()
+        waiting(site, "PartitionDown")
+        run.terminate()
+        project.finish(run, 130)
+        site.profile(queue="main")
+        assert "adopting" not in site.run().err and site.ran == ["a"] and site.jobs() == []
+
+
+@on_slurm
+def test_a_long_poll_interval_hides_no_refusal_and_native_memory_is_told_of(site):
+    site.pipeline("a", memory="100M")
+    site.profile(queue="mian", poll_interval="1h", native="--mem=300M")
+    said = site.run(status=1).err
+    assert "invalid partition" in said and "`native` has --mem=300M" in said

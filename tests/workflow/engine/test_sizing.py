@@ -142,3 +142,61 @@ def test_on_slurm_a_task_gets_more_until_it_fits_and_later_runs_ask_for_what_was
         *before, (_, memory_mb, time) = map(str.split, site.lines("given"))
         assert [given for _, given, _ in before] == ["150", "300"] and before[0][2] != time
         assert 300 < int(memory_mb) < 400 and time == "10:00"
+
+
+def test_a_refused_doubling_is_the_tasks_shortage_and_is_not_asked_for_again(tmp_path):
+    cohort = Cohort(0, tasks=1, node_mb=5000)
+    cohort.needs["align/0"] = (6000, 60)
+    for earlier in (2048, 4096):
+        cohort.asked.clear()
+        [failure] = cohort.run(tmp_path, state="failed").failures
+        assert [asked.memory_mb for _, asked in cohort.asked] == [*range(earlier, 4096, 2048), 4096, 8192]
+        assert failure.kind == "memory" and "set the profile's `max`" in failure.message
+
+
+def test_a_request_that_grows_with_the_attempt_is_refused_only_once(tmp_path):
+    cohort = Cohort(0, tasks=2, keys="memory: '${{ task.attempt }}G', time: auto, retries: 9", node_mb=3500)
+    cohort.needs.update({"align/0": (100, 60), "align/1": (9000, 60)})
+    [failure] = cohort.run(tmp_path, state="failed").failures
+    assert failure.task == "align/1" and len(cohort.asked) < 8
+
+
+def test_running_out_of_time_says_nothing_of_memory(tmp_path):
+    cohort = Cohort(0, tasks=4, keys="memory: auto, time: {auto: 10m}")
+    cohort.needs = dict.fromkeys(cohort.needs, (10, 900))
+    cohort.run(tmp_path)
+    assert [asked.memory_mb for _, asked in cohort.asked][-1] == 128
+
+
+def test_on_this_host_auto_sets_no_time_and_gives_no_memory_for_a_gpus_error(project):
+    project.pipeline("""
+        steps:
+          slow: {time: {auto: 1s}, run: sleep 1.5}
+          gpu: {memory: auto, run: 'echo x >> "$SCRATCH/tries"; echo "torch.OutOfMemoryError: CUDA out of memory"; false'}
+    """)
+    [failure] = project.wf("run", "pipeline.yaml", "--json", status=1).json["failures"]
+    assert (failure["task"], failure["kind"], (project.scratch / "tries").read_text()) == (
+        "gpu",
+        "command",
+        "x\n",
+    )
+
+
+def test_what_auto_doubled_lasts_only_as_long_as_the_code(project):
+    for script, status in (("echo MemoryError; false", 1), ("true", 0)):
+        project.pipeline(
+            "steps: {a: {memory: {auto: 100M}, out: {m: m}, run: 'echo ${{ task.memory_mb }} > m; @'}}".replace(
+                "@", script
+            )
+        )
+        project.wf("run", "pipeline.yaml", "--memory", "400M", status=status)
+    assert project.result("a/m") == "100\n"
+
+
+def test_a_profile_with_no_scheduler_is_told_of_and_its_paths_take_variables(project):
+    project.pipeline("steps: {a: {kind: generator, out: {t: t}, run: touch t}}")
+    project.write("site.yaml", "{queue: main, store: $SCRATCH/store}")
+    assert "has `queue` but no `scheduler`" in project.run("--profile", "site.yaml").err
+    assert any((project.scratch / "store").iterdir())
+    project.write("site.yaml", "store: $NOWHERE/store")
+    assert "`store` has $NOWHERE, which is not set" in project.errors("--profile", "site.yaml")

@@ -1,10 +1,12 @@
 """Reading a profile: what belongs to a site, so that one pipeline runs anywhere."""
 
+import os
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
+from string import Template
 from typing import TYPE_CHECKING, Any
 
 from schedulers.backends import backend_class, installed_backends, scheduler_names
@@ -74,11 +76,11 @@ class _BackendSection(Shape):
         except SchedulerError:
             return {"type": "object"}
 
-    def values(self, section: Entries) -> dict[str, Any]:
+    def values(self, section: Entries, problems: Problems) -> dict[str, Any]:
         """Return what a section that has been checked sets. A path starts from the profile's folder."""
         parsers = {key: self._settings[key].parse for key in _texts(section)}
         return {
-            key: parse((parse is Path and _path(section, key)) or section.text(key))
+            key: parse((parse is Path and _path(section, key, problems)) or section.text(key))
             for key, parse in parsers.items()
         }
 
@@ -95,9 +97,14 @@ def profile_shape() -> KeyedMap:
 def read_site(paths: Sequence[str], scheduler: str | None, problems: Problems) -> SiteProfile:
     """Return these profiles as one, or the defaults if there is none. `scheduler` overrides their own."""
     # Looking for plug-ins takes longer than a small run.
-    site = _site(
-        read_layers(paths, profile_shape() if paths else keys.PROFILE, "a profile", problems), problems
-    )
+    root = read_layers(paths, profile_shape() if paths else keys.PROFILE, "a profile", problems)
+    site = _site(root, problems)
+    for_clusters = [
+        key for key in root.entries if key in ("queue", "native", "max_jobs") or key in site.profile.sections
+    ]
+    if for_clusters and not (scheduler or root.text("scheduler")):
+        message = f"the profile has `{for_clusters[0]}` but no `scheduler`, so all tasks run on this host"
+        problems.warn(message, root.position, "name the cluster's, or write `scheduler: local`")
     if scheduler and scheduler != "local" and scheduler not in installed_backends():
         problems.add(f'there is no scheduler "{scheduler}"', hint=suggest(scheduler, scheduler_names()))
         return site
@@ -121,7 +128,7 @@ def _site(root: Entries, problems: Problems) -> SiteProfile:
         scheduler=root.text("scheduler", "local"),
         queue=root.text("queue") or None,
         native=root.text("native") or None,
-        sections={name: _BackendSection(name).values(root.section(name)) for name in backends},
+        sections={name: _BackendSection(name).values(root.section(name), problems) for name in backends},
         poll_interval=_seconds(root, "poll_interval", Profile.poll_interval, problems),
         offloads_generators=parse_truth(offload.get("generators", "false")),
         offloads_hashing_over=parse_memory_mb(size) << 20 if (size := offload.get("hashing_over")) else None,
@@ -130,8 +137,8 @@ def _site(root: Entries, problems: Problems) -> SiteProfile:
     )
     return SiteProfile(
         profile,
-        store=_path(root, "store"),
-        hostfile=_path(root, "hostfile"),
+        store=_path(root, "store", problems),
+        hostfile=_path(root, "hostfile", problems),
         launcher=_words(root, "launcher"),
         runtime=root.section("container").text("runtime") or None,
         runtime_options=_words(root.section("container"), "options"),
@@ -144,9 +151,18 @@ def _site(root: Entries, problems: Problems) -> SiteProfile:
     )
 
 
-def _path(section: Entries, key: str) -> str | None:
-    node = section.scalar(key)
-    return locate(node.text, folder_of(node.position)) if node and node.text else None
+def _path(section: Entries, key: str, problems: Problems) -> str | None:
+    """Read a path, which may have variables such as $SCRATCH in it."""
+    if not (node := section.scalar(key)) or not node.text:
+        return None
+    for name in Template(node.text).get_identifiers():
+        if not os.environ.get(name):
+            problems.add(
+                f"`{key}` has ${name}, which is not set",
+                node.position,
+                "set it, or write $$ for a dollar sign",
+            )
+    return locate(Template(node.text).safe_substitute(os.environ), folder_of(node.position))
 
 
 def _words(section: Entries, key: str) -> tuple[str, ...]:
