@@ -264,6 +264,8 @@ class Outcome(Struct, frozen=True, omit_defaults=True):
     lists: dict[str, list[list[str]]] = {}
     # If it ran out of memory: how much its job had, which is the site's default if it asked for none.
     had_memory_mb: int | None = None
+    # The id of its job, if it was in one. The controller fills this in.
+    job: str = ""
 
 
 CANCELLED = Outcome(Failure.CANCELLED, "it was cancelled")

@@ -1,10 +1,12 @@
 """Finding, measuring and ending all the processes of a task."""
 
 import os
+import pwd
 import signal
 import time
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
+from functools import cache
 
 import psutil
 
@@ -18,6 +20,18 @@ OF_ONE_HOST = (
 )
 
 _GONE = (psutil.Error, OSError)
+
+
+def user_name(uid: int) -> str:
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except KeyError:
+        return str(uid)
+
+
+@cache
+def own_user() -> str:
+    return user_name(os.getuid())
 
 
 def family(sessions: Collection[int], is_marked: Callable[[str], bool]) -> list[psutil.Process]:

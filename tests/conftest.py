@@ -1,3 +1,4 @@
+import os
 import signal
 
 import pytest
@@ -9,6 +10,8 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+# No default profile of the developer's.
+os.environ["WF_PROFILE"] = ""
 # Under nohup, wf would inherit that and pass over the hang-ups that tests send it.
 signal.signal(signal.SIGHUP, signal.SIG_DFL)
 

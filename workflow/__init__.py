@@ -3,9 +3,31 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from workflow.api import Pipeline, PipelineError, Preview, Report, load, plan, run
+    from workflow.api import (
+        Pipeline,
+        PipelineError,
+        Preview,
+        Report,
+        Results,
+        load,
+        plan,
+        results,
+        run,
+        status,
+    )
 
-__all__ = ["Pipeline", "PipelineError", "Preview", "Report", "load", "plan", "run"]
+__all__ = [
+    "Pipeline",
+    "PipelineError",
+    "Preview",
+    "Report",
+    "Results",
+    "load",
+    "plan",
+    "results",
+    "run",
+    "status",
+]
 
 
 def __getattr__(name: str) -> object:

@@ -1,18 +1,37 @@
 """The public functions, which `workflow` exports."""
 
+import copy
 import os
-from collections.abc import Iterable, Mapping, Set
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Set
 from numbers import Number
 
 from workflow.engine.options import Observer, Options
 from workflow.engine.plan import Preview, Previewer
 from workflow.engine.run import Run
 from workflow.model.errors import PipelineError, user_error
+from workflow.model.frontend import Frontend
 from workflow.model.records import Invocation
-from workflow.state.status import Report
-from workflow.yaml.pipeline import Pipeline
+from workflow.report.hook import run_hook
+from workflow.report.results import Results
+from workflow.state.frozen import archived_in
+from workflow.state.layout import Layout
+from workflow.state.status import Report, last_invocation, read_status, report_of_error
+from workflow.yaml.loading.profile import or_default
+from workflow.yaml.pipeline import Pipeline, load_again
 
-__all__ = ["Pipeline", "PipelineError", "Preview", "Report", "load", "plan", "run"]
+__all__ = [
+    "Pipeline",
+    "PipelineError",
+    "Preview",
+    "Report",
+    "Results",
+    "load",
+    "plan",
+    "results",
+    "run",
+    "status",
+]
 
 _Path = str | os.PathLike[str]
 
@@ -24,14 +43,19 @@ def load(
     params_file: _Path | Iterable[_Path] | None = None,
     profile: _Path | Iterable[_Path] | None = None,
     scheduler: str | None = None,
+    results: _Path = "results",
 ) -> Pipeline:
     """Read a pipeline and its sheets. Raises PipelineError.
 
     A value in `params` is text as after `--set`, a number, a bool, a path, a list of those, or None to unset it.
+    Inputs that the frozen results in `results` were made from may be absent.
     """
     typed = {name: _typed(name, value) for name, value in (params or {}).items()}
     return Pipeline(
-        Invocation(os.fspath(path), os.getcwd(), typed, _paths(params_file), _paths(profile), scheduler)
+        Invocation(
+            os.fspath(path), os.getcwd(), typed, _paths(params_file), or_default(_paths(profile)), scheduler
+        ),
+        archived_in(Layout(results)),
     )
 
 
@@ -42,10 +66,13 @@ def plan(
     results: _Path = "results",
     force: Iterable[str] = (),
     where: str | None = None,
+    allow_missing: bool = False,
 ) -> Preview:
     """Return what `run` would do, and why. Writes nothing."""
-    options = Options(os.fspath(results), _names(targets), _names(force), where=where)
-    return Previewer(pipeline.as_now().frontend(), options).preview()
+    options = Options(
+        os.fspath(results), _names(targets), _names(force), where=where, allow_missing=allow_missing
+    )
+    return Previewer(pipeline.as_now(archived_in(Layout(results))).frontend(), options).preview()
 
 
 def run(
@@ -59,8 +86,13 @@ def run(
     fail_fast: bool = False,
     where: str | None = None,
     publish: _Path = "published",
+    allow_missing: bool = False,
+    progress: Callable[[Report], object] | None = None,
 ) -> Report:
-    """Run what is needed, by the files as they are now. PipelineError means that nothing ran."""
+    """Run what is needed, by the files as they are now. PipelineError means that nothing ran.
+
+    `progress` is given the report so far, about twice a second and at the end.
+    """
     options = Options(
         os.fspath(results),
         _names(targets),
@@ -71,8 +103,53 @@ def run(
         False,
         where,
         os.fspath(publish),
+        allow_missing,
     )
-    return Run(pipeline.as_now().frontend(), options, Observer()).run()
+    try:
+        pipeline = pipeline.as_now(archived_in(Layout(results)))
+        report = Run(pipeline.frontend(), options, _Progress(progress)).run()
+    except PipelineError as error:
+        _tell(pipeline, report_of_error(error), options)
+        raise
+    _tell(pipeline, report, options)
+    return report
+
+
+def status(results: _Path = "results") -> Report:
+    """Return the report of the run that is using a results folder, or else of the last one."""
+    return read_status(Layout(results), lambda _: None)
+
+
+def results(folder: _Path = "results") -> Results:
+    """Return the results in a folder, as they are now."""
+    layout = Layout(folder)
+
+    def load_last() -> Frontend:
+        if not (last := last_invocation(layout)):
+            raise user_error("these results were not made from a pipeline file")
+        return load_again(last, layout.results, archived_in(layout)).frontend()
+
+    return Results(layout, load_last)
+
+
+class _Progress(Observer):
+    """Hands copies of the report to a user's function. One that raises is not called again, and the run goes on."""
+
+    def __init__(self, function: Callable[[Report], object] | None) -> None:
+        self._function = function
+
+    def progress(self, report: Report) -> None:
+        try:
+            if self._function:
+                self._function(copy.deepcopy(report))
+        except Exception as error:
+            self._function = None
+            warnings.warn(f"`progress` raised {error!r}, and is not called again", stacklevel=1)
+
+
+def _tell(pipeline: Pipeline, report: Report, options: Options) -> None:
+    if pipeline.site.on_end:
+        run_hook(pipeline.site.on_end, report, options.results, warnings.warn)
 
 
 def _typed(name: str, value: object) -> str | list[str] | None:

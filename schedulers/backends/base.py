@@ -14,6 +14,12 @@ from schedulers.backends.commands import Answers, BackendError, classified, run_
 from schedulers.profile import Profile
 from schedulers.protocol import SchedulerError
 from steps.attempt import Failure, RankRequest, Resources
+from steps.processes import own_user
+
+
+def users_of(batches: Mapping[str, "Batch"]) -> str:
+    """Return this user and all who submitted these batches, with commas between them."""
+    return ",".join(sorted({own_user(), *(batch.user for batch in batches.values() if batch.user)}))
 
 
 class Batch(Struct):
@@ -28,6 +34,11 @@ class Batch(Struct):
     ids: list[str] = []  # What `Backend.submit` returned. Empty if it has not, though the jobs may exist.
     made_at: float | None = None  # In seconds since 1970.
     site: str = ""  # What the profile asked for every job, as `Profile.request` spells it.
+    user: str = ""  # Who submitted it, who may be a colleague. Empty if that is not known.
+
+    @property
+    def is_anothers(self) -> bool:
+        return self.user not in ("", own_user())
 
 
 # A job is known by its batch's name and its index, because batch systems reuse their ids.
@@ -145,7 +156,8 @@ class Backend(ABC):
         """Return every job of `batches` (given by name) that the system still knows, in few queries.
 
         A job that is left out is taken to be gone, so raise BackendError rather than answer in part.
-        Match by name if possible: a batch may be an earlier run's, with ids missing or since reused.
+        Match by name if possible: a batch may be an earlier run's, with ids missing or since reused, and
+        may be a colleague's (`users_of`). One that cannot be seen is followed through its files.
         """
 
     @abstractmethod

@@ -1,6 +1,5 @@
 """The back end for OpenPBS and PBS Professional: qsub, qselect, qstat and qdel."""
 
-import getpass
 import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -21,6 +20,7 @@ from schedulers.backends.base import (
     Queue,
     Survey,
     limit_ending,
+    users_of,
 )
 from schedulers.backends.commands import BackendError, Closed, Full, TooLarge, Unavailable, UserFull
 from schedulers.backends.spelling import clock, gpu_options, read_clock, read_megabytes
@@ -98,7 +98,7 @@ class Pbs(Backend):
 
     def list(self, batches: Mapping[str, Batch]) -> dict[JobKey, Listed]:
         # qstat cannot give full records of one user's jobs, and a large site has very many in all.
-        ids = self.run("qselect", "-u", getpass.getuser()).split()
+        ids = self.run("qselect", "-u", users_of(batches)).split()
         self.user_has_jobs = bool(ids)
         records = self._records(*ids) if ids else {}
         jobs = {}

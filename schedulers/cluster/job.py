@@ -260,7 +260,8 @@ class Job:
         del self.tasks[task.position]
         self._seen.pop(task.position, None)
         if outcome and task.intent in REPORTED:
-            self._callbacks.post(Ended(task.attempt, outcome))
+            job = self.batch.ids[self.index - 1] if self.batch.ids else ""
+            self._callbacks.post(Ended(task.attempt, replace(outcome, job=job)))
 
     def _kill(self) -> None:
         self.must_be_killed = True

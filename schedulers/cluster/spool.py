@@ -20,7 +20,7 @@ from schedulers.profile import Profile
 from steps.attempt import Attempt, Kind
 from steps.files import read_start, write_atomically
 from steps.job import INBOX, PYTHON_NEEDS, JobFiles, Order
-from steps.processes import OF_ONE_HOST
+from steps.processes import OF_ONE_HOST, own_user
 
 _DESCRIPTION = "batch.json"
 # One line, "INDEX.POSITION", for each attempt that is no longer its job's business.
@@ -61,6 +61,7 @@ def create_batch(
         exclusive,
         made_at=time.time(),
         site=profile.request,
+        user=own_user(),
     )
     variables = os.fsencode("".join(f"{name}={value}\0" for name, value in environment.items()))
     try:

@@ -216,6 +216,9 @@ class Tracker:
                 jobs[index].ending = ending
 
     def _kill(self, listing: dict[JobKey, Listed]) -> None:
+        for job in self.jobs.values():
+            # Only its owner may cancel it. It has been told through a file, and has nothing left to run.
+            job.was_killed |= job.must_be_killed and job.batch.is_anothers
         doomed = [
             job for job in self.jobs.values() if job.must_be_killed and job.is_listed and not job.was_killed
         ]

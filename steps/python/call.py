@@ -30,6 +30,8 @@ if TYPE_CHECKING:
 
 # Each parameter's annotation, that of `**others`, and the names that they may use.
 _Signature = tuple[dict[str, Any], Any, Scope]
+# If this variable is set, an exception starts the debugger.
+DEBUGGER = "WF_PDB"
 _STEPS = os.path.dirname(os.path.dirname(__file__))
 _OUR_FRAMES = (f"{_STEPS}/python/", f"{_STEPS}/iterate/", "<frozen importlib.", "<frozen runpy>")
 
@@ -56,6 +58,10 @@ def run(attempt: Attempt, project: Project | None = None) -> int:
     except BaseException as error:
         # The function may have redirected sys.stderr.
         print(users_traceback(error), end="", file=sys.__stderr__)
+        if os.environ.get(DEBUGGER):
+            import pdb
+
+            pdb.post_mortem(error.__traceback__)
         return 130 if isinstance(error, KeyboardInterrupt) else 1
     if inspect.isgenerator(result) or inspect.iscoroutine(result) or inspect.isasyncgen(result):
         sys.exit(f"wf: {call.function}() is a generator or async function, so calling it ran nothing")

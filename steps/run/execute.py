@@ -167,10 +167,7 @@ class Execution:
             return _inputs_changed(changed, "before the task started", Usage())
         if self._stopped_for:
             return CANCELLED
-        os.mkdir(f"{attempt.folder}/{WORK}")
-        for path in (path for one in attempt.outputs.values() for path in one.files or [one.path]):
-            if (parent := os.path.dirname(path.rstrip("/"))) and not ("*" in parent or "?" in parent):
-                os.makedirs(f"{attempt.folder}/{WORK}/{parent}", exist_ok=True)
+        make_work_folder(attempt)
         resumes = bool(attempt.checkpoint and self._runner.folders.open_checkpoint(attempt.checkpoint))
         scratch = self._runner.folders.take_scratch()
         watch = Watch(self._runner.logs, attempt, scratch)
@@ -285,6 +282,14 @@ class Execution:
             return replace(collect_outputs(f"{attempt.folder}/{WORK}", attempt), usage=usage)
         except OutputError as error:
             return Outcome(Failure.OUTPUT, str(error), 0, usage=usage)
+
+
+def make_work_folder(attempt: Attempt) -> None:
+    """Make the folder in which an attempt runs, and those in which its outputs go."""
+    os.mkdir(f"{attempt.folder}/{WORK}")
+    for path in (path for one in attempt.outputs.values() for path in one.files or [one.path]):
+        if (parent := os.path.dirname(path.rstrip("/"))) and not ("*" in parent or "?" in parent):
+            os.makedirs(f"{attempt.folder}/{WORK}/{parent}", exist_ok=True)
 
 
 def _inputs_changed(paths: list[str], when: str, usage: Usage) -> Outcome:

@@ -73,6 +73,21 @@ class Launcher:
 
     def launch(self, attempt: Attempt, scratch: str, observing: Mapping[str, str]) -> Child:
         """Write the attempt's script and start it. The variables in `observing` are left out of the script."""
+        attempt, exported = self.write_script(attempt)
+        own = {"TMPDIR": scratch, MARKER: attempt.folder, **self.secrets_of(attempt), **observing}
+        if isinstance(attempt.command, str) or any(name.startswith(_READ_AT_START) for name in attempt.env):
+            return _Shell(self._bash, attempt.folder, self._encoded | _encoded(own))
+        try:
+            server = self._idle_servers.pop()
+        except IndexError:
+            server = PythonServer({**self._environment, **self._preload()})
+        env = {**self._environment, **own, **exported, "PWD": f"{attempt.folder}/{WORK}"}
+        return _Fork(server, server.spawn(attempt, env), self._idle_servers)
+
+    def write_script(
+        self, attempt: Attempt, around: Callable[[str], str] = str
+    ) -> tuple[Attempt, dict[str, str]]:
+        """Write an attempt's script, with `around` applied to its body. Return it with ranks placed, and its variables."""
         if attempt.mpi:
             attempt = self._with_ranks(attempt)
         exported = {MARKER: attempt.folder, "WF_STATUS": f"{attempt.folder}/{STATUS}", **attempt.env}
@@ -82,7 +97,6 @@ class Launcher:
         exported |= thread_settings(attempt.env, None if has_node else attempt.resources.cpus, script)
         if attempt.checkpoint:
             exported["WF_CHECKPOINT"] = attempt.checkpoint
-        own = {"TMPDIR": scratch, MARKER: attempt.folder, **self.secrets_of(attempt), **observing}
         for name, items in attempt.lists.items():
             _write(f"{attempt.folder}/{name}", "".join(f"{item}\n" for item in items))
         if isinstance(attempt.command, str):
@@ -92,16 +106,11 @@ class Launcher:
             words = [sys.executable, "-P", "-m", "steps.python.call", f"{attempt.folder}/{_CALL}"]
             body = f"# {attempt.command.module}:{attempt.command.function}\nexec {shlex.join(words)}\n"
         exports = " ".join(f"{name}={shlex.quote(value)}" for name, value in exported.items())
-        _write(f"{attempt.folder}/{SCRIPT}", f'{_STRICT}export TMPDIR="${{TMPDIR:-/tmp}}" {exports}\n{body}')
-
-        if isinstance(attempt.command, str) or any(name.startswith(_READ_AT_START) for name in attempt.env):
-            return _Shell(self._bash, attempt.folder, self._encoded | _encoded(own))
-        try:
-            server = self._idle_servers.pop()
-        except IndexError:
-            server = PythonServer({**self._environment, **self._preload()})
-        env = {**self._environment, **own, **exported, "PWD": f"{attempt.folder}/{WORK}"}
-        return _Fork(server, server.spawn(attempt, env), self._idle_servers)
+        _write(
+            f"{attempt.folder}/{SCRIPT}",
+            f'{_STRICT}export TMPDIR="${{TMPDIR:-/tmp}}" {exports}\n{around(body)}',
+        )
+        return attempt, exported
 
     def _with_ranks(self, attempt: Attempt) -> Attempt:
         from steps.mpi.placement import MpiError

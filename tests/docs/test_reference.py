@@ -10,7 +10,7 @@ import workflow
 from harness import REPOSITORY
 from schedulers.protocol import Waiting
 from steps.live import LiveValues
-from workflow.cli import wf
+from workflow.cli import FIRST_COMMANDS, OTHER_COMMANDS, wf
 from workflow.engine.plan import Preview, StepPreview
 from workflow.model import limits
 from workflow.state.status import Report, StepReport, TaskFailure
@@ -69,7 +69,8 @@ def test_the_keys_are_those_that_a_pipeline_may_have(title, shape):
     assert listed <= set(shape.schema()["properties"]) <= quoted(section(LANGUAGE, title))
 
 
-def test_every_command_has_a_section():
+def test_every_command_has_a_section_and_a_place_in_the_help():
+    assert sorted(wf.commands) == sorted(sum(OTHER_COMMANDS.values(), FIRST_COMMANDS))
     assert set(re.findall(r"^## wf (\w+)$", COMMANDS, re.M)) == set(wf.commands)
 
 
@@ -78,7 +79,9 @@ def test_the_options_are_those_that_a_command_takes(name):
     documented = options_in(section(COMMANDS, "wf run" if name == "plan" else f"wf {name}"))
     if name == "plan":
         documented = documented - {"-n", "--dry-run"} | options_in(section(COMMANDS, "wf plan"))
-    for options, _, commands in first_table(section(COMMANDS, "Shared options")):
+    commands = ""
+    for options, _, listed in first_table(section(COMMANDS, "Shared options")):
+        commands = commands if listed == "The same" else listed
         if name in quoted(commands):
             documented |= options_in(options)
     taken = {word for one in wf.commands[name].params if isinstance(one, click.Option) for word in one.opts}
@@ -94,7 +97,7 @@ def test_every_field_of_the_json_is_described():
     )
 
 
-@pytest.mark.parametrize("name", ["load", "plan", "run"])
+@pytest.mark.parametrize("name", ["load", "plan", "run", "status", "results"])
 def test_a_function_has_the_signature_that_is_shown(name):
     signature = inspect.signature(getattr(workflow, name))
     bare = [one.replace(annotation=one.empty) for one in signature.parameters.values()]

@@ -32,8 +32,8 @@ class Site:
 
 
 class History:
-    def __init__(self, site):
-        self._site, self._chance = site, site.chance
+    def __init__(self, site, freezes):
+        self._site, self._chance, self._freezes = site, site.chance, freezes
         self._leanings = Leanings(site.chance)
         if site.profile and site.chance.random() < 0.5:
             # Only some generators are shared, so the store would otherwise be of use too seldom.
@@ -55,10 +55,13 @@ class History:
             self.clean: 2,
             self.run_neighbour: 1,
         }
+        events |= {self.unfreeze: 1} if self._freezes else {}
         if chance.random() < 0.3:
             self.run_neighbour()
         for _ in range(chance.randint(2, 6)):
             self.run()
+            if self._freezes and chance.random() < 0.6:
+                self._project.freeze(self._any_target(), archives=chance.random() < 0.4)
             for _ in range(chance.choice([0, 1, 1, 2, 3])):
                 self._leanings.pick(chance, events)()
         self._project.settle()
@@ -129,6 +132,9 @@ class History:
                 self._project.lanes.left.pop(job.task, None)
                 Path(job.attempt.folder, RECORD).unlink(missing_ok=True)
 
+    def unfreeze(self):
+        self._project.unfreeze()
+
     def touch(self):
         self._site.log("touch")
         self._project.write(touches=True)
@@ -142,7 +148,7 @@ class History:
 
     def spoil_result(self):
         project, chance = self._project, self._chance
-        if not (tasks := sorted(project.folders())):
+        if not (tasks := sorted(project.folders() - project.frozen.keys())):
             return
         folder = project.results / (task := chance.choice(tasks))
         outputs = [path for name in ("o", "kept", "x") if (path := folder / name).exists()]
@@ -187,13 +193,15 @@ class History:
             neighbour.run()
 
 
-def play(seed, parent):
+def play(seed, parent, freezes=False):
     """Raises Violation if an oracle objects. Any error gets the history as a note."""
     folder, log = Path(tempfile.mkdtemp(prefix=f"{seed}-", dir=parent)).resolve(), []
     with pytest.MonkeyPatch.context() as monkeypatch:
         try:
             chance = random.Random(seed)
-            History(Site(chance, folder, Fuse(monkeypatch), log.append, chance.random() < 0.5)).play()
+            History(
+                Site(chance, folder, Fuse(monkeypatch), log.append, chance.random() < 0.5), freezes
+            ).play()
         except Exception as error:
             error.add_note("\n".join([f"seed {seed}:", *log]).replace(f"{folder}/", ""))
             raise

@@ -95,6 +95,9 @@ class Lanes:
     def start(self):
         self.earlier_jobs = {task: job.attempt for task, job in self.left.items()}
 
+    def waits_on_old_terms(self, task, asked):
+        return False
+
     def abandon(self, task):
         if self.earlier_jobs.pop(task, None):
             del self.left[task]

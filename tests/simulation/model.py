@@ -28,6 +28,10 @@ class Forces:
     def carried_out(self, task):
         self._carried_out[task] = self.floors.get(task, 0)
 
+    def spare(self, task):
+        self.floors.pop(task, None)
+        self._carried_out.pop(task, None)
+
     def unforce(self):
         self.floors = dict(self._carried_out)
 
@@ -89,6 +93,8 @@ class Model:
         key, folder = tuple(cells), project.results / task
         require(name in design.steps and task in self._matching([name], key), f"there is no task {task}")
         step = design.steps[name]
+        if task in project.frozen:
+            return self._as_frozen(task, step)
         self._sources[task] = sources = self._matching(step.needs, key)
         for other in (*sources, *self._matching(step.after, key)):
             self.check(other)
@@ -110,6 +116,18 @@ class Model:
         if "effect" in step.script and design.acts_elsewhere(name):
             require(text_at(project.effect_of(task)) == output, f"what {task} did elsewhere has been undone")
         return output
+
+    def _as_frozen(self, task, step):
+        """Whatever it was made from, it is as it was, and tasks below it are made from that."""
+        files = self._project.frozen[task]
+        output = json.loads(files["kept"])[0]
+        self._sources[task], self._extras[task] = output.split()[1:], files.get("x") if step.extra else None
+        return output
+
+    def _note_of(self, task):
+        if task in self._project.frozen or task not in self.outputs:
+            return text_at(self._project.results / task / "note")
+        return self._design.steps[step_of(task)].script.note(self.outputs[task])
 
     def _ingredients(self, task, step, key):
         design, site, script, sources = self._design, self._project.site, step.script, self._sources[task]
@@ -135,8 +153,11 @@ class Model:
         return {trait: value for trait, value in by_trait.items() if trait in script} | {
             **({"told": value_of(self.check(told_by[0]))} if told_by else {}),
             "inputs": sorted(inputs),
-            "notes": [design.steps[step_of(one)].script.note(self.outputs[one]) for one in sorted(noted)],
-            "effects": [self.outputs[one] for one in sorted(design.effects_read(step_of(task), key))],
+            "notes": [self._note_of(one) for one in sorted(noted)],
+            "effects": [
+                text_at(self._project.effect_of(one)) if one in self._project.frozen else self.outputs[one]
+                for one in sorted(design.effects_read(step_of(task), key))
+            ],
         }
 
     def check_temp_outputs_are_gone(self):
@@ -145,7 +166,7 @@ class Model:
         for task in self.outputs:
             name, folder = step_of(task), self._project.results / task
             is_awaited = any(name in design.above(one) and design.is_on_demand(one) for one in design.steps)
-            if design.steps[name].is_temp and not is_awaited:
+            if design.steps[name].is_temp and not is_awaited and task not in self._project.frozen:
                 require(not list(folder.glob("o*")), f"the temp output of {task} is still there")
 
     def check_published(self, tree, is_whole):
@@ -161,6 +182,11 @@ class Model:
             wanted.items() <= tree.items(),
             f"the tree lacks a current {wanted.keys() - tree.keys() or 'file'}",
         )
+        tree = {
+            path: text
+            for path, text in tree.items()
+            if path in wanted or path.rpartition("/")[0] not in self._project.frozen
+        }
         require(not is_whole or wanted == tree, f"the tree still has {tree.keys() - wanted.keys()}")
 
     def steps_that_follow_always(self):

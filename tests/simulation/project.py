@@ -5,9 +5,11 @@
 2. What an untroubled run does lies between its plan's `run`, and that with `maybe` and the steps that await a
    table. A second run does nothing.
 3. A run that succeeds, with or without tolerated failures, publishes what is current. Any other changes nothing there.
+4. No command runs a frozen task or changes its files, and what follows it is what a fresh run would make of them.
 """
 
 import os
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -21,9 +23,10 @@ from simulation.lanes import Crash, Lanes
 from simulation.ledger import Ledger
 from simulation.model import Forces, Model, require
 from workflow.engine import clean as cleaning
-from workflow.engine import run, services
+from workflow.engine import freezing, run, services
 from workflow.engine.options import Observer, Options
 from workflow.engine.plan import Previewer
+from workflow.model.targets import Targets
 from workflow.state.layout import Layout
 
 _NOTICES = {"outdated": "outdated result", "unchecked": "did not check", "dropped": "no longer makes"}
@@ -68,6 +71,8 @@ class Project:
         self.layout = Layout(self.results)
         self.lanes, self.ledger, self.forces = Lanes(self, has_cluster), Ledger(self), Forces()
         self._notices = []
+        # The files of each frozen result, and the inputs that have been archived.
+        self.frozen, self.archived = {}, set()
         for below in ("data", "elsewhere", "one/bin", "two/bin"):
             (self.folder / below).mkdir(parents=True)
         self.write()
@@ -77,7 +82,7 @@ class Project:
 
     def write(self, touches=False):
         for name, text in self.design.files(self.site.reference).items():
-            if touches or text_at(self.folder / name) != text:
+            if name not in self.archived and (touches or text_at(self.folder / name) != text):
                 put(self.folder / name, text)
                 if name.endswith(TOOL):
                     (self.folder / name).chmod(0o755)
@@ -100,7 +105,12 @@ class Project:
         for module in (services, cleaning):
             monkeypatch.setattr(module, "end_orphans", lambda *_: 0)
         profiles = filter(None, [self.site.profile, self.folder / "steps.yaml"])
-        return workflow.load(self.folder / "p.yaml", params_file=self.folder / "set.yaml", profile=profiles)
+        return workflow.load(
+            self.folder / "p.yaml",
+            params_file=self.folder / "set.yaml",
+            profile=profiles,
+            results=self.results,
+        )
 
     def _tree(self):
         files = (path for path in (self.folder / "published").rglob("*") if path.is_file())
@@ -114,7 +124,47 @@ class Project:
         )
 
     def _is_excused(self, error):
-        return self._has_malformed_sheet() and "sheet.csv" in str(error)
+        is_held_back = self.frozen and re.search("is frozen|its frozen results|has been archived", str(error))
+        return is_held_back or (self._has_malformed_sheet() and "sheet.csv" in str(error))
+
+    def _files_of(self, task):
+        return {path.name: path.read_text() for path in (self.results / task).iterdir() if path.is_file()}
+
+    def check_frozen(self):
+        for task, files in self.frozen.items():
+            require(
+                (self.results / task).is_dir() and self._files_of(task) == files,
+                f"{task} was frozen, and has changed",
+            )
+
+    def freeze(self, target, archives):
+        with pytest.MonkeyPatch.context() as monkeypatch:
+            try:
+                found = freezing.freeze(
+                    self._load(monkeypatch).frontend(), self.layout, Targets([target]), False, print
+                )
+            except workflow.PipelineError as error:
+                require("there is no task" in str(error), f"freeze failed: {error}")
+                return
+        self.site.log(f"freeze {target}: {found}")
+        if not found.refused:
+            self.frozen |= {task: self._files_of(task) for task in found.frozen}
+            for path in found.archivable if archives else ():
+                self.archived.add(name := os.path.relpath(path, self.folder))
+                put(self.folder / name, None)
+                put(self.folder / f"{name}.index", None)
+                self.archived.add(f"{name}.index")
+
+    def unfreeze(self):
+        if self.frozen:
+            self.site.log("unfreeze")
+            thawed = freezing.unfreeze(None, self.layout, Targets(self.frozen), False, print)
+            require(sorted(thawed) == sorted(self.frozen), f"it unfroze {thawed}")
+            # A force passes over what is frozen.
+            for task in thawed:
+                self.forces.spare(task)
+            self.frozen, self.archived = {}, set()
+            self.write()
 
     def clean(self, fuse):
         self.site.log(f"{self.folder.name}: clean, fuse {fuse}")
@@ -122,9 +172,12 @@ class Project:
             pipeline = self._load(monkeypatch)
             try:
                 with self.site.fuse.set(fuse):
-                    cleaning.clean(pipeline.frontend(), self.layout, False, self._notices.append)
+                    cleaning.clean(
+                        pipeline.frontend(), self.layout, cleaning.Choice(), False, self._notices.append
+                    )
             except workflow.PipelineError as error:
                 require(self._is_excused(error), f"clean failed: {error}")
+        self.check_frozen()
 
     def run(self, trouble=CALM, **options):
         """The tasks that ran, or None unless it succeeded."""
@@ -144,6 +197,8 @@ class Project:
                 plan = self._plan(pipeline, options)
             report = self._drive(monkeypatch, pipeline, options, trouble, listener)
         self._notices += listener.notices
+        self.check_frozen()
+        require(listener.ran.isdisjoint(self.frozen), "a frozen task ran")
         if report or self.lanes.has_submitted:
             self.forces.force(self._forced(options, listener.ran), self.site.epoch)
         if report:
@@ -160,6 +215,8 @@ class Project:
 
     def settle(self):
         """A full run, and a second that must find nothing to do. What a dead run left may fail one or two."""
+        if self.frozen and not any(self.run() is not None for _ in range(3)):
+            self.unfreeze()
         require(any(self.run() is not None for _ in range(3)), "no full run succeeds")
         again, allowed = self.run(), Model(self).steps_that_follow_always()
         require(again is not None, "a second run failed")
@@ -187,7 +244,9 @@ class Project:
                 return controller.run()
         except Crash:
             self.site.log("    crashed")
-            return None
+        except workflow.PipelineError as error:
+            require(self.frozen and self._is_excused(error), f"the run was refused: {error}")
+        return None
 
     def _forced(self, options, ran):
         """The tasks that a force is sure to reach, however soon its run ends."""
@@ -214,8 +273,9 @@ class Project:
         labels = vars(listener.sweep)
         for label, tasks in labels.items():
             require(getattr(report.results, label) == len(tasks), f"the count of {label} results is wrong")
-            if tasks and label != "current":
+            if tasks and label in _NOTICES:
                 require(any(_NOTICES[label] in text for text in listener.notices), f"no word of {tasks}")
+        require(set(listener.sweep.frozen) == set(self.frozen), f"it calls {listener.sweep.frozen} frozen")
         for task in self.folders().difference(*labels.values()):
             told = (text for text in self._notices if "no record of" in text)
             require(
@@ -230,13 +290,21 @@ class Project:
         model, is_whole = Model(self, _tolerated(report)), not (options.targets or options.where)
         for fate, tasks in (("skipped", report.skipped), ("removed", report.removed)):
             require(all(model.fate(task) == fate for task in tasks), f"not all of {tasks} are {fate}")
-            require(self.folders().isdisjoint(tasks), f"a result of {tasks} is still in place")
+            require(
+                self.folders().isdisjoint(set(tasks) - set(self.frozen)),
+                f"a result of {tasks} is still in place",
+            )
         for task in model.wanted(options.targets, options.where and options.where.split("'")[1]):
             model.check(task)
         require(
-            not (others := model.outputs.keys() - listener.sweep.current), f"{others} are not called current"
+            not (others := model.outputs.keys() - listener.sweep.current - self.frozen.keys()),
+            f"{others} are not called current",
         )
-        spared = [task for task in model.outputs if covers(options.force, task) and task not in listener.ran]
+        spared = [
+            task
+            for task in model.outputs
+            if covers(options.force, task) and task not in {*listener.ran, *self.frozen}
+        ]
         require(not spared, f"the force spared {spared}")
         model.check_published(self._tree(), is_whole)
         if is_whole and report.state == "succeeded":

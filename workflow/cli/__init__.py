@@ -1,16 +1,26 @@
 """The `wf` command. Start at `running.py`. A command imports the engine only when it runs, so that help is quick."""
 
+import contextlib
 import gc
 import os
 import sys
 
 import click
 
-from workflow.cli import authoring, completion, running, watching
-from workflow.model.errors import PipelineError, Problem, describe
+from workflow.cli import authoring, completion, history, keeping, running, watching
+from workflow.cli.options import print_json
+from workflow.model.errors import BusyError, PipelineError, Problem
 from workflow.state.remedies import remedy_for
 
-INPUT_IS_WRONG, INTERRUPTED = 2, 130
+INPUT_IS_WRONG, BUSY, INTERRUPTED = 2, 4, 130
+
+FIRST_COMMANDS = ("init", "run", "plan", "status", "logs")
+OTHER_COMMANDS = {
+    "Running": ("resume", "cancel", "debug", "doctor"),
+    "Looking back": ("report", "history", "tasks"),
+    "Keeping results": ("accept", "freeze", "unfreeze", "verify", "du", "clean"),
+    "Writing pipelines": ("check", "graph", "steps", "schema", "completion"),
+}
 
 # The end of each command's help.
 EXAMPLES = {
@@ -29,7 +39,22 @@ EXAMPLES = {
     },
     "cancel": {"-o results": "finished tasks are kept"},
     "accept": {"align -n": "which results would be kept, and despite what", "align merge/liver": "keep them"},
-    "clean": {"--dry-run": "what would be freed"},
+    "clean": {
+        "--dry-run": "what would be freed",
+        "align --only failed --older-than 30d": "less",
+        "--all": "more",
+    },
+    "resume": {"-o /lab/results": "a colleague's run", "--set depth=20": "with one change"},
+    "debug": {"align/liver": "a shell", "count/liver --pdb": "Python's debugger"},
+    "history": {"3": "one run", "3 4": "what changed between two"},
+    "tasks": {"--by project --since 2026-03-01": "a bill", "align --format tsv": "for a spreadsheet"},
+    "freeze": {
+        "--where \"project == 'Smith'\"": "after a delivery",
+        "align/liver -n": "what it would take in",
+    },
+    "unfreeze": {"align/liver": "to have it made again"},
+    "verify": {"align": "one step", "--publish /delivery": "all, with a published folder"},
+    "du": {"--by project": "who takes the space"},
     "graph": {"pipeline.yaml > steps.svg": "a picture", "pipeline.yaml --format mermaid": "for a README"},
     "report": {"--html report.html": "one page, to open or send", "--crate study": "to archive or publish"},
     "doctor": {
@@ -43,7 +68,21 @@ EXAMPLES = {
 }
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+class _Commands(click.Group):
+    """The commands. Its help explains a beginner's five, and only names the others."""
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(
+                [(name, self.commands[name].get_short_help_str(100)) for name in FIRST_COMMANDS]
+            )
+        with formatter.section("More, each with its own --help"):
+            formatter.write_dl([(group, ", ".join(names)) for group, names in OTHER_COMMANDS.items()])
+
+
+@click.group(
+    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+)
 @click.version_option(package_name="wf-engine", prog_name="wf")
 def wf() -> None:
     """Run pipelines, and resume them by typing the same command.
@@ -62,11 +101,31 @@ def _examples(name: str) -> str:
     return "\n".join(["\b", "Examples:", *lines])
 
 
-for module in (running, watching, authoring, completion):
+for module in (running, watching, history, keeping, authoring, completion):
     for command in module.COMMANDS:
         command.epilog = _examples(command.name) if command.name in EXAMPLES else None
         completion.add_completers(command)
         wf.add_command(command)
+
+
+def _explained(error: Exception) -> BaseException:
+    """Print an error that ends a command, and return it in wf's terms."""
+    if isinstance(error, click.Abort):
+        return KeyboardInterrupt()
+    if isinstance(error, click.ClickException):
+        error.show()
+        return error
+    if isinstance(error, OSError):
+        error = PipelineError(
+            Problem(f"{error.filename or 'error'}: {error.strerror or error}", hint=remedy_for(error))
+        )
+    elif not isinstance(error, PipelineError):
+        error = PipelineError(
+            Problem("ran out of memory; run the data in batches, or where more memory is allowed")
+        )
+    errors = sum(not problem.warning for problem in error.problems)
+    click.echo(f"{error}\n{errors} errors" if errors > 1 else str(error), err=True)
+    return error
 
 
 def main() -> None:
@@ -78,22 +137,19 @@ def main() -> None:
     gc.set_threshold(200_000, 50, 100)
     try:
         status = wf(standalone_mode=False)
-    except click.ClickException as error:
-        error.show()
-        status = error.exit_code
-    except click.Abort:
-        status = INTERRUPTED
-    except PipelineError as error:
-        errors = sum(not problem.warning for problem in error.problems)
-        click.echo(f"{error}\n{errors} errors" if errors > 1 else str(error), err=True)
-        status = INPUT_IS_WRONG
-    except OSError as error:
-        message = f"{error.filename or 'error'}: {error.strerror or error}"
-        click.echo(describe(Problem(message, hint=remedy_for(error))), err=True)
-        status = INPUT_IS_WRONG
-    except MemoryError:
-        advice = "run the data in batches, or where more memory is allowed"
-        click.echo(f"wf: ran out of memory; {advice}", err=True)
-        status = INPUT_IS_WRONG
+    except (click.ClickException, click.Abort, PipelineError, OSError, MemoryError) as error:
+        explained = _explained(error)
+        status = (
+            BUSY
+            if isinstance(error, BusyError)
+            else INTERRUPTED
+            if isinstance(error, click.Abort)
+            else INPUT_IS_WRONG
+        )
+        if "--json" in sys.argv:
+            from workflow.state.status import report_of_error
+
+            with contextlib.suppress(OSError):
+                print_json(report_of_error(explained))
     gc.freeze()
     sys.exit(status)

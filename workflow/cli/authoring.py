@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from workflow.cli.options import load_pipeline, pipeline_options, print_json
+from workflow.cli.options import load_pipeline, pipeline_options, print_json, typed_invocation
 from workflow.model.errors import abbreviate, plural, user_error
 
 
@@ -17,7 +17,7 @@ def check(pipeline: str, **typed: Any) -> None:
     from workflow.model.frontend import check_before_run
     from workflow.model.targets import Targets
 
-    frontend = load_pipeline(pipeline, **typed).frontend()
+    frontend = load_pipeline(typed_invocation(pipeline, **typed)).frontend()
     check_before_run(frontend, Targets(()))
     steps = frontend.steps.values()
     for step in steps:
@@ -110,7 +110,7 @@ def graph(pipeline: str, form: str, **typed: Any) -> None:
     """Draw the steps, and which needs which, on standard output."""
     from workflow.report.graph import FORMATS, boxes_of
 
-    loaded = load_pipeline(pipeline, **typed)
+    loaded = load_pipeline(typed_invocation(pipeline, **typed))
     click.echo(FORMATS[form](loaded.name, boxes_of(loaded.frontend())))
 
 

@@ -74,7 +74,7 @@ def _files(context: click.Context, typed: str) -> list[CompletionItem]:
 # By the name of a parameter, which means the same in every command.
 _COMPLETERS: dict[str, Completer] = {
     **dict.fromkeys(("pipeline", "params_file", "profile", "html"), _files),
-    **dict.fromkeys(("results", "crate"), lambda _, typed: [CompletionItem(typed, type="dir")]),
+    **dict.fromkeys(("results", "crate", "publish"), lambda _, typed: [CompletionItem(typed, type="dir")]),
     **dict.fromkeys(("targets", "force"), _steps),
     "settings": _params,
     "scheduler": lambda _, typed: _starting(typed, scheduler_names()),

@@ -1,7 +1,8 @@
 """Options that several commands share."""
 
+import contextlib
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
@@ -12,7 +13,7 @@ if TYPE_CHECKING:
     from workflow.model.frontend import Frontend
     from workflow.model.records import Invocation
     from workflow.state.layout import Layout
-    from workflow.yaml.pipeline import Pipeline
+    from workflow.yaml.pipeline import Archived, Pipeline
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -24,9 +25,16 @@ json_option = click.option(
 )
 
 
+where_option = click.option("--where", metavar="TEST", help="Only the tasks all of whose rows pass.")
+dry_run_option = click.option("-n", "--dry-run", is_flag=True, help="Only list them.")
+
+
 def site_options(command: Command) -> Command:
     command = click.option(
-        "--profile", multiple=True, metavar="FILE", help="The site's settings. Later files win."
+        "--profile",
+        multiple=True,
+        metavar="FILE",
+        help="The site's settings. Later files win.  [$WF_PROFILE]",
     )(command)
     return click.option(
         "--scheduler",
@@ -54,16 +62,21 @@ def pipeline_options(command: Command) -> Command:
     return set_option(command)
 
 
-def load_pipeline(
-    path: str,
-    settings: tuple[str, ...],
-    params_file: Sequence[str],
-    profile: Sequence[str],
-    scheduler: str | None,
-) -> "Pipeline":
-    from workflow.model.records import Invocation
-    from workflow.yaml.pipeline import Pipeline
+def parsed_by(
+    parse: Callable[[str], object],
+) -> Callable[[click.Context, click.Parameter, str | None], object]:
+    """Return an option's callback, given a function that raises ValueError with the remedy."""
 
+    def callback(context: click.Context, parameter: click.Parameter, text: str | None) -> object:
+        try:
+            return None if text is None else parse(text)
+        except ValueError as error:
+            raise click.BadParameter(str(error)) from None
+
+    return callback
+
+
+def parse_settings(settings: Sequence[str]) -> dict[str, str | list[str] | None]:
     params: dict[str, str | list[str] | None] = {}
     for setting in settings:
         name, equals, value = setting.partition("=")
@@ -71,7 +84,33 @@ def load_pipeline(
             raise click.UsageError(f"--set gives {name} two values; for a list, write --set {name}='a b'")
         if not equals:
             raise click.UsageError(f'--set takes NAME=VALUE, not "{setting}"')
-    pipeline = Pipeline(Invocation(path, os.getcwd(), params, list(params_file), list(profile), scheduler))
+    return params
+
+
+def typed_invocation(
+    path: str,
+    settings: Sequence[str],
+    params_file: Sequence[str],
+    profile: Sequence[str],
+    scheduler: str | None,
+) -> "Invocation":
+    from workflow.model.records import Invocation
+    from workflow.yaml.loading.profile import or_default
+
+    return Invocation(
+        path, os.getcwd(), parse_settings(settings), list(params_file), or_default(profile), scheduler
+    )
+
+
+def load_pipeline(
+    typed: "Invocation", results: str = "results", archived: "Archived | None" = None
+) -> "Pipeline":
+    """Load a pipeline, and print its warnings. By default, the inputs of the frozen `results` count as being there."""
+    from workflow.state.frozen import archived_in
+    from workflow.state.layout import Layout
+    from workflow.yaml.pipeline import Pipeline
+
+    pipeline = Pipeline(typed, archived or archived_in(Layout(results)))
     for warning in pipeline.warnings:
         click.echo(describe(warning), err=True)
     return pipeline
@@ -79,9 +118,50 @@ def load_pipeline(
 
 def load_last_run(layout: "Layout") -> "Frontend":
     """Load the pipeline that last ran into a results folder, with the params that it had then."""
+    from workflow.state.frozen import archived_in
     from workflow.yaml.pipeline import load_again
 
-    return load_again(recorded_invocation(layout), layout.results).frontend()
+    return load_again(recorded_invocation(layout), layout.results, archived_in(layout)).frontend()
+
+
+def split_pipeline(words: Sequence[str]) -> tuple[str | None, tuple[str, ...]]:
+    """Return the pipeline, if the first word is one, and the targets."""
+    is_file = words and (words[0].endswith((".yaml", ".yml", ".json")) or os.path.isfile(words[0]))
+    return (words[0], tuple(words[1:])) if is_file else (None, tuple(words))
+
+
+@contextlib.contextmanager
+def as_last_run(
+    layout: "Layout",
+    pipeline: str | None,
+    typed: dict[str, Any],
+    harm: str,
+    archived: "Archived | None" = None,
+) -> Iterator["Frontend"]:
+    """Load the pipeline that is named, or else the last run's, and work in the folder where that was typed.
+
+    `harm` is what leaving out the last run's params could do, which is then refused.
+    """
+    from workflow.state.frozen import archived_in
+    from workflow.yaml.pipeline import load_again
+
+    last, archived = recorded_invocation(layout), archived or archived_in(layout)
+    if not pipeline and any(typed.values()):
+        raise click.UsageError("these options need a PIPELINE")
+    typed_in = "." if pipeline else last.typed_in(layout.results)
+    if not os.path.isdir(typed_in):
+        raise user_error(f"the last run was started in {typed_in}, which is gone", hint="name the PIPELINE")
+    with contextlib.chdir(typed_in):
+        if pipeline:
+            loaded = load_pipeline(typed_invocation(pipeline, **typed), archived=archived)
+        else:
+            loaded = load_again(last, layout.results, archived)
+        if left_out := loaded.options_left_out(last):
+            message = f"the last run had {' '.join(left_out)}, without which {harm}"
+            command = click.get_current_context().info_name
+            hint = f"type `wf {command}` with no pipeline, or give those params again"
+            raise user_error(message, hint=hint)
+        yield loaded.frontend()
 
 
 def recorded_invocation(layout: "Layout") -> "Invocation":

@@ -1,9 +1,8 @@
-"""The commands that change a results folder, or say what would."""
+"""The commands that start and stop a run, or say what it would do."""
 
 import contextlib
 import os
 import sys
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -11,27 +10,20 @@ import click
 from workflow.cli.options import (
     json_option,
     load_pipeline,
+    parse_settings,
+    parsed_by,
     pipeline_options,
     print_json,
-    recorded_invocation,
     results_option,
+    typed_invocation,
 )
-from workflow.model.errors import Problem, Problems, describe, plural, printable, user_error
+from workflow.model.errors import PipelineError, Problems, printable, user_error
+from workflow.model.units import parse_memory_mb
 
 if TYPE_CHECKING:
-    from workflow.model.frontend import Frontend
-    from workflow.state.layout import Layout
-
-_STATUSES = {"succeeded": 0, "failed": 1, "partial": 3, "interrupted": 130}
-
-
-def _memory(context: click.Context, parameter: click.Parameter, text: str | None) -> int | None:
-    from workflow.model.units import parse_memory_mb
-
-    try:
-        return None if text is None else parse_memory_mb(text)
-    except ValueError as error:
-        raise click.BadParameter(str(error)) from None
+    from workflow.engine.options import Options
+    from workflow.model.records import Invocation
+    from workflow.state.status import Report
 
 
 @click.command(add_help_option=False)
@@ -39,7 +31,13 @@ def _memory(context: click.Context, parameter: click.Parameter, text: str | None
 @click.argument("targets", nargs=-1)
 @results_option
 @click.option("-j", "--cpus", type=click.IntRange(1), metavar="N", help="CPUs for this host's pool.  [all]")
-@click.option("--memory", "memory_mb", callback=_memory, metavar="SIZE", help="Memory for the pool.  [all]")
+@click.option(
+    "--memory",
+    "memory_mb",
+    callback=parsed_by(parse_memory_mb),
+    metavar="SIZE",
+    help="Memory for the pool.  [all]",
+)
 @pipeline_options
 @click.option(
     "--force", multiple=True, metavar="TARGET", help="Run this step or task even if it is up to date."
@@ -52,6 +50,7 @@ def _memory(context: click.Context, parameter: click.Parameter, text: str | None
 )
 @click.option("--unforce", is_flag=True, help="Drop what is left of an earlier --force.")
 @click.option("--fail-fast", is_flag=True, help="Stop everything at the first failure.")
+@click.option("--allow-missing", is_flag=True, help="Go on without files that a table's pattern has lost.")
 @click.option("-n", "--dry-run", is_flag=True, help="Say what would run and why.")
 @json_option
 @click.option("-h", "--help", "wants_help", is_flag=True, help="Show this and, after PIPELINE, its params.")
@@ -92,38 +91,124 @@ def _run(
         raise click.UsageError("name the pipeline's file, as in: wf run pipeline.yaml")
     from workflow.engine.options import Options
 
-    loaded, options = load_pipeline(pipeline, settings, params_file, profile, scheduler), Options(**chosen)
-    if dry_run:
-        from workflow.engine.plan import Previewer
-        from workflow.report.terminal.plan import describe_preview
+    typed = typed_invocation(pipeline, settings, params_file, profile, scheduler)
+    options = Options(**chosen, command=("wf", *sys.argv[1:]))
+    return _plan(typed, options, as_json, shows_settings) if dry_run else _start(typed, options, as_json)
 
-        preview = Previewer(frontend := loaded.frontend(), options).preview()
-        for name, step in preview.steps.items() if shows_settings else ():
-            step.settings = dict(frontend.settings(frontend.steps[name]))
-        if as_json:
-            print_json(preview)
-        else:
-            click.echo(printable("\n".join(describe_preview(preview))))
-        return 0
+
+_NOT_FOR_RESUME = ("pipeline", "targets", "force", "where", "publish", "unforce", "fail_fast", "wants_help")
+
+
+@click.command(params=[one for one in run.params if one.name not in _NOT_FOR_RESUME])
+def resume(
+    results: str,
+    settings: tuple[str, ...],
+    params_file: tuple[str, ...],
+    profile: tuple[str, ...],
+    scheduler: str | None,
+    cpus: int | None,
+    memory_mb: int | None,
+    allow_missing: bool,
+    dry_run: bool,
+    as_json: bool,
+) -> int:
+    """Repeat the last run, whoever started it, with its params, profile and targets.
+
+    --set and --params add to that run's. The other options replace its own.
+    """
+    from msgspec.structs import replace
+
+    from workflow.engine.options import Options
+    from workflow.report.history import command_of
+    from workflow.report.terminal.progress import say
+    from workflow.state.history import last_run
+    from workflow.state.layout import Layout, display_path
+
+    layout, params = Layout(results), parse_settings(settings)
+    if not (last := last_run(layout)) or not last.invocation:
+        hint = "type its `wf run` once more, or name its results folder with -o"
+        raise user_error(f"the history of {display_path(layout.results)} has no run to repeat", hint=hint)
+    earlier, asked, folder = last.invocation, last.request, last.invocation.typed_in(layout.results)
+    if hidden := [name for name in earlier.hidden if name not in params]:
+        message = f'param "{hidden[0]}" had a password or a signature, which is not stored'
+        raise user_error(message, hint=f"give it again: wf resume --set {hidden[0]}=...")
+    if not os.path.isdir(folder):
+        raise user_error(f"the last run was started in {folder}, which is gone", hint="use `wf run`")
+    typed = replace(
+        earlier,
+        folder=folder,
+        params=earlier.params | params,
+        params_file=[*earlier.params_files, *map(os.path.abspath, params_file)],
+        profile=[*map(os.path.abspath, profile)] or earlier.profiles,
+        scheduler=scheduler or (None if profile else earlier.scheduler),
+    )
+    options = Options(
+        layout.results,
+        tuple(asked.targets),
+        cpus=cpus or asked.cpus,
+        memory_mb=memory_mb or asked.memory_mb,
+        fail_fast=asked.fail_fast,
+        where=asked.where,
+        publish=asked.publish,
+        allow_missing=allow_missing,
+        command=("wf", *sys.argv[1:]),
+    )
+    say(f"repeating run {last.number}, by {last.user}: {command_of(last)}")
+    with contextlib.chdir(folder):
+        for path in typed.profiles:
+            if not os.access(path, os.R_OK):
+                raise user_error(
+                    f"you cannot read that run's profile, {path}", hint="give one of your own with --profile"
+                )
+        return _plan(typed, options, as_json, False) if dry_run else _start(typed, options, as_json)
+
+
+def _plan(typed: "Invocation", options: "Options", as_json: bool, shows_settings: bool) -> int:
+    from workflow.engine.plan import Previewer
+    from workflow.report.terminal.plan import describe_preview
+
+    frontend = load_pipeline(typed, options.results).frontend()
+    preview = Previewer(frontend, options).preview()
+    for name, step in preview.steps.items() if shows_settings else ():
+        step.settings = dict(frontend.settings(frontend.steps[name]))
+    if as_json:
+        print_json(preview)
+    else:
+        click.echo(printable("\n".join(describe_preview(preview))))
+    return 0
+
+
+def _start(typed: "Invocation", options: "Options", as_json: bool) -> int:
     from workflow.engine.run import Run
     from workflow.report.terminal.progress import PlainProgress
+    from workflow.state.status import report_of_error
+    from workflow.yaml.loading.profile import read_site
 
-    progress = PlainProgress()
-    if sys.stderr.isatty() and os.environ.get("TERM") != "dumb":
-        from workflow.report.terminal.live import LiveProgress
+    try:
+        loaded, progress = load_pipeline(typed, options.results), PlainProgress()
+        if sys.stderr.isatty() and os.environ.get("TERM") != "dumb":
+            from workflow.report.terminal.live import LiveProgress
 
-        progress = LiveProgress()
-    with contextlib.closing(progress):
-        report = Run(loaded.frontend(), options, progress).run()
+            progress = LiveProgress()
+        with contextlib.closing(progress):
+            report = Run(loaded.frontend(), options, progress).run()
+    except BaseException as error:
+        with contextlib.suppress(PipelineError, OSError):
+            _tell(read_site(typed.profiles, None, Problems()).on_end, report_of_error(error), options)
+        raise
     progress.conclude(report)
     if as_json:
         print_json(report)
-    is_refused = (
-        report.state == "failed"
-        and not report.failures
-        and not (report.totals["submitted"] or report.published)
-    )
-    return 2 if is_refused else _STATUSES[report.state]
+    _tell(loaded.site.on_end, report, options)
+    return report.exit_status
+
+
+def _tell(on_end: str | None, report: "Report", options: "Options") -> None:
+    if on_end:
+        from workflow.report.hook import run_hook
+        from workflow.report.terminal.progress import say
+
+        run_hook(on_end, report, options.results, say)
 
 
 @click.command()
@@ -143,90 +228,4 @@ def cancel(results: str) -> None:
     say(lanes.cancel(layout, site.profile, say))
 
 
-@click.command()
-@click.argument("pipeline", required=False)
-@results_option
-@pipeline_options
-@click.option("-n", "--dry-run", is_flag=True, help="Only list them.")
-def clean(pipeline: str | None, results: str, dry_run: bool, **typed: Any) -> int:
-    """Free failed attempts, and results that the pipeline no longer makes.
-
-    With no PIPELINE, it is the last run's, with that run's params.
-    """
-    from workflow.engine import clean as cleaning
-    from workflow.model.units import show_memory
-    from workflow.report.terminal.progress import say
-    from workflow.state.layout import Layout, display_path
-    from workflow.state.remedies import remedy_for
-
-    layout = Layout(results)
-    with _as_last_run(layout, pipeline, typed, "its results could pass for waste") as loaded:
-        found = cleaning.clean(loaded, layout, dry_run, say)
-    for waste in found:
-        if error := waste.obstacle:
-            message = f"cannot delete {display_path(waste.path)}: {error.strerror}"
-            click.echo(describe(Problem(message, hint=remedy_for(error))), err=True)
-        else:
-            click.echo(f"{display_path(waste.path)}: {waste.reason}")
-    freed = [waste for waste in found if not waste.obstacle]
-    size = show_memory(sum(waste.size for waste in freed) / 2**20)
-    say(f"{'would free' if dry_run else 'freed'} {size} in {plural(len(freed), 'folder')}")
-    return 0 if dry_run or len(freed) == len(found) else 1
-
-
-@click.command()
-@click.argument("targets", nargs=-1, required=True, metavar="[PIPELINE] TARGET...")
-@results_option
-@pipeline_options
-@click.option("-n", "--dry-run", is_flag=True, help="Only list them.")
-def accept(targets: tuple[str, ...], results: str, dry_run: bool, **typed: Any) -> int:
-    """Keep results that would be made again, because you know that the change is harmless.
-
-    With no PIPELINE, it is the last run's, with that run's params. Later changes count again.
-    """
-    from workflow.engine import accept as accepting
-    from workflow.report.terminal.progress import say
-    from workflow.state.layout import Layout
-
-    layout, pipeline = Layout(results), None
-    if os.path.isfile(targets[0]) and targets[0].endswith((".yaml", ".yml", ".json")):
-        pipeline, targets = targets[0], targets[1:]
-    if not targets:
-        raise click.UsageError("name the steps or tasks whose results are to be kept, as in: wf accept align")
-    with _as_last_run(layout, pipeline, typed, "results could be accepted for other params") as loaded:
-        found = accepting.accept(loaded, layout, targets, dry_run, say)
-    for one in found.accepted:
-        click.echo(printable(f"{one.result.task}: {'; '.join(one.result.accepted[-1].reasons)}"))
-    for task, why in found.refused.items():
-        say(f"{task} has no result that can be accepted: {why}")
-    say(f"{'would accept' if dry_run else 'accepted'} {plural(len(found.accepted), 'result')}")
-    return 1 if found.refused and not found.accepted else 0
-
-
-@contextlib.contextmanager
-def _as_last_run(
-    layout: "Layout", pipeline: str | None, typed: dict[str, Any], harm: str
-) -> Iterator["Frontend"]:
-    """Load the pipeline that is named, or else the last run's, and work in the folder where that was typed.
-
-    `harm` is what leaving out the last run's params could do, which is then refused.
-    """
-    from workflow.yaml.pipeline import load_again
-
-    last = recorded_invocation(layout)
-    if not pipeline and any(typed.values()):
-        raise click.UsageError("these options need a PIPELINE")
-    typed_in = "." if pipeline else last.typed_in(layout.results)
-    if not os.path.isdir(typed_in):
-        raise user_error(f"the last run was started in {typed_in}, which is gone", hint="name the PIPELINE")
-    with contextlib.chdir(typed_in):
-        loaded = load_pipeline(pipeline, **typed) if pipeline else load_again(last, layout.results)
-        if left_out := loaded.options_left_out(last):
-            message = f"the last run had {' '.join(left_out)}, without which {harm}"
-            command = click.get_current_context().info_name
-            hint = f"type `wf {command}` with no pipeline, or give those params again"
-            raise user_error(message, hint=hint)
-        yield loaded.frontend()
-
-
-COMMANDS = (run, plan, cancel, clean, accept)
+COMMANDS = (run, plan, resume, cancel)

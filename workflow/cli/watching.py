@@ -16,6 +16,7 @@ from workflow.cli.options import (
     pipeline_options,
     print_json,
     results_option,
+    typed_invocation,
 )
 from workflow.model.errors import Problems, printable, user_error
 
@@ -77,13 +78,15 @@ def doctor(pipeline: str | None, results: str, wait: int, **typed: Any) -> int:
     from workflow.model.site import Site
     from workflow.state.layout import Layout
     from workflow.state.results import check_ownership
-    from workflow.yaml.loading.profile import read_site
+    from workflow.yaml.loading.profile import or_default, read_site
 
     if not pipeline and (typed["settings"] or typed["params_file"]):
         raise click.UsageError("--set and --params need a PIPELINE")
     problems, layout = Problems(), Layout(results)
-    frontend = load_pipeline(pipeline, **typed).frontend() if pipeline else None
-    site: Site = frontend.site if frontend else read_site(typed["profile"], typed["scheduler"], problems)
+    frontend = load_pipeline(typed_invocation(pipeline, **typed), results).frontend() if pipeline else None
+    site: Site = (
+        frontend.site if frontend else read_site(or_default(typed["profile"]), typed["scheduler"], problems)
+    )
     problems.raise_errors()
     if not site.profile.has_cluster:
         click.echo(
@@ -135,4 +138,32 @@ def report(results: str, html: str | None, crate: str | None) -> None:
         say(f"wrote {crate}")
 
 
-COMMANDS = (status, logs, report, doctor)
+@click.command()
+@click.argument("task")
+@results_option
+@click.option("--run", "mode", flag_value="run", help="Run the task there, and open no shell.")
+@click.option("--pdb", "mode", flag_value="pdb", help="Run a Python step, and stop where it raises.")
+@click.option("--keep", is_flag=True, help="Do not delete the scratch folder.")
+def debug(task: str, results: str, mode: str | None, keep: bool) -> int:
+    """Open a shell in a scratch copy of a task, with its software, its variables and today's code."""
+    import tempfile
+
+    from steps.folders import remove_tree
+    from workflow.engine import debugging
+    from workflow.report.terminal.progress import say
+    from workflow.state.layout import Layout
+
+    frontend = load_last_run(layout := Layout(results))
+    folder = os.path.realpath(tempfile.mkdtemp(prefix="wf-debug-"))
+    try:
+        attempt = debugging.prepare(frontend, layout, task, folder, mode or "shell", say)
+        say(f"{attempt.task} is set up in {folder}/work, which is {'kept' if keep else 'deleted afterwards'}")
+        if not mode:
+            say(f"`bash ../{debugging.TASK_SCRIPT}` runs it, and `exit` leaves")
+        return debugging.enter(attempt, frontend, say)
+    finally:
+        if not keep:
+            remove_tree(folder)
+
+
+COMMANDS = (status, logs, debug, report, doctor)

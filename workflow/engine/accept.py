@@ -1,12 +1,12 @@
 """`wf accept`: keeping results that would be made again, on the user's word that a change is harmless."""
 
-import getpass
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from steps.processes import own_user
 from workflow.engine.options import Options
 from workflow.engine.plan import Previewer
 from workflow.model.errors import PipelineError
@@ -84,7 +84,8 @@ class _Acceptor(Previewer):
         return self._found
 
     def verdict(self, task: Task) -> Verdict:
-        verdict = super().verdict(task)
+        # A target that may not run, for want of an input, can be accepted all the same.
+        verdict = self.judge.verdict(task, only_looks=task.name not in self.journal.frozen)
         is_outdated = isinstance(verdict.decision, MustRun) and verdict.latest
         if not is_outdated or task in self._tried or not self._chosen.covers(task):
             return verdict
@@ -118,9 +119,7 @@ class _Acceptor(Previewer):
             wanted,
             Candidate(latest.origin, result, latest.terms, changes=changes, is_overtaken=latest.is_overtaken),
         )
-        acceptance = Acceptance(
-            getpass.getuser(), round(time.time()), reasons, fingerprint(manifest), manifest, ids
-        )
+        acceptance = Acceptance(own_user(), round(time.time()), reasons, fingerprint(manifest), manifest, ids)
         inspection = latest.inspection or self.judge.inspect(task, result, latest.folder)
         remaining = objections(
             wanted,

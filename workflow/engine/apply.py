@@ -3,7 +3,7 @@
 import os
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from msgspec.structs import replace
@@ -52,7 +52,9 @@ class Pass:
         self._reporter, self._task_counts = services.reporter, services.reporter.task_counts
         self.targets = services.options.targets_in(frontend)
         # A later pass deletes nothing until it ends, so that no temp output is remade twice and the passes end.
-        self.graph = TaskGraph(frontend, self.targets, self._task_counts, deletes_early=is_first)
+        self.graph = TaskGraph(frontend, self.targets, self._task_counts, is_first, self._journal.frozen)
+        # The frozen results that would have been made again, each with why.
+        self.kept_despite: dict[str, Sequence[str]] = {}
         self._judge = judge.Judge(recorder.now, Targets(services.options.force), self._reporter.warnings)
         self._maker = AttemptMaker(recorder, services.lock.run)
         # Of the tasks that must run, and have yet to be launched.
@@ -95,7 +97,11 @@ class Pass:
         for result in [result for result in self._journal.results.values() if self._altered]:
             folder = self._layout.current(result.task)
             is_suspect = any(path.startswith(f"{folder}/") for path in self._altered)
-            if is_suspect and (edited := inspect(result, folder, ()).edited):
+            if (
+                is_suspect
+                and result.task not in self._journal.frozen
+                and (edited := inspect(result, folder, ()).edited)
+            ):
                 self._results.move_to_edited(result, folder, edited)
 
     def outdated_meanwhile(self) -> dict[str, list[str]]:
@@ -103,7 +109,7 @@ class Pass:
         found = {}
         self._judge.comparer.forget()
         for task in self._exposed:
-            if task.state is State.DONE and task.result:
+            if task.state is State.DONE and task.result and task.name not in self._journal.frozen:
                 changes = [self._judge.comparer.changes(task, one.seen).reasons for one in task.result.terms]
                 if all(changes):
                     found[task.name] = list(changes[0])
@@ -166,6 +172,7 @@ class Pass:
             assert isinstance(stored, Result)
             self._services.sharing.fetch(task.name, entry, stored, partial(self._fetched, task, entry))
         else:
+            self.kept_despite.update({task.name: decided.despite} if decided.despite else {})
             self._reuse(task, decided.candidate)
 
     def _reuse(self, task: Task, found: Candidate) -> None:
@@ -175,7 +182,9 @@ class Pass:
             result = replace(result, files=result.files | inspection.restamped)
         self.verdicts.pop(task, None)
         self._results.make_current(result, found.folder)
-        for output in inspection.gone if inspection.has_remnants else ():
+        for output in (
+            inspection.gone if inspection.has_remnants and task.name not in self._journal.frozen else ()
+        ):
             self._results.delete_temp(result, output, task.step.temp_outputs, inspection.gone)
         if inspection.gone and self.targets.surely_covers(task):
             self._mention_gone(task, inspection.gone)
@@ -235,11 +244,17 @@ class Pass:
     def _launch(self, task: Task) -> None:
         """Move a task's old result away, and have its downloads and software prepared. `_hand_over` then submits it."""
         consumer = self.graph.remaking.get(task)
-        verdict = (
-            self._judge.verdict(task, has_run=True, remakes_temp=True)
-            if consumer
-            else self.verdicts.pop(task)
-        )
+        try:
+            if consumer:
+                self._judge.require_runnable(task, [remake_reason(consumer)])
+            verdict = (
+                self._judge.verdict(task, has_run=True, remakes_temp=True)
+                if consumer
+                else self.verdicts.pop(task)
+            )
+        except PipelineError as error:
+            self.graph.refuse(task, error)
+            return
         wanted, decided = verdict.wanted, verdict.decision
         reasons, adopts = (
             (decided.reasons, decided.adopts) if isinstance(decided, decision.MustRun) else ([], False)
@@ -329,6 +344,8 @@ class Pass:
             self._journal.record(
                 Failed(task.name, begun.attempt, outcome.message, begun.reasons, outcome.usage, grant)
             )
+        if had_started or outcome.failure is not Failure.CANCELLED:
+            self._services.history.failed(task.name, begun.attempt, event.attempt.key, outcome, grant)
         self._altered.update(outcome.changed_inputs)
         for path in outcome.changed_inputs:
             self._services.digests.read_again(path)
@@ -356,6 +373,7 @@ class Pass:
         task, folder = running_task.task, self._layout.attempt(running_task.begun.attempt)
         result = result_of(running_task.begun, outcome, f"{folder}/{WORK}", self._recorder)
         result.grant = grant
+        self._services.history.succeeded(result, outcome.job)
         if (earlier := task.result) and same_content(earlier, result):
             result.stands_for = earlier.stands_for or earlier.attempt
         self._results.commit(result, f"{folder}/{WORK}")

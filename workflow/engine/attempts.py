@@ -10,6 +10,7 @@ from steps.attempt import HOSTFILE, LAUNCHER, Attempt, Observing, Promised, Pyth
 from steps.files import FileState, digest_of, is_litter, write_atomically
 from steps.outputs import folder_prefix
 from workflow.model.addresses import secrets_in
+from workflow.model.frontend import Frontend
 from workflow.model.graph import remaining_seconds
 from workflow.model.names import PRIVATE, is_url
 from workflow.model.records import Begun, Outset, UsedKind
@@ -29,7 +30,7 @@ class AttemptMaker:
     def __init__(self, recorder: Recorder, run: str) -> None:
         now = recorder.now
         self._layout, self._digests, self._run, self._recorder = now.layout, now.digests, run, recorder
-        self._site, frontend, journal = now.frontend.site, now.frontend, now.journal
+        frontend, journal = now.frontend, now.journal
         self._observing: dict[Step, Observing] = {}
         self._sources: dict[Step, str] = {}
         self._seconds = {name: result.usage.wall_seconds for name, result in journal.results.items()}
@@ -55,72 +56,23 @@ class AttemptMaker:
         return self._recorder.outset(task, [rendering.words(leaf)[0] for leaf in tracked])
 
     def make(self, task: Task, begun: Begun, number: int, resources: Resources, reads_temp: bool) -> Attempt:
-        step, folder = task.step, self._layout.attempt(begun.attempt)
-        given = {
-            "cpus": resources.cpus,
-            "memory_mb": resources.memory_mb,
-            "name": task.name,
-            "attempt": number,
-        }
-        if resources.span:
-            given |= {"mpi": LAUNCHER, "ranks": resources.span.ranks, "hostfile": f"{folder}/{HOSTFILE}"}
-        rendering = Rendering(task, self._layout.results, folder, given)
-        outputs = {
-            name: _promised(step.outputs[name], path, rendering, name)
-            for name, path in task.output_paths().items()
-        }
-        command: str | PythonCall
-        if function := step.function:
-            arguments = rendering.arguments()
-            iteration = iteration_of(task, rendering) if step.is_iterative else None
-            returns = {name: (one.path, one.type) for name, one in outputs.items() if one.type}
-            command = PythonCall(
-                function.module,
-                function.name,
-                function.root,
-                self._frozen(step),
-                arguments,
-                iteration,
-                returns,
-            )
-        else:
-            command = self._recorder.now.frontend.script(task, rendering)
-        mpi = None
-        if step.has_ranks:
-            mpi = replace(mpi_of(task, rendering), launcher=self._site.launcher, hostfile=self._site.hostfile)
+        step, frontend, folder = task.step, self._recorder.now.frontend, self._layout.attempt(begun.attempt)
+        bare = bare_attempt(
+            task, frontend, self._layout.results, folder, number, resources, self._frozen(step)
+        )
         inputs, folders, untracked = self._inputs(task)
         expected = self._seconds.get(task.name)
         priority = self._remaining[step.name] + (
             0.0 if expected is None else expected - self._typical[step.name]
         )
-        made = Attempt(
-            task.name,
-            step.name,
-            folder,
-            command,
-            # In a sub-pipeline, a column has the name that it has there.
-            key={
-                column.rpartition(PRIVATE)[2]: cell for column, cell in zip(step.each, task.key, strict=True)
-            }
-            if "." in step.name
-            else dict(zip(step.each, task.key, strict=True)),
-            number=number,
-            kind=step.kind,
-            resources=resources,
-            env=rendering.env(),
-            secrets=tuple(step.secrets),
-            lists=rendering.lists,
+        made = replace(
+            bare,
             inputs=inputs,
             input_folders=folders,
-            outputs=outputs,
-            track_all=step.gives_paths,
             checkpoint=self._layout.checkpoint(task.name, begun.fingerprint),
             priority=_FREES_DISK - priority if reads_temp else priority,
             expected_seconds=expected,
-            mpi=mpi,
-            pack=1 if mpi else step.pack,
             observing=self._observing_for(step, begun, untracked),
-            hidden=_hidden(task),
         )
         if not step.software:
             return made
@@ -179,6 +131,62 @@ class AttemptMaker:
                         for member in members
                     )
         return files, folders, untracked
+
+
+def bare_attempt(
+    task: Task,
+    frontend: Frontend,
+    results: str,
+    folder: str,
+    number: int,
+    resources: Resources,
+    sources: str | None,
+) -> Attempt:
+    """Return an attempt that has only what the task itself says. `sources` is as in `PythonCall`."""
+    step = task.step
+    given = {"cpus": resources.cpus, "memory_mb": resources.memory_mb, "name": task.name, "attempt": number}
+    if resources.span:
+        given |= {"mpi": LAUNCHER, "ranks": resources.span.ranks, "hostfile": f"{folder}/{HOSTFILE}"}
+    rendering = Rendering(task, results, folder, given)
+    outputs = {
+        name: _promised(step.outputs[name], path, rendering, name)
+        for name, path in task.output_paths().items()
+    }
+    command: str | PythonCall
+    if function := step.function:
+        arguments = rendering.arguments()
+        iteration = iteration_of(task, rendering) if step.is_iterative else None
+        returns = {name: (one.path, one.type) for name, one in outputs.items() if one.type}
+        command = PythonCall(
+            function.module, function.name, function.root, sources, arguments, iteration, returns
+        )
+    else:
+        command = frontend.script(task, rendering)
+    mpi = None
+    if step.has_ranks:
+        mpi = replace(
+            mpi_of(task, rendering), launcher=frontend.site.launcher, hostfile=frontend.site.hostfile
+        )
+    # In a sub-pipeline, a column has the name that it has there.
+    columns = [column.rpartition(PRIVATE)[2] for column in step.each] if "." in step.name else step.each
+    return Attempt(
+        task.name,
+        step.name,
+        folder,
+        command,
+        key=dict(zip(columns, task.key, strict=True)),
+        number=number,
+        kind=step.kind,
+        resources=resources,
+        env=rendering.env(),
+        secrets=tuple(step.secrets),
+        lists=rendering.lists,
+        outputs=outputs,
+        track_all=step.gives_paths,
+        mpi=mpi,
+        pack=1 if mpi else step.pack,
+        hidden=_hidden(task),
+    )
 
 
 def _promised(output: Output, path: str, rendering: Rendering, name: str) -> Promised:

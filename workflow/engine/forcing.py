@@ -26,7 +26,7 @@ class Forcing:
         # The store may have a result of a task that has never run here.
         generators = (step for step in frontend.steps.values() if step.is_generator)
         known.update(task.name for step in generators for task in step.tasks.values())
-        self._certain = set(filter(forced.covers_name, known))
+        self._certain = set(filter(forced.covers_name, known - journal.frozen.keys()))
         if targets := options.targets_in(frontend):
             tasks, open_steps = targets.reachable(frontend.steps)
             steps = {step.name for step in open_steps}

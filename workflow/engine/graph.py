@@ -6,13 +6,13 @@ Values are given as if every task will succeed, and again when one that they awa
 """
 
 from collections import Counter, deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from msgspec import Struct
 
 from schedulers.counts import TaskCounter, TaskStatus
 from workflow.engine.temp import TempOutputs
-from workflow.model.errors import PipelineError
+from workflow.model.errors import PipelineError, user_error
 from workflow.model.frontend import Frontend
 from workflow.model.records import Result
 from workflow.model.targets import Targets
@@ -73,8 +73,15 @@ class TaskGraph:
     """Tracks which tasks are wanted, waiting and done. Call `next_action`, carry it out, and report back."""
 
     def __init__(
-        self, frontend: Frontend, targets: Targets, task_counts: TaskCounter, deletes_early: bool = True
+        self,
+        frontend: Frontend,
+        targets: Targets,
+        task_counts: TaskCounter,
+        deletes_early: bool = True,
+        frozen: Collection[str] = (),
     ) -> None:
+        """The tasks named in `frozen` keep their temp outputs, and never run again to remake one."""
+        self._frozen = frozen
         self._targets, self._task_counts, self._deletes_early = targets, task_counts, deletes_early
         self._frontend = frontend
         self.temp = TempOutputs(frontend)
@@ -134,6 +141,12 @@ class TaskGraph:
         """Have a task run, once any deleted temp output that it reads has been made again."""
         producers = set()
         if self.temp.may_read_any(task):
+            for producer, output in outputs_used(task) if self._frozen else ():
+                if producer.name in self._frozen and output in self.temp.gone.get(producer, ()):
+                    message = f"{task.name} must run, but the temp output of {producer.name} is gone, and that is frozen"
+                    hint = f"`wf unfreeze {producer.name}` has it made again; `wf accept {task.name}` keeps what there is"
+                    self.refuse(task, user_error(message, task.step.position, hint))
+                    return
             for producer, output in outputs_used(task):
                 if producer.step.temp_outputs:
                     producers.add(producer)
@@ -362,7 +375,10 @@ class TaskGraph:
     def _delete_unneeded(self, producers: Iterable[Task]) -> None:
         if self._deletes_early and not self.needs_another_pass:
             self._actions.extend(
-                DeleteTemp(task, name) for task in producers for name in self.temp.take_unneeded(task)
+                DeleteTemp(task, name)
+                for task in producers
+                if task.name not in self._frozen
+                for name in self.temp.take_unneeded(task)
             )
 
 

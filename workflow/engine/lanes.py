@@ -97,6 +97,18 @@ def end_jobs(profile: Profile, layout: Layout) -> int:
     return end_earlier_jobs(profile, layout.jobs)
 
 
+def jobs_by_attempt(layout: Layout) -> dict[str, str]:
+    """Return the id of the job that each attempt of an earlier run is or was in, by the attempt's folder."""
+    from schedulers.cluster.spool import load_batches, open_attempts
+
+    return {
+        attempt.folder: batch.ids[index - 1]
+        for batch in load_batches(layout.jobs)
+        for index, attempts in (open_attempts(batch) if batch.ids else ())
+        for attempt in attempts.values()
+    }
+
+
 def cancel(layout: Layout, profile: Profile, notify: Callable[[str], None]) -> str:
     """Stop the run on a results folder and its jobs, even if its controller is dead. Return what to tell the user."""
     first = live_holder(layout, notify)

@@ -22,6 +22,9 @@ class Options:
     unforce: bool = False
     where: str | None = None
     publish: str = "published"
+    allow_missing: bool = False
+    # The words that were typed, for the history.
+    command: tuple[str, ...] = ()
 
     def targets_in(self, frontend: Frontend) -> Targets:
         return Targets(self.targets, None if self.where is None else frontend.selector(self.where))

@@ -13,7 +13,8 @@ from schedulers.counts import TaskCounter
 from workflow.engine.forcing import Forcing
 from workflow.engine.graph import JudgeTask, ReportError, StartTask, TaskGraph
 from workflow.engine.options import Options
-from workflow.engine.recovery import finished_meanwhile
+from workflow.engine.recovery import finished_meanwhile, of_another_each
+from workflow.engine.safeguards import refuse_vanished_inputs
 from workflow.model.errors import PipelineError, Problems, TaskProblems, abbreviate
 from workflow.model.frontend import Frontend, Setting, check_before_run
 from workflow.model.graph import in_order
@@ -60,6 +61,8 @@ class StepPreview(Struct):
     placements: dict[str, str] = {}
     # The tasks that a `when` on a value removes.
     removed: list[str] = []
+    # The tasks whose results are final, each with the reasons for which it would otherwise run.
+    frozen: dict[str, list[str]] = {}
     notes: list[str] = []
     # With --settings: its final keys, each with where it came from.
     settings: dict[str, Setting] = {}
@@ -84,6 +87,10 @@ class Previewer:
         layout = Layout(options.results)
         self.journal = journal = Journal(layout)
         check_ownership(layout, journal, frontend.name)
+        if not options.allow_missing:
+            refuse_vanished_inputs(frontend, journal)
+        if journal.frozen:
+            of_another_each(frontend, journal)
         self._events: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self.digests = Digests(journal, layout, self._events.put)
         self.digests.on_read = self._resume
@@ -93,7 +100,9 @@ class Previewer:
             journal.record(result)
         Forcing(self.frontend, journal, options)
         self.judge = judge.Judge(now, Targets(options.force), Problems())
-        self.graph = TaskGraph(self.frontend, targets, TaskCounter(), deletes_early=False)
+        self.graph = TaskGraph(
+            self.frontend, targets, TaskCounter(), deletes_early=False, frozen=journal.frozen
+        )
         self._parked: defaultdict[str, list[Task]] = defaultdict(list)
         self._reasons: dict[Task, list[str]] = {}
         self._reused: dict[Task, None] = {}
@@ -138,6 +147,10 @@ class Previewer:
                 step.maybe[node.name] = ["its inputs are known only once the tasks before it have run"]
         self._doubt_rows(self._follow_temp_outputs(self._add_possibly_needed()))
         self._doubt_behind_gates()
+        for name in self.journal.frozen:
+            if (shown := self._steps.get(name.partition("/")[0])) and shown.maybe.pop(name, None):
+                shown.frozen.setdefault(name, [])
+                shown.reused.append(name)
         for task in sorted(self._reused, key=lambda task: task.rank):
             self._steps[task.step.name].reused.append(task.name)
         for task in sorted(self.graph.left_out, key=lambda task: task.rank):
@@ -332,6 +345,8 @@ class Previewer:
         elif isinstance(decided, NeedTasks):
             self.graph.defer(task, decided.tasks)
         elif isinstance(decided, Use):
+            if wanted.is_frozen:
+                self._steps[task.step.name].frozen[task.name] = [*decided.despite]
             self._would_reuse(task, decided.candidate)
         elif isinstance(decided, Maybe):
             reason = f"only if {abbreviate(decided.doubts)} comes out differently"
@@ -359,6 +374,11 @@ class Previewer:
         consumer = self.graph.remaking.get(task)
         self._reused.pop(task, None)
         if consumer:
+            try:
+                self.judge.require_runnable(task, [remake_reason(consumer)])
+            except PipelineError as error:
+                self.graph.refuse(task, error)
+                return
             self._remade[task] = consumer
         else:
             self.judge.describer.will_run.add(task)

@@ -74,7 +74,10 @@ class Publisher:
 
         def is_unjudged(path: str, source: Source) -> bool:
             """Return whether a file is one that the run did not look at, and that still has that path."""
-            if task := known_tasks.task(source.task):
+            task = known_tasks.task(source.task)
+            if source.task in self._journal.frozen and not (task and task.state is State.DONE):
+                return True
+            if task:
                 is_open = task.state is State.UNWANTED and f"./{path}".startswith(tuple(self._places[task]))
             else:
                 is_open = self._frontend.publishes and known_tasks.may_have(source.task)

@@ -10,6 +10,7 @@ from steps import processes
 from steps.attempt import WORK, Outcome
 from steps.files import FileState, digest_of
 from steps.folders import remove_tree
+from workflow.model.errors import abbreviate, user_error
 from workflow.model.frontend import Frontend
 from workflow.model.manifest import each_entry
 from workflow.model.names import encode
@@ -61,7 +62,8 @@ def finished_meanwhile(recorder: Recorder) -> Iterator[tuple[Result, str]]:
     layout = recorder.now.layout
     for begun in [begun for begun in recorder.now.journal.begun.values() if begun.is_job]:
         outcome, work = recorded_outcome(layout, begun), f"{layout.attempt(begun.attempt)}/{WORK}"
-        if outcome and not outcome.failure and os.path.isdir(work) and not os.path.islink(work):
+        is_wanted = begun.task not in recorder.now.journal.frozen
+        if is_wanted and outcome and not outcome.failure and os.path.isdir(work) and not os.path.islink(work):
             yield result_of(begun, outcome, work, recorder), work
 
 
@@ -90,11 +92,18 @@ def end_orphans(layout: Layout, journal: Journal) -> int:
 def of_another_each(frontend: Frontend, journal: Journal) -> list[str]:
     """Return the tasks whose results were made when their step had another `each`, so that their folders may clash."""
     each = {name: each_entry(step).get("each") for name, step in frontend.steps.items()}
-    return [
+    found = [
         task
         for task, result in journal.results.items()
         if (step := task.partition("/")[0]) in each and result.manifest.get("each") != each[step]
     ]
+    if frozen := [task for task in found if task in journal.frozen]:
+        step = frozen[0].partition("/")[0]
+        message = f'step "{step}" has another `each` now, so its frozen results are in the way: {abbreviate(frozen, 3)}'
+        raise user_error(
+            message, frontend.steps[step].position, f"give the step a new name, or type `wf unfreeze {step}`"
+        )
+    return found
 
 
 def under_blocked(laters: Iterable[Later], journal: Journal) -> Iterator[str]:

@@ -20,20 +20,8 @@ from workflow.model.records import Used, UsedKind
 from workflow.model.task import Task
 from workflow.reuse.anchors import RESULTS, Anchors
 from workflow.state.layout import Layout
-from workflow.state.status import Report, RunState, StepReport, TaskFailure, write_status
+from workflow.state.status import TOTALLED, Report, RunState, StepReport, TaskFailure, write_status
 
-_TOTALLED = (
-    "submitted",
-    "running",
-    "done",
-    "failed",
-    "reused",
-    "blocked",
-    "cancelled",
-    "tasks",
-    "skipped",
-    "removed",
-)
 # So that `wf status` stays quick however many tasks fail or report.
 _MOST_STORED = 1000
 # A notice names fewer files than this. `wf logs` has the rest.
@@ -110,7 +98,7 @@ class Reporter:
                     {name: counters.get(name, 0) + value for name, value in live.counters.items()}
                 )
         steps = [asdict(step) for step in report.steps.values()]
-        report.totals = {name: sum(step[name] for step in steps) for name in _TOTALLED}
+        report.totals = {name: sum(step[name] for step in steps) for name in TOTALLED}
         report.seconds = round(time.monotonic() - self._began, 2)
         self._observer.progress(report)
 

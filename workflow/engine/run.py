@@ -88,6 +88,8 @@ class Run:
             with suppress(OSError, LockLost):
                 self._services.lock.confirm()
                 self._reporter.store()
+            with suppress(OSError):
+                self._services.history.close(report.state, report.seconds, report.totals)
             return report
 
     def _open(self, undo: ExitStack) -> None:
@@ -184,6 +186,7 @@ class Run:
     def _tick(self) -> None:
         self._services.lock.confirm()
         self._services.journal.sync()
+        self._services.history.flush()
         if time.monotonic() >= self._next_live:
             self._reporter.set_live(self._services.running.live_values())
             self._next_live = time.monotonic() + self._frontend.site.update_interval
@@ -249,9 +252,17 @@ class Run:
             waiting | self._outdated.keys(),
             self._pass.graph.unsettled(),
         )
-        counts = (len(names) for names in (found.current, found.outdated, found.unchecked, found.dropped))
-        self._reporter.report.results = ResultCounts(*counts)
+        self._reporter.report.results = ResultCounts(
+            **{label: len(names) for label, names in vars(found).items()}
+        )
         notify = self._observer.notice
+        if kept := [f"{task} ({why[0]})" for task, why in self._pass.kept_despite.items()]:
+            notify(
+                f"warning: kept {plural(len(kept), 'frozen result')} that would have been made again: {abbreviate(kept, 3)}"
+            )
+        forced = Targets(self._services.options.force)
+        if spared := [*filter(forced.covers_name, found.frozen)]:
+            notify(f"warning: --force does not apply to frozen results: {abbreviate(spared, 3)}")
         if found.outdated:
             why = [
                 f"{task} ({self._outdated[task][0]})" if task in self._outdated else task

@@ -4,20 +4,25 @@ import os
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
+from msgspec.structs import replace
+
 from schedulers.protocol import Event
 from steps.attempt import Attempt
+from workflow.engine.chronicle import Chronicle
 from workflow.engine.forcing import Forcing
 from workflow.engine.hashing import HashingJobs
-from workflow.engine.lanes import Lanes
+from workflow.engine.lanes import Lanes, jobs_by_attempt
 from workflow.engine.options import Observer, Options
 from workflow.engine.provisioning import Provisioner
 from workflow.engine.recovery import end_orphans, finished_meanwhile, of_another_each
 from workflow.engine.reporter import Reporter, Undeclared
 from workflow.engine.running import RunningTasks
+from workflow.engine.safeguards import refuse_ending_jobs, refuse_vanished_inputs
 from workflow.engine.sharing import Sharing
 from workflow.engine.sizing import Sizer
 from workflow.model.errors import plural
 from workflow.model.frontend import Frontend
+from workflow.model.manifest import key_in
 from workflow.model.software import InstallDirs
 from workflow.reuse.recording import Recorder
 from workflow.reuse.surroundings import Surroundings
@@ -26,7 +31,7 @@ from workflow.state.digests import Digests
 from workflow.state.journal import Journal
 from workflow.state.layout import Layout, display_path
 from workflow.state.lock import Lock
-from workflow.state.results import Results, check_ownership
+from workflow.state.results import Results, check_ownership, recorded_outcome
 
 
 class Services:
@@ -54,6 +59,13 @@ class Services:
         self.lock.on_cancel = on_cancel
         self.journal = Journal(layout)
         check_ownership(layout, self.journal, frontend.name)
+        refuse_ending_jobs(frontend, layout, self.journal)
+        if self.options.allow_missing:
+            self.journal.forget_inputs(frontend.vanished(self.journal.hashed))
+        refuse_vanished_inputs(frontend, self.journal)
+        if self.journal.frozen:
+            # It raises if a frozen result is among them, and nothing has been changed yet.
+            of_another_each(frontend, self.journal)
         undo.callback(self.journal.abandon)
         self.journal.open(frontend.name)
         if self.journal.damaged:
@@ -63,7 +75,14 @@ class Services:
         self.results = Results(layout, self.journal, self.lock.confirm, notify)
         self.digests = Digests(self.journal, layout, post)
         undo.callback(self.digests.close)
+        self.history = Chronicle(frontend, self.options, layout, self.journal)
+        self.reporter.report.run, self.reporter.report.user = (
+            self.history.record.number,
+            self.history.record.user,
+        )
         self._recover()
+        for sheet in frontend.found_sheets:
+            self.digests.of_input(sheet)
         self.forcing = Forcing(frontend, self.journal, self.options)
         self.forcing.discard_checkpoints(layout)
         os.makedirs(layout.attempt(self.lock.run))
@@ -92,7 +111,17 @@ class Services:
         if ended := end_orphans(self.layout, self.journal):
             self.observer.notice(f"ended the processes of {plural(ended, 'task')} that a dead run had left")
         finished = list(finished_meanwhile(self.recorder_for(self._frontend)))
+        job_ids = (
+            jobs_by_attempt(self.layout) if any(one.is_job for one in self.journal.begun.values()) else {}
+        )
+        for begun in self.journal.begun.values():
+            if begun.is_job and (outcome := recorded_outcome(self.layout, begun)) and outcome.failure:
+                job = job_ids.get(self.layout.attempt(begun.attempt), "")
+                self.history.failed(
+                    begun.task, begun.attempt, key_in(begun.manifest), replace(outcome, job=job), None
+                )
         for result, folder in finished:
+            self.history.succeeded(result, job_ids.get(self.layout.attempt(result.attempt), ""))
             self.results.commit(result, folder)
             self.results.drop_superseded(result)
         if finished:

@@ -61,6 +61,10 @@ class PipelineError(Exception):
         return "\n".join(describe(problem) for problem in self.problems)
 
 
+class BusyError(PipelineError):
+    """Another wf is using the results folder."""
+
+
 def user_error(message: str, position: Position | None = None, hint: str | None = None) -> PipelineError:
     """Return a `PipelineError` with one problem."""
     return PipelineError(Problem(message, position, hint))

@@ -1,6 +1,6 @@
 """The `Frontend` protocol: all that the engine asks of a language in which pipelines are written."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -55,6 +55,8 @@ class Frontend(Protocol):
     params: Sequence[ParamValue] = ()
     # The files that the pipeline is written in, the main one first. A crate holds a copy of them.
     files: Sequence[str] = ()
+    # The sample sheets that patterns found, whose loss `vanished` then notices too.
+    found_sheets: Sequence[str] = ()
     # Whether `published` may yield anything.
     publishes: bool = False
 
@@ -89,6 +91,18 @@ class Frontend(Protocol):
     def settings(self, step: Step) -> Mapping[str, Setting]:
         """Return a step's final settings, for `wf plan --settings`."""
         return {}
+
+    def vanished(self, earlier: Iterable[str]) -> list[str]:
+        """Return those of the `earlier` inputs that the pipeline would still find by a pattern, had they not gone."""
+        return []
+
+    def columns(self) -> Collection[str]:
+        """Return the names for which `cell` may be asked."""
+        return ()
+
+    def cell(self, step: Step, key: Mapping[str, str], column: str) -> str:
+        """Return the one cell that a column has in all the rows of a key, or else ""."""
+        return ""
 
     def requests(self, step: Step) -> Iterable[Resources]:
         """Return what a step's tasks will ask for, as far as that is known before a run. `wf doctor` tries them."""

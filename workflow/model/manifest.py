@@ -13,7 +13,7 @@ import msgspec
 from steps.files import digest_of
 from workflow.model.addresses import without_secrets
 from workflow.model.errors import abbreviate
-from workflow.model.names import is_url
+from workflow.model.names import PRIVATE, is_url
 from workflow.model.records import Manifest, Result
 from workflow.model.task import (
     AfterRef,
@@ -157,6 +157,14 @@ def _short(text: str) -> str:
 def each_entry(step: Step) -> Manifest:
     """Return the manifest's entry for the columns of a step's key, if it has any."""
     return {"each": ", ".join(step.each)} if step.each else {}
+
+
+def key_in(manifest: Manifest) -> dict[str, str]:
+    """Return the key that a manifest records, as cells by column. A sub-pipeline's column has its name there."""
+    if "key" not in manifest:
+        return {}
+    columns = (column.rpartition(PRIVATE)[2] for column in manifest["each"].split(", "))
+    return dict(zip(columns, msgspec.json.decode(f"[{manifest['key']}]"), strict=True))
 
 
 def differences(old: Manifest, new: Manifest) -> list[str]:

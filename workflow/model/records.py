@@ -253,6 +253,8 @@ class Invocation(Struct):
     params_file: list[str] | str | None
     profile: list[str] | str | None
     scheduler: str | None
+    # The params that are stored without the password or signature that they were given with.
+    hidden: list[str] = []
 
     @property
     def params_files(self) -> list[str]:

@@ -31,3 +31,4 @@ class Site:
     # The profile's `max`.
     most: Caps = field(default_factory=Caps)
     publish_mode: str = "link"
+    on_end: str | None = None

@@ -9,6 +9,9 @@ from steps.attempt import Attempt
 from workflow.model.errors import Problem
 from workflow.model.records import Used
 
+# Given the commands that would do a task's work, returns those to run in their place, which may use the terminal.
+Shell = Callable[[str], str]
+
 
 class ProvisionError(Exception):
     """A download or an environment cannot be had. Every task that needs it fails with this message."""
@@ -55,5 +58,10 @@ class Software(Protocol):
 
     def provisions(self, places: InstallDirs) -> Sequence[Provision]: ...
 
-    def wrap(self, attempt: Attempt, places: InstallDirs, reads: Sequence[str]) -> Attempt:
+    def folders(self, places: InstallDirs) -> Sequence[str]:
+        """Return the folders in which wf would keep the software, whichever programs this host has."""
+
+    def wrap(
+        self, attempt: Attempt, places: InstallDirs, reads: Sequence[str], shell: Shell | None = None
+    ) -> Attempt:
         """Return the attempt changed to run inside the software. `reads` are the paths of all its inputs."""

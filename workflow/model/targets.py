@@ -21,6 +21,11 @@ class Targets:
     def __bool__(self) -> bool:
         return bool(self._names or self._selector)
 
+    @property
+    def selects(self) -> bool:
+        """Whether it has a test on rows, so that a task's name alone does not tell."""
+        return self._selector is not None
+
     def names_step(self, step: str) -> bool:
         return not self._steps.isdisjoint(with_callers(step))
 

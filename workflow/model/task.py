@@ -71,6 +71,8 @@ class Step:
     recipe: Manifest
     fields: Sequence[Field] = ()
     outputs: Mapping[str, Output] = field(default_factory=dict)
+    # Those of them that other steps, tables or the published tree take.
+    used_outputs: frozenset[str] = frozenset()
     # The names of the parts of its tasks' keys.
     each: tuple[str, ...] = ()
     # The steps that it needs, each with the place that says so.

@@ -12,6 +12,7 @@ from urllib.parse import quote
 from rocrate.model import ComputerLanguage, ContextEntity  # type: ignore[import-untyped]
 from rocrate.rocrate import ROCrate  # type: ignore[import-untyped]
 
+from workflow.engine.as_they_are import Traced
 from workflow.model.addresses import without_secrets
 from workflow.model.errors import abbreviate, plural, user_error
 from workflow.model.frontend import Frontend
@@ -19,7 +20,7 @@ from workflow.model.names import is_url
 from workflow.model.records import Result, UsedKind
 from workflow.model.task import AfterRef, File, OutputFileRef, OutputRef, Task, leaves
 from workflow.model.units import show_memory
-from workflow.report.provenance import Provenance, Traced, files_in, given, without_credentials
+from workflow.report.provenance import Provenance, files_in, given, without_credentials
 from workflow.report.usage import describe_acceptance, tools_of
 from workflow.state.layout import display_path
 from workflow.state.status import Report

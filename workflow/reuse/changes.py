@@ -116,7 +116,7 @@ class Comparer:
         doubts = []
         for one in used:
             value = self._now.value(one, task.step, anchors, moves)
-            if value not in (one.value, NO_ANSWER):
+            if value not in (one.value, NO_ANSWER) and not self._left_with_an_input(task, one, value):
                 name = one.name if _is_plain_name(one) else anchors.shown(one.name)
                 if value == UNKNOWN and one.value != UNSTEADY:
                     doubts.append(name)
@@ -124,6 +124,13 @@ class Comparer:
                     changed.setdefault(_wording(one, value), []).append(name)
         reasons = [text.format(abbreviate(list(dict.fromkeys(names)), 3)) for text, names in changed.items()]
         return Changes(reasons, doubts) if reasons or doubts else _NONE
+
+    def _left_with_an_input(self, task: Task, used: Used, value: str) -> bool:
+        """Return whether a change is only that an archived input has gone, with its link or what lay beside it."""
+        absent = self._now.digests.absent
+        if not absent or not used.name.startswith(BESIDE) or absent.isdisjoint(_tracked_files(task)):
+            return False
+        return value == ABSENT or self.anchors_of(task).path_of(used.name) in absent
 
     def as_now(self, task: Task, ids: Sequence[str]) -> list[Seen]:
         """Return the recorded sets of used things that have these ids, with their present values, for `wf accept`."""

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from enum import Enum, auto
+from itertools import takewhile
 
 from msgspec import Struct
 
@@ -47,6 +48,8 @@ class Wanted(Struct, gc=False):
     last_attempt: str = ""
     # In a dry run: how many files are in each list whose content is not known yet.
     sizes: Mapping[str, int] | None = None
+    # Its result in place is final.
+    is_frozen: bool = False
 
 
 class Candidate(Struct, gc=False):
@@ -71,9 +74,10 @@ class Candidate(Struct, gc=False):
 
 
 class Use(Struct, gc=False):
-    """Reuse this candidate."""
+    """Reuse this candidate. If it is frozen, that is `despite` the reasons for which it would be made again."""
 
     candidate: Candidate
+    despite: Sequence[str] = ()
 
 
 class MustRun(Struct, gc=False):
@@ -102,6 +106,8 @@ Decision = Use | MustRun | Maybe | NeedDigest
 
 def decide(task: Wanted, candidates: Iterable[Candidate]) -> Decision:
     """Return whether a task is reused, and from which candidate. They come in order of preference, and are taken lazily."""
+    if task.is_frozen:
+        return _decide_frozen(task, candidates)
     reasons: list[str] = []
     possible: list[Candidate] = []
     adopts = False
@@ -123,6 +129,20 @@ def decide(task: Wanted, candidates: Iterable[Candidate]) -> Decision:
     if task.forced or task.must_run:
         return MustRun([_demand(task)], adopts)
     return MustRun([*filter(None, [task.last_attempt]), *reasons] or [FIRST_TIME], adopts)
+
+
+def _decide_frozen(task: Wanted, candidates: Iterable[Candidate]) -> Decision:
+    """Use the result in place whatever has changed, unless its own files have. The caller must then not run it."""
+    uses = []
+    for candidate in takewhile(lambda one: one.origin is Origin.CURRENT, candidates):
+        if candidate.awaited:
+            return NeedDigest(candidate.awaited)
+        if harm := [*_damaged(task, candidate), *_unusable_table(task, candidate)]:
+            return MustRun(harm)
+        uses.append(
+            Use(candidate, [*_declared_changes(task, candidate), *_undeclared_changes(task, candidate)])
+        )
+    return next((use for use in uses if not use.despite), uses[0])
 
 
 def objections(task: Wanted, candidate: Candidate) -> list[str]:

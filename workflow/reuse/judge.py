@@ -1,5 +1,6 @@
 """Gathering the facts on a task's earlier results, for `decide`. It changes nothing on disk."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
@@ -12,13 +13,23 @@ from steps.attempt import WORK
 from workflow.model.addresses import without_secrets
 from workflow.model.errors import PipelineError, Problems, user_error
 from workflow.model.frontend import ConflictError, OutdatedResultError
-from workflow.model.manifest import UNKNOWN, Describer, differences, fingerprint
+from workflow.model.manifest import TYPE_OF, UNKNOWN, Describer, differences, fingerprint
 from workflow.model.records import Acceptance, Begun, Manifest, Result
 from workflow.model.targets import Targets
 from workflow.model.task import File, Flagged, Joined, Lines, OutputRef, State, Task, ValueList, leaves
 from workflow.reuse.changes import Comparer
-from workflow.reuse.decision import Candidate, Decision, NeedDigest, Origin, Wanted, decide, objections
+from workflow.reuse.decision import (
+    Candidate,
+    Decision,
+    MustRun,
+    NeedDigest,
+    Origin,
+    Wanted,
+    decide,
+    objections,
+)
 from workflow.reuse.surroundings import Surroundings
+from workflow.state.frozen import frozen_inputs
 from workflow.state.inspection import Inspection, inspect
 from workflow.state.remedies import remedy_for
 from workflow.state.results import locate, recorded_outcome
@@ -63,6 +74,7 @@ class Judge:
         self._as_first_release = Describer(
             self._frontend.folder, lambda path: self._digests.with_litter(path) or UNKNOWN, keeps_secrets=True
         )
+        self._digests.archived = frozen_inputs(self._journal.frozen, self._frontend.folder)
         self.comparer = Comparer(surroundings)
         self.store = Store(store) if (store := surroundings.places.store) else None
         # Tasks, each with an entry of the store that has been tried for it.
@@ -88,11 +100,13 @@ class Judge:
         is_untracked = any(isinstance(leaf, File) and not leaf.tracked for leaf in leaves(task.values or ()))
         return not (step.always or step.temp_outputs or is_untracked)
 
-    def verdict(self, task: Task, has_run: bool = False, remakes_temp: bool = False) -> Verdict:
-        """Decide on a task whose needs are done. Raises `PipelineError` if an input cannot be read.
+    def verdict(
+        self, task: Task, has_run: bool = False, remakes_temp: bool = False, only_looks: bool = False
+    ) -> Verdict:
+        """Decide on a task whose needs are done. Raises `PipelineError` if an input cannot be read, or it may not run.
 
         `has_run`: it ran earlier in this run. `remakes_temp`: its deleted temp output is needed, so only a live
-        job will do.
+        job will do. `only_looks`: nothing will be run, whatever is decided.
         """
         self._digests.awaited = None
         try:
@@ -109,13 +123,33 @@ class Judge:
                 task.step.position,
                 remedy_for(error),
             ) from None
+        if isinstance(decision, MustRun) and not only_looks:
+            self.require_runnable(task, decision.reasons)
         return Verdict(wanted, decision, looked_at[0] if looked_at else None)
+
+    def require_runnable(self, task: Task, reasons: list[str]) -> None:
+        """Raise if a task that must run, for these reasons, is frozen or has an input that was archived."""
+        why = "; ".join(reasons)
+        if task.name in self._journal.frozen:
+            hint = f"restore its files, or have it made again with `wf unfreeze {task.name}`"
+            raise user_error(f"{task.name} is frozen, but {why}", task.step.position, hint)
+        inputs = (leaf.path for leaf in leaves(task.values or ()) if isinstance(leaf, File))
+        if self._digests.archived and (
+            gone := [path for path in inputs if path in self._digests.archived and not os.path.exists(path)]
+        ):
+            message = f"{task.name} must run ({why}), but its input {gone[0]} has been archived"
+            hint = f"bring the input back; or, if the task has a result that will do, keep it with `wf accept {task.name}`"
+            raise user_error(message, task.step.position, hint)
 
     def _wanted(self, task: Task, has_run: bool) -> Wanted:
         name, step, journal = task.name, task.step, self._journal
         manifest = self.describer.manifest(task)
         wanted = Wanted(name, manifest, fingerprint(manifest), step.always and not has_run)
         wanted.acts_elsewhere, wanted.uses_name = step.acts_elsewhere, step.uses_name
+        if name in journal.frozen:
+            wanted.must_run, wanted.is_frozen = False, True
+            _require_used_outputs(task, journal.results[name], manifest)
+            return wanted
         if journal.forces:
             wanted.last_force = journal.last_force(name)
         if self._forced and not has_run and self._forced.covers(task):
@@ -220,9 +254,12 @@ class Judge:
             if (
                 task.step.gives_tasks
                 and is_certain
+                and not wanted.is_frozen
                 and not (self._digests.awaited or objections(wanted, candidate))
             ):
                 candidate.table_fault = self._table_fault(task, result, candidate)
+        if wanted.is_frozen and task.step.gives_tasks and candidate.origin is Origin.CURRENT:
+            candidate.table_fault = self._table_fault(task, result, candidate)
         candidate.awaited = self._digests.awaited
         return candidate
 
@@ -275,6 +312,19 @@ class Judge:
 
     def inspect(self, task: Task, result: Result, folder: str) -> Inspection:
         return inspect(result, folder, task.step.temp_outputs, self._digests.state)
+
+
+def _require_used_outputs(task: Task, result: Result, manifest: Manifest) -> None:
+    """Raise if a frozen result cannot give what the pipeline now takes from its step."""
+    for name in sorted(task.step.used_outputs):
+        is_there = name in result.outputs or (name in result.paths and task.step.outputs[name].optional)
+        is_alike = manifest.get(f"{TYPE_OF}{name}") == result.manifest.get(f"{TYPE_OF}{name}")
+        if not (is_there and is_alike):
+            hint = f"take that output out again, or have the result made again with `wf unfreeze {task.name}`"
+            message = (
+                f'{task.name} is frozen, and was made without the output "{name}" as its step now has it'
+            )
+            raise user_error(message, task.step.position, hint)
 
 
 def unwritten(task: Task, result: Result) -> list[str]:

@@ -24,6 +24,8 @@ class Sweep:
     unchecked: list[str] = field(default_factory=list)
     # The pipeline no longer has its task.
     dropped: list[str] = field(default_factory=list)
+    # It is final, whichever of the above it would be.
+    frozen: list[str] = field(default_factory=list)
 
 
 class KnownTasks:
@@ -81,7 +83,9 @@ def sweep(
     """
     found, known_tasks, doubted = Sweep(), KnownTasks(frontend), _below(frontend, unsettled)
     for name in journal.results:
-        if name in outdated:
+        if name in journal.frozen:
+            found.frozen.append(name)
+        elif name in outdated:
             found.outdated.append(name)
         elif (
             (task := known_tasks.task(name))

@@ -42,7 +42,7 @@ class Build:
     def make(self, progress: Callable[[str], None], stop: Event) -> None:
         while not self.finished():
             try:
-                lock = Lock(Layout(self.folder), progress)
+                lock = Lock(Layout(self.folder), progress, sets_umask=False)
             except PipelineError:
                 progress("waiting for another run, which is building it")
                 if stop.wait(_POLL_SECONDS):

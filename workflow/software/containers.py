@@ -161,6 +161,7 @@ class Runtime:
         writable: Sequence[str],
         passed: Sequence[str],
         memory_mb: int | None = None,
+        is_interactive: bool = False,
     ) -> str:
         """Return a script that runs bash in the image, in the current folder. `passed` names variables to hand in."""
         mounts = [_mount(source, place, "readonly") for place, source in readable.items()]
@@ -178,7 +179,11 @@ class Runtime:
             start, command = self._apptainer(passed), [image, "bash"]
         else:
             start = self._docker(passed, memory_mb)
-            command = ["--entrypoint", "bash", image, "-c", _SUPERVISE, "wf"]
+            command = ["--entrypoint", "bash", image]
+            if is_interactive:
+                start.append("$([[ ! -t 0 ]] || echo --tty)")
+            else:
+                start[0], command = _HOLD_INPUT + start[0], [*command, "-c", _SUPERVISE, "wf"]
         words = [*start, *mounts, shlex.join(self.options), shlex.join([*command, *arguments])]
         return " \\\n  ".join(filter(None, words)) + "\n"
 
@@ -205,7 +210,7 @@ class Runtime:
         return [
             # Podman's monitor writes a file `oom` where it is started. It removes the container, so it must not
             # bear the mark by which a task's processes are found and killed.
-            f'{_HOLD_INPUT}_wf_work=$PWD; cd "$TMPDIR"; export -n {MARKER}\n'
+            f'_wf_work=$PWD; cd "$TMPDIR"; export -n {MARKER}\n'
             f"exec {self.name} run --rm --init --interactive {user} --security-opt label=disable",
             "--http-proxy=false" if self.name == "podman" else "",
             f"--memory {limit} --memory-swap {limit}" if limit else "",

@@ -21,7 +21,8 @@ from steps.threads import thread_settings
 from workflow.model.errors import Position, Problem
 from workflow.model.records import Used, UsedKind
 from workflow.model.site import RUNTIMES, Site
-from workflow.model.software import InstallDirs, Provision
+from workflow.model.software import InstallDirs, Provision, Shell
+from workflow.software.building import build_folder
 from workflow.software.conda import BUILDERS, Prefix, Recipe, activation, installed_packages
 from workflow.software.containers import FILE_RUNTIMES, OBSERVER_INSIDE, Image, Runtime, mounts_for
 from workflow.software.inherited import clear_for_apptainer, clear_for_conda
@@ -183,15 +184,25 @@ class StepSoftware:
                 found.append(self._runtime.pull(self.image, dirs))
         return self._provisions[dirs]
 
-    def wrap(self, attempt: Attempt, dirs: InstallDirs, reads: Sequence[str]) -> Attempt:
+    def folders(self, dirs: InstallDirs) -> Sequence[str]:
+        if isinstance(self.conda, Recipe):
+            return [build_folder(dirs, "conda", self.conda.describe())]
+        return (
+            [build_folder(dirs, "image", self.image.source)] if self.image and not self.image.is_local else []
+        )
+
+    def wrap(
+        self, attempt: Attempt, dirs: InstallDirs, reads: Sequence[str], shell: Shell | None = None
+    ) -> Attempt:
         if isinstance(call := attempt.command, PythonCall):
             reads = [*reads, _STEPS, *filter(None, [call.root])]
             lists = attempt.lists | {_CALL: [_describe_call(attempt, call)]}
             attempt = replace(attempt, lists=lists)
         body = "".join(map(_requirement, self._tools))
         body += call if isinstance(call, str) else self._python(call)
+        body = shell(body) if shell else body
         if self.image:
-            return self._in_container(self.image, attempt, body, dirs, reads)
+            return self._in_container(self.image, attempt, body, dirs, reads, bool(shell))
         own = [*attempt.env, *attempt.secrets]
         setup = self.modules.script(self._clearing(own))
         if self.conda:
@@ -214,7 +225,13 @@ class StepSoftware:
         return f'# {call.module}:{call.function}\n{choice}exec "$_wf_python" {guest} "${MARKER}/{_CALL}"\n'
 
     def _in_container(
-        self, image: Image, attempt: Attempt, body: str, dirs: InstallDirs, reads: Sequence[str]
+        self,
+        image: Image,
+        attempt: Attempt,
+        body: str,
+        dirs: InstallDirs,
+        reads: Sequence[str],
+        is_interactive: bool,
     ) -> Attempt:
         # `env` is for the tool. PATH or LD_LIBRARY_PATH out here would upset the runtime.
         env = attempt.env | thread_settings(attempt.env, None)
@@ -231,6 +248,7 @@ class StepSoftware:
             [attempt.folder, *filter(None, [attempt.checkpoint])],
             [MARKER, "WF_STATUS", *(["WF_CHECKPOINT"] if attempt.checkpoint else []), *attempt.secrets],
             attempt.resources.memory_mb,
+            is_interactive,
         )
         written = f"cat >\"${MARKER}/{_INSIDE}\" <<'{end}'\n{inside}{end}\n"
         observing = attempt.observing and replace(attempt.observing, is_contained=True, mounted=tuple(mounts))

@@ -3,7 +3,7 @@
 import os
 import stat
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from queue import SimpleQueue
 
@@ -51,6 +51,9 @@ class Digests:
         self._folder_digests: dict[str, str] = {}
         self._littered: dict[str, list[str]] = {}
         self._rewritten: set[str] = set()
+        # The digests of frozen results' inputs, which stand for those that have left the disk; and those that have.
+        self.archived: Mapping[str, str] = {}
+        self.absent: set[str] = set()
         self.executables: set[str] = set()
 
     def state(self, path: str, found: os.stat_result) -> FileState | None:
@@ -84,6 +87,9 @@ class Digests:
 
     def of_input(self, path: str) -> str | None:
         """Return the digest of an input file, or of a folder's names and contents, as first seen in this run."""
+        if path in self.archived and path not in self.inputs and not os.path.exists(path):
+            self.absent.add(path)
+            return self.archived[path]
         if path in self.inputs:
             return self.inputs[path].digest
         if path in self._folder_digests:
@@ -157,8 +163,7 @@ class Digests:
 
     def _of_names(self, folder: str, names: list[str]) -> str | None:
         digests = [self.of_input(f"{folder}/{name}") for name in names]
-        listing = "\0".join(f"{name}\0{digest}" for name, digest in zip(names, digests, strict=True))
-        return None if None in digests else digest_of(os.fsencode(listing))
+        return None if None in digests else _digest_of_folder(names, digests)
 
     def close(self) -> None:
         for _ in range(self._threads):
@@ -175,3 +180,28 @@ class Digests:
         self._reading.discard(path)
         self._read[path] = state
         self.on_read(path)
+
+
+def _digest_of_folder(names: Sequence[str], digests: Sequence[str | None]) -> str:
+    return digest_of(
+        os.fsencode("\0".join(f"{name}\0{digest}" for name, digest in zip(names, digests, strict=True)))
+    )
+
+
+def last_known_digests(journal: Journal, paths: Iterable[str], archived: Mapping[str, str]) -> dict[str, str]:
+    """Return the digest that each input had when a run last read it, or "" if that is not known. Nothing is read."""
+    found = {}
+    for path in paths:
+        if known := journal.hashed.get(path):
+            found[path] = known.state.digest
+        elif path in archived or os.path.isfile(path):
+            found[path] = archived.get(path, "")
+        else:
+            below = sorted(files_below(path)) if os.path.isdir(path) else _once_below(journal, path)
+            lines = [journal.hashed.get(f"{path}/{name}") for name in below]
+            found[path] = _digest_of_folder(below, [line.state.digest if line else None for line in lines])
+    return found
+
+
+def _once_below(journal: Journal, folder: str) -> list[str]:
+    return sorted(path.removeprefix(f"{folder}/") for path in journal.hashed if path.startswith(f"{folder}/"))

@@ -2,8 +2,9 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
+from pathlib import PurePath
 
 from steps.files import write_atomically
 from workflow.model.errors import user_error
@@ -23,6 +24,7 @@ from workflow.model.records import (
     Used,
 )
 from workflow.state import lines
+from workflow.state.frozen import read_frozen
 from workflow.state.layout import Layout, display_path
 
 FORMAT = 1
@@ -50,6 +52,7 @@ class Journal:
         self._copies: dict[str, int] = {}
         self.damaged = 0
         self._count = 0
+        self._has_forgotten = False
         self._descriptor: int | None = None
         self._unwritten: list[AnyLine] = []
         self._is_synced = self._ends_whole = True
@@ -65,10 +68,21 @@ class Journal:
                     self.damaged += self._ends_whole
                     for line in lines.salvage(text):
                         self._apply(line)
+        self.frozen = read_frozen(layout)
+        for task in self.frozen.keys() - self.results.keys():
+            self._apply(self.frozen[task].recorded_result())
 
     def last_force(self, task: str) -> int:
         """Return the number of a task's last force. No attempt that began before it may be reused."""
         return max(self.forced.get(task, 0), self._carried_out.get(task, 0))
+
+    def forget_inputs(self, paths: Collection[str]) -> None:
+        """Forget the digests of these files, and of all in these folders. Nothing else does, so their loss is noticed."""
+        gone = set(paths)
+        for path in [*self.hashed] if gone else ():
+            if not gone.isdisjoint([path, *map(str, PurePath(path).parents)]):
+                del self.hashed[path]
+                self._has_forgotten = True
 
     def used_by(self, ids: Iterable[str] | None) -> list[Used]:
         return [used for one in ids or () for used in self.seen.get(one, ())]
@@ -199,7 +213,9 @@ class Journal:
         self.sync()
         live = len(self.results) + 2 * len(self.stale) + len(self.hashed) + len(self.failed) + len(self.needs)
         live += 2 * len(self.seen)
-        if self._descriptor is not None and (compact or self.damaged or self._count > 1.5 * live + 1000):
+        if self._descriptor is not None and (
+            compact or self.damaged or self._has_forgotten or self._count > 1.5 * live + 1000
+        ):
             write_atomically(self._path, lines.encode(self._live_lines()), durable=True)
         self.abandon()
 
@@ -225,7 +241,7 @@ class Journal:
                 # Even with no result left here, since the store may have one.
                 tasks[number].append(task)
             yield from (Forced(sorted(names), True, number, is_done) for number, names in tasks.items())
-        yield from (line for line in self.hashed.values() if os.path.exists(line.path))
+        yield from self.hashed.values()
 
     def _live_seen(self) -> Iterator[Seen]:
         copies: dict[str, int] = {}

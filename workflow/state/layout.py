@@ -15,6 +15,8 @@ class Layout:
         self.own = f"{self.results}/.wf"
         self.journal = f"{self.own}/journal.jsonl"
         self.status = f"{self.own}/status.json"
+        self.frozen = f"{self.own}/frozen.json"
+        self.runs = f"{self.own}/runs"
         self.lock = f"{self.own}/lock"
         self.attempts = f"{self.own}/attempts"
         self.checkpoints = f"{self.own}/checkpoints"

@@ -5,23 +5,26 @@ Whoever creates the file with the next number holds the lock, and keeps rewritin
 
 import os
 import socket
+import stat
 import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 
 import msgspec
 import psutil
 from msgspec import Struct
 
 from steps import nfs
-from workflow.model.errors import user_error
+from workflow.model.errors import BusyError, Problem
 from workflow.state.layout import Layout, display_path
 from workflow.state.remedies import NO_ROOM
 
 BEAT_SECONDS = 1.0
 # How long a controller on another host may be silent before it is taken for dead.
 PATIENCE_SECONDS = 15.0
+_SHARED = stat.S_ISGID | stat.S_IWGRP
 
 
 class Holder(Struct):
@@ -103,15 +106,31 @@ def request_cancel(layout: Layout, holder: Holder) -> None:
         pass
 
 
+def _open_to_group(results: str) -> int | None:
+    """Let the group write what it may read, if the results lie in a folder that is set up for it. Return the old umask."""
+    nearest = next(folder for folder in (Path(results), *Path(results).parents) if folder.exists())
+    if nearest.stat().st_mode & _SHARED != _SHARED:
+        return None
+    earlier = os.umask(0o077)
+    os.umask(earlier if earlier & stat.S_IRGRP else earlier & ~stat.S_IWGRP)
+    return earlier
+
+
 class Lock:
     """The lock on a results folder. Making one takes it, or raises if a live run has it. `run` is this run's id."""
 
-    def __init__(self, layout: Layout, notify: Callable[[str], None]) -> None:
+    def __init__(self, layout: Layout, notify: Callable[[str], None], sets_umask: bool = True) -> None:
+        """With `sets_umask`, what this process makes in a group's folder until the release is the group's to change too."""
         self._folder = layout.lock
         self.on_cancel: Callable[[], None] = lambda: None
-        os.makedirs(self._folder, exist_ok=True)
-        while not self._take(layout, notify):
-            pass
+        self._umask = _open_to_group(layout.results) if sets_umask else None
+        try:
+            os.makedirs(self._folder, exist_ok=True)
+            while not self._take(layout, notify):
+                pass
+        except BaseException:
+            self._restore_umask()
+            raise
         nfs.forget()
         if self._follows_another_host():
             nfs.refresh_folders(layout.results)
@@ -130,8 +149,10 @@ class Lock:
             message = (
                 f"another wf is using {display_path(layout.results)}: pid {holder.pid} on host {holder.host}"
             )
-            raise user_error(
-                message, hint="wait for it, end it with `wf cancel`, or choose another folder with -o"
+            raise BusyError(
+                Problem(
+                    message, hint="wait for it, end it with `wf cancel`, or choose another folder with -o"
+                )
             )
         self._number = last + 1
         self._path, self.run = f"{self._folder}/{self._number}", f"{self._number}-{os.urandom(3).hex()}"
@@ -202,3 +223,8 @@ class Lock:
         self._holder.is_released = True
         with suppress(OSError):
             self._write()
+        self._restore_umask()
+
+    def _restore_umask(self) -> None:
+        if self._umask is not None:
+            os.umask(self._umask)

@@ -8,7 +8,7 @@ import hashlib
 import os
 import shutil
 import stat
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -60,6 +60,7 @@ class Tree:
                 Path(self._record).read_bytes(), type=dict[str, list[Placed]]
             )
         self.sources = {path: placed[-1].source for path, placed in self._recorded.items() if path != SUMS}
+        self.has_sums = SUMS in self._recorded
         # Called for a result's file before a link to it is made or removed.
         self.before_change: Callable[[Source], None] = lambda _: None
         # After `update`: the paths that something else holds, and the outdated files that were edited.
@@ -115,6 +116,20 @@ class Tree:
         )
         counts.files = len(files)
         return counts
+
+    def problems(self, paths: Iterable[str]) -> Iterator[tuple[str, str]]:
+        """Read these published files, and yield each that is not as it was published, with what is wrong."""
+        for path in paths:
+            try:
+                if _sha256(self._at(path)) not in [one.sha256 for one in self._recorded.get(path, ())]:
+                    yield path, "changed"
+            except OSError as error:
+                yield (
+                    path,
+                    "missing"
+                    if isinstance(error, FileNotFoundError)
+                    else f"cannot be read: {error.strerror}",
+                )
 
     def _at(self, path: str) -> str:
         return f"{self.folder}/{path}"

@@ -102,8 +102,8 @@ class Results:
                 os.symlink(f"../../../../{result.task}", f"{self._layout.attempt(result.attempt)}/{WORK}")
 
     def move_to_stale(self, task: str) -> None:
-        """Move a task's result to .wf/stale, from where it can come back."""
-        if not (result := self._journal.results.get(task)):
+        """Move a task's result to .wf/stale, from where it can come back. A frozen one stays."""
+        if not (result := self._journal.results.get(task)) or task in self._journal.frozen:
             return
         source, stale_folder = locate(self._layout, result), self._layout.stale_folder(result)
         # The move comes first: a current result that is found in .wf/stale can be told from any other.

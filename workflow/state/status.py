@@ -1,5 +1,7 @@
 """The report of a run, which is also the file that `wf status` reads. Add fields; never rename or remove one."""
 
+import os
+import socket
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Literal
@@ -11,14 +13,31 @@ from msgspec.structs import replace
 from schedulers.protocol import Waiting
 from steps.files import write_atomically
 from steps.live import LiveValues
+from steps.processes import own_user
 from workflow.model.addresses import without_secrets
-from workflow.model.errors import PipelineError, user_error
+from workflow.model.errors import BusyError, PipelineError, Problem, user_error
 from workflow.model.records import Invocation
 from workflow.state.layout import Layout, display_path
 from workflow.state.lock import live_holder
 
 # A partial run ended with no failure but those that `on_failure: skip` tolerates.
-RunState = Literal["running", "succeeded", "partial", "failed", "interrupted"]
+# A refused or busy one never began, and is not stored.
+RunState = Literal["running", "succeeded", "partial", "failed", "interrupted", "refused", "busy"]
+_EXIT_STATUSES = {"succeeded": 0, "failed": 1, "refused": 2, "partial": 3, "busy": 4, "interrupted": 130}
+
+
+TOTALLED = (
+    "submitted",
+    "running",
+    "done",
+    "failed",
+    "reused",
+    "blocked",
+    "cancelled",
+    "tasks",
+    "skipped",
+    "removed",
+)
 
 
 class StepReport(Struct):
@@ -76,6 +95,7 @@ class ResultCounts(Struct):
     outdated: int = 0
     unchecked: int = 0
     dropped: int = 0
+    frozen: int = 0
 
 
 class Report(Struct):
@@ -104,6 +124,14 @@ class Report(Struct):
     published: PublishedCounts | None = None
     # The cluster's jobs that have not started or are suspended, and the tasks that are in no job yet.
     waiting: list[Waiting] = []
+    # Its number in `wf history`, and who started it.
+    run: int = 0
+    user: str = ""
+
+    @property
+    def exit_status(self) -> int:
+        has_done_nothing = not (self.failures or self.totals.get("submitted") or self.published)
+        return _EXIT_STATUSES["refused" if self.state == "failed" and has_done_nothing else self.state]
 
     def skipped_by_cause(self) -> dict[str, list[str]]:
         """Return each task whose failure was tolerated, with those that were skipped because of it."""
@@ -113,21 +141,45 @@ class Report(Struct):
         return found
 
 
+def report_of_error(error: BaseException) -> Report:
+    """Return the report of a command that ended with this error before it ran anything."""
+    state: RunState = "busy" if isinstance(error, BusyError) else "refused"
+    problems = error.problems if isinstance(error, PipelineError) else [Problem(str(error))]
+    errors = [str(PipelineError(problem)) for problem in problems if not problem.warning]
+    if isinstance(error, KeyboardInterrupt):
+        state, errors = "interrupted", []
+    totals = dict.fromkeys(TOTALLED, 0)
+    return Report(
+        state,
+        {},
+        totals,
+        errors=errors,
+        host=socket.gethostname(),
+        pid=os.getpid(),
+        controller="ended",
+        user=own_user(),
+    )
+
+
 class _Stored(Struct):
     report: Report
     invocation: Invocation | None
 
 
+def without_secret_params(invocation: Invocation) -> Invocation:
+    params = {
+        name: list(map(without_secrets, value))
+        if isinstance(value, list)
+        else value and without_secrets(value)
+        for name, value in invocation.params.items()
+    }
+    hidden = [name for name, value in invocation.params.items() if value != params[name]]
+    return replace(invocation, params=params, hidden=hidden)
+
+
 def write_status(layout: Layout, report: Report, invocation: Invocation | None) -> None:
-    if invocation:
-        params = {
-            name: list(map(without_secrets, value))
-            if isinstance(value, list)
-            else value and without_secrets(value)
-            for name, value in invocation.params.items()
-        }
-        invocation = replace(invocation, params=params)
-    write_atomically(layout.status, msgspec.json.encode(_Stored(report, invocation)))
+    stored = _Stored(report, invocation and without_secret_params(invocation))
+    write_atomically(layout.status, msgspec.json.encode(stored))
 
 
 def _read(layout: Layout) -> _Stored:

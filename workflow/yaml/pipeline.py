@@ -3,37 +3,43 @@
 import contextlib
 import os
 import shlex
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
 from steps.attempt import Resources
 from workflow.model.errors import PipelineError, Problem, Problems, TaskProblems
 from workflow.model.frontend import ConflictError, Frontend, ParamValue, Setting
+from workflow.model.names import PRIVATE
 from workflow.model.records import Invocation, Result
 from workflow.model.render import Rendering
 from workflow.model.targets import Targets
-from workflow.model.task import Later, State, Step, Task, Value
+from workflow.model.task import Later, Pending, State, Step, Task, Value
 from workflow.yaml.loading.pipeline import load_declaration
 from workflow.yaml.loading.profile import read_site
 from workflow.yaml.syntax.params import Param
+from workflow.yaml.tables.query import Query
 from workflow.yaml.tasks.checks import check_surroundings
 from workflow.yaml.tasks.plan import Plan
 from workflow.yaml.tasks.settings import fixed_request, settings_of
+
+# Given the project's folder, returns the inputs that count as being there though they may have left the disk.
+Archived = Callable[[str], Collection[str]]
 
 
 class Pipeline:
     """A loaded and checked pipeline, as `workflow.load` returns it. Only `name`, `steps` and `warnings` are public."""
 
-    def __init__(self, typed: Invocation) -> None:
+    def __init__(self, typed: Invocation, archived: Archived = lambda _: ()) -> None:
         """Load it. The current folder must be the one in which it was `typed`."""
+        self._archived = archived(os.path.dirname(os.path.abspath(typed.pipeline)))
         problems, self._invocation = Problems(), typed
         self.site = read_site(typed.profiles, typed.scheduler, problems)
         with problems.collecting():
             self._declaration = load_declaration(
                 typed.pipeline, typed.params, typed.params_files, self.site, problems
             )
-            self._unused: Plan | None = Plan(self._declaration, problems)
+            self._unused: Plan | None = Plan(self._declaration, problems, self._archived)
             if problems.errors:
                 problems.extend(check_surroundings(self._unused, Targets(()), self.site, None))
         problems.raise_errors()
@@ -41,20 +47,20 @@ class Pipeline:
         self.steps: tuple[str, ...] = tuple(self._declaration.steps)
         self.warnings: list[Problem] = problems.warnings
 
-    def as_now(self) -> "Pipeline":
+    def as_now(self, archived: Archived) -> "Pipeline":
         """Return the same pipeline, loaded again from its files as they are now."""
         typed = self._invocation
         if typed.folder == os.getcwd():
-            return Pipeline(typed)
+            return Pipeline(typed, archived)
         with contextlib.chdir(typed.folder):
-            return Pipeline(typed.from_anywhere(typed.folder))
+            return Pipeline(typed.from_anywhere(typed.folder), archived)
 
     def frontend(self) -> "YamlFrontend":
         """Return the pipeline for one pass of the engine. The sheets are read again for each but the first."""
         plan, self._unused = self._unused, None
         if not plan:
             problems = Problems()
-            plan = Plan(self._declaration, problems)
+            plan = Plan(self._declaration, problems, self._archived)
             problems.raise_errors()
         return YamlFrontend(self, plan, self._invocation)
 
@@ -81,7 +87,8 @@ class YamlFrontend(Frontend):
         self.params = [
             self._param_value(param) for param in declaration.params.values() if not param.position.call
         ]
-        self.publishes = bool(declaration.publish)
+        self.publishes, self.found_sheets = bool(declaration.publish), plan.catalog.searches.sheets
+        self._queries: dict[tuple[Step, str], Query] = {}
         files = [declaration.file, *declaration.called]
         for step in declaration.steps.values():
             files += step.function.sources if step.function else ()
@@ -118,6 +125,25 @@ class YamlFrontend(Frontend):
     def settings(self, step: Step) -> Mapping[str, Setting]:
         declaration = self._plan.declaration
         return settings_of(declaration.steps[step.name], declaration, self._pipeline.site.caps)
+
+    def vanished(self, earlier: Iterable[str]) -> list[str]:
+        return self._plan.catalog.searches.vanished(earlier)
+
+    def columns(self) -> Collection[str]:
+        return self._plan.catalog.columns_of("")
+
+    def cell(self, step: Step, key: Mapping[str, str], column: str) -> str:
+        tasks = self._plan.steps[step.name]
+        with contextlib.suppress(Pending, PipelineError, KeyError):
+            if (step, column) not in self._queries:
+                self._queries[step, column] = Query(
+                    tasks.catalog, [column], tasks.each, tasks.declared.when, False
+                )
+            cells = self._queries[step, column].ranked(
+                tuple(key[one.rpartition(PRIVATE)[2]] for one in tasks.each)
+            )
+            return next(iter(cells))[0] or "" if len(cells) == 1 else ""
+        return ""
 
     def requests(self, step: Step) -> Iterable[Resources]:
         if self._plan.binders[step.name].has_varying_resources:
@@ -168,9 +194,11 @@ class YamlFrontend(Frontend):
         return replace(self._invocation, folder=os.path.relpath(self._invocation.folder, results))
 
 
-def load_again(last: Invocation, results: str) -> Pipeline:
+def load_again(last: Invocation, results: str, archived: Archived) -> Pipeline:
     """Load the pipeline of the last run into `results` as that run did, wherever the current folder is."""
     typed = last.from_anywhere(last.typed_in(results))
     with contextlib.chdir(typed.folder):
         # A site's profile may not have come along with a copy of the project.
-        return Pipeline(replace(typed, profile=list(filter(os.path.exists, typed.profiles)), scheduler=None))
+        return Pipeline(
+            replace(typed, profile=list(filter(os.path.exists, typed.profiles)), scheduler=None), archived
+        )

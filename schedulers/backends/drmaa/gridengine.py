@@ -1,7 +1,6 @@
 """Grid Engine's commands, which tell what its DRMAA library cannot: jobs' names, reasons, and the site's queues."""
 
 import os
-import pwd
 import re
 import shutil
 from collections.abc import Collection, Mapping
@@ -11,7 +10,17 @@ from glob import escape, glob
 from typing import Self
 from xml.etree import ElementTree
 
-from schedulers.backends.base import Batch, Ending, JobKey, JobState, Listed, Queue, Survey, limit_ending
+from schedulers.backends.base import (
+    Batch,
+    Ending,
+    JobKey,
+    JobState,
+    Listed,
+    Queue,
+    Survey,
+    limit_ending,
+    users_of,
+)
 from schedulers.backends.commands import BackendError, Unavailable, run_command
 from schedulers.backends.spelling import read_clock, read_megabytes
 from steps.attempt import Failure
@@ -40,8 +49,7 @@ class GridEngine:
 
     def list(self, batches: Mapping[str, Batch]) -> dict[JobKey, Listed]:
         # Listed by queue, because a job on a dead node stays "running" and only its queue shows it.
-        user = pwd.getpwuid(os.getuid()).pw_name
-        root = self._xml("qstat", "-xml", "-f", "-ne", "-g", "d", "-s", "prs", "-u", user)
+        root = self._xml("qstat", "-xml", "-f", "-ne", "-g", "d", "-s", "prs", "-u", users_of(batches))
         if root.tag != "job_info":
             raise Unavailable(" ".join("".join(root.itertext()).split()))
         jobs, self._stuck = {}, {}

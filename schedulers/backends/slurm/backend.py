@@ -10,7 +10,17 @@ from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
-from schedulers.backends.base import Backend, Batch, Ending, JobKey, JobState, Listed, Survey, limit_ending
+from schedulers.backends.base import (
+    Backend,
+    Batch,
+    Ending,
+    JobKey,
+    JobState,
+    Listed,
+    Survey,
+    limit_ending,
+    users_of,
+)
 from schedulers.backends.commands import BackendError
 from schedulers.backends.slurm.answers import ANSWERS, ENDED, STATES, state_of_pending
 from schedulers.backends.slurm.request import GPUS, exported, rank_options
@@ -145,7 +155,7 @@ class Slurm(Backend):
         return range(int(found[1]), min(int(found[3]), int(most if most.isdigit() else found[3])) + 1)
 
     def list(self, batches: Mapping[str, Batch]) -> dict[JobKey, Listed]:
-        options = ("--all", "--array", "--noheader", "--states=all", f"--user={os.getuid()}")
+        options = ("--all", "--array", "--noheader", "--states=all", f"--user={users_of(batches)}")
         jobs: dict[JobKey, Listed] = {}
         self.user_has_jobs = False
         for cluster in sorted(

@@ -1,12 +1,12 @@
 """Asking Slurm for its partitions, and for the limits of the user's account."""
 
-import getpass
 from collections.abc import Callable
 from contextlib import suppress
 
 from schedulers.backends.base import Queue, Survey
 from schedulers.backends.commands import BackendError
 from schedulers.backends.spelling import read_clock
+from steps.processes import own_user
 
 
 def survey(run: Callable[..., str]) -> Survey:
@@ -35,7 +35,7 @@ def _add_account(found: Survey, run: Callable[..., str]) -> int | None:
     def rows(*words: str) -> list[list[str]]:
         return [line.split("|") for line in run("sacctmgr", "-nP", "show", *words, seconds=15).splitlines()]
 
-    user = getpass.getuser()
+    user = own_user()
     associations = rows("association", f"user={user}", "format=Account,MaxSubmit,MaxWall,DefaultQOS,QOS")
     if not associations:
         return None

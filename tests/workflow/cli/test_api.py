@@ -52,3 +52,31 @@ def test_a_pipeline_that_was_loaded_earlier_runs_its_files_as_they_are_now(proje
     assert list(workflow.plan(pipeline, results=project.root / "results").steps["f"].run) == ["f"]
     workflow.run(pipeline, results=project.root / "results")
     assert project.result("f/t") == "v2"
+
+
+def test_results_come_by_key_with_their_types_and_say_if_they_are_outdated(project, monkeypatch):
+    monkeypatch.chdir(project.root)
+    project.write("s.csv", "sample,group\n10,x\n9,y\n")
+    project.pipeline("""
+        tables: {s: {file: s.csv}}
+        steps:
+          a:
+            each: [sample]
+            out: {bam: a.bam, n: {type: int}, ok: {type: bool}, parts: {glob: "p*"}, extra: {path: e, optional: true}}
+            run: touch a.bam p1; echo ${{ sample }} > ${{ out.n }}; echo no > ${{ out.ok }}
+    """)
+    states = []
+    workflow.run(
+        workflow.load("pipeline.yaml"),
+        progress=lambda report: states.append((report.state, report.totals["done"])),
+    )
+    assert states[0][0] == "running" and states[-1] == ("succeeded", 2) and workflow.status().run == 1
+    results, folder = workflow.results(), project.root / "results/a/10"
+    outputs = {"bam": folder / "a.bam", "n": 10, "ok": False, "parts": [folder / "p1"], "extra": None}
+    assert results.table("a", ["group"])[0] == {"sample": "10", "group": "x", **outputs, "outdated": None}
+    assert results.get("a", "n", sample=9) == 9 and len(results.attempts()) == 2
+    with pytest.raises(workflow.PipelineError, match="give a whole key, such as sample='10'"):
+        results.get("a", "n")
+    project.edit("pipeline.yaml", "echo no", "echo yes")
+    with pytest.warns(UserWarning, match="outdated: a/10"):
+        assert "script" in workflow.results().table("a")[0]["outdated"]

@@ -234,9 +234,10 @@ def test_500_failures_alike_are_one_group_that_says_how_to_rerun_one(project):
     assert "500 tasks of step work failed: " in err and "exit status 3" in err and "/log" in err
     assert err.count("no such index") == 1
     assert len(err.splitlines()) < 70
-    command = err.partition("to rerun it by hand: ")[2].splitlines()[0]
-    by_hand = subprocess.run(["bash", "-c", command], cwd=project.root, capture_output=True, text=True)
-    assert (by_hand.returncode, by_hand.stderr) == (3, "no such index\n")
+    by_hand = project.wf(
+        *err.partition("to try it by hand: wf ")[2].splitlines()[0].split(), "--run", status=3
+    )
+    assert by_hand.err.endswith("no such index\n")
 
 
 def test_ctrl_c_runs_traps_leaves_nothing_and_resumes(project):

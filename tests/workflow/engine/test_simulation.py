@@ -1,4 +1,4 @@
-"""Random histories, held to the two oracles of `simulation.project`."""
+"""Random histories, held to the oracles of `simulation.project`."""
 
 import pytest
 
@@ -25,11 +25,25 @@ def test_random_histories(first, tmp_path):
         play(seed, tmp_path)
 
 
+@pytest.mark.full
+@pytest.mark.parametrize("first", range(0, 200, 50))
+def test_random_histories_with_freezing(first, tmp_path):
+    for seed in range(first, first + 50):
+        play(seed, tmp_path, freezes=True)
+
+
+def test_the_oracles_notice_an_engine_that_forgets_what_is_frozen(tmp_path, monkeypatch):
+    monkeypatch.setattr("workflow.state.journal.read_frozen", lambda _: {})
+    with pytest.raises(Violation, match="frozen"):
+        for seed in range(10):
+            play(seed, tmp_path, freezes=True)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("first", range(200, 5200, 500))
 def test_thousands_more(first, tmp_path):
     for seed in range(first, first + 500):
-        play(seed, tmp_path)
+        play(seed, tmp_path, freezes=seed % 3 == 0)
 
 
 @pytest.mark.parametrize("objection", decision.OBJECTIONS, ids=lambda objection: objection.__name__)

@@ -340,5 +340,17 @@ def test_many_tasks_make_few_elements(project, browse):
     assert page.locator("#tasks td").first.inner_text() in largest
 
 
+@pytest.mark.parametrize("tasks", [12_000, pytest.param(100_000, marks=pytest.mark.slow)])
+def test_a_large_table_is_packed_and_still_works(project, browse, tasks):
+    invent_run(project.root, tasks)
+    project.wf("report")
+    assert (project.root / "report.html").stat().st_size < 50 * tasks + 50_000
+    page = browse(project.root / "report.html")
+    page.wait_for_selector("#tasks td")
+    assert page.inner_text("output") == f"1 to 25 of {tasks:,}"
+    page.fill("input", f"s{tasks // 2 - 1} call")
+    assert page.locator("#tasks td:first-child").all_inner_texts() == [f"call/s{tasks // 2 - 1}"]
+
+
 if __name__ == "__main__":
     invent_run(Path(sys.argv[1]).resolve(), int(sys.argv[2]))

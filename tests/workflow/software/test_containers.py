@@ -4,6 +4,7 @@
 import os
 import shlex
 import shutil
+import subprocess
 import sys
 import threading
 from functools import partial
@@ -12,6 +13,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from clusters.fixtures import wrap_programs
 
+from harness import WF
 from software import FIFTY, image, modules, python_step, sandbox  # noqa: F401
 from workflow.software.containers import full_name
 
@@ -177,3 +179,17 @@ def test_the_command_line_for_an_image_in_a_registry(project, runtime):
     assert run[-9:-4] == ["--gpus", "all", "--entrypoint", "bash", name]
     assert f'type=bind,"source={project.root}","destination={project.root}",readonly' in run
     assert "TOKEN" in run and "hush" not in " ".join(run) and project.result("a/t") == "hush\n"
+
+
+def test_debug_opens_a_shell_inside_the_image_in_which_results_cannot_be_changed(project, image):
+    project.pipeline(f"""
+        steps:
+          a: {{out: {{t: t}}, run: echo kept > t}}
+          b: {{container: {image}, run: "cat ${{{{ a.t }}}}; echo spoilt > ${{{{ a.t }}}}"}}
+    """)
+    project.run(status=1)
+    words, typed = [WF, "debug", "b"], "bash ../task.sh; echo $APPTAINER_NAME"
+    done = subprocess.run(
+        words, cwd=project.root, env=project.env, input=typed, capture_output=True, text=True
+    )
+    assert done.stdout.split() == ["kept", os.path.basename(image)] and project.result("a/t") == "kept\n"

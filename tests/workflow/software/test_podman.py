@@ -59,3 +59,17 @@ def test_memory_is_enforced_and_doubled_and_time_leaves_no_container(project, po
     kinds = {failure["task"]: failure["kind"] for failure in done.json["failures"]}
     assert kinds == {"over": "memory", "killed": "command", "deaf": "time"}
     assert project.has("retried") and not list(project.root.rglob("oom"))
+
+
+def test_debug_opens_a_shell_and_the_debugger_inside_the_image(project, podman):
+    project.write("m.py", "def f():\n    answer = 41\n    raise ValueError\n")
+    project.pipeline(f"steps: {{a: {{container: '{IMAGE}', env: {{MODE: fast}}, python: 'm.py:f'}}}}")
+    run(project, podman, status=1)
+    shell = podman(
+        project, "bash", "-c", "echo 'ls -d /run/.containerenv; echo $MODE; bash ../task.sh' | wf debug a"
+    )
+    assert (shell.returncode, shell.stdout) == (
+        1,
+        "/run/.containerenv\nfast\n",
+    ) and "ValueError" in shell.stderr
+    assert "(Pdb) 42" in podman(project, "bash", "-c", "echo 'p answer + 1' | wf debug a --pdb").stdout

@@ -1,11 +1,11 @@
 """`wf report --html`: one page, which needs nothing else."""
 
+import gzip
 import os
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from importlib.metadata import version
 from itertools import islice
 from operator import attrgetter
 from urllib.parse import quote
@@ -15,20 +15,22 @@ from markupsafe import Markup
 
 from steps.files import write_atomically
 from steps.run.logs import log_tail
+from workflow.model import VERSION
 from workflow.model.errors import abbreviate, plural, user_error
 from workflow.model.graph import in_order
 from workflow.report.graph import Box, as_svg
+from workflow.report.history import attempts_in
 from workflow.report.html import timeline as report_timeline
 from workflow.report.html.tasks import Cost, TaskRow, cost_of, counters_of, task_rows
 from workflow.report.provenance import Provenance, given, without_credentials
 from workflow.report.templates import render
 from workflow.report.usage import describe_acceptance, tools_of
-from workflow.reuse.sweep import sweep
 from workflow.state.layout import Layout
 from workflow.state.status import Report, StepReport
 
 # How many are shown in full. The table of tasks has all the others.
 _MOST_FAILURES, _MOST_FILES = 20, 6
+_MOST_NOTED, _MOST_PLAIN_BYTES = 1000, 2**20
 _SIGNATURE = b'<meta name="generator" content="wf">'
 
 
@@ -84,7 +86,7 @@ def write_report(provenance: Provenance, status: Report, file: str, notify: Call
     known = frontend.steps if frontend else {}
     names = [*(step.name for step in in_order(known)), *status.steps]
     by_step: dict[str, list[TaskRow]] = {name: [] for name in names}
-    rows = list(task_rows(provenance.journal, status, _outdated(provenance)))
+    rows = list(task_rows(provenance.journal, status, provenance.outdated()))
     planned = (sorted(step.tasks.values(), key=attrgetter("rank")) for step in known.values())
     places = {task.name: place for tasks in planned for place, task in enumerate(tasks)}
     rows.sort(key=lambda row: places.get(row.name, len(places)))
@@ -98,13 +100,15 @@ def write_report(provenance: Provenance, status: Report, file: str, notify: Call
         description=frontend.description if frontend else "",
         obstacle=provenance.obstacle,
         made=time.strftime("%Y-%m-%d %H:%M %Z"),
-        version=version("wf-engine"),
+        version=VERSION,
+        cpu_seconds=sum(one.usage.cpu_seconds for _, one in attempts_in(layout, provenance.journal)),
         root=quote(os.fsencode(os.path.relpath(layout.results, os.path.realpath(os.path.dirname(file))))),
         graph=Markup(as_svg(status.pipeline, [_box(step, provenance) for step in steps])),
         steps=steps,
         colours={name: number % 10 for number, name in enumerate(by_step)},
         failures=[_with_tail(group, layout) for group in failures[:_MOST_FAILURES]],
         skipped=status.skipped_by_cause(),
+        frozen=len(provenance.journal.frozen),
         more_failures=sum(len(group.tasks) for group in failures[_MOST_FAILURES:]),
         timeline=report_timeline.timeline_of(rows),
         chart=report_timeline,
@@ -117,16 +121,6 @@ def write_report(provenance: Provenance, status: Report, file: str, notify: Call
         write_atomically(file, page.encode())
     except OSError as error:
         raise OSError(error.errno, error.strerror, file) from None
-
-
-def _outdated(provenance: Provenance) -> dict[str, str]:
-    """Return the tasks whose results the pipeline would not reuse today, each with the reason."""
-    traced = provenance.trace(reads_large=False)
-    outdated = {one.task.name: "; ".join(one.changes) for one in traced if one.changes}
-    if provenance.frontend:
-        dropped = sweep(provenance.frontend, provenance.journal, outdated).dropped
-        outdated |= dict.fromkeys(dropped, "the pipeline no longer has this task")
-    return outdated
 
 
 def _summary(name: str, rows: Sequence[TaskRow], provenance: Provenance, status: Report) -> StepSummary:
@@ -224,11 +218,13 @@ def _cells(row: TaskRow) -> tuple[object, ...]:
         round(usage.cpu_seconds, 3) if usage else None,
         round(usage.peak_mb, 1) if usage and usage.peak_mb else None,
         ", ".join(f"{name}={value}" for name, value in reported.items()),
-        without_credentials(row.note),
+        without_credentials(row.note)[:_MOST_NOTED],
         row.attempt,
     )
 
 
 def _as_script(value: object) -> Markup:
-    """Return JSON that cannot end the <script> element that it is in."""
-    return Markup(msgspec.json.encode(value).replace(b"<", rb"\u003c").decode())
+    """Return JSON that cannot end the <script> element that it is in. If it is large, it is one text, of gzip in base64."""
+    if len(content := msgspec.json.encode(value)) > _MOST_PLAIN_BYTES:
+        content = msgspec.json.encode(gzip.compress(content, 6))
+    return Markup(content.replace(b"<", rb"\u003c").decode())

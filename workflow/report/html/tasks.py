@@ -22,7 +22,7 @@ class TaskRow:
     """A task's latest attempt, as the report shows it."""
 
     name: str
-    # succeeded, outdated, failed, cancelled or unfinished.
+    # succeeded, frozen, outdated, failed, cancelled or unfinished.
     state: str
     attempt: str
     usage: Usage | None = None
@@ -37,7 +37,7 @@ class TaskRow:
 def task_rows(journal: Journal, status: Report, outdated: dict[str, str]) -> Iterator[TaskRow]:
     for name, line in (journal.results | journal.failed | journal.begun).items():
         if isinstance(line, Result):
-            state = "outdated" if name in outdated else "succeeded"
+            state = "outdated" if name in outdated else "frozen" if name in journal.frozen else "succeeded"
             note = outdated.get(name, "; ".join(line.reasons))
             # A result from the store has the times of the project that built it.
             grant = None if "/store-" in line.attempt else line.grant

@@ -1,8 +1,8 @@
 // The table of tasks. Only one page of it is in the document, and values only ever become text nodes.
-"use strict";
 const PAGE = 25;
 const [TASK, STATE, LANE, HOST, BEGAN, WALL, CPU, PEAK, REPORTED, NOTE, ATTEMPT] = Array(11).keys();
-const rows = JSON.parse(document.getElementById("rows").textContent);
+const stored = JSON.parse(document.getElementById("rows").textContent);
+const rows = typeof stored === "string" ? await unpacked(stored) : stored;
 const section = document.getElementById("tasks");
 const find = (selector) => section.querySelector(selector);
 
@@ -13,6 +13,11 @@ const duration = (s) =>
   : `${Math.floor(s / 3600)}h${two((s / 60) % 60)}m`;
 const memory = (mb) => (mb < 1024 ? `${Math.round(mb)}M` : `${+(mb / 1024).toPrecision(3)}G`);
 const moment = (seconds) => new Date(seconds * 1000).toLocaleString("sv");
+
+function unpacked(base64) {
+  const bytes = Uint8Array.from(atob(base64), (letter) => letter.charCodeAt(0));
+  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
+}
 
 // A task's name is a path, in which the key's cells are percent-encoded.
 function decoded(name) {
@@ -48,11 +53,11 @@ function draw(from) {
     for (const [at, , className = "", show = String] of COLUMNS) {
       const cell = add(line, "td", { className: at === STATE ? row[at] : className });
       const text = row[at] === null ? "" : show(row[at]);
-      if (at === TASK && ["succeeded", "outdated"].includes(row[STATE])) link(cell, `${row[TASK]}/`, text);
+      if (at === TASK && ["succeeded", "frozen", "outdated"].includes(row[STATE])) link(cell, `${row[TASK]}/`, text);
       else cell.textContent = text;
     }
     const cell = add(line, "td");
-    if (row[LANE] || row[STATE] !== "succeeded") link(cell, `.wf/attempts/${row[ATTEMPT]}/log`, "log");
+    if (row[LANE] || !["succeeded", "frozen"].includes(row[STATE])) link(cell, `.wf/attempts/${row[ATTEMPT]}/log`, "log");
   }
   const [a, b, all] = [first + 1, last, chosen.length].map((number) => number.toLocaleString("en"));
   find("output").value = last ? `${a} to ${b} of ${all}` : "no tasks";

@@ -20,7 +20,10 @@ def describe_preview(preview: Preview) -> Iterator[str]:
         yield from (f"  {key:<{width}}  {one.value}  # {one.origin}" for key, one in step.settings.items())
         if step.removed:
             yield f"  `when` removes {abbreviate(step.removed, 20)}"
-        for verb, tasks in (("run", step.run), ("maybe", step.maybe)):
+        outdated = {
+            task: ["it is outdated, and stays: " + "; ".join(why)] for task, why in step.frozen.items() if why
+        }
+        for verb, tasks in (("run", step.run), ("maybe", step.maybe), ("frozen", outdated)):
             for task, reasons in islice(tasks.items(), _MOST_TASKS):
                 yield f"  {verb:<5} {task}: {'; '.join(reasons)}"
                 if task in step.placements:
@@ -41,7 +44,8 @@ def _counts(step: StepPreview) -> str:
     numbers = {
         "to run": len(step.run),
         "maybe": len(step.maybe),
-        "reused": len(step.reused),
+        "reused": len(step.reused) - len(step.frozen),
+        "frozen": len(step.frozen),
         "removed": len(step.removed),
     }
     parts = [f"{number:,} {what}" for what, number in numbers.items() if number]

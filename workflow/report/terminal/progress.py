@@ -12,7 +12,7 @@ from textwrap import indent
 from msgspec.structs import asdict
 
 from schedulers.protocol import Waiting
-from steps.attempt import LOG, SCRIPT, WORK, Outcome
+from steps.attempt import LOG, Failure, Outcome
 from steps.live import LiveValues
 from steps.run.logs import log_tail
 from workflow.engine.options import Observer
@@ -156,7 +156,7 @@ def headline(report: Report) -> str:
     if report.controller == "died":
         return (
             f"{report.pipeline}: interrupted. Its controller ({where}) is dead, and these are its last counts.\n"
-            "The same `wf run` goes on from here and adopts its jobs; `wf cancel` ends them."
+            "`wf resume`, or the same `wf run`, goes on from here and adopts its jobs; `wf cancel` ends them."
         )
     time_taken = show_seconds(report.seconds)
     when = f"for {time_taken} ({where})" if report.state == "running" else f"after {time_taken}"
@@ -218,8 +218,10 @@ def describe_failures(failures: Sequence[TaskFailure]) -> Iterator[str]:
             lines.append(indent("\n".join(line[-300:] for line in tail), "    | ", lambda _: True))
         if folder and os.path.exists(f"{folder}/{LOG}"):
             lines.append(f"  log: {folder}/{LOG}")
-        if folder and os.path.isdir(f"{folder}/{WORK}") and not os.path.islink(f"{folder}/{WORK}"):
-            lines.append(f"  to rerun it by hand: cd {shlex.quote(f'{folder}/{WORK}')} && bash ../{SCRIPT}")
+        if kind in (Failure.COMMAND, Failure.OUTPUT):
+            results = display_path(first.folder.rpartition("/.wf/")[0])
+            words = ["wf", "debug", first.task, *(["-o", results] if results != "results" else [])]
+            lines.append(f"  to try it by hand: {shlex.join(words)}")
         if kind in _HINTS:
             lines.append(f"  = {_HINTS[kind]}")
         yield "\n".join(lines)

@@ -94,6 +94,16 @@ def profile_shape() -> KeyedMap:
     )
 
 
+def or_default(profiles: Sequence[str]) -> list[str]:
+    """Return these profiles or, if there are none, those that WF_PROFILE names, or else the user's own."""
+    if profiles:
+        return [*profiles]
+    if (named := os.environ.get("WF_PROFILE")) is not None:
+        return [os.path.abspath(os.path.expanduser(path)) for path in named.split(os.pathsep) if path]
+    own = f"{os.environ.get('XDG_CONFIG_HOME') or os.path.expanduser('~/.config')}/wf/profile.yaml"
+    return [own] if os.path.exists(own) else []
+
+
 def read_site(paths: Sequence[str], scheduler: str | None, problems: Problems) -> SiteProfile:
     """Return these profiles as one, or the defaults if there is none. `scheduler` overrides their own."""
     # Looking for plug-ins takes longer than a small run.
@@ -147,6 +157,7 @@ def _site(root: Entries, problems: Problems) -> SiteProfile:
         steps=root.section("steps"),
         most=Caps(*(parse(most[key]) if key in most else None for key, parse in parsers.items())),
         caps=root.section("max"),
+        on_end=root.text("on_end") or None,
         publish_mode=root.section("publish").text("mode", Site.publish_mode),
     )
 

@@ -244,6 +244,7 @@ PROFILE = KeyedMap(
         "hostfile": (_TEXT, "The hosts of MPI steps, where there is no cluster"),
         "launcher": (_TEXTS, "The MPI launcher, such as mpirun, mpiexec.mpich or srun --mpi=pmix"),
         "store": (_TEXT, "A folder in which projects share generators' results and software"),
+        "on_end": (_TEXT, "A command that is given the run's JSON when the run ends, in any way"),
         "container": (_CONTAINER, "How images are run"),
         "gpus": (_GPUS, "How GPUs are asked for, and which this host has"),
         "max": (_MAX, "The most that any task asks for"),

@@ -2,7 +2,7 @@
 
 import itertools
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from copy import copy
 from dataclasses import replace
@@ -11,6 +11,7 @@ from workflow.model.errors import Position, Problem, Problems, abbreviate, sugge
 from workflow.model.task import Row
 from workflow.yaml.syntax.declaration import Declaration, DeclaredStep
 from workflow.yaml.syntax.params import AlreadyReported
+from workflow.yaml.tables.globs import Searches
 from workflow.yaml.tables.joins import JoinOrder, Relation
 from workflow.yaml.tables.rules import after_dropping, broken_rules
 from workflow.yaml.tables.sources import TableReader
@@ -21,7 +22,8 @@ from workflow.yaml.tables.written import WrittenTable
 class Catalog:
     """All the tables of a pipeline. A column's owner is the first table that has it."""
 
-    def __init__(self, declaration: Declaration, problems: Problems) -> None:
+    def __init__(self, declaration: Declaration, problems: Problems, archived: Collection[str] = ()) -> None:
+        self.searches = Searches(archived)
         self._all_were_read = True
         self._owners: dict[str, Table] = {}
         # A column's owner comes before the other tables that have the column.
@@ -58,7 +60,7 @@ class Catalog:
         return part
 
     def _read(self, declaration: Declaration, problems: Problems) -> list[Table]:
-        reader, found = TableReader(declaration, problems), {}
+        reader, found = TableReader(declaration, problems, self.searches), {}
         for name, spec in declaration.tables.items():
             with suppress(AlreadyReported), problems.collecting():
                 found[name] = reader.read(spec)

@@ -3,11 +3,11 @@
 import glob
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 from steps.files import is_litter, is_text, natural_key
 from workflow.model.errors import Position, Problems, abbreviate, user_error
-from workflow.model.names import PRIVATE, qualified
+from workflow.model.names import PRIVATE, locate, qualified
 from workflow.model.task import Row
 from workflow.yaml.tables.table import show_cells
 
@@ -22,11 +22,16 @@ class Pattern:
         self.captures: list[str] = []
         self.wildcard = ""
         self._expression = ""
+        # Its text up to the first wildcard, once that has been met.
+        self._start: str | None = None
+        self._literal = ""
         for number, piece in enumerate(pieces):
             for place, token in enumerate([piece] if number % 2 else _SPECIAL.split(piece)):
                 if place % 2:
+                    self._start = self._literal if self._start is None else self._start
                     self._add_special(token)
                 else:
+                    self._literal += token
                     self._add(glob.escape(token), re.escape(token))
         self._greedy = re.compile(self._expression, re.DOTALL)
         self._lazy = re.compile(self._expression.replace("[^/]+)", "[^/]+?)"), re.DOTALL)
@@ -63,6 +68,17 @@ class Pattern:
         found = glob.glob(self.wildcard, root_dir=base)
         return found if is_litter(self.wildcard) else [path for path in found if not is_litter(path)]
 
+    def among(self, paths: Iterable[str], base: str) -> set[str]:
+        """Return, as `on_disk` would, what the pattern matches among these absolute paths and the folders above them."""
+        typed = "".join((self._literal if self._start is None else self._start).rpartition("/")[:2])
+        top = f"{locate(typed or '.', base).rstrip('/')}/"
+        depth, ending = (
+            self.wildcard.rstrip("/").count("/") + 1 - typed.count("/"),
+            "/" * self.wildcard.endswith("/"),
+        )
+        parts = (path[len(top) :].split("/")[:depth] for path in paths if path.startswith(top))
+        return set(filter(self._greedy.fullmatch, {f"{typed}{'/'.join(some)}{ending}" for some in parts}))
+
     def matches(self, paths: Iterable[str], problems: Problems) -> list[tuple[dict[str, str], str]]:
         """Return the captures and the path of each match, and warn if a name can be split in several ways."""
         found = [match for path in sorted(paths) if (match := self._greedy.fullmatch(path))]
@@ -76,6 +92,32 @@ class Pattern:
                 problems.warn(message, self.position, "if that is wrong, list the files in a sheet")
                 break
         return [(dict(zip(self.captures, match.groups(), strict=True)), match[0]) for match in found]
+
+
+class Searches:
+    """Finds the files of a pipeline's patterns, and remembers them. `archived` paths count as being on the disk."""
+
+    def __init__(self, archived: Collection[str] = ()) -> None:
+        self.archived = archived
+        self.sheets: list[str] = []
+        self._made: list[tuple[Pattern, str, set[str]]] = []
+
+    def find(self, pattern: Pattern, base: str, are_sheets: bool = False) -> set[str]:
+        found = set(pattern.on_disk(base))
+        if are_sheets:
+            self.sheets += (locate(path, base) for path in sorted(found))
+        elif self.archived:
+            found |= pattern.among(self.archived, base)
+        self._made.append((pattern, base, found))
+        return found
+
+    def vanished(self, earlier: Iterable[str]) -> list[str]:
+        lost = (
+            locate(path, base)
+            for pattern, base, found in self._made
+            for path in pattern.among(earlier, base) - found
+        )
+        return sorted({path for path in lost if not os.path.lexists(path)}, key=natural_key)
 
 
 def glob_header(patterns: Mapping[str, Pattern]) -> list[str]:

@@ -15,7 +15,7 @@ from workflow.yaml.syntax.declaration import Declaration, TableSpec
 from workflow.yaml.syntax.document import Entries, Items, Scalar, folder_of
 from workflow.yaml.syntax.params import AlreadyReported, fixed_param
 from workflow.yaml.syntax.placeholders import Placeholder, Term, parse_template
-from workflow.yaml.tables.globs import Pattern, glob_header, glob_rows
+from workflow.yaml.tables.globs import Pattern, Searches, glob_header, glob_rows
 from workflow.yaml.tables.rules import after_where
 from workflow.yaml.tables.stack import Stack
 from workflow.yaml.tables.table import (
@@ -50,8 +50,8 @@ class _Location:
 class TableReader:
     """Makes the `Table` for each of a pipeline's table declarations."""
 
-    def __init__(self, declaration: Declaration, problems: Problems) -> None:
-        self._declaration, self._problems = declaration, problems
+    def __init__(self, declaration: Declaration, problems: Problems, searches: Searches) -> None:
+        self._declaration, self._problems, self._searches = declaration, problems, searches
         self._spellings = Spellings(_mentioned(declaration))
 
     def read(self, spec: TableSpec) -> list[Table]:
@@ -146,7 +146,11 @@ class TableReader:
             found: list[tuple[dict[str, str], str]]
             if not any(mark in typed for typed in location.pieces[::2] for mark in "{*?"):
                 found = [({}, _sheet_at(location))]
-            elif not (found := pattern.matches(pattern.on_disk(location.base), self._problems)):
+            elif not (
+                found := pattern.matches(
+                    self._searches.find(pattern, location.base, are_sheets=True), self._problems
+                )
+            ):
                 hint = f"it was looked for in {location.base}"
                 raise user_error(f"no file matches {pattern.shown}", location.position, hint)
             for captures, path in sorted(found, key=lambda match: natural_key(match[1])):
@@ -190,7 +194,7 @@ class TableReader:
             return self._written(spec, first, sources)
         patterns = {column: Pattern(at.pieces, at.position) for column, at in locations.items()}
         header = glob_header(patterns)
-        rows = glob_rows(patterns, lambda one: one.on_disk(first.base), self._problems)
+        rows = glob_rows(patterns, lambda one: self._searches.find(one, first.base), self._problems)
         if not rows:
             shown = "".join(first.pieces)
             raise user_error(f"no file matches {shown}", first.position, f"it was looked for in {first.base}")

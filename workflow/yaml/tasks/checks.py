@@ -48,7 +48,11 @@ def check_surroundings(
     ]
     own = _among_results([*sheets, *distinct.values()], os.path.realpath(results)) if results else {}
     yield from islice(own.values(), _MOST_SHOWN)
-    yield from _missing(file for path, file in distinct.items() if path not in own)
+    yield from _missing(
+        file
+        for path, file in distinct.items()
+        if path not in own and path not in plan.catalog.searches.archived
+    )
     used = {task.step for task in tasks} | open_steps | {step.spec for step in wrong}
     if any(step.has_ranks for step in used):
         from workflow.model.placements import placement_problems

@@ -1,7 +1,7 @@
 """From a declaration to the tasks that can be known before a run, and every error that shows by then."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import replace
 
@@ -25,10 +25,11 @@ from workflow.yaml.tasks.warnings import find_warnings
 class Plan:
     """A pipeline's tables, steps and binders. Its tasks hold state, so each pass of the engine needs a new one."""
 
-    def __init__(self, declaration: Declaration, problems: Problems) -> None:
+    def __init__(self, declaration: Declaration, problems: Problems, archived: Collection[str] = ()) -> None:
+        """`archived` are inputs that count as being there."""
         self.declaration = declaration
         self.folder = os.path.dirname(os.path.abspath(declaration.file))
-        self.catalog = Catalog(declaration, problems)
+        self.catalog = Catalog(declaration, problems, archived)
         found = self._make_steps(problems)
         self.steps = {name: step for name, step in found.items() if step}
         self.specs = {name: step.spec for name, step in self.steps.items()}
@@ -110,10 +111,21 @@ class Plan:
             read = ((step.name, step.declared.outputs[output]) for step, output in binder.outputs)
             late = (step for step, output in read if output.type or output.is_files)
             spec.takes_values_from = frozenset([*(table.step.name for table in binder.written), *late])
+        used = {(step.name, output) for binder in self.binders.values() for step, output in binder.outputs}
+        used |= {
+            (table.step.name, one.output) for table in self.catalog.written for one in table.sources.values()
+        }
+        of_calls = (one for call in self.declaration.calls.values() for one in call.placeholders())
+        used |= {
+            (term.scope, term.name)
+            for one in (*of_calls, *(one for _, one in self.declaration.publish))
+            for term in one.terms
+        }
         needed = {name for spec in self.specs.values() for name in spec.needs}
         followed = {name for step in self.steps.values() for name in step.declared.after}
         for name, spec in self.specs.items():
             declared, published = self.steps[name].declared, self.publication.paths_by_step.get(name, [])
+            spec.used_outputs = frozenset(output for output in spec.outputs if (name, output) in used)
             spec.acts_elsewhere = name in followed or not spec.outputs
             spec.on_demand = name in needed and (spec.is_generator or declared.on_demand) and not published
             spec.notes = list(notes_on(declared, published))
