@@ -5,7 +5,7 @@ import re
 
 from clusters.fixtures import podman  # noqa: F401
 
-from harness import Finished
+from harness import WF, Finished
 
 IMAGE = "localhost/wf-python:1"
 
@@ -66,10 +66,10 @@ def test_debug_opens_a_shell_and_the_debugger_inside_the_image(project, podman):
     project.pipeline(f"steps: {{a: {{container: '{IMAGE}', env: {{MODE: fast}}, python: 'm.py:f'}}}}")
     run(project, podman, status=1)
     shell = podman(
-        project, "bash", "-c", "echo 'ls -d /run/.containerenv; echo $MODE; bash ../task.sh' | wf debug a"
+        project, "bash", "-c", f"echo 'ls -d /run/.containerenv; echo $MODE; bash ../task.sh' | {WF} debug a"
     )
     assert (shell.returncode, shell.stdout) == (
         1,
         "/run/.containerenv\nfast\n",
     ) and "ValueError" in shell.stderr
-    assert "(Pdb) 42" in podman(project, "bash", "-c", "echo 'p answer + 1' | wf debug a --pdb").stdout
+    assert "(Pdb) 42" in podman(project, "bash", "-c", f"echo 'p answer + 1' | {WF} debug a --pdb").stdout
