@@ -135,6 +135,23 @@ class PythonCall(Struct, frozen=True, omit_defaults=True):
     returns: dict[str, tuple[str, str]] = {}
 
 
+class Staging(Struct, omit_defaults=True):
+    """How to run a task that was written for another engine: with its inputs as links, and that engine's endings."""
+
+    # It is emptied, and then holds `links`, each with the path that it leads to, and `texts`.
+    folder: str
+    links: dict[str, str] = {}
+    texts: dict[str, str] = {}
+    # Each input's indexes are linked beside it too, and an output that is written there is taken from there.
+    is_beside_inputs: bool = False
+    # Files in the attempt's folder, which are added to its log when it ends.
+    logs: tuple[str, ...] = ()
+    # The exit statuses that count as success. None is any.
+    succeeds_with: tuple[int, ...] | None = (0,)
+    # For a WDL task: its output section and the values that this reads, as `steps.wdl.outputs` packs them.
+    wdl_outputs: tuple[bytes, bytes] | None = None
+
+
 class Observing(Struct, frozen=True, omit_defaults=True):
     """The settings with which a task's undeclared reads are told from the rest."""
 
@@ -182,6 +199,7 @@ class Attempt(Struct, frozen=True, omit_defaults=True):
     observing: Observing | None = None
     # The secret parts of addresses in its command, which are blanked out of its script and log when it ends.
     hidden: tuple[str, ...] = ()
+    staging: Staging | None = None
 
 
 class Failure(StrEnum):
@@ -266,6 +284,8 @@ class Outcome(Struct, frozen=True, omit_defaults=True):
     had_memory_mb: int | None = None
     # The id of its job, if it was in one. The controller fills this in.
     job: str = ""
+    # The path of each output, where that was not known beforehand.
+    paths: dict[str, str] = {}
 
 
 CANCELLED = Outcome(Failure.CANCELLED, "it was cancelled")

@@ -49,7 +49,8 @@ def try_step(
     work.mkdir(parents=True, exist_ok=True)
     for path in tried.out.values():
         path.parent.mkdir(parents=True, exist_ok=True)
-    given = {name: _as_argument(value) for name, value in (arguments | tried.out).items()}
+    given = {name: _as_argument(value) for name, value in arguments.items()}
+    given |= {name: ["path", path] for name, path in (out or {}).items()}
     call: Any = SimpleNamespace(function=getattr(function, "__name__", "step"), arguments=given)
     converted = arguments_for(function, call, vars(sys.modules.get(function.__module__, sys)), lambda: task)
     with contextlib.chdir(work):

@@ -12,13 +12,13 @@ from workflow.engine.run import Run
 from workflow.model.errors import PipelineError, user_error
 from workflow.model.frontend import Frontend
 from workflow.model.records import Invocation
+from workflow.pipeline import Pipeline, load_again
 from workflow.report.hook import run_hook
 from workflow.report.results import Results
 from workflow.state.frozen import archived_in
 from workflow.state.layout import Layout
 from workflow.state.status import Report, last_invocation, read_status, report_of_error
 from workflow.yaml.loading.profile import or_default
-from workflow.yaml.pipeline import Pipeline, load_again
 
 __all__ = [
     "Pipeline",
@@ -43,6 +43,7 @@ def load(
     params_file: _Path | Iterable[_Path] | None = None,
     profile: _Path | Iterable[_Path] | None = None,
     scheduler: str | None = None,
+    software: str | None = None,
     results: _Path = "results",
 ) -> Pipeline:
     """Read a pipeline and its sheets. Raises PipelineError.
@@ -53,7 +54,13 @@ def load(
     typed = {name: _typed(name, value) for name, value in (params or {}).items()}
     return Pipeline(
         Invocation(
-            os.fspath(path), os.getcwd(), typed, _paths(params_file), or_default(_paths(profile)), scheduler
+            os.fspath(path),
+            os.getcwd(),
+            typed,
+            _paths(params_file),
+            or_default(_paths(profile)),
+            scheduler,
+            software=software,
         ),
         archived_in(Layout(results)),
     )

@@ -3,7 +3,7 @@
 import os
 import re
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
 
@@ -44,9 +44,15 @@ class AccessFinder:
         self.written: set[str] = set()
         self._touched: set[str] = set()
 
-    def find(self, events: list[Event], opened_as: dict[str, tuple[int, int]]) -> list[Access]:
+    def find(
+        self,
+        events: list[Event],
+        opened_as: dict[str, tuple[int, int]],
+        staged: Mapping[str, str] | None = None,
+    ) -> list[Access]:
         """Return one access for each undeclared path. `opened_as` has each input's size and time at the start."""
         links = {event.path: events[at + 1].path for at, event in enumerate(events[:-1]) if event.kind == "K"}
+        links = {**staged, **links} if staged else links
         self._note_writes(events)
         firsts: dict[str, tuple[How, Event]] = {}
         scanned = set()

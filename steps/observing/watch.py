@@ -142,8 +142,8 @@ class Watch:
         is_exempt = (how is How.RAN and is_shell_tool(path)) or (how is How.READ and is_of_login(path))
         return not is_exempt and has_changed(access, path)
 
-    def end(self, inputs: Mapping[str, FileState]) -> Observed:
-        """Read the log, and return what the attempt used. `inputs` has their states as the attempt started."""
+    def end(self, inputs: Mapping[str, FileState], links: Mapping[str, str] | None = None) -> Observed:
+        """Read the log, and return what the attempt used. `inputs` has their states at the start; `links` are staged."""
         if not self._log:
             return Observed(None, [], False)
         path, descriptor = self._log
@@ -171,7 +171,9 @@ class Watch:
             return Observed(None, [], False)
         events += (event for event in earlier if event.path not in inputs)
         finder = AccessFinder(self._attempt, self._observing, self._own, self._began_ns)
-        accesses = finder.find(events, {name: (one.size, one.mtime_ns) for name, one in inputs.items()})
+        accesses = finder.find(
+            events, {name: (one.size, one.mtime_ns) for name, one in inputs.items()}, links
+        )
         accesses += [Access(How.UNOBSERVED, "")] if is_short else []
         return Observed(accesses, sorted(set(finder.swapped)), bool(finder.written))
 

@@ -36,6 +36,7 @@ from steps.outputs import OutputError, collect_outputs
 from steps.run.background import ROUND_SECONDS, Background, Verdict
 from steps.run.launch import Launcher, Refused
 from steps.run.logs import explain_exit, hide_secrets
+from steps.staging import add_logs, collect_staged_outputs, is_success, stage
 
 _MAXRSS_PER_MB = 2**20 if sys.platform == "darwin" else 2**10
 # A small file can be rewritten within one tick of the file system's clock, which `stat` cannot see.
@@ -112,7 +113,7 @@ class Execution:
         self._runner, self._attempt, self._refusal = runner, attempt, refusal
         self._session: int | None = None
         self._began = runner.clock()
-        self._peak_mb = self._reserved_mb = 0.0
+        self._peak_mb = self._reserved_mb = self._cpu_when_stopped = 0.0
         self._stopped_for: Failure | None = None
         self._kill_at = float("inf")
         self._warnings: list[str] = []
@@ -152,6 +153,8 @@ class Execution:
         self._stopped_for = reason
         self._kill_at = time.monotonic() + processes.KILL_AFTER_SECONDS
         if session := self._session:
+            # Now, because a process that is killed together with its parent is counted in nobody's time.
+            self._cpu_when_stopped = processes.cpu_seconds(self._family())
             processes.ask_to_end(session, self._family)
 
     def _family(self) -> list[psutil.Process]:
@@ -169,6 +172,7 @@ class Execution:
             return CANCELLED
         make_work_folder(attempt)
         resumes = bool(attempt.checkpoint and self._runner.folders.open_checkpoint(attempt.checkpoint))
+        resumes &= not attempt.staging
         scratch = self._runner.folders.take_scratch()
         watch = Watch(self._runner.logs, attempt, scratch)
         try:
@@ -178,10 +182,12 @@ class Execution:
                 )
                 remove_tree(attempt.checkpoint)
                 resumes = self._runner.folders.open_checkpoint(attempt.checkpoint)
+            links = stage(attempt)
             try:
                 code, usage = self._supervise(scratch, watch.begin(resumes))
             finally:
-                observed = watch.end(inputs.states)
+                observed = watch.end(inputs.states, links)
+            add_logs(attempt)
             if not isinstance(attempt.command, str) and attempt.command.iteration:
                 with suppress(FileNotFoundError):
                     self._warnings += Path(attempt.folder, WARNINGS).read_text("utf-8").splitlines()
@@ -230,7 +236,10 @@ class Execution:
                 max(self._reserved_mb, self._peak_mb) + psutil.Process().memory_info().vms / 2**20
             )
         return code, Usage(
-            round(wall_seconds, 3), round(cpu_seconds, 3), round(self._peak_mb, 1) or None, reserved_mb
+            round(wall_seconds, 3),
+            round(max(cpu_seconds, self._cpu_when_stopped), 3),
+            round(self._peak_mb, 1) or None,
+            reserved_mb,
         )
 
     def _outwait_others(self, scratch: str, succeeded: bool) -> None:
@@ -274,11 +283,18 @@ class Execution:
             asked = attempt.resources.memory_mb
             limit_text = f"the limit was {asked} MB" if asked else "the step sets no `memory`"
             return Outcome(Failure.MEMORY, f"it ran out of memory: {limit_text}", code, usage=usage)
-        if code:
-            return Outcome(Failure.COMMAND, explain_exit(code, attempt.folder), code, usage=usage)
+        if not is_success(attempt.staging, code) if attempt.staging else code:
+            message = (
+                explain_exit(code, attempt.folder)
+                if code
+                else "it exited with 0, which is not one of its return codes"
+            )
+            return Outcome(Failure.COMMAND, message, code, usage=usage)
         if self._fault:
             return Outcome(Failure.COMMAND, self._fault, code, usage=usage)
         try:
+            if attempt.staging:
+                return replace(collect_staged_outputs(attempt, code), usage=usage)
             return replace(collect_outputs(f"{attempt.folder}/{WORK}", attempt), usage=usage)
         except OutputError as error:
             return Outcome(Failure.OUTPUT, str(error), 0, usage=usage)

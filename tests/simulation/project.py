@@ -158,7 +158,7 @@ class Project:
     def unfreeze(self):
         if self.frozen:
             self.site.log("unfreeze")
-            thawed = freezing.unfreeze(None, self.layout, Targets(self.frozen), False, print)
+            thawed = freezing.unfreeze(None, self.layout, Targets(self.frozen), False, True, print)
             require(sorted(thawed) == sorted(self.frozen), f"it unfroze {thawed}")
             # A force passes over what is frozen.
             for task in thawed:

@@ -16,7 +16,7 @@ INPUT_IS_WRONG, BUSY, INTERRUPTED = 2, 4, 130
 
 FIRST_COMMANDS = ("init", "run", "plan", "status", "logs")
 OTHER_COMMANDS = {
-    "Running": ("resume", "cancel", "debug", "doctor"),
+    "Running": ("resume", "prepare", "cancel", "debug", "doctor"),
     "Looking back": ("report", "history", "tasks"),
     "Keeping results": ("accept", "freeze", "unfreeze", "verify", "du", "clean"),
     "Writing pipelines": ("check", "graph", "steps", "schema", "completion"),
@@ -62,7 +62,8 @@ EXAMPLES = {
         "pipeline.yaml --profile site.yaml": "with its requests",
     },
     "init": {"my-project": "in a new folder", "--profile": "on a login node"},
-    "steps": {"| less": "a page at a time"},
+    "steps": {"| less": "a page at a time", "--search bwa": "wrappers too"},
+    "prepare": {"pipeline.yaml --profile site.yaml": "on a host with a network"},
     "schema": {"pipeline > pipeline.schema.json": "for an editor's YAML plug-in"},
     "completion": {"bash >> ~/.bashrc": "once; then open a new shell"},
 }

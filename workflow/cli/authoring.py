@@ -5,8 +5,8 @@ from typing import Any
 
 import click
 
-from workflow.cli.options import load_pipeline, pipeline_options, print_json, typed_invocation
-from workflow.model.errors import abbreviate, plural, user_error
+from workflow.cli.options import load_pipeline, pipeline_options, print_json, results_option, typed_invocation
+from workflow.model.errors import Problems, abbreviate, plural, printable, user_error
 
 
 @click.command()
@@ -83,11 +83,58 @@ def _write_profile(path: Path, scheduler: str | None) -> None:
 
 
 @click.command()
-def steps() -> None:
-    """List the steps that `use` can name, with their inputs and outputs."""
-    from workflow.yaml.help import describe_library
+@click.argument("pipeline", required=False)
+@click.option(
+    "--search", "word", metavar="WORD", help="Only those that mention it, and Snakemake's wrappers too."
+)
+def steps(pipeline: str | None, word: str | None) -> None:
+    """List the steps that `use` can name, with their inputs and outputs.
 
-    click.echo("\n".join(describe_library()))
+    The wrappers are those of PIPELINE's `wrappers` key.  [pipeline.yaml]
+    """
+    from workflow.software.sources import Sources
+    from workflow.yaml.help import describe_library, describe_wrappers
+    from workflow.yaml.loading.profile import or_default, read_site
+
+    lines = list(describe_library(word or ""))
+    if pipeline or (
+        word is not None
+        and Path("pipeline.yaml").exists()
+        and "wrappers" in Path("pipeline.yaml").read_text(errors="replace")
+    ):
+        sources = Sources(read_site(or_default(()), None, Problems()).store)
+        lines += describe_wrappers(pipeline or "pipeline.yaml", sources, word or "")
+    elif word is not None:
+        click.echo(
+            "to search Snakemake's wrappers too, name a pipeline that has the key `wrappers`", err=True
+        )
+    click.echo(printable("\n".join(lines)) or f'no step mentions "{word}"', err=not lines)
+
+
+@click.command()
+@click.argument("pipeline")
+@results_option
+@pipeline_options
+@click.option("--update", is_flag=True, help="Fetch branches, tags and imports again.")
+def prepare(pipeline: str, results: str, update: bool, **typed: Any) -> None:
+    """Get all code, software and downloads now, so that a run needs no network."""
+    from workflow.engine.provisioning import prepare_all
+    from workflow.report.terminal.progress import say
+    from workflow.state.layout import Layout
+
+    frontend = load_pipeline(typed_invocation(pipeline, **typed), results, updates=update).frontend()
+    got, invocation = prepare_all(frontend, Layout(results), say), frontend.invocation(results)
+    for line in (
+        *(
+            f"{name} is commit {commit}"
+            for name, commit in (invocation.commits.items() if invocation else ())
+        ),
+        *got,
+    ):
+        click.echo(printable(line))
+    if late := [step.name for step in frontend.steps.values() if step.awaits]:
+        say(f"any address that a task gives to {abbreviate(late)} is not known yet")
+    say("all is ready")
 
 
 @click.command()
@@ -114,4 +161,4 @@ def graph(pipeline: str, form: str, **typed: Any) -> None:
     click.echo(FORMATS[form](loaded.name, boxes_of(loaded.frontend())))
 
 
-COMMANDS = (check, graph, init, steps, schema)
+COMMANDS = (check, prepare, graph, init, steps, schema)

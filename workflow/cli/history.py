@@ -78,8 +78,8 @@ def _summary(run: "RunRecord") -> dict[str, object]:
 
 def _date(text: str) -> datetime:
     try:
-        return datetime.fromisoformat(text)
-    except ValueError:
+        return datetime.fromisoformat(text).astimezone()
+    except (ValueError, OverflowError):
         raise ValueError("write a date, such as 2026-03-01, with or without a time") from None
 
 

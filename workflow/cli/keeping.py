@@ -22,8 +22,8 @@ from workflow.model.errors import PipelineError, Problem, abbreviate, describe, 
 from workflow.model.units import parse_seconds, show_memory
 
 if TYPE_CHECKING:
+    from workflow.pipeline import Archived
     from workflow.state.layout import Layout
-    from workflow.yaml.pipeline import Archived
 
 _KINDS = ("failed", "outdated", "dropped", "checkpoints", "software", "downloads")
 _targets = click.argument("targets", nargs=-1, metavar="[PIPELINE] [TARGET...]")
@@ -163,8 +163,16 @@ def freeze(
 @results_option
 @pipeline_options
 @where_option
+@click.option("--allow-missing", is_flag=True, help="Even if their inputs are still archived.")
 @dry_run_option
-def unfreeze(targets: tuple[str, ...], results: str, where: str | None, dry_run: bool, **typed: Any) -> None:
+def unfreeze(
+    targets: tuple[str, ...],
+    results: str,
+    where: str | None,
+    allow_missing: bool,
+    dry_run: bool,
+    **typed: Any,
+) -> None:
     """Undo `wf freeze`, so that results are judged like any other."""
     from workflow.engine import freezing
     from workflow.engine.options import Options
@@ -181,24 +189,36 @@ def unfreeze(targets: tuple[str, ...], results: str, where: str | None, dry_run:
             layout, pipeline, typed, "other tasks could be chosen", _all_that_was_read(layout)
         ) as loaded:
             tasks = freezing.unfreeze(
-                loaded, layout, Options(targets=targets, where=where).targets_in(loaded), dry_run, say
+                loaded,
+                layout,
+                Options(targets=targets, where=where).targets_in(loaded),
+                dry_run,
+                allow_missing,
+                say,
             )
     except PipelineError:
         if loaded or pipeline or where is not None:
             raise
-        tasks = freezing.unfreeze(None, layout, Targets(targets), dry_run, say)
+        tasks = freezing.unfreeze(None, layout, Targets(targets), dry_run, allow_missing, say)
     click.echo(printable("\n".join(tasks)))
     say(f"{'would unfreeze' if dry_run else 'unfroze'} {plural(len(tasks), 'result')}")
 
 
 def _all_that_was_read(layout: "Layout") -> "Archived":
     """Return inputs to count as being there, so that results whose inputs have gone already still have their tasks."""
+    from workflow.state.found import read_found
     from workflow.state.frozen import frozen_inputs
     from workflow.state.journal import Journal
 
     journal = Journal(layout)
-    gone = {path for path in journal.hashed if not os.path.exists(path)}
-    return lambda project: gone.union(frozen_inputs(journal.frozen, project))
+
+    def archived(project: str) -> set[str]:
+        read = {*journal.hashed, *(read_found(layout, project) or ())}
+        return {path for path in read if not os.path.exists(path)}.union(
+            frozen_inputs(journal.frozen, project)
+        )
+
+    return archived
 
 
 @click.command()
@@ -223,7 +243,7 @@ def du(results: str, column: str | None, as_json: bool) -> None:
         return (
             result.task.partition("/")[0]
             if is_by_step
-            else cells.of(result.task, key_in(result.manifest), column or "")
+            else cells.of(result.task, key_in(result), column or "")
         )
 
     parts = parts_of(layout, journal, group_of)
@@ -281,7 +301,8 @@ def verify(targets: tuple[str, ...], results: str, publish: str | None, as_json:
         say(f"{read}: all are as they were made")
         return 0
     tasks = abbreviate([*dict.fromkeys(fault.task for fault in found.faults if fault.task)], 3)
-    remedy = f"restore them from a backup, or run with --force for {tasks}; a run replaces a published file that you delete"
+    remedy = f"restore them from a backup, or unfreeze if need be and --force {tasks}"
+    remedy += "; a run replaces a published file that you delete"
     say(f"{read}: {plural(len(found.faults), 'fault')}\n      = {remedy}")
     return 1
 

@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from workflow.model.errors import describe, user_error
+from workflow.model.names import git_address
 
 if TYPE_CHECKING:
     from workflow.model.frontend import Frontend
     from workflow.model.records import Invocation
+    from workflow.pipeline import Archived, Pipeline
     from workflow.state.layout import Layout
-    from workflow.yaml.pipeline import Archived, Pipeline
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -44,7 +45,11 @@ def site_options(command: Command) -> Command:
 
 
 def pipeline_options(command: Command) -> Command:
-    command = site_options(command)
+    command = click.option(
+        "--software",
+        type=click.Choice(["declared", "host"]),
+        help="host: the tools on PATH, with no conda or container.",
+    )(site_options(command))
     command = click.option(
         "--params",
         "params_file",
@@ -93,24 +98,31 @@ def typed_invocation(
     params_file: Sequence[str],
     profile: Sequence[str],
     scheduler: str | None,
+    software: str | None,
 ) -> "Invocation":
     from workflow.model.records import Invocation
     from workflow.yaml.loading.profile import or_default
 
     return Invocation(
-        path, os.getcwd(), parse_settings(settings), list(params_file), or_default(profile), scheduler
+        path,
+        os.getcwd(),
+        parse_settings(settings),
+        list(params_file),
+        or_default(profile),
+        scheduler,
+        software=software,
     )
 
 
 def load_pipeline(
-    typed: "Invocation", results: str = "results", archived: "Archived | None" = None
+    typed: "Invocation", results: str = "results", archived: "Archived | None" = None, updates: bool = False
 ) -> "Pipeline":
     """Load a pipeline, and print its warnings. By default, the inputs of the frozen `results` count as being there."""
+    from workflow.pipeline import Pipeline
     from workflow.state.frozen import archived_in
     from workflow.state.layout import Layout
-    from workflow.yaml.pipeline import Pipeline
 
-    pipeline = Pipeline(typed, archived or archived_in(Layout(results)))
+    pipeline = Pipeline(typed, archived or archived_in(Layout(results)), updates)
     for warning in pipeline.warnings:
         click.echo(describe(warning), err=True)
     return pipeline
@@ -118,15 +130,19 @@ def load_pipeline(
 
 def load_last_run(layout: "Layout") -> "Frontend":
     """Load the pipeline that last ran into a results folder, with the params that it had then."""
+    from workflow.pipeline import load_again
     from workflow.state.frozen import archived_in
-    from workflow.yaml.pipeline import load_again
 
     return load_again(recorded_invocation(layout), layout.results, archived_in(layout)).frontend()
 
 
 def split_pipeline(words: Sequence[str]) -> tuple[str | None, tuple[str, ...]]:
     """Return the pipeline, if the first word is one, and the targets."""
-    is_file = words and (words[0].endswith((".yaml", ".yml", ".json")) or os.path.isfile(words[0]))
+    is_file = words and (
+        words[0].endswith((".yaml", ".yml", ".json", ".wdl"))
+        or git_address(words[0])
+        or os.path.isfile(words[0])
+    )
     return (words[0], tuple(words[1:])) if is_file else (None, tuple(words))
 
 
@@ -142,8 +158,8 @@ def as_last_run(
 
     `harm` is what leaving out the last run's params could do, which is then refused.
     """
+    from workflow.pipeline import load_again
     from workflow.state.frozen import archived_in
-    from workflow.yaml.pipeline import load_again
 
     last, archived = recorded_invocation(layout), archived or archived_in(layout)
     if not pipeline and any(typed.values()):

@@ -74,6 +74,7 @@ def _run(
     params_file: tuple[str, ...],
     profile: tuple[str, ...],
     scheduler: str | None,
+    software: str | None,
     dry_run: bool,
     as_json: bool,
     wants_help: bool,
@@ -83,7 +84,7 @@ def _run(
     if wants_help:
         click.echo(click.get_current_context().get_help())
         if pipeline:
-            from workflow.yaml.help import describe_params
+            from workflow.pipeline import describe_params
 
             click.echo(f"\n{describe_params(pipeline)}")
         return 0
@@ -91,12 +92,22 @@ def _run(
         raise click.UsageError("name the pipeline's file, as in: wf run pipeline.yaml")
     from workflow.engine.options import Options
 
-    typed = typed_invocation(pipeline, settings, params_file, profile, scheduler)
+    typed = typed_invocation(pipeline, settings, params_file, profile, scheduler, software)
     options = Options(**chosen, command=("wf", *sys.argv[1:]))
     return _plan(typed, options, as_json, shows_settings) if dry_run else _start(typed, options, as_json)
 
 
-_NOT_FOR_RESUME = ("pipeline", "targets", "force", "where", "publish", "unforce", "fail_fast", "wants_help")
+_NOT_FOR_RESUME = (
+    "pipeline",
+    "targets",
+    "force",
+    "where",
+    "publish",
+    "unforce",
+    "fail_fast",
+    "allow_missing",
+    "wants_help",
+)
 
 
 @click.command(params=[one for one in run.params if one.name not in _NOT_FOR_RESUME])
@@ -106,9 +117,9 @@ def resume(
     params_file: tuple[str, ...],
     profile: tuple[str, ...],
     scheduler: str | None,
+    software: str | None,
     cpus: int | None,
     memory_mb: int | None,
-    allow_missing: bool,
     dry_run: bool,
     as_json: bool,
 ) -> int:
@@ -123,6 +134,7 @@ def resume(
     from workflow.report.terminal.progress import say
     from workflow.state.history import last_run
     from workflow.state.layout import Layout, display_path
+    from workflow.yaml.syntax.shapes import Anything, MapOf, read_layers
 
     layout, params = Layout(results), parse_settings(settings)
     if not (last := last_run(layout)) or not last.invocation:
@@ -134,12 +146,14 @@ def resume(
         raise user_error(message, hint=f"give it again: wf resume --set {hidden[0]}=...")
     if not os.path.isdir(folder):
         raise user_error(f"the last run was started in {folder}, which is gone", hint="use `wf run`")
+    in_files = read_layers(params_file, MapOf(Anything()), "--params", Problems()).entries
     typed = replace(
         earlier,
         folder=folder,
-        params=earlier.params | params,
+        params={name: value for name, value in earlier.params.items() if name not in in_files} | params,
         params_file=[*earlier.params_files, *map(os.path.abspath, params_file)],
         profile=[*map(os.path.abspath, profile)] or earlier.profiles,
+        software=software or earlier.software,
         scheduler=scheduler or (None if profile else earlier.scheduler),
     )
     options = Options(
@@ -150,7 +164,6 @@ def resume(
         fail_fast=asked.fail_fast,
         where=asked.where,
         publish=asked.publish,
-        allow_missing=allow_missing,
         command=("wf", *sys.argv[1:]),
     )
     say(f"repeating run {last.number}, by {last.user}: {command_of(last)}")
@@ -158,9 +171,12 @@ def resume(
         for path in typed.profiles:
             if not os.access(path, os.R_OK):
                 raise user_error(
-                    f"you cannot read that run's profile, {path}", hint="give one of your own with --profile"
+                    f"that run's profile, {path}, is gone or closed to you",
+                    hint="give one of your own with --profile",
                 )
-        return _plan(typed, options, as_json, False) if dry_run else _start(typed, options, as_json)
+        return (
+            _plan(typed, options, as_json, False) if dry_run else _start(typed, options, as_json, last.params)
+        )
 
 
 def _plan(typed: "Invocation", options: "Options", as_json: bool, shows_settings: bool) -> int:
@@ -178,8 +194,12 @@ def _plan(typed: "Invocation", options: "Options", as_json: bool, shows_settings
     return 0
 
 
-def _start(typed: "Invocation", options: "Options", as_json: bool) -> int:
+def _start(
+    typed: "Invocation", options: "Options", as_json: bool, earlier: dict[str, str] | None = None
+) -> int:
+    """Run a pipeline, and tell of the params that differ from those of an `earlier` run that it repeats."""
     from workflow.engine.run import Run
+    from workflow.model.addresses import without_secrets
     from workflow.report.terminal.progress import PlainProgress
     from workflow.state.status import report_of_error
     from workflow.yaml.loading.profile import read_site
@@ -191,7 +211,15 @@ def _start(typed: "Invocation", options: "Options", as_json: bool) -> int:
 
             progress = LiveProgress()
         with contextlib.closing(progress):
-            report = Run(loaded.frontend(), options, progress).run()
+            frontend = loaded.frontend()
+            for param in frontend.params if earlier else ():
+                if earlier and (before := earlier.get(param.name, "unset")) != (
+                    now := without_secrets(param.value)
+                ):
+                    progress.notice(
+                        f"param {param.name} was {before:.100} in that run, and is {now:.100} now"
+                    )
+            report = Run(frontend, options, progress).run()
     except BaseException as error:
         with contextlib.suppress(PipelineError, OSError):
             _tell(read_site(typed.profiles, None, Problems()).on_end, report_of_error(error), options)

@@ -181,7 +181,10 @@ class Pass:
         if inspection.restamped:
             result = replace(result, files=result.files | inspection.restamped)
         self.verdicts.pop(task, None)
-        self._results.make_current(result, found.folder)
+        folder = found.folder
+        if found.origin is Origin.SIBLING:
+            result, folder = self._results.hand_over(result, task.name)
+        self._results.make_current(result, folder)
         for output in (
             inspection.gone if inspection.has_remnants and task.name not in self._journal.frozen else ()
         ):

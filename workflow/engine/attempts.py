@@ -57,8 +57,9 @@ class AttemptMaker:
 
     def make(self, task: Task, begun: Begun, number: int, resources: Resources, reads_temp: bool) -> Attempt:
         step, frontend, folder = task.step, self._recorder.now.frontend, self._layout.attempt(begun.attempt)
+        checkpoint = self._layout.checkpoint(task.name, begun.fingerprint)
         bare = bare_attempt(
-            task, frontend, self._layout.results, folder, number, resources, self._frozen(step)
+            task, frontend, self._layout.results, folder, checkpoint, number, resources, self._frozen(step)
         )
         inputs, folders, untracked = self._inputs(task)
         expected = self._seconds.get(task.name)
@@ -69,7 +70,6 @@ class AttemptMaker:
             bare,
             inputs=inputs,
             input_folders=folders,
-            checkpoint=self._layout.checkpoint(task.name, begun.fingerprint),
             priority=_FREES_DISK - priority if reads_temp else priority,
             expected_seconds=expected,
             observing=self._observing_for(step, begun, untracked),
@@ -138,13 +138,20 @@ def bare_attempt(
     frontend: Frontend,
     results: str,
     folder: str,
+    checkpoint: str,
     number: int,
     resources: Resources,
     sources: str | None,
 ) -> Attempt:
     """Return an attempt that has only what the task itself says. `sources` is as in `PythonCall`."""
     step = task.step
-    given = {"cpus": resources.cpus, "memory_mb": resources.memory_mb, "name": task.name, "attempt": number}
+    given = {
+        "cpus": resources.cpus,
+        "memory_mb": resources.memory_mb,
+        "name": task.name,
+        "attempt": number,
+        "checkpoint": checkpoint,
+    }
     if resources.span:
         given |= {"mpi": LAUNCHER, "ranks": resources.span.ranks, "hostfile": f"{folder}/{HOSTFILE}"}
     rendering = Rendering(task, results, folder, given)
@@ -183,6 +190,8 @@ def bare_attempt(
         lists=rendering.lists,
         outputs=outputs,
         track_all=step.gives_paths,
+        checkpoint=checkpoint,
+        staging=rendering.staging,
         mpi=mpi,
         pack=1 if mpi else step.pack,
         hidden=_hidden(task),

@@ -23,7 +23,9 @@ from workflow.state.status import without_secret_params
 class Chronicle(RunLog):
     """A run's log, which is given what the engine knows and works out the rest."""
 
-    def __init__(self, frontend: Frontend, options: Options, layout: Layout, journal: Journal) -> None:
+    def __init__(
+        self, frontend: Frontend, options: Options, layout: Layout, journal: Journal, run: str
+    ) -> None:
         self._journal = journal
         self._versions: dict[str, list[str]] = {}
         invocation = frontend.invocation(layout.results)
@@ -48,6 +50,7 @@ class Chronicle(RunLog):
             {param.name: storable(without_secrets(param.value)) for param in frontend.params},
             keep_texts(layout, frontend.files, profiles, frontend.folder),
             VERSION,
+            run,
         )
         super().__init__(layout, record)
 
@@ -71,7 +74,7 @@ class Chronicle(RunLog):
 
 
 def success_of(result: Result, versions: str, job: str = "") -> AttemptRecord:
-    key = key_in(result.manifest)
+    key = key_in(result)
     return AttemptRecord(
         result.task, result.attempt, "succeeded", key, result.usage, result.grant, result.host, job, versions
     )

@@ -75,8 +75,6 @@ def clean(
         if warning := warning_of_lost_records(layout, journal):
             notify(warning)
         journal.is_held = False
-        if not journal.frozen:
-            journal.forget_inputs([path for path in journal.hashed if not os.path.exists(path)])
         try:
             journal.close(compact=True)
         except OSError as error:
@@ -153,7 +151,7 @@ def _waste(
 
     for name in sweep(previewer.frontend, journal, ()).dropped:
         folder = locate(layout, result := journal.results[name])
-        if not is_chosen("dropped", name, folder):
+        if result.attempt in previewer.useful or not is_chosen("dropped", name, folder):
             continue
         if is_behind_link(folder) or os.path.islink(folder):
             reason = "the pipeline no longer makes it. It lies behind a link, so its files stay"

@@ -4,7 +4,6 @@ import os
 import shlex
 import signal
 import subprocess
-import threading
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -16,14 +15,16 @@ from steps.files import read_start
 from steps.python.call import DEBUGGER
 from steps.run.execute import make_work_folder
 from steps.run.launch import Launcher, Refused
+from steps.staging import stage
 from workflow.engine.as_they_are import AsTheyAre
 from workflow.engine.attempts import bare_attempt
+from workflow.engine.provisioning import get_now
 from workflow.model.errors import PipelineError, abbreviate, user_error
 from workflow.model.frontend import Frontend
 from workflow.model.names import is_url
 from workflow.model.render import Rendering
 from workflow.model.resources import asked_resources, capped
-from workflow.model.software import InstallDirs, Provision, ProvisionError
+from workflow.model.software import InstallDirs, Provision
 from workflow.model.targets import Targets
 from workflow.model.task import File, State, Task, file_leaves, tasks_in
 from workflow.software.downloads import Download
@@ -48,7 +49,7 @@ def prepare(
     urls = [leaf.path for leaf in file_leaves(task) if isinstance(leaf, File) and is_url(leaf.path)]
     needs: list[Provision] = [Download(layout.own, url) for url in urls]
     for need in [*needs, *(step.software.provisions(places) if step.software else ())]:
-        _get(need, notify)
+        get_now(need, notify)
     reads = [rendering.words(leaf)[0] for leaf in file_leaves(task)]
     for path in reads:
         if not os.path.exists(path):
@@ -57,16 +58,23 @@ def prepare(
                 hint="bring it back, or run its task with --force",
             )
     attempt = bare_attempt(
-        task, frontend, layout.results, folder, 1, _resources(task, frontend, journal), None
+        task,
+        frontend,
+        layout.results,
+        folder,
+        f"{folder}/checkpoint",
+        1,
+        _resources(task, frontend, journal),
+        None,
     )
     attempt = replace(
         attempt,
-        checkpoint=f"{folder}/checkpoint",
         env=attempt.env | ({DEBUGGER: "1"} if mode == "pdb" else {}),
     )
     make_work_folder(attempt)
     for name in ("checkpoint", "tmp"):
         os.mkdir(f"{folder}/{name}")
+    stage(attempt)
     shell = partial(_in_place_of_work, attempt, mode)
     try:
         launcher = Launcher(os.environ, os.environ, False, dict)
@@ -121,13 +129,6 @@ def _find(frontend: Frontend, layout: Layout, journal: Journal, target: str) -> 
             f"{tasks[0].name} needs {what}, which has no result", hint="run that first, or debug that"
         )
     return tasks[0]
-
-
-def _get(need: Provision, notify: Callable[[str], None]) -> None:
-    try:
-        need.make(lambda text: notify(f"{need.label}: {text}"), threading.Event())
-    except ProvisionError as error:
-        raise user_error(f"the {need.label} failed: {error}") from None
 
 
 def _resources(task: Task, frontend: Frontend, journal: Journal) -> Resources:

@@ -14,7 +14,7 @@ from workflow.engine.forcing import Forcing
 from workflow.engine.graph import JudgeTask, ReportError, StartTask, TaskGraph
 from workflow.engine.options import Options
 from workflow.engine.recovery import finished_meanwhile, of_another_each
-from workflow.engine.safeguards import refuse_vanished_inputs
+from workflow.engine.safeguards import FoundFiles
 from workflow.model.errors import PipelineError, Problems, TaskProblems, abbreviate
 from workflow.model.frontend import Frontend, Setting, check_before_run
 from workflow.model.graph import in_order
@@ -88,7 +88,7 @@ class Previewer:
         self.journal = journal = Journal(layout)
         check_ownership(layout, journal, frontend.name)
         if not options.allow_missing:
-            refuse_vanished_inputs(frontend, journal)
+            FoundFiles(frontend, layout, journal).refuse_losses()
         if journal.frozen:
             of_another_each(frontend, journal)
         self._events: SimpleQueue[Callable[[], None]] = SimpleQueue()

@@ -1,5 +1,6 @@
 """Getting a task's downloads and software, in the background, before it is handed to a lane."""
 
+import os
 import threading
 import time
 from collections.abc import Callable
@@ -7,11 +8,16 @@ from dataclasses import dataclass
 from functools import partial
 from queue import SimpleQueue
 
+from workflow.model.errors import Problems, user_error
+from workflow.model.frontend import Frontend
 from workflow.model.names import is_url
 from workflow.model.software import InstallDirs, Provision, ProvisionError
 from workflow.model.task import File, Task, leaves
 from workflow.software.downloads import Download
 from workflow.state.digests import Post
+from workflow.state.layout import Layout
+from workflow.state.lock import Lock
+from workflow.state.results import check_ownership
 
 _AT_ONCE = 4
 
@@ -23,6 +29,41 @@ class _Request:
     missing: set[str]
     # Gets why it failed, or None.
     then: Callable[[str | None], None]
+
+
+def get_now(need: Provision, notify: Callable[[str], None]) -> None:
+    """Download or build something in this thread, unless it is there. Only the first word of its progress is told."""
+    told: list[str] = []
+
+    def tell(text: str) -> None:
+        if not told:
+            notify(f"{need.label}: {text}")
+        told[:] = [text]
+
+    try:
+        need.make(tell, threading.Event())
+    except ProvisionError as error:
+        raise user_error(f"the {need.label} failed: {error}") from None
+
+
+def prepare_all(frontend: Frontend, layout: Layout, notify: Callable[[str], None]) -> list[str]:
+    """Get all the software and downloads that a pipeline is known to need, and return their labels."""
+    check_ownership(layout, None, frontend.name)
+    places, problems = InstallDirs(layout.own, frontend.site.store), Problems()
+    software = [step.software for step in frontend.steps.values() if step.software]
+    problems.extend(problem for one in software for problem in one.problems(os.environ))
+    problems.raise_errors()
+    needs: list[Provision] = [need for one in software for need in one.provisions(places)]
+    needs += [Download(layout.own, file.path) for file in frontend.inputs() if is_url(file.path)]
+    distinct, lock = {need.label: need for need in needs}, Lock(layout, notify)
+    try:
+        for need in distinct.values():
+            with problems.collecting():
+                get_now(need, notify)
+    finally:
+        lock.release()
+    problems.raise_errors()
+    return list(distinct)
 
 
 class Provisioner:

@@ -74,16 +74,31 @@ class Publisher:
 
         def is_unjudged(path: str, source: Source) -> bool:
             """Return whether a file is one that the run did not look at, and that still has that path."""
-            task = known_tasks.task(source.task)
-            if source.task in self._journal.frozen and not (task and task.state is State.DONE):
+            if source.task in self._journal.frozen and self._is_in_place(source):
                 return True
-            if task:
+            if task := known_tasks.task(source.task):
                 is_open = task.state is State.UNWANTED and f"./{path}".startswith(tuple(self._places[task]))
             else:
                 is_open = self._frontend.publishes and known_tasks.may_have(source.task)
             return is_open and self._is_in_place(source)
 
         kept = {path for path, source in self._tree.sources.items() if is_unjudged(path, source)}
+        frozen = {
+            path: source
+            for path, source in self._tree.sources.items()
+            if path in kept and source.task in self._journal.frozen
+        }
+        if taken := [
+            path for path, source in frozen.items() if path in wanted and wanted[path].digest != source.digest
+        ]:
+            message = (
+                f"nothing is published, since it would replace files of frozen results: {abbreviate(taken)}"
+            )
+            return [
+                Problem(
+                    message, hint=f"publish under other paths, or type `wf unfreeze {frozen[taken[0]].task}`"
+                )
+            ]
         try:
             with self._restamping():
                 counts = self._tree.update(wanted, kept, is_told_to_stop)
@@ -117,7 +132,10 @@ class Publisher:
         outdated = [
             path
             for path, source in held.items()
-            if not (self._is_in_place(source) and known_tasks.may_have(source.task))
+            if not (
+                self._is_in_place(source)
+                and (source.task in self._journal.frozen or known_tasks.may_have(source.task))
+            )
         ]
         outdated += [
             path

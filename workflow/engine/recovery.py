@@ -40,7 +40,7 @@ def result_of(begun: Begun, outcome: Outcome, work: str, recorder: Recorder) -> 
         begun.attempt,
         begun.fingerprint,
         begun.manifest,
-        begun.paths,
+        begun.paths | outcome.paths,
         outcome.files,
         outcome.outputs,
         untracked,

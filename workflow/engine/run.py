@@ -4,22 +4,25 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
+from pathlib import Path
 from queue import Empty, SimpleQueue
 
 from schedulers.combined import Lane
 from schedulers.counts import TaskStatus
 from schedulers.protocol import Ended, Event, Notice, SchedulerError, Started
+from steps.files import write_atomically
 from workflow.engine.apply import Pass
 from workflow.engine.hashing import HASHING
 from workflow.engine.options import Observer, Options
 from workflow.engine.publishing import Publisher, check_destination
 from workflow.engine.services import Services
-from workflow.model.errors import Problem, abbreviate, plural, user_error
+from workflow.model.errors import PipelineError, Problem, abbreviate, plural, user_error
 from workflow.model.frontend import Frontend, check_before_run
 from workflow.model.targets import Targets
+from workflow.model.task import Pending
 from workflow.reuse.sweep import sweep, warning_of_lost_records
 from workflow.state.layout import display_path
 from workflow.state.lock import LockLost
@@ -72,6 +75,8 @@ class Run:
                 self._sweep()
                 publisher = Publisher(self._services, self._frontend, self._outdated)
                 if is_sound and not late:
+                    late += self._write_summary()
+                if is_sound and not late:
                     late += publisher.publish(self._is_told_to_stop)
                 else:
                     publisher.warn_if_outdated()
@@ -95,6 +100,8 @@ class Run:
     def _open(self, undo: ExitStack) -> None:
         post = self._events.put
         self._services.open(post, partial(post, partial(self._interrupt, detach=False)), undo)
+        if self._frontend.summary_file:
+            Path(self._services.layout.results, self._frontend.summary_file).unlink(missing_ok=True)
         undo.enter_context(self._handling_signals())
         undo.callback(self._services.lanes.stop, detach=True)
         self._services.lanes.start()
@@ -255,6 +262,11 @@ class Run:
         self._reporter.report.results = ResultCounts(
             **{label: len(names) for label, names in vars(found).items()}
         )
+        if self._services.found.lost or any(step.takes_values_from for step in self._frontend.steps.values()):
+            self._services.found.let_go(
+                set(found.current) if self._pass.targets or self._services.is_stopping else None
+            )
+            self._services.found.note(self._frontend)
         notify = self._observer.notice
         if kept := [f"{task} ({why[0]})" for task, why in self._pass.kept_despite.items()]:
             notify(
@@ -282,6 +294,24 @@ class Run:
             )
         if warning := warning_of_lost_records(self._services.layout, self._services.journal):
             notify(warning)
+
+    def _write_summary(self) -> Sequence[Problem]:
+        """Write the front end's file of outputs, unless the targets have left some of them unknown."""
+        results = self._services.layout.results
+        try:
+            files = self._frontend.summary(results)
+        except Pending:
+            return ()
+        except PipelineError as error:
+            return error.problems
+        for name, content in files.items():
+            os.makedirs(os.path.dirname(f"{results}/{name}"), exist_ok=True)
+            write_atomically(f"{results}/{name}", content)
+        if files:
+            self._observer.notice(
+                f"the outputs are in {display_path(f'{results}/{self._frontend.summary_file}')}"
+            )
+        return ()
 
     def _late_problems(self) -> list[Problem]:
         """Return the errors that show only once every table has been written."""

@@ -17,7 +17,7 @@ from workflow.engine.provisioning import Provisioner
 from workflow.engine.recovery import end_orphans, finished_meanwhile, of_another_each
 from workflow.engine.reporter import Reporter, Undeclared
 from workflow.engine.running import RunningTasks
-from workflow.engine.safeguards import refuse_ending_jobs, refuse_vanished_inputs
+from workflow.engine.safeguards import FoundFiles, refuse_ending_jobs
 from workflow.engine.sharing import Sharing
 from workflow.engine.sizing import Sizer
 from workflow.model.errors import plural
@@ -60,9 +60,9 @@ class Services:
         self.journal = Journal(layout)
         check_ownership(layout, self.journal, frontend.name)
         refuse_ending_jobs(frontend, layout, self.journal)
-        if self.options.allow_missing:
-            self.journal.forget_inputs(frontend.vanished(self.journal.hashed))
-        refuse_vanished_inputs(frontend, self.journal)
+        self.found = FoundFiles(frontend, layout, self.journal)
+        if not self.options.allow_missing:
+            self.found.refuse_losses()
         if self.journal.frozen:
             # It raises if a frozen result is among them, and nothing has been changed yet.
             of_another_each(frontend, self.journal)
@@ -75,14 +75,13 @@ class Services:
         self.results = Results(layout, self.journal, self.lock.confirm, notify)
         self.digests = Digests(self.journal, layout, post)
         undo.callback(self.digests.close)
-        self.history = Chronicle(frontend, self.options, layout, self.journal)
+        self.history = Chronicle(frontend, self.options, layout, self.journal, self.lock.run)
         self.reporter.report.run, self.reporter.report.user = (
             self.history.record.number,
             self.history.record.user,
         )
         self._recover()
-        for sheet in frontend.found_sheets:
-            self.digests.of_input(sheet)
+        self.found.note(frontend)
         self.forcing = Forcing(frontend, self.journal, self.options)
         self.forcing.discard_checkpoints(layout)
         os.makedirs(layout.attempt(self.lock.run))
@@ -117,13 +116,11 @@ class Services:
         for begun in self.journal.begun.values():
             if begun.is_job and (outcome := recorded_outcome(self.layout, begun)) and outcome.failure:
                 job = job_ids.get(self.layout.attempt(begun.attempt), "")
-                self.history.failed(
-                    begun.task, begun.attempt, key_in(begun.manifest), replace(outcome, job=job), None
-                )
+                self.history.failed(begun.task, begun.attempt, key_in(begun), replace(outcome, job=job), None)
         for result, folder in finished:
             self.history.succeeded(result, job_ids.get(self.layout.attempt(result.attempt), ""))
+            # Earlier results stay, since the pipeline may have been changed back to one of them.
             self.results.commit(result, folder)
-            self.results.drop_superseded(result)
         if finished:
             self.observer.notice(
                 f"adopted {plural(len(finished), 'task')} that finished while no wf was running"

@@ -11,7 +11,7 @@ from workflow.model.render import Rendering
 from workflow.model.resources import asked_resources
 from workflow.model.site import Site
 from workflow.model.targets import Targets
-from workflow.model.task import Later, Step, Task, Value
+from workflow.model.task import File, Later, Step, Task, Value, leaves
 
 
 class OutdatedResultError(PipelineError):
@@ -55,8 +55,10 @@ class Frontend(Protocol):
     params: Sequence[ParamValue] = ()
     # The files that the pipeline is written in, the main one first. A crate holds a copy of them.
     files: Sequence[str] = ()
-    # The sample sheets that patterns found, whose loss `vanished` then notices too.
-    found_sheets: Sequence[str] = ()
+    # The files and sheets that its tables' patterns have found.
+    found: Sequence[str] = ()
+    # The file in the results folder that `summary` fills, if there is one.
+    summary_file: str = ""
     # Whether `published` may yield anything.
     publishes: bool = False
 
@@ -87,6 +89,15 @@ class Frontend(Protocol):
     def published(self) -> Iterable[tuple[str, Value]]:
         """Yield each path to publish, with its output or list of outputs. One that ends in "/" is a folder for them."""
         return ()
+
+    def summary(self, results: str) -> Mapping[str, bytes]:
+        """Return `summary_file`, and any files that it names, by path in the results. May raise `Pending`."""
+        return {}
+
+    def inputs(self) -> Iterable[File]:
+        """Yield the files and addresses that tasks are known to read, for `wf prepare`."""
+        tasks = (task for step in self.steps.values() for task in step.tasks.values())
+        return (leaf for task in tasks for leaf in leaves(task.values or ()) if isinstance(leaf, File))
 
     def settings(self, step: Step) -> Mapping[str, Setting]:
         """Return a step's final settings, for `wf plan --settings`."""

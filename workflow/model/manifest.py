@@ -14,7 +14,7 @@ from steps.files import digest_of
 from workflow.model.addresses import without_secrets
 from workflow.model.errors import abbreviate
 from workflow.model.names import PRIVATE, is_url
-from workflow.model.records import Manifest, Result
+from workflow.model.records import Begun, Manifest, Result
 from workflow.model.task import (
     AfterRef,
     Awaited,
@@ -86,7 +86,7 @@ class Describer:
             manifest.update(
                 (label, _short(text)) for label, text in step.software.manifest(self._digest).items()
             )
-        if task.key:
+        if task.key and not step.is_positional:
             manifest["key"] = ", ".join(map(_quoted, task.key))
         assert task.values is not None
         for field, value in zip(step.fields, task.values, strict=True):
@@ -135,7 +135,8 @@ class Describer:
             path, files = result.paths.get(value.output, ""), result.outputs.get(value.output, [])
         else:
             path, files = value.path, [file for file in value.files if file in result.files]
-        return f"{_quoted(f'{value.task.name}/{path}')} #{digest_of_files(result, files)}"
+        producer = value.task.step.name if value.task.step.is_positional else value.task.name
+        return f"{_quoted(f'{producer}/{path}')} #{digest_of_files(result, files)}"
 
     def _describe_list(self, value: ValueList) -> str:
         text = f"[{', '.join(map(self._describe, value.items))}]"
@@ -159,12 +160,13 @@ def each_entry(step: Step) -> Manifest:
     return {"each": ", ".join(step.each)} if step.each else {}
 
 
-def key_in(manifest: Manifest) -> dict[str, str]:
-    """Return the key that a manifest records, as cells by column. A sub-pipeline's column has its name there."""
-    if "key" not in manifest:
+def key_in(record: Result | Begun) -> dict[str, str]:
+    """Return the key of a record's task, as cells by column. A sub-pipeline's column has its name there."""
+    if "each" not in (manifest := record.manifest):
         return {}
     columns = (column.rpartition(PRIVATE)[2] for column in manifest["each"].split(", "))
-    return dict(zip(columns, msgspec.json.decode(f"[{manifest['key']}]"), strict=True))
+    cells = msgspec.json.decode(f"[{manifest['key']}]") if "key" in manifest else record.task.split("/")[1:]
+    return dict(zip(columns, cells, strict=True))
 
 
 def differences(old: Manifest, new: Manifest) -> list[str]:

@@ -15,6 +15,9 @@ PRIVATE = ":"
 SUMS, PUBLISHING = "SHA256SUMS", ".wf-publishing"
 _UNSAFE = re.compile(r"^\.|[^\w.+,=@-]")
 _LONGEST_BYTES = 200
+_GIT_ADDRESS = re.compile(
+    r"(git\+)?(?P<url>(https?|ssh|git|file)://[^/#]*/[^#]+|\w[\w.-]*@[\w.-]+:[^#]+)@(?P<revision>\w[^@#\s]*)(#(?P<path>.*))?"
+)
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
 
 
@@ -59,6 +62,17 @@ def spellings(target: str) -> set[str]:
 
 def is_url(text: str) -> bool:
     return "://" in text and _URL.match(text) is not None
+
+
+def git_address(text: str) -> tuple[str, str, str] | None:
+    """Return the repository, revision and path in `REPOSITORY@REVISION#PATH`, or None if the text is not of that form."""
+    found = _GIT_ADDRESS.fullmatch(text)
+    return (found["url"], found["revision"], found["path"] or "") if found else None
+
+
+def is_wdl(text: str) -> bool:
+    """Return whether a text names a WDL file, or with `#NAME` a task in one."""
+    return re.search(r"\.wdl(#\w*)?$", text) is not None
 
 
 def locate(path: str, base: str) -> str:

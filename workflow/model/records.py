@@ -4,10 +4,12 @@ import os
 from enum import StrEnum
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from steps.attempt import Usage
 from steps.files import FileState
 from steps.live import LiveValues
+from workflow.model.names import git_address
 
 Manifest = dict[str, str]
 
@@ -255,6 +257,9 @@ class Invocation(Struct):
     scheduler: str | None
     # The params that are stored without the password or signature that they were given with.
     hidden: list[str] = []
+    software: str | None = None
+    # The commit that each `REPOSITORY@REVISION` stood for.
+    commits: dict[str, str] = {}
 
     @property
     def params_files(self) -> list[str]:
@@ -272,6 +277,5 @@ class Invocation(Struct):
         files, profiles = (
             [os.path.join(folder, path) for path in one] for one in (self.params_files, self.profiles)
         )
-        return Invocation(
-            os.path.join(folder, self.pipeline), folder, self.params, files, profiles, self.scheduler
-        )
+        pipeline = self.pipeline if git_address(self.pipeline) else os.path.join(folder, self.pipeline)
+        return replace(self, pipeline=pipeline, folder=folder, params_file=files, profile=profiles)

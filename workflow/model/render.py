@@ -1,9 +1,10 @@
 """Turning a task's symbolic values into the words, files and arguments of one attempt."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import PurePath
 from typing import Any
 
+from steps.attempt import Staging
 from workflow.model.names import download_path, is_url
 from workflow.model.task import (
     File,
@@ -24,7 +25,10 @@ class Rendering:
 
     def __init__(self, task: Task, results: str, folder: str, given: Mapping[str, object]) -> None:
         self._task = task
-        self._results, self._folder, self._given = results, folder, given
+        self._results, self.folder, self.given = results, folder, given
+        # Set for a task whose inputs are staged: that, and the function from an input's path to the one that it is told.
+        self.staging: Staging | None = None
+        self.place: Callable[[str], str] = str
         # What `lines` needs written into the attempt's folder.
         self.lists: dict[str, list[str]] = {}
 
@@ -54,15 +58,19 @@ class Rendering:
         if isinstance(value, OutputRef):
             assert value.task.result
             path = value.task.result.paths[value.output].removeprefix("./")
-            return [f"{self._results}/{value.task.name}/{path}".removesuffix("/")]
+            return [self.place(f"{self._results}/{value.task.name}/{path}".removesuffix("/"))]
         if isinstance(value, File):
-            return [download_path(f"{self._results}/.wf", value.path) if is_url(value.path) else value.path]
+            return [
+                self.place(
+                    download_path(f"{self._results}/.wf", value.path) if is_url(value.path) else value.path
+                )
+            ]
         if isinstance(value, OutputFileRef):
-            return [f"{self._results}/{value.task.name}/{value.path}"]
+            return [self.place(f"{self._results}/{value.task.name}/{value.path}")]
         if isinstance(value, ValueList):
             return [word for item in value.items for word in self.words(item)]
         if isinstance(value, RuntimeValue):
-            return [] if self._given.get(value.name) is None else [str(self._given[value.name])]
+            return [] if self.given.get(value.name) is None else [str(self.given[value.name])]
         if isinstance(value, Joined):
             return [value.separator.join(self.words(value.parts))]
         if isinstance(value, Flagged):
@@ -72,7 +80,7 @@ class Rendering:
             # Taken first, because the items may hold another such list.
             self.lists[name] = []
             self.lists[name] = self.words(value.parts)
-            return [f"{self._folder}/{name}"]
+            return [f"{self.folder}/{name}"]
         return (
             [word for item in value.values() for word in self.words(item)] if isinstance(value, dict) else []
         )

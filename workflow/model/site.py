@@ -32,3 +32,5 @@ class Site:
     most: Caps = field(default_factory=Caps)
     publish_mode: str = "link"
     on_end: str | None = None
+    # No step gets its `conda` or `container`.
+    uses_host_software: bool = False

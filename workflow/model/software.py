@@ -50,6 +50,9 @@ class Software(Protocol):
     def is_contained(self) -> bool:
         """Whether tasks run in an image, and so inherit no variable."""
 
+    @property
+    def has_conda(self) -> bool: ...
+
     def search_path(self, environment: Mapping[str, str]) -> str:
         """Return the PATH on which tasks find the host's programs: empty if there is none, or it is not known."""
 

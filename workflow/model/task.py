@@ -75,6 +75,8 @@ class Step:
     used_outputs: frozenset[str] = frozenset()
     # The names of the parts of its tasks' keys.
     each: tuple[str, ...] = ()
+    # Its keys are only places in a list, so they are not fingerprinted, and a result follows its inputs to another key.
+    is_positional: bool = False
     # The steps that it needs, each with the place that says so.
     needs: Mapping[str, Position | None] = field(default_factory=dict)
     # What must be written before all its tasks are known: names for messages, each with the step that writes it.

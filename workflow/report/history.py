@@ -79,11 +79,12 @@ def differences(layout: Layout, old: RunRecord, new: RunRecord) -> Iterator[str]
 def attempts_in(layout: Layout, journal: Journal) -> list[tuple[RunRecord | None, AttemptRecord]]:
     """Return every attempt that has ended, once, with its run. One that only the journal knows has no run."""
     found: dict[str, tuple[RunRecord | None, AttemptRecord]] = {}
-    for number in run_numbers(layout):
-        run = read_run(layout, number)
-        found.update(
-            (one.attempt, found.get(one.attempt, (run, one))) for one in read_attempts(layout, number)
-        )
+    runs = {number: read_run(layout, number) for number in run_numbers(layout)}
+    # A job that a later run adopted is still that of the run which submitted it.
+    by_folder = {run.attempts: run for run in runs.values() if run}
+    for number, run in runs.items():
+        for one in read_attempts(layout, number):
+            found.setdefault(one.attempt, (by_folder.get(one.attempt.partition("/")[0], run), one))
     kept = (*(old for olds in journal.stale.values() for old in olds), *journal.results.values())
     # A result from the store was paid for by the project that made it.
     older = [result for result in kept if result.attempt not in found and "/store-" not in result.attempt]
@@ -149,7 +150,11 @@ def attempt_table(
         line |= {
             f"key_{column}" if column in _OWN_COLUMNS else column: one.key.get(column) for column in keys
         }
-        line |= {column: cells.of(one.task, one.key, column) or None for column in asked}
+        line |= {
+            column: cells.of(one.task, one.key, column) or None
+            for column in asked
+            if one.key or column not in keys
+        }
         measures = (
             *(one.state, run and run.number, run and run.user, began and moment(began)),
             *(

@@ -36,7 +36,7 @@ class Results:
         self._warn_of(results)
         lines = []
         for result in results:
-            key = key_in(result.manifest)
+            key = key_in(result)
             cells = key | {
                 name: self._cells.of(result.task, key, name) or None
                 for name in ([columns] if isinstance(columns, str) else columns)
@@ -52,9 +52,9 @@ class Results:
         """Return one task's output: a path, a list of paths, or a value. It is None if it was not written, or is gone."""
         wanted = {column: str(cell) for column, cell in key.items()}
         results = self._of(step)
-        found = [one for one in results if wanted.items() <= key_in(one.manifest).items()]
+        found = [one for one in results if wanted.items() <= key_in(one).items()]
         if len(found) != 1:
-            example = ", ".join(f"{column}={cell!r}" for column, cell in key_in(results[0].manifest).items())
+            example = ", ".join(f"{column}={cell!r}" for column, cell in key_in(results[0]).items())
             hint = f"give a whole key, such as {example}" if example else "it has no key"
             raise user_error(f"step {step} has {plural(len(found), 'result')} for {wanted}", hint=hint)
         if output not in found[0].paths:

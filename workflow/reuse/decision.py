@@ -24,6 +24,8 @@ class Origin(Enum):
     CURRENT = auto()
     # In .wf/stale.
     EARLIER = auto()
+    # A result of another task of a step whose keys are only positions, which moves to this one.
+    SIBLING = auto()
     # In the profile's store.
     SHARED = auto()
     # A job that an earlier run left, which may be adopted.

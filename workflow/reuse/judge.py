@@ -24,10 +24,12 @@ from workflow.reuse.decision import (
     MustRun,
     NeedDigest,
     Origin,
+    Use,
     Wanted,
     decide,
     objections,
 )
+from workflow.reuse.siblings import Siblings
 from workflow.reuse.surroundings import Surroundings
 from workflow.state.frozen import frozen_inputs
 from workflow.state.inspection import Inspection, inspect
@@ -75,7 +77,10 @@ class Judge:
             self._frontend.folder, lambda path: self._digests.with_litter(path) or UNKNOWN, keeps_secrets=True
         )
         self._digests.archived = frozen_inputs(self._journal.frozen, self._frontend.folder)
-        self.comparer = Comparer(surroundings)
+        self.comparer, self._siblings = Comparer(surroundings), Siblings(self._journal)
+        self._steps_with_results = {
+            task.partition("/")[0] for task in (*self._journal.results, *self._journal.stale)
+        }
         self.store = Store(store) if (store := surroundings.places.store) else None
         # Tasks, each with an entry of the store that has been tried for it.
         self.unusable: set[tuple[str, str]] = set()
@@ -89,6 +94,7 @@ class Judge:
         known = any(
             name in lines for lines in (journal.results, journal.stale, journal.failed, journal.begun)
         )
+        known |= task.step.is_positional and task.step.name in self._steps_with_results
         return not (known or self.is_shared(task))
 
     def is_shared(self, task: Task) -> bool:
@@ -116,13 +122,16 @@ class Judge:
             if not remakes_temp and (unsettled := self._unsettled_producers(task, wanted)):
                 return Verdict(wanted, NeedTasks(unsettled))
             looked_at: list[Candidate] = []
-            decision = decide(wanted, self._candidates(task, wanted, remakes_temp, looked_at))
+            decision = decide(wanted, self._candidates(task, wanted, remakes_temp, only_looks, looked_at))
         except OSError as error:
             raise user_error(
                 f"{task.name} cannot read {error.filename}: {error.strerror}",
                 task.step.position,
                 remedy_for(error),
             ) from None
+        if task.step.is_positional and isinstance(decision, Use):
+            assert isinstance(decision.candidate.record, Result)
+            self._siblings.claim(task, decision.candidate.record)
         if isinstance(decision, MustRun) and not only_looks:
             self.require_runnable(task, decision.reasons)
         return Verdict(wanted, decision, looked_at[0] if looked_at else None)
@@ -189,23 +198,32 @@ class Judge:
         return True
 
     def _candidates(
-        self, task: Task, wanted: Wanted, remakes_temp: bool, looked_at: list[Candidate]
+        self, task: Task, wanted: Wanted, remakes_temp: bool, only_looks: bool, looked_at: list[Candidate]
     ) -> Iterator[Candidate]:
         """Yield a task's candidates in order of preference, adding its own results to `looked_at` as they are reached."""
         name, journal = task.name, self._journal
         if not remakes_temp:
-            if current := journal.results.get(name):
+            if (current := journal.results.get(name)) and self._siblings.is_free_for(task, current):
                 folder, inspection = self._look(task, current)
                 for terms in current.terms:
                     candidate = Candidate(Origin.CURRENT, current, terms, folder, inspection)
                     looked_at.append(candidate)
                     yield self._weighed(task, wanted, candidate)
             for result in reversed(journal.stale.get(name, ())):
-                for terms in result.terms:
+                for terms in result.terms if self._siblings.is_free_for(task, result) else ():
                     looked_at.append(
                         Candidate(Origin.EARLIER, result, terms, self._layout.stale_folder(result))
                     )
                     yield self._weighed(task, wanted, looked_at[-1])
+            for result in (
+                self._siblings.of(task, wanted.fingerprint)
+                if task.step.is_positional and task.key and not only_looks
+                else ()
+            ):
+                is_current = journal.results.get(result.task) is result
+                folder = locate(self._layout, result) if is_current else self._layout.stale_folder(result)
+                for terms in result.terms:
+                    yield self._weighed(task, wanted, Candidate(Origin.SIBLING, result, terms, folder))
             if self.store and self.is_shared(task):
                 yield from self._shared(task, wanted, self.store)
         if (begun := journal.begun.get(name)) and begun.is_job and not self._has_failed(begun):
@@ -247,7 +265,7 @@ class Judge:
         if len(result.outputs) < len(result.paths):
             candidate.unwritten = unwritten(task, result)
         if _may_match(terms, wanted) and not (wanted.forced or wanted.must_run):
-            if candidate.origin is Origin.EARLIER:
+            if candidate.origin in (Origin.EARLIER, Origin.SIBLING):
                 candidate.inspection = self.inspect(task, result, candidate.folder)
             candidate.changes, candidate.doubts = self.comparer.changes(task, terms.seen)
             is_certain = terms.fingerprint == wanted.fingerprint and not candidate.doubts

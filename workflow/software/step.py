@@ -86,7 +86,9 @@ class StepSoftware:
             return
         try:
             if self._programs and not self._program(environment):
-                hint = "install it, or name the module that has it in `modules`"
+                hint = (
+                    "install it, name its module in `modules`, or use the tools on PATH with --software host"
+                )
                 yield Problem(f"{needs} {' or '.join(self._programs)} on PATH", self.position, hint)
                 return
             for tool in self._missing_tools(environment):
@@ -150,6 +152,10 @@ class StepSoftware:
     def is_contained(self) -> bool:
         return self.image is not None
 
+    @property
+    def has_conda(self) -> bool:
+        return self.conda is not None
+
     def search_path(self, environment: Mapping[str, str]) -> str:
         if self.image:
             return ""
@@ -198,6 +204,8 @@ class StepSoftware:
             reads = [*reads, _STEPS, *filter(None, [call.root])]
             lists = attempt.lists | {_CALL: [_describe_call(attempt, call)]}
             attempt = replace(attempt, lists=lists)
+        elif _STEPS in call:
+            reads = [*reads, _STEPS]
         body = "".join(map(_requirement, self._tools))
         body += call if isinstance(call, str) else self._python(call)
         body = shell(body) if shell else body

@@ -3,7 +3,6 @@
 It is a file of its own, so that a pipeline can be loaded with it, and no damaged line of the journal can thaw a result.
 """
 
-import os
 from collections.abc import Callable, Collection
 from functools import partial
 from pathlib import Path
@@ -14,6 +13,7 @@ from msgspec import Raw, Struct
 from steps.files import restored, storable, write_atomically
 from workflow.model.errors import user_error
 from workflow.model.records import Result
+from workflow.state.found import meanings_of, stored_path
 from workflow.state.layout import Layout, display_path
 
 
@@ -22,15 +22,16 @@ class Frozen(Struct, gc=False):
 
     user: str
     at: float
-    # The digest of each input that no task wrote. A path in the project is relative to its folder.
+    # The digest of each input that no task wrote. Its path starts from the `project`'s folder.
     inputs: dict[str, str]
     # A copy of its line in the journal.
     result: Raw
+    project: str
 
     @classmethod
     def of(cls, result: Result, user: str, at: float, inputs: dict[str, str], project: str) -> "Frozen":
-        relative = {storable(path.removeprefix(f"{project}/")): digest for path, digest in inputs.items()}
-        return cls(user, at, relative, Raw(msgspec.json.encode(result)))
+        relative = {stored_path(path, project): digest for path, digest in inputs.items()}
+        return cls(user, at, relative, Raw(msgspec.json.encode(result)), storable(project))
 
     def recorded_result(self) -> Result:
         return msgspec.json.decode(self.result, type=Result)
@@ -61,7 +62,8 @@ def archived_in(layout: Layout) -> Callable[[str], Collection[str]]:
 def frozen_inputs(frozen: dict[str, Frozen], project: str) -> dict[str, str]:
     """Return the digest of every frozen result's inputs, by absolute path."""
     return {
-        os.path.join(project, restored(path)): digest
+        path: digest
         for one in frozen.values()
-        for path, digest in one.inputs.items()
+        for name, digest in one.inputs.items()
+        for path in meanings_of(name, (restored(one.project), project))
     }

@@ -47,6 +47,8 @@ class RunRecord(Struct):
     params: dict[str, str]
     files: dict[str, str]
     version: str
+    # The folder of its attempts, below .wf/attempts.
+    attempts: str
     state: str = "running"
     seconds: float = 0.0
     totals: dict[str, int] = {}

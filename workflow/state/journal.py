@@ -2,9 +2,8 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from pathlib import PurePath
 
 from steps.files import write_atomically
 from workflow.model.errors import user_error
@@ -52,7 +51,6 @@ class Journal:
         self._copies: dict[str, int] = {}
         self.damaged = 0
         self._count = 0
-        self._has_forgotten = False
         self._descriptor: int | None = None
         self._unwritten: list[AnyLine] = []
         self._is_synced = self._ends_whole = True
@@ -75,14 +73,6 @@ class Journal:
     def last_force(self, task: str) -> int:
         """Return the number of a task's last force. No attempt that began before it may be reused."""
         return max(self.forced.get(task, 0), self._carried_out.get(task, 0))
-
-    def forget_inputs(self, paths: Collection[str]) -> None:
-        """Forget the digests of these files, and of all in these folders. Nothing else does, so their loss is noticed."""
-        gone = set(paths)
-        for path in [*self.hashed] if gone else ():
-            if not gone.isdisjoint([path, *map(str, PurePath(path).parents)]):
-                del self.hashed[path]
-                self._has_forgotten = True
 
     def used_by(self, ids: Iterable[str] | None) -> list[Used]:
         return [used for one in ids or () for used in self.seen.get(one, ())]
@@ -213,9 +203,7 @@ class Journal:
         self.sync()
         live = len(self.results) + 2 * len(self.stale) + len(self.hashed) + len(self.failed) + len(self.needs)
         live += 2 * len(self.seen)
-        if self._descriptor is not None and (
-            compact or self.damaged or self._has_forgotten or self._count > 1.5 * live + 1000
-        ):
+        if self._descriptor is not None and (compact or self.damaged or self._count > 1.5 * live + 1000):
             write_atomically(self._path, lines.encode(self._live_lines()), durable=True)
         self.abandon()
 
@@ -241,7 +229,7 @@ class Journal:
                 # Even with no result left here, since the store may have one.
                 tasks[number].append(task)
             yield from (Forced(sorted(names), True, number, is_done) for number, names in tasks.items())
-        yield from self.hashed.values()
+        yield from (line for line in self.hashed.values() if os.path.exists(line.path))
 
     def _live_seen(self) -> Iterator[Seen]:
         copies: dict[str, int] = {}

@@ -16,6 +16,7 @@ class Layout:
         self.journal = f"{self.own}/journal.jsonl"
         self.status = f"{self.own}/status.json"
         self.frozen = f"{self.own}/frozen.json"
+        self.found = f"{self.own}/found.json"
         self.runs = f"{self.own}/runs"
         self.lock = f"{self.own}/lock"
         self.attempts = f"{self.own}/attempts"

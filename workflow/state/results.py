@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import PurePath
 
 import msgspec
+from msgspec.structs import replace
 
 from steps.attempt import RECORD, WORK, Outcome
 from steps.files import is_litter
@@ -75,6 +76,26 @@ class Results:
             self._journal.record(result)
         if found_in != self._layout.current(result.task):
             self._move_in(result, found_in)
+
+    def hand_over(self, result: Result, task: str) -> tuple[Result, str]:
+        """Make a result another task's. Return its new record, and the folder from which `commit` takes it."""
+        # The new owner has it as an earlier result first, so that a crash at any point leaves it to one of the two.
+        moved = replace(result, task=task)
+        self._confirm()
+        self.move_to_stale(task)
+        if (current := self._journal.results.get(result.task)) and current.attempt == result.attempt:
+            self.move_to_stale(result.task)
+            self.tidy(result.task)
+        source, folder = self._layout.stale_folder(result), self._layout.stale_folder(moved)
+        self._journal.record(moved)
+        self._intend(Shelved(task))
+        _move(source, folder)
+        self._intend(Dropped(result.task, result.attempt))
+        _prune(os.path.dirname(source), self._layout.stale)
+        with suppress(OSError):
+            os.unlink(f"{self._layout.attempt(result.attempt)}/{WORK}")
+        self._linked.discard(result.attempt)
+        return moved, folder
 
     def _move_in(self, result: Result, source: str) -> None:
         destination = self._layout.current(result.task)

@@ -14,71 +14,65 @@ from workflow.model.names import PRIVATE
 from workflow.model.records import Invocation, Result
 from workflow.model.render import Rendering
 from workflow.model.targets import Targets
-from workflow.model.task import Later, Pending, State, Step, Task, Value
+from workflow.model.task import File, Later, Pending, State, Step, Task, Value
+from workflow.software.sources import Sources
 from workflow.yaml.loading.pipeline import load_declaration
-from workflow.yaml.loading.profile import read_site
+from workflow.yaml.loading.profile import SiteProfile
 from workflow.yaml.syntax.params import Param
 from workflow.yaml.tables.query import Query
-from workflow.yaml.tasks.checks import check_surroundings
+from workflow.yaml.tasks.checks import check_surroundings, files_named_by
 from workflow.yaml.tasks.plan import Plan
 from workflow.yaml.tasks.settings import fixed_request, settings_of
 
-# Given the project's folder, returns the inputs that count as being there though they may have left the disk.
-Archived = Callable[[str], Collection[str]]
 
+class YamlPipeline:
+    """A pipeline file that has been loaded and checked. `params` are the names that --set may give."""
 
-class Pipeline:
-    """A loaded and checked pipeline, as `workflow.load` returns it. Only `name`, `steps` and `warnings` are public."""
-
-    def __init__(self, typed: Invocation, archived: Archived = lambda _: ()) -> None:
-        """Load it. The current folder must be the one in which it was `typed`."""
-        self._archived = archived(os.path.dirname(os.path.abspath(typed.pipeline)))
-        problems, self._invocation = Problems(), typed
-        self.site = read_site(typed.profiles, typed.scheduler, problems)
-        with problems.collecting():
-            self._declaration = load_declaration(
-                typed.pipeline, typed.params, typed.params_files, self.site, problems
+    def __init__(
+        self,
+        path: str,
+        typed: Invocation,
+        site: SiteProfile,
+        sources: Sources,
+        archived: Collection[str],
+        problems: Problems,
+    ) -> None:
+        self.site, self._archived = site, archived
+        self._declaration = declaration = load_declaration(
+            path, typed.params, typed.params_files, site, sources, problems
+        )
+        self._unused: Plan | None = Plan(declaration, problems, archived)
+        if problems.errors and (
+            absent := [
+                path
+                for path in self._unused.catalog.searches.found
+                if path in archived and not os.path.exists(path)
+            ]
+        ):
+            message = f"patterns still match the archived inputs of frozen results, such as {absent[0]}"
+            problems.warn(
+                message, hint="keep their samples in the sheets, or type `wf unfreeze TARGET --allow-missing`"
             )
-            self._unused: Plan | None = Plan(self._declaration, problems, self._archived)
-            if problems.errors:
-                problems.extend(check_surroundings(self._unused, Targets(()), self.site, None))
-        problems.raise_errors()
-        self.name: str = self._declaration.name
-        self.steps: tuple[str, ...] = tuple(self._declaration.steps)
-        self.warnings: list[Problem] = problems.warnings
+        if problems.errors:
+            problems.extend(check_surroundings(self._unused, Targets(()), site, None))
+        self.name, self.steps = declaration.name, tuple(declaration.steps)
+        values = (f"{step.name}.{name}" for step in declaration.steps.values() for name in step.values)
+        self.params = {*declaration.params, *values}
 
-    def as_now(self, archived: Archived) -> "Pipeline":
-        """Return the same pipeline, loaded again from its files as they are now."""
-        typed = self._invocation
-        if typed.folder == os.getcwd():
-            return Pipeline(typed, archived)
-        with contextlib.chdir(typed.folder):
-            return Pipeline(typed.from_anywhere(typed.folder), archived)
-
-    def frontend(self) -> "YamlFrontend":
+    def frontend(self, typed: Invocation) -> "YamlFrontend":
         """Return the pipeline for one pass of the engine. The sheets are read again for each but the first."""
         plan, self._unused = self._unused, None
         if not plan:
             problems = Problems()
             plan = Plan(self._declaration, problems, self._archived)
             problems.raise_errors()
-        return YamlFrontend(self, plan, self._invocation)
-
-    def options_left_out(self, earlier: Invocation) -> list[str]:
-        """Return the --set and --params options that an earlier run had and this pipeline was not given."""
-        if self._invocation.params_files:
-            return []
-        declaration = self._declaration
-        values = (f"{step.name}.{name}" for step in declaration.steps.values() for name in step.values)
-        names = {*declaration.params, *values} - self._invocation.params.keys()
-        settings = [f"--set {name}={value}" for name, value in earlier.params.items() if name in names]
-        return settings + [f"--params {path}" for path in earlier.params_files if names]
+        return YamlFrontend(self, plan, typed)
 
 
 class YamlFrontend(Frontend):
     """The `Frontend` for a pipeline that is written in YAML."""
 
-    def __init__(self, pipeline: Pipeline, plan: Plan, invocation: Invocation) -> None:
+    def __init__(self, pipeline: YamlPipeline, plan: Plan, invocation: Invocation) -> None:
         self._pipeline, self._plan, self._invocation = pipeline, plan, invocation
         self._still_true: dict[tuple[str, str, str], bool] = {}
         declaration = plan.declaration
@@ -87,11 +81,12 @@ class YamlFrontend(Frontend):
         self.params = [
             self._param_value(param) for param in declaration.params.values() if not param.position.call
         ]
-        self.publishes, self.found_sheets = bool(declaration.publish), plan.catalog.searches.sheets
+        self.publishes, self.found = bool(declaration.publish), plan.catalog.searches.found
         self._queries: dict[tuple[Step, str], Query] = {}
         files = [declaration.file, *declaration.called]
         for step in declaration.steps.values():
             files += step.function.sources if step.function else ()
+            files += step.runner.files if step.runner else ()
             templates = (step.script, *(output.paths[0] for output in step.outputs.values()))
             files += [template.position.file for template in templates if template]
         self.files = list(dict.fromkeys(map(os.path.abspath, dict.fromkeys(files))))
@@ -155,7 +150,7 @@ class YamlFrontend(Frontend):
         )
 
     def again(self) -> Frontend:
-        return self._pipeline.frontend()
+        return self._pipeline.frontend(self._invocation)
 
     def accept(self, task: Task, result: Result, folder: str, found_in: str, problems: Problems) -> None:
         """Give the tables that the task writes their rows: all of them or, with an error, none."""
@@ -180,6 +175,11 @@ class YamlFrontend(Frontend):
     def check(self, targets: Targets, cpus: int | None, results: str | None) -> Iterable[Problem]:
         return check_surroundings(self._plan, targets, self.site, cpus, results)
 
+    def inputs(self) -> Iterable[File]:
+        yield from super().inputs()
+        for step in self._plan.steps.values():
+            yield from files_named_by(step, self._plan, whole_columns=True)
+
     def final_problems(self) -> Iterable[Problem]:
         def is_complete(writer: str) -> bool:
             return all(task.state is State.DONE for task in self.steps[writer].tasks.values())
@@ -192,13 +192,3 @@ class YamlFrontend(Frontend):
 
     def invocation(self, results: str) -> Invocation:
         return replace(self._invocation, folder=os.path.relpath(self._invocation.folder, results))
-
-
-def load_again(last: Invocation, results: str, archived: Archived) -> Pipeline:
-    """Load the pipeline of the last run into `results` as that run did, wherever the current folder is."""
-    typed = last.from_anywhere(last.typed_in(results))
-    with contextlib.chdir(typed.folder):
-        # A site's profile may not have come along with a copy of the project.
-        return Pipeline(
-            replace(typed, profile=list(filter(os.path.exists, typed.profiles)), scheduler=None), archived
-        )

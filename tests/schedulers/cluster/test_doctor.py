@@ -33,7 +33,7 @@ def test_a_sound_cluster_passes_and_nothing_is_left(site):
 def test_it_finds_a_wrong_queue(site):
     site.profile(queue="nowhere")
     said = doctor(site, 1)
-    assert "nowhere" in said and "check `queue`" in said
+    assert "nowhere" in said and "check the profile's `queue`" in said
 
 
 def test_it_finds_a_missing_library_and_local_runs_need_none(project, gridengine):

@@ -135,7 +135,7 @@ def test_live_values_come_from_every_node_and_a_cancel_leaves_no_rank(site, laun
 
     def counters():
         status = project.wf("status", "--json", status=None)
-        found = status.json["steps"][site.step]["counters"] if status.out else {}
+        found = status.json["steps"][site.step]["counters"] if not status.status else {}
         return sum(found.values()) == step["mpi"]["ranks"] and found
 
     assert len(eventually(counters)) == len(site.cluster.nodes)

@@ -8,7 +8,7 @@ import pytest
 
 from harness import REPOSITORY, Project, eventually
 
-PIPELINE, QC, ENTRY_POINT, STEP_FILE = re.findall(
+PIPELINE, QC, ENTRY_POINT, STEP_FILE, _ = re.findall(
     r"```\w+\n(.*?)```", (REPOSITORY / "docs/reference/python-steps.md").read_text(), re.DOTALL
 )
 

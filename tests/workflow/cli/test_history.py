@@ -158,3 +158,16 @@ def test_results_in_a_groups_folder_are_the_groups_to_change_if_it_may_read_them
         os.umask(earlier)
     for path in (".wf/journal.jsonl", ".wf/lock", "count", "count/a"):
         assert bool((study.root / "results" / path).stat().st_mode & stat.S_IWGRP) == is_shared
+
+
+def test_an_attempt_that_runs_out_of_time_is_billed_for_what_it_burnt(project):
+    project.pipeline("""steps: {a: {time: 1s, run: "sh -c 'while :; do :; done' | cat"}}""")
+    project.run(status=1)
+    [attempt] = project.wf("tasks", "--json").json
+    assert attempt["state"] == "time" and attempt["cpu_seconds"] > 0.05
+
+
+def test_resume_lets_a_new_params_file_win_and_says_what_differs(study):
+    study.run("--set", "depth=5")
+    study.write("more.yaml", "depth: 7")
+    assert "param depth was 5 in that run, and is 7 now" in study.wf("resume", "--params", "more.yaml").err

@@ -235,7 +235,13 @@ def test_clean_deletes_nothing_behind_a_link(project, moved):
     project.pipeline("steps: {other: {run: 'true'}}")
     assert "behind a link" in project.wf("clean").out
     assert [path.read_text() for path in archive.rglob("s.bam")] == ["reads\n"]
-    assert project.run().json["results"] == {"current": 1, "outdated": 0, "unchecked": 0, "dropped": 0}
+    assert project.run().json["results"] == {
+        "current": 1,
+        "outdated": 0,
+        "unchecked": 0,
+        "dropped": 0,
+        "frozen": 0,
+    }
 
 
 def test_a_generators_results_that_nothing_needs_are_told_of_and_its_leftovers_freed(project):
@@ -250,7 +256,7 @@ def test_a_generators_results_that_nothing_needs_are_told_of_and_its_leftovers_f
     """)
     project.run("--set", "pick=none")
     done = project.run("--set", "names=a b")
-    assert done.json["results"] == {"current": 3, "outdated": 0, "unchecked": 1, "dropped": 3}
+    assert done.json["results"] == {"current": 3, "outdated": 0, "unchecked": 1, "dropped": 3, "frozen": 0}
     assert "did not check 1 result, which may be outdated: index/b" in done.err
     project.wf("clean")
     assert [project.has(f"index/{part}") for part in "abc"] == [True, True, False]

@@ -52,9 +52,9 @@ def task_pid(project):
 
 
 def test_a_second_run_is_refused_naming_the_first(project, held):
-    refused = project.run(status=2).err
+    refused = project.run(status=4).err
     assert f"pid {held.pid}" in refused and os.uname().nodename in refused
-    assert f"pid {held.pid}" in project.wf("clean", status=2).err
+    assert f"pid {held.pid}" in project.wf("clean", status=4).err
 
 
 def test_a_copy_of_a_live_runs_results_is_free(project, held, tmp_path):

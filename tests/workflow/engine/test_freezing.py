@@ -57,7 +57,8 @@ def test_frozen_results_feed_gathers_with_their_inputs_archived_and_come_back_to
     lab.wf("clean")
     lab.wf("verify")
 
-    assert lab.wf("unfreeze", *SMITH).out.split() == ["align/smith/a", "call/smith/a"]
+    assert "raw/one/smith_a.fq, which is gone" in lab.wf("unfreeze", *SMITH, status=2).err
+    assert lab.wf("unfreeze", *SMITH, "--allow-missing").out.split() == ["align/smith/a", "call/smith/a"]
     assert "raw/one/smith_a.fq" in lab.run("--set", "flag=two", status=2).err
     shutil.move(lab.scratch / "one", lab.root / "raw")
     assert lab.run("--set", "flag=two").submitted == {"align": 1, "call": 1, "all": 1}
@@ -103,3 +104,60 @@ def test_an_input_that_another_task_reads_is_not_offered_for_archiving(project):
     project.run()
     frozen = project.wf("freeze", "copy")
     assert frozen.out == "b\n" and "c (by other)" in frozen.err
+
+
+@pytest.mark.parametrize("is_frozen", [False, True])
+def test_a_lost_or_archived_file_is_still_known_when_the_project_has_moved(project, is_frozen):
+    project.write("study/pipeline.yaml", LAB.replace("raw/", "../raw/"))
+    for name in ("one/smith_a", "two/smith_a"):
+        project.write(f"raw/{name}.fq", name)
+    top, project.root = project.root, project.root / "study"
+    project.run()
+    if is_frozen:
+        project.wf("freeze", "align")
+    shutil.rmtree(top / "raw/one")
+    project.root = top.rename(top.with_name("moved")) / "study"
+    run = project.run(status=0 if is_frozen else 2)
+    assert not run.submitted and "warning" not in run.err
+
+
+def test_going_on_without_files_for_one_target_leaves_the_others_guarded(lab):
+    shutil.move(lab.root / "raw/one", lab.scratch)
+    lab.run("align/jones", "--allow-missing")
+    assert "raw/one/smith_a.fq, for align/smith/a" in lab.run(status=2).err
+    lab.run("align/smith", "--allow-missing")
+    assert lab.run().submitted == {"call": 1, "all": 1}
+
+
+def test_a_file_that_no_result_came_from_may_go(lab):
+    lab.write("raw/one/smith_c.fq", "")
+    lab.run("align/jones")
+    (lab.root / "raw/one/smith_c.fq").unlink()
+    assert lab.run().submitted == {}
+
+
+def test_an_input_that_is_read_through_a_folder_or_a_link_or_undeclared_is_still_needed(project):
+    project.pipeline("""
+        steps:
+          a: {in: {files: [folder/x, target, beside, free]}, run: "cat ${{ in.files }}"}
+          b: {in: {folder: folder, link: link}, run: 'cat "$(dirname ${{ in.link }})/beside"'}
+    """)
+    for name in ("folder/x", "target", "beside", "free"):
+        project.write(name, name)
+    (project.root / "link").symlink_to("target")
+    project.run()
+    assert project.wf("freeze", "a").out == "free\n"
+
+
+def test_a_delivered_file_of_a_frozen_result_is_neither_removed_nor_replaced(lab):
+    lab.wf("freeze", *SMITH)
+    lab.edit("pipeline.yaml", '${{ project }}/${{ sample }}.vcf"', '${{ sample }}.vcf"')
+    lab.run()
+    assert sorted(str(path.relative_to(lab.root)) for path in lab.root.glob("published/**/*.vcf")) == [
+        "published/a.vcf",
+        "published/b.vcf",
+        "published/smith/a.vcf",
+    ]
+    lab.edit("pipeline.yaml", "call", "other")
+    lab.edit("pipeline.yaml", "cat ${{ align.bam }}", "tac ${{ align.bam }}")
+    assert "would replace files of frozen results: a.vcf" in lab.run(status=1).err

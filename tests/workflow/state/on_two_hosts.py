@@ -105,7 +105,7 @@ def watching_and_cancelling():
     held = a.start_and_hold()
     status = b.status()
     assert (status["state"], status["host"], status["controller"]) == ("running", "login1", "alive")
-    assert "another wf is using results" in b.wf("run", "pipeline.yaml", status=2)[1]
+    assert "another wf is using results" in b.wf("run", "pipeline.yaml", status=4)[1]
     assert "cancelled the run" in b.wf("cancel")[1]
     assert (held.wait(), b.status()["state"]) == (130, "interrupted")
     GO.touch()

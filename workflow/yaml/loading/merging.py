@@ -1,14 +1,15 @@
 """Merging a step's keys with its `use`, the defaults, the profile and `--set`, and reading the outcome."""
 
 import shlex
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 
-from workflow.model.errors import Position, Problems, suggest, user_error
-from workflow.yaml.loading.library import ACTIONS, expand_use, overlay
+from workflow.model.errors import Position, Problem, Problems, suggest, user_error
+from workflow.yaml.loading.library import ACTIONS, Foreign, Library, expand_use, overlay
 from workflow.yaml.loading.profile import SiteProfile
 from workflow.yaml.loading.step import read_step
+from workflow.yaml.loading.wrapper import Wrapper
 from workflow.yaml.syntax import keys
 from workflow.yaml.syntax.declaration import DeclaredStep
 from workflow.yaml.syntax.document import Entries, Items, Node, Scalar
@@ -24,6 +25,7 @@ class StepReader:
     params: Mapping[str, Param]
     # What was set as STEP.NAME, and has yet to find its step.
     settings: Given
+    library: Library
     # The keys of the profile's `steps` that have picked a step.
     selectors: set[str] = field(default_factory=set)
     # What commands printed when asked about software, shared so that the steps ask only once.
@@ -44,6 +46,15 @@ class StepReader:
         problems.extend(found.errors + found.warnings)
         return step
 
+    def unused_selectors(self, names: Sequence[str]) -> Iterator[Problem]:
+        """Yield a warning for each key of the profile's `steps` that has picked no step. It may mean one of `names`."""
+        for name, position in self.site.steps.key_positions.items():
+            if name not in self.selectors:
+                what = "that matches " if name.startswith("label:") or {*name} & {*"*?["} else ""
+                yield Problem(
+                    f'the pipeline has no step {what}"{name}"', position, suggest(name, names), warning=True
+                )
+
     def take_settings(self, step: str) -> Given:
         return {
             name: self.settings.pop(name) for name in list(self.settings) if name.rpartition(".")[0] == step
@@ -58,7 +69,7 @@ class StepReader:
         settings: Given,
         problems: Problems,
     ) -> DeclaredStep:
-        expanded = expand_use(own, problems)
+        expanded = expand_use(own, self.library, problems)
         merged = overlay(defaults, expanded)
         labels = list(dict.fromkeys([*bare.labels, *(label.text for label in merged.scalars("labels"))]))
         self.selectors.update(picked := self.site.selectors_of(bare.name, labels))
@@ -69,6 +80,8 @@ class StepReader:
         for name, given in settings.items():
             with problems.collecting():
                 self._set(final.section("with").entries, name, *given, bare.position)
+        if isinstance(used := final.scalar("use"), Foreign) and isinstance(used.runner, Wrapper):
+            used.runner.fit(final, self.params)
         step = read_step(bare.name, bare.position, final, problems)
         if not any(map(expanded.scalar, ACTIONS)) and not _may_hide_action(written, step.position, problems):
             hint = "give it `run`, `python`, `iterate`, `use` or `pipeline`"
@@ -78,6 +91,12 @@ class StepReader:
             software = _software_keys(step, defaults, expanded, [own, *layers])
             final.entries = {key: node for key, node in final.entries.items() if key not in keys.SOFTWARE}
             final.entries |= software.entries
+            if self.site.uses_host_software and (software.scalars("conda") or software.scalars("container")):
+                step.recipe["software"] = "the host's"
+                software = replace(
+                    software,
+                    entries={key: node for key, node in software.entries.items() if key == "modules"},
+                )
             if software.entries:
                 from workflow.yaml.loading.software import read_software
 

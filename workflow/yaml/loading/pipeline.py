@@ -7,14 +7,16 @@ from pathlib import Path
 
 from workflow.model import limits
 from workflow.model.errors import Position, Problems, suggest, user_error
-from workflow.model.names import PRIVATE, qualified
+from workflow.model.names import PRIVATE, is_wdl, qualified
+from workflow.software.sources import Sources
 from workflow.yaml.loading.arguments import pass_arguments
 from workflow.yaml.loading.calls import fit_to_calls
-from workflow.yaml.loading.library import ACTIONS, overlay
+from workflow.yaml.loading.library import ACTIONS, Library, overlay
 from workflow.yaml.loading.merging import StepReader, chosen_software
 from workflow.yaml.loading.profile import SiteProfile
 from workflow.yaml.loading.step import names_in, tree_of
 from workflow.yaml.loading.table import read_table
+from workflow.yaml.loading.wrapper import Wrapper
 from workflow.yaml.syntax import keys
 from workflow.yaml.syntax.declaration import Declaration, DeclaredStep, templates_in
 from workflow.yaml.syntax.document import Entries, Scalar, read_document
@@ -38,7 +40,12 @@ def read_root(path: str, problems: Problems, named_at: Position | None = None) -
 
 
 def load_declaration(
-    path: str, typed: Typed, params_files: Sequence[str], site: SiteProfile, problems: Problems
+    path: str,
+    typed: Typed,
+    params_files: Sequence[str],
+    site: SiteProfile,
+    sources: Sources,
+    problems: Problems,
 ) -> Declaration:
     """Read and check a pipeline file. `typed` holds the params that were given with --set."""
     written = read_root(path, problems)
@@ -48,7 +55,7 @@ def load_declaration(
     declaration.params = declare_params(root.section("params"), problems)
     settings: Given = {name: given.pop(name) for name in list(given) if "." in name}
     set_params(declaration.params, given, problems)
-    reader = StepReader(site, declaration.params, settings)
+    reader = StepReader(site, declaration.params, settings, Library(sources))
     whole = declaration.calls[""] = DeclaredStep("", root.position)
     _Loader(declaration, reader, problems).read(whole, root, written, Entries({}, root.position), [path])
     if declaration.called:
@@ -59,12 +66,13 @@ def load_declaration(
         step = setting.rpartition(".")[0]
         problems.add(f'{setting} is set, but the pipeline has no step "{step}"', at, suggest(step, names))
     labels = [f"label:{label}" for step in declaration.steps.values() for label in step.labels]
-    for name, position in site.steps.key_positions.items():
-        if name not in reader.selectors:
-            what = "that matches " if name.startswith("label:") or {*name} & {*"*?["} else ""
-            problems.warn(
-                f'the pipeline has no step {what}"{name}"', position, suggest(name, [*names, *labels])
-            )
+    problems.extend(reader.unused_selectors([*names, *labels]))
+    for one in declaration.steps.values():
+        if one.runner and not isinstance(one.runner, Wrapper):
+            from workflow.yaml.loading.wdl_step import problems_of
+
+            problems.extend(found := list(problems_of(one, declaration)))
+            one.is_wrong |= bool(found)
     return declaration
 
 
@@ -101,6 +109,9 @@ class _Loader:
         """Read a file whose params have been set. `written` is its `root` unchecked, and `files` lead to it."""
         declaration, problems = self._declaration, self._problems
         tables, section = root.section("tables"), root.section("steps")
+        self._reader.library.wrappers.update(
+            {call.name: root.section("wrappers")} if "wrappers" in root.entries else {}
+        )
         for typed, at in tables.key_positions.items():
             if typed in tables.entries:
                 name = qualified(typed, call.name)
@@ -169,7 +180,16 @@ class _Loader:
         )
         declaration.calls[call.name], settings = call, self._reader.take_settings(call.name)
         named = own.scalars("pipeline")[0]
-        path = os.path.normpath(os.path.join(os.path.dirname(named.position.file), named.text))
+        path = os.path.normpath(
+            self._reader.library.sources.locate(named.text, named.position, "pipeline.yaml")
+            or self._reader.library.path_of(named)
+        )
+        if is_wdl(path):
+            raise user_error(
+                "a step cannot call a WDL workflow",
+                named.position,
+                "`use` its tasks, or run it with `wf run`",
+            )
         if len(declaration.calls) > limits.CALLS + 1 or len(files) > limits.NESTING:
             limit = f"{limits.CALLS:,} calls, {limits.NESTING} deep"
             raise user_error(

@@ -104,11 +104,13 @@ def or_default(profiles: Sequence[str]) -> list[str]:
     return [own] if os.path.exists(own) else []
 
 
-def read_site(paths: Sequence[str], scheduler: str | None, problems: Problems) -> SiteProfile:
-    """Return these profiles as one, or the defaults if there is none. `scheduler` overrides their own."""
+def read_site(
+    paths: Sequence[str], scheduler: str | None, problems: Problems, software: str | None = None
+) -> SiteProfile:
+    """Return these profiles as one, or the defaults if there is none. `scheduler` and `software` override their own."""
     # Looking for plug-ins takes longer than a small run.
     root = read_layers(paths, profile_shape() if paths else keys.PROFILE, "a profile", problems)
-    site = _site(root, problems)
+    site = replace(_site(root, problems), uses_host_software=(software or root.text("software")) == "host")
     for_clusters = [
         key for key in root.entries if key in ("queue", "native", "max_jobs") or key in site.profile.sections
     ]

@@ -14,6 +14,7 @@ from workflow.model.manifest import TYPE_OF
 from workflow.model.names import PRIVATE, qualified
 from workflow.model.resources import ITERATION_KEYS
 from workflow.model.units import AUTO
+from workflow.yaml.loading.library import Foreign
 from workflow.yaml.syntax.declaration import DeclaredOutput, DeclaredStep, Named, Tree, templates_in
 from workflow.yaml.syntax.document import Entries, Items, Node, Scalar, folder_of
 from workflow.yaml.syntax.keys import VARIABLE, parse_pack
@@ -78,6 +79,12 @@ def read_step(name: str, position: Position, keys: Entries, problems: Problems) 
         if script := keys.scalar("run"):
             step.script = parse_template(script, problems)
             step.recipe = {"script": f"#{digest_of(step.script.source.rstrip(chr(10)).encode())}"}
+        elif isinstance(used := keys.scalar("use"), Foreign) and used.runner:
+            step.runner, step.recipe = used.runner, dict(used.runner.recipe)
+            if step.mpi is not None:
+                raise user_error(
+                    "a wrapper or a WDL task cannot have `mpi`", keys.key_positions["mpi"], "remove it"
+                )
         elif target := keys.scalar("python") or keys.scalar("iterate"):
             _read_function(step, target, keys, problems)
     for name, declared in step.outputs.items():

@@ -8,6 +8,7 @@ from workflow.model import limits
 from workflow.model.errors import Position
 from workflow.model.names import PRIVATE, qualified
 from workflow.model.software import Software
+from workflow.model.staging import Runner
 from workflow.model.task import Output, PythonCode
 from workflow.yaml.syntax.document import Entries
 from workflow.yaml.syntax.params import Param
@@ -35,6 +36,7 @@ class DeclaredStep:
     position: Position
     script: Template | None = None
     function: PythonCode | None = None
+    runner: Runner | None = None
     # What its script or code adds to the fingerprint.
     recipe: dict[str, str] = field(default_factory=dict)
     each: Named = field(default_factory=dict)

@@ -22,6 +22,7 @@ class Scalar:
     lines: list[str] = field(default_factory=list)
     # For a value that was set from outside the pipeline, and so has no placeholders: where.
     set_by: str = ""
+    is_quoted: bool = False
 
 
 @dataclass(slots=True, eq=False)
@@ -182,7 +183,9 @@ class _Builder:
                 raise user_error("this text holds a NUL character", position, "remove it")
             lines = self._lines[position.line - 1 : event.end_mark.line + 1]
             is_empty = event.value in self._nothing and not event.style
-            node = Scalar("" if is_empty else event.value, position, is_empty, lines)
+            node = Scalar(
+                "" if is_empty else event.value, position, is_empty, lines, is_quoted=bool(event.style)
+            )
         elif isinstance(event, yaml.SequenceStartEvent):
             node = Items(list(self._children(depth)), position)
         else:

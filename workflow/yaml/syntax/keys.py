@@ -139,7 +139,7 @@ STEP = KeyedMap(
         "run": (_TEXT, "A bash script"),
         "python": (_TEXT, "file.py:function or package.module:function"),
         "iterate": (_TEXT, "file.py:Class, which maps, reduces and updates until it is done"),
-        "use": (_TEXT, "A step file, or a built-in or installed step"),
+        "use": (_TEXT, "A step file, a built-in or installed step, wrapper:NAME or FILE.wdl#TASK"),
         "pipeline": (_TEXT, "A pipeline file to call. `with` sets its params"),
         "each": (_TEXTS, "Columns: one task for each distinct combination"),
         "when": (_TEXT, "Keeps the rows for which it holds"),
@@ -180,6 +180,12 @@ PIPELINE = KeyedMap(
         "description": (_TEXT, "Shown by `wf run PIPELINE --help`"),
         "params": (_named(Either(_TEXT, ListOf(_TEXT), _PARAM)), "What a user may set"),
         "tables": (_named(_TABLE), "Rows, from which steps make their tasks"),
+        "wrappers": (
+            KeyedMap(
+                {"source": (_TEXT, "A git repository, or a folder"), "version": (_TEXT, "A tag or a commit")}
+            ),
+            "Where `use: wrapper:NAME` finds Snakemake's wrappers",
+        ),
         "defaults": (STEP, "Step keys for every step"),
         "steps": (_named(STEP), "What to run"),
         "outputs": (_named(_TEXTS), "What a pipeline that calls this one sees"),
@@ -244,6 +250,10 @@ PROFILE = KeyedMap(
         "hostfile": (_TEXT, "The hosts of MPI steps, where there is no cluster"),
         "launcher": (_TEXTS, "The MPI launcher, such as mpirun, mpiexec.mpich or srun --mpi=pmix"),
         "store": (_TEXT, "A folder in which projects share generators' results and software"),
+        "software": (
+            Text(choices=("declared", "host")),
+            "host: the tools on PATH, in place of any conda or container",
+        ),
         "on_end": (_TEXT, "A command that is given the run's JSON when the run ends, in any way"),
         "container": (_CONTAINER, "How images are run"),
         "gpus": (_GPUS, "How GPUs are asked for, and which this host has"),

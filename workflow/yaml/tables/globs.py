@@ -99,15 +99,14 @@ class Searches:
 
     def __init__(self, archived: Collection[str] = ()) -> None:
         self.archived = archived
-        self.sheets: list[str] = []
+        self.found: list[str] = []
         self._made: list[tuple[Pattern, str, set[str]]] = []
 
     def find(self, pattern: Pattern, base: str, are_sheets: bool = False) -> set[str]:
         found = set(pattern.on_disk(base))
-        if are_sheets:
-            self.sheets += (locate(path, base) for path in sorted(found))
-        elif self.archived:
+        if self.archived and not are_sheets:
             found |= pattern.among(self.archived, base)
+        self.found += (locate(path, base) for path in sorted(found))
         self._made.append((pattern, base, found))
         return found
 

@@ -9,6 +9,7 @@ from workflow.model import limits
 from workflow.model.errors import PipelineError, Position, Problem, Problems, suggest, user_error
 from workflow.model.render import Rendering
 from workflow.model.resources import asked_resources, iteration_limits
+from workflow.model.staging import ALONE, PASTED
 from workflow.model.task import (
     Awaited,
     Field,
@@ -78,6 +79,16 @@ class Binder(Compiler):
         self._guarded(problems, self._add_mpi_and_iterate)
         if declared.script:
             self._guarded(problems, self._add_script, declared.script, problems)
+        for template in templates_in(declared.values) if declared.runner and not self.is_wrong else ():
+            for one in template.placeholders:
+                if any(term.is_column or term.step for term in one.terms):
+                    label = f"{PASTED}{len(self.fields)}{ALONE if template.sole else ''}"
+                    self._guarded(
+                        problems,
+                        lambda *given: self._add(given[0], self.placeholder(given[1]), False),
+                        label,
+                        one,
+                    )
         if declared.gates:
             self._guarded(problems, self._add_gates)
         self._outputs = [self.places[f"out.{name}"] for name in declared.outputs if not self.is_wrong]
@@ -164,6 +175,10 @@ class Binder(Compiler):
     def script(self, task: Task, rendering: Rendering) -> str:
         """Return the task's script: an assignment for each placeholder, and then the body that refers to them."""
         assert task.values is not None
+        if runner := self._step.declared.runner:
+            return runner.script(
+                task, {label: task.values[place] for label, place in self.places.items()}, rendering
+            )
         lines = []
         for index, (place, slot, _) in enumerate(self.slots):
             words = rendering.words(task.values[place])

@@ -49,7 +49,13 @@ class StepTasks:
         """Describe the step for the engine. `Plan` adds what depends on other steps, and the fields."""
         function, path = step.function, step.env.get("PATH")
         sources = function.sources.values() if function else ()
-        code = "_".join(step.script.texts) if step.script else "\n".join(sources)
+        code = (
+            "_".join(step.script.texts)
+            if step.script
+            else step.runner.code
+            if step.runner
+            else "\n".join(sources)
+        )
         terms = {
             (term.scope, term.name)
             for placeholder in (*step.placeholders(), *step.borrowed)
@@ -65,7 +71,7 @@ class StepTasks:
             gives_paths=any(table.spec.paths for table in self.writes),
             code=code,
             uses_name=("task", "name") in terms or bool(function and re.search(r"\btask\b", code)),
-            uses_memory=("task", "memory_mb") in terms or "memory_mb" in code,
+            uses_memory=("task", "memory_mb") in terms or "memory_mb" in code or bool(step.runner),
             function=function,
             arguments=(*(f"in.{name}" for name in step.inputs), *(f"with.{name}" for name in step.values)),
             is_iterative=step.iteration is not None,
