@@ -52,6 +52,7 @@ def history(numbers: tuple[int, ...], results: str, path: str | None, as_json: b
         lines += [f"host: {run.host}", f"wf: {run.version}", f"command: {command_of(run)}"]
         lines += [
             *(f"param {name}: {value}" for name, value in run.params.items()),
+            *(f"commit: {commit} of {name}" for name, commit in run.commits.items()),
             *(f"file: {name}" for name in run.files),
         ]
         click.echo(printable("\n".join(lines)))

@@ -61,6 +61,7 @@ def differences(layout: Layout, old: RunRecord, new: RunRecord) -> Iterator[str]
     for label, before, after in (
         ("command", command_of(old), command_of(new)),
         ("wf", old.version, new.version),
+        *((name, old.commits.get(name), new.commits.get(name)) for name in old.commits | new.commits),
         *((f"param {name}", old.params.get(name), new.params.get(name)) for name in old.params | new.params),
     ):
         if before != after:

@@ -55,6 +55,11 @@ class RunRecord(Struct):
     # Of all its attempts, whether or not they succeeded.
     cpu_seconds: float = 0.0
 
+    @property
+    def commits(self) -> dict[str, str]:
+        """What each `REPOSITORY@REVISION` stood for."""
+        return self.invocation.commits if self.invocation else {}
+
 
 class AttemptRecord(Struct, array_like=True, gc=False):
     """One attempt that has ended."""

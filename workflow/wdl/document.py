@@ -1,5 +1,6 @@
 """Reading a WDL file with its imports, and wording miniwdl's errors as wf's."""
 
+import asyncio
 import os
 import re
 from collections.abc import Iterator
@@ -49,7 +50,8 @@ def load(path: str, sources: Sources, named_at: Position | None = None, added: s
             file = str(sources.locate(uri, None))
         elif is_url(uri) or above in addresses:
             address = urljoin(addresses.get(above, ""), uri)
-            addresses[file := sources.file(address, None)] = address
+            # A download has an event loop of its own.
+            addresses[file := await asyncio.to_thread(sources.file, address, None)] = address
         else:
             file = os.path.abspath(os.path.join(os.path.dirname(above), uri))
         return Tree.ReadSourceResult(

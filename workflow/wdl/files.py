@@ -2,7 +2,9 @@
 
 import json
 import os
+from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from WDL import Tree, Value
 
@@ -17,29 +19,43 @@ from workflow.wdl.inputs import find_path
 WRITTEN_IN = "/wf-written"
 
 
+class _Place(NamedTuple):
+    """The `folder` in which a result belongs, and the one in which it was found, with the inode that that had."""
+
+    folder: str
+    found_in: str
+    inode: int
+
+    def now(self) -> str:
+        """Return where the result is. A plan never moves it, and after a run has, another may be where it was found."""
+        with suppress(OSError):
+            if self.found_in != self.folder and os.lstat(self.found_in).st_ino == self.inode:
+                return self.found_in
+        return self.folder
+
+
 class WorkflowFiles(Files):
     """The files of one pass through a workflow. `known` has what each path that has been met stands for."""
 
     def __init__(self, inputs: list[File]) -> None:
         super().__init__("", WRITTEN_IN)
         self.known: dict[str, Leaf] = {file.path: file for file in inputs}
-        # By task and attempt: where its result belongs, and where it was found. Then the same by the first of those.
-        self._places: dict[tuple[Task, str], tuple[str, str]] = {}
+        # By task and attempt. Then the tasks by their folders.
+        self._places: dict[tuple[Task, str], _Place] = {}
         self._owners: dict[str, Task] = {}
-        self._outputs: dict[Task, dict[str, object]] = {}
+        self._outputs: dict[str, dict[str, object]] = {}
 
     def accept(self, task: Task, result: Result, folder: str, found_in: str) -> None:
-        self._places[task, result.attempt], self._owners[folder] = (folder, found_in), task
+        inode = 0 if found_in == folder else os.lstat(found_in).st_ino
+        self._places[task, result.attempt], self._owners[folder] = _Place(folder, found_in, inode), task
 
     def resolve(self, path: str) -> str:
         return path if path.startswith("/") else find_path(path, self.base, None)
 
     def real(self, path: str) -> str:
-        # In a plan, an earlier result that would come back has not been moved.
         if (owner := self._owner_of(path)) and owner.result:
-            folder, found_in = self._places[owner, owner.result.attempt]
-            if found_in != folder and os.path.isdir(found_in) and not os.path.islink(found_in):
-                return found_in + path[len(folder) :]
+            place = self._places[owner, owner.result.attempt]
+            return place.now() + path[len(place.folder) :]
         return super().real(path)
 
     def _owner_of(self, path: str) -> Task | None:
@@ -49,10 +65,10 @@ class WorkflowFiles(Files):
 
     def output(self, task: Task, decl: Tree.Decl) -> Value.Base:
         assert task.result
-        folder = self._places[task, task.result.attempt][0]
-        if task not in self._outputs:
-            self._outputs[task] = json.loads(Path(self.real(f"{folder}/{ALL_OUTPUTS}")).read_bytes())
-        value = Value.from_json(decl.type, self._outputs[task].get(decl.name))
+        folder = (place := self._places[task, attempt := task.result.attempt]).folder
+        if attempt not in self._outputs:
+            self._outputs[attempt] = json.loads(Path(place.now(), ALL_OUTPUTS).read_bytes())
+        value = Value.from_json(decl.type, self._outputs[attempt].get(decl.name))
 
         def placed(one: Value.File | Value.Directory) -> str:
             self.leaf_of(path := os.path.normpath(f"{folder}/{one.value}"))
@@ -64,7 +80,7 @@ class WorkflowFiles(Files):
         if path not in self.known:
             leaf: Leaf = File(path, at)
             if (owner := self._owner_of(path)) and (result := owner.result):
-                inside = os.path.relpath(path, self._places[owner, result.attempt][0])
+                inside = os.path.relpath(path, self._places[owner, result.attempt].folder)
                 start = "" if inside == "." else f"{inside}/"
                 files = (
                     [inside]

@@ -1,5 +1,6 @@
 """Help texts that come from YAML files: a pipeline's params, and the steps that `use` can name."""
 
+import os
 import re
 import shlex
 from collections.abc import Iterator
@@ -71,11 +72,10 @@ def describe_wrappers(pipeline: str, sources: Sources, word: str) -> Iterator[st
                 rf"""snakemake[.@]{theirs}(?:\.get\(\s*["']|\[+["']|[.$](?!get\b|keys\b|items\b)|\[+(?=\d))(\w+)""",
                 code,
             )
+            # R counts from 1, and Python from 0.
+            first = int(os.path.exists(f"{top}/{name}/wrapper.py"))
             if names := [
-                f"item {int(one) + ('@' not in code[code.find('snakemake') :][:10])}"
-                if one.isdigit()
-                else one
-                for one in dict.fromkeys(found)
+                f"item {int(one) + first}" if one.isdigit() else one for one in dict.fromkeys(found)
             ]:
                 yield f"  {key + ':':<5} {', '.join(names)}"
             yield from (f"        # {line}" for line in _lines_of(about.entries.get(theirs)))
