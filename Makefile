@@ -18,12 +18,12 @@ test-slow: $(VENV)/.test
 	$(BIN)/pytest -m slow
 
 # The peers get an environment of their own.
-bench: $(VENV)/.bio $(VENV)/peers/bin/doit
+bench: $(VENV)/.bio $(VENV)/.wdl $(VENV)/peers/bin/doit
 	$(BIN)/python benchmarks/bench.py --peers $(VENV)/peers/bin
 
 $(VENV)/peers/bin/doit: | $(BIN)/pip
 	$(PYTHON) -m venv $(VENV)/peers
-	$(VENV)/peers/bin/pip install --quiet snakemake doit
+	$(VENV)/peers/bin/pip install --quiet snakemake doit miniwdl psutil
 
 lint: $(VENV)/.test $(VENV)/.lint
 	$(BIN)/ruff check .

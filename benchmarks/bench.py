@@ -1,4 +1,4 @@
-"""Times wf beside make, Snakemake and doit, and prints a Markdown table. `make bench` runs it.
+"""Times wf beside make, Snakemake, doit and miniwdl, and prints a Markdown table. `make bench` runs it.
 
 Each figure is the median of interleaved runs, two tasks at a time, and every engine's output is checked.
 """
@@ -46,7 +46,7 @@ def timed(command: list[str], folder: Path) -> Cost:
 
 class Bench:
     def __init__(self, root: Path, peers: Path, repeats: int, dna: Path | None) -> None:
-        self.root, self.repeats, self.dna = root, repeats, dna and dna.resolve()
+        self.root, self.peers, self.repeats, self.dna = root, peers, repeats, dna and dna.resolve()
         snakemake = [str(peers / "snakemake"), "-c2", "--quiet", "all"]
         self.commands = {
             "wf": [WF, "run", "p.yaml", "-j2"],
@@ -262,6 +262,25 @@ def ordering(bench: Bench) -> Iterator[Row]:
     yield beside("A skewed DAG, durations known", costs, "without durations", 1)
 
 
+def wdl(bench: Bench) -> Iterator[Row]:
+    (folder := bench.root / "wdl").mkdir()
+    workloads.write(folder, {"w.wdl": workloads.SCATTER_WDL, "inputs.json": '{"w.calls": 10000}'})
+    miniwdl = [str(bench.peers / "python"), str(Path(__file__).with_name("miniwdl_on_host.py"))]
+
+    def run(command: list[str]) -> Cost:
+        bench.reset(folder, "results")
+        cost = timed(command, folder)
+        if json.loads((folder / "results/outputs.json").read_text()) != {"w.said": list(range(10_000))}:
+            sys.exit(f"{command} wrote the wrong result")
+        return cost
+
+    runs = {
+        "wf": lambda: run([WF, "run", "w.wdl", "--params", "inputs.json", "-j2"]),
+        "miniwdl": lambda: run([*miniwdl, "run", "w.wdl", "-i", "inputs.json", "-d", "results/."]),
+    }
+    yield beside("A WDL scatter of 10,000 calls (one run)", bench.medians(runs, 1), "miniwdl", 1 / 5)
+
+
 def calls(bench: Bench) -> Iterator[Row]:
     """The difference between two sizes leaves out start-up. The tasks' own calls are left out too."""
 
@@ -285,13 +304,15 @@ def calls(bench: Bench) -> Iterator[Row]:
 
 PARTS = {
     part.__name__: part
-    for part in (fans, snakemake, resumes, observing, plans, scale, small, hashing, ordering, calls)
+    for part in (fans, snakemake, resumes, observing, plans, scale, small, hashing, ordering, wdl, calls)
 }
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(PARTS)}; default all")
-    parser.add_argument("--peers", type=Path, required=True, help="the folder that has snakemake and doit")
+    parser.add_argument(
+        "--peers", type=Path, required=True, help="the folder that has snakemake, doit and miniwdl"
+    )
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--dna", type=Path, help="a variant calling pipeline whose params all have defaults")
     arguments = parser.parse_args()

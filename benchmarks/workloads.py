@@ -50,6 +50,15 @@ for last in LAST:
     STEPS += [([source], target, f"cat {source} > {target}") for source, target in zip(chain, chain[1:])]
 """
 
+SCATTER_WDL = """version 1.1
+task say { input { Int n } command <<< echo ~{n} >>> output { Int said = read_int(stdout()) } }
+workflow w {
+  input { Int calls }
+  scatter (n in range(calls)) { call say { input: n } }
+  output { Array[Int] said = say.said }
+}
+"""
+
 
 def write(folder: Path, files: dict[str, str]) -> None:
     for name, text in files.items():

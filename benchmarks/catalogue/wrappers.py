@@ -28,7 +28,8 @@ _WF = str(Path(sys.executable).with_name("wf"))
 DEFAULT = (
     "bio/bamtools/* bio/bcftools/* bio/bedtools/* bio/bgzip bio/bowtie2/* bio/bwa/* bio/cutadapt/* bio/deseq2/* bio/fastp "
     "bio/fastqc bio/hisat2/* bio/kallisto/* bio/minimap2/* bio/mosdepth bio/salmon/* bio/sambamba/* bio/samtools/* "
-    "bio/seqkit bio/seqtk bio/sickle/* bio/subread/* bio/tabix/* bio/vcftools/* bio/gffread"
+    "bio/seqkit bio/seqtk bio/sickle/* bio/subread/* bio/tabix/* bio/vcftools/* bio/gffread "
+    "bio/dada2/* bio/tximport"
 )
 # Runs before Snakemake. It notes each wrapper's job as that starts, and again if it succeeds.
 _RECORDER = """
