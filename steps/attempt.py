@@ -150,6 +150,8 @@ class Staging(Struct, omit_defaults=True):
     succeeds_with: tuple[int, ...] | None = (0,)
     # For a WDL task: its output section and the values that this reads, as `steps.wdl.outputs` packs them.
     wdl_outputs: tuple[bytes, bytes] | None = None
+    # The inputs are copied, since the command would tell a link from a file.
+    copies: bool = False
 
 
 class Observing(Struct, frozen=True, omit_defaults=True):

@@ -61,9 +61,9 @@ def _section(content: bytes) -> tuple[str, dict[str, Tree.Decl]]:
 class _Written(Files):
     """The files of a task whose command has ended."""
 
-    def __init__(self, folder: str) -> None:
+    def __init__(self, folder: str, staged_in: str) -> None:
         super().__init__(f"{folder}/{WORK}", f"{folder}/{WORK}/{_ELSEWHERE}")
-        self._folder = folder
+        self._folder, self._staged_in = folder, staged_in
         self._folders: dict[str, int] = {}
 
     def keep(self, text: str) -> str:
@@ -71,6 +71,13 @@ class _Written(Files):
         path.parent.mkdir(exist_ok=True)
         path.write_bytes(os.fsencode(self.written.pop(str(path))))
         return str(path)
+
+    def real(self, path: str) -> str:
+        if not f"{path}/".startswith((f"{self._folder}/", f"{self._staged_in}/")):
+            raise Error.InputError(
+                f"{path} is not an input of the task, nor in its folder: pass it as a File"
+            )
+        return path
 
     def stream(self, name: str) -> str:
         return f"{self._folder}/{name}"
@@ -105,7 +112,7 @@ def collect(attempt: Attempt, code: int) -> Outcome:
         _section(attempt.staging.wdl_outputs[0]),
         pickle.loads(attempt.staging.wdl_outputs[1]),
     )
-    files = _Written(attempt.folder)
+    files = _Written(attempt.folder, attempt.staging.folder)
 
     def work_out(decl: Tree.Decl) -> Value.Base:
         assert decl.expr

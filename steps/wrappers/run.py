@@ -13,12 +13,15 @@ from typing import Any
 
 from snakemake_shell import shell
 
+_WANTS = "wf: the wrapper wants "
+
 
 class Items(list):  # type: ignore[type-arg]
     """Values that can be reached by position and by name. A name that starts with an underscore gives only a position."""
 
-    def __init__(self, named: list[list[Any]], are_files: bool = False) -> None:
-        self._named = {}
+    def __init__(self, named: list[list[Any]], are_files: bool = False, key: str = "") -> None:
+        """`key` is the step's key that they come from."""
+        self._named, self._key = {}, key
         for name, value in named:
             if are_files and isinstance(value, list):
                 self.extend(value)
@@ -37,7 +40,18 @@ class Items(list):  # type: ignore[type-arg]
             else super().__getattribute__(name)
         )
 
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(self._lack(f'"{name}"'))
+
+    def _lack(self, what: str) -> str:
+        has = ", ".join(self._named) or f"{len(self)} with no name"
+        return f"{_WANTS}{what} under `{self._key}`, which has {has}" if self._key else what
+
     def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, int) and key >= len(self):
+            raise IndexError(self._lack(f"an item number {key + 1}"))
+        if isinstance(key, str) and key not in self._named:
+            raise KeyError(self._lack(f'"{key}"'))
         return self._named[key] if isinstance(key, str) else super().__getitem__(key)
 
     def __str__(self) -> str:
@@ -57,8 +71,9 @@ class Snakemake:
     """The object `snakemake` that a wrapper reads."""
 
     def __init__(self, call: dict[str, Any]) -> None:
-        self.input, self.output, self.log = (Items(call[key], True) for key in ("input", "output", "log"))
-        self.params, self.wildcards = Items(call["params"]), Items(call["wildcards"])
+        self.input, self.output = Items(call["input"], True, "in"), Items(call["output"], True, "out")
+        self.params, self.wildcards = Items(call["params"], key="with"), Items(call["wildcards"], key="each")
+        self.log = Items(call["log"], True)
         self.resources = Items([*call["resources"], ["tmpdir", os.environ["TMPDIR"]]])
         self.threads, self.rule, self.scriptdir = call["threads"], call["rule"], call["scriptdir"]
         self.config: dict[str, Any] = {}
@@ -103,6 +118,10 @@ def main() -> None:
         runpy.run_path(
             f"{os.path.dirname(sys.argv[1])}/wrapper.py", {"snakemake": Snakemake(call)}, "__main__"
         )
+    except (AttributeError, LookupError) as error:
+        if not (error.args and str(error.args[0]).startswith(_WANTS)):
+            raise
+        sys.exit(error.args[0])
     except subprocess.CalledProcessError as error:
         print(f"this command failed: {error.cmd}", file=sys.stderr)
         sys.exit(error.returncode if error.returncode > 0 else 128 - error.returncode)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 from steps.files import status_of
 from steps.folders import Entry, remove_tree, walk
@@ -132,6 +133,8 @@ def _waste(
         return task in undecided or task.state is State.UNWANTED if task else known_tasks.may_have(name)
 
     def drop(result: Result, folder: str) -> None:
+        if frontend.summary_file and folder == layout.current(result.task):
+            Path(layout.results, frontend.summary_file).unlink(missing_ok=True)
         results.drop(result, folder)
         for rest in (folder, layout.attempt(result.attempt)):
             if not is_behind_link(rest):

@@ -158,6 +158,8 @@ def _of_files(task: Task, files: list[Used], anchors: Anchors) -> str:
     names = [anchors.shown(one.name) for one in files]
     more = " and more" if len(names) == _ENOUGH else ""
     text = f"read {', '.join(names[: _ENOUGH - 1])}{more} without declaring it, and reruns if that changes"
+    if task.step.is_positional:
+        return f"{text}. To declare it, pass it as a File"
     if files[0].name.startswith(RESULTS):
         producer = files[0].name.removeprefix(RESULTS).partition("/")[0]
         return f"{text}. To declare it, make it an output of {producer} and write ${{{{ {producer}.NAME }}}}"
@@ -169,6 +171,8 @@ def _of_files(task: Task, files: list[Used], anchors: Anchors) -> str:
 def _of_variables(task: Task, variables: list[Used], anchors: Anchors) -> str:
     if not (names := [one.name for one in variables if one.name in os.environ]):
         return ""
+    if task.step.is_positional:
+        return f"inherits {abbreviate(names, 3)} from your shell, and reruns if that changes"
     return (
         f"inherits {abbreviate(names, 3)} from your shell, and reruns if that changes. "
         f'To declare it, add `env: {{{names[0]}: "${{{{ params.{names[0].lower()} }}}}"}}` and that param'

@@ -301,6 +301,7 @@ class Run:
         try:
             files = self._frontend.summary(results)
         except Pending:
+            self._observer.notice(f"a run with no targets writes {self._frontend.summary_file}")
             return ()
         except PipelineError as error:
             return error.problems

@@ -119,8 +119,10 @@ def _fetch(url: str, revision: str, home: str, without: str, at: Position | None
             raise user_error(
                 f'{url} has no revision "{revision}"', at, "name a tag, a branch or a commit"
             ) from None
+        what = f"a submodule of {url}" if "submodule" in error.cmd else url
+        said = [line for line in error.stderr.splitlines() if line.startswith(("fatal", "error"))]
         raise user_error(
-            f"cannot fetch {url}: {' '.join(error.stderr.splitlines()[:1])}", at, _OFFLINE
+            f"cannot fetch {what}: {said[0] if said else error.stderr.strip()}", at, _OFFLINE
         ) from None
     finally:
         remove_tree(work)

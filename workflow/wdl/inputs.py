@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 from collections.abc import Iterator
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +21,11 @@ from workflow.model.task import File
 from workflow.software.sources import Sources
 from workflow.wdl import document
 from workflow.wdl.document import position_of
+from workflow.wdl.task import RETURN_CODES, RUNTIME_KEYS
 
+_YAML = (".yaml", ".yml")
 _OVERRIDE = re.compile(r"(.+)\.(?:runtime|requirements|hints)\.(\w+)")
+_RUNTIME = [name for names in RUNTIME_KEYS.values() for name in names]
 
 
 class Inputs:
@@ -42,7 +46,9 @@ class Inputs:
             with problems.collecting():
                 for key, value, at in _entries_of(path):
                     with problems.collecting():
-                        self._set(key, value, os.path.dirname(os.path.abspath(path)), at, is_text=False)
+                        self._set(
+                            key, value, os.path.dirname(os.path.abspath(path)), at, path.endswith(_YAML)
+                        )
         for key, words in typed.params.items():
             with problems.collecting():
                 self._set(key, words, os.getcwd(), None, is_text=True)
@@ -59,11 +65,15 @@ class Inputs:
                 raise user_error(
                     f'there is no input "{key}"', at, suggest(names[0], self.available) or "remove it"
                 )
+            if override[2] in RETURN_CODES:
+                raise user_error(f"{override[2]} cannot be overridden", at, "change it in the task")
+            if override[2] not in _RUNTIME and (near := get_close_matches(override[2], _RUNTIME, 1, 0.8)):
+                raise user_error(f'wf knows no runtime key "{override[2]}"', at, f'did you mean "{near[0]}"?')
             self.overrides.setdefault(override[1], {})[override[2]] = Value.from_json(Type.Any(), given)
             return
         decl = self.available[name]
         try:
-            if given is None and (is_text or not decl.type.optional):
+            if given is None and (not at or not decl.type.optional):
                 self.values.pop(name, None)
                 return
             value = Value.from_json(decl.type, _from_text(given, decl.type) if is_text else given).coerce(
@@ -122,8 +132,25 @@ def _extra_members(value: Value.Base) -> Iterator[str]:
         yield from _extra_members(child)
 
 
-def _from_text(words: str | list[str], kind: Type.Base) -> Any:
-    """Return what was given with --set as JSON would have it."""
+class _TextLoader(yaml.SafeLoader):
+    """Reads every value but `null` as text, so that 007 keeps its zeros."""
+
+    yaml_implicit_resolvers = {  # noqa: RUF012
+        start: [(tag, form) for tag, form in resolvers if tag.endswith((":null", ":merge"))]
+        for start, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
+    }
+
+
+def _from_text(words: Any, kind: Type.Base) -> Any:
+    """Return what was given with --set, or in YAML, as JSON would have it."""
+    if isinstance(words, dict):
+        kinds = getattr(kind, "members", None) or {}
+        if isinstance(kind, Type.Pair):
+            kinds = {"left": kind.left_type, "right": kind.right_type}
+        other = kind.item_type[1] if isinstance(kind, Type.Map) else Type.String()
+        return {str(name): _from_text(one, kinds.get(name, other)) for name, one in words.items()}
+    if words is None:
+        return None
     if isinstance(kind, Type.Array) and not (isinstance(words, str) and words.lstrip().startswith("[")):
         return [
             _from_text(word, kind.item_type)
@@ -140,7 +167,7 @@ def _entries_of(path: str) -> Iterator[tuple[str, Any, Position]]:
             raise user_error(f"this file is over the limit of {limits.YAML_BYTES >> 16} MiB", Position(path))
         text = Path(path).read_text("utf-8-sig")
         given = (
-            (yaml.safe_load(text) if path.endswith((".yaml", ".yml")) else json.loads(text))
+            (yaml.load(text, _TextLoader) if path.endswith(_YAML) else json.loads(text))
             if text.strip()
             else {}
         )

@@ -31,7 +31,12 @@ RUNTIME_KEYS = {
     "gpus": ("gpuCount", "gpu"),
     "retries": ("maxRetries", "max_retries"),
 }
-_RETURN_CODES = ("returnCodes", "return_codes", "continueOnReturnCode")
+# Commands that take a link for what it is, and not for the file that it leads to.
+_SEES_LINKS = re.compile(
+    r"\b(find|rsync|du|stat)\s|\bcp\s+(-\S+\s+)*(-[a-zA-Z]*[rRadP]|--recursive|--archive)"
+    r"|\btar\s+([a-zA-Z]*[cr]|(\S+\s+)*?(-[a-zA-Z]*[cr]|--create))"
+)
+RETURN_CODES = ("returnCodes", "return_codes", "continueOnReturnCode")
 _SIZE = re.compile(r"\s*([\d.]+(?:[eE]\+?\d+)?)\s*(?:([KMGT])(i)?)?B?\s*", re.IGNORECASE)
 
 # Gives the value of a task's input by its name, or None if it was not given.
@@ -49,7 +54,7 @@ class WdlTask:
         # The files that it names in its own text, and that lie beside it. They are inputs like any other.
         self.own_files = dict(self._named_files())
         self.inputs |= {name: self._decls[name] for name in self.own_files}
-        self._codes = next((tree.runtime[key] for key in _RETURN_CODES if key in tree.runtime), None)
+        self._codes = next((tree.runtime[key] for key in RETURN_CODES if key in tree.runtime), None)
         exported = [decl for decl in self._decls.values() if decl.decor.get("env")]
         self._exported = [decl.name for decl in exported]
         work = self._behind([tree.command, *tree.outputs, *exported, *filter(None, [self._codes])])
@@ -173,7 +178,9 @@ class WdlTask:
     def script(self, task: model.Task, values: Mapping[str, model.Value], rendering: Rendering) -> str:
         """Return the task's command, with no strict mode. One that cannot be worked out fails with the reason."""
         # At a path that depends only on the fingerprint, since tools write their inputs' paths into their outputs.
-        staging = rendering.staging = Staging(str(rendering.given["checkpoint"]))
+        staging = rendering.staging = Staging(
+            str(rendering.given["checkpoint"]), copies=bool(_SEES_LINKS.search(self.code))
+        )
         try:
             return self._script(values, rendering, staging)
         except (Error.RuntimeError, ValueError) as error:

@@ -63,7 +63,7 @@ def test_a_command_runs_as_wdl_says_and_leaves_its_inputs_alone(project):
           command <<<
             false; echo "noise$NOT_SET" >&2
             cat '~{bam}.bai' '~{twin}' > read; touch '~{bam}.new' '~{tree}/new'; ln -s '~{bam}' link
-            (cd '~{tree}'; find . -name leaf) >> read
+            (cd '~{tree}'; find . -name leaf -type f) >> read
             for n in 2 10 1; do echo $n > part$n; done
             yes "$quoted" | head -n 1; exit 3
           >>>
@@ -124,6 +124,21 @@ def test_a_failure_blocks_only_what_needs_it_and_leaves_no_outputs(project):
     assert not project.run().submitted and project.outputs == {"n": [2, 6]}
 
 
+def test_outputs_read_nothing_that_is_not_tracked(project):
+    task = "task t { input { String p } command {} output { String s = read_string(p) } }"
+    project.workflow(f"{task} workflow w {{ call t }}", **{"t.p": str(project.write("a", "a"))})
+    assert "pass it as a File" in project.run(status=1).err
+
+
+def test_inputs_in_yaml_take_their_declared_types(project):
+    inputs = "String id  String day  Map[Int, Boolean] m  Pair[Float, String] p  Int? n = 1"
+    outputs = "Array[String] s = [id, day]  Boolean b = m[1]  Float f = p.left  Int? none = n"
+    project.workflow(f"workflow w {{ input {{ {inputs} }} output {{ {outputs} }} }}")
+    project.write("in.yaml", "id: 007\nday: 2024-01-01\nm: {1: true}\np: {left: 0.5, right: no}\nn: null")
+    project.run("--params", "in.yaml")
+    assert project.outputs == {"s": ["007", "2024-01-01"], "b": True, "f": 0.5, "none": None}
+
+
 def test_a_file_with_no_workflow_runs_a_task(project):
     project.write("t.wdl", f"version 1.0\n{ECHO}\ntask other {{ command {{}} }}")
     assert "t.wdl#echo" in project.wf("run", "t.wdl", status=2).err
@@ -147,6 +162,7 @@ def test_a_file_with_no_workflow_runs_a_task(project):
         ("scatter (i in range(99999999)) { call t { input: image = 'a' } }", {}, "w.wdl:3:.*limited to"),
         ("scatter (image in ['a', 'b']) { call t { input: image } }", {}, "w.wdl:2:.*image of t depends on"),
         ("call t { input: image = '' }", {"u.runtime.cpu": 1}, 'runtime of "u"'),
+        ("call t { input: image = '' }", {"t.runtime.cpus": 1}, 'did you mean "cpu"'),
     ],
 )
 def test_what_cannot_run_is_refused_with_its_place(project, monkeypatch, body, inputs, said):

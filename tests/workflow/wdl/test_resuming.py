@@ -135,6 +135,9 @@ def test_the_other_commands_know_calls(project):
     assert "cannot be frozen" in project.wf(*project.words("freeze", "upper"), status=2).err
     assert not project.run().submitted
     assert_right(project, "a", "bb")
+    samples(project, "a")
+    project.wf(*project.words("clean"))
+    assert not project.has("outputs.json")
 
 
 def test_jobs_are_adopted_after_a_kill(project, slurm):

@@ -72,7 +72,7 @@ def load_declaration(
             from workflow.yaml.loading.wdl_step import problems_of
 
             problems.extend(found := list(problems_of(one, declaration)))
-            one.is_wrong |= bool(found)
+            one.is_wrong |= any(not problem.warning for problem in found)
     return declaration
 
 

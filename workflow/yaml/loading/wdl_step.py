@@ -1,7 +1,6 @@
 """`use: file.wdl#Task`: the keys that a WDL task gives a step, and checking the step against the task's types."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
 
 from WDL import Error, Type, Value
@@ -32,20 +31,9 @@ def keys_of(task: WdlTask, step: Entries, at: Position) -> Entries:
     def entries(keys: dict[str, Node]) -> Entries:
         return Entries(keys, at, dict.fromkeys(keys, at))
 
-    def given(name: str) -> Value.Base | None:
-        if name in step.section("in").entries or "${{" in str(
-            argument := _plain(step.section("with").entries.get(name))
-        ):
-            raise Error.InputError("it is known only for a task")
-        return None if argument is None else typed(argument, task.inputs[name].type, Files("", ""))
-
     keys: dict[str, Node] = {"description": text(str(task.tree.meta.get("description", "")))}
     for key in RUNTIME_KEYS:
-        with suppress(Error.RuntimeError):
-            keys |= {
-                name: text(value)
-                for name, value in task.requests([key], given, task.files_beside(), {}).items()
-            }
+        keys |= {name: text(value) for name, value in (_request(task, key, step) or {}).items()}
     outputs: dict[str, Node] = {}
     for decl in (decl for decl in task.tree.outputs if kind_of(decl.type)):
         kind = kind_of(decl.type)
@@ -111,12 +99,31 @@ def problems_of(step: DeclaredStep, declaration: Declaration) -> Iterator[Proble
             yield Problem(
                 f'"{one}" is no output of the task {name}, or is given a path', output.paths[0].position, hint
             )
-    if task.asks_for("container", {}) and not (step.keys.entries.keys() & {"conda", "container"}):
-        hint = "give the step a `container`"
-        with suppress(Error.RuntimeError):
-            if not task.requests(["container"], lambda _: None, task.files_beside(), {}):
-                return
-        yield Problem(f"the image of {name} depends on a placeholder or a file", step.position, hint)
+    for key in ("cpus", "memory", "time", "gpus"):
+        if key not in step.keys.entries and _request(task, key, step.keys) is None:
+            message = f"the `runtime` of {name} takes its {key} from a placeholder or a file, so the step asks for none"
+            yield Problem(message, step.position, f"give the step `{key}`", warning=True)
+    if (
+        not step.keys.entries.keys() & {"conda", "container"}
+        and _request(task, "container", step.keys) is None
+    ):
+        message = f"the image of {name} depends on a placeholder or a file"
+        yield Problem(message, step.position, "give the step a `container`")
+
+
+def _request(task: WdlTask, key: str, step: Entries) -> dict[str, str] | None:
+    """Return what `runtime` sets a key to, or None if the step's plain values do not settle that."""
+
+    def given(name: str) -> Value.Base | None:
+        argument = _plain(step.section("with").entries.get(name))
+        if name in step.section("in").entries or "${{" in str(argument):
+            raise Error.InputError("it is known only for a task")
+        return None if argument is None else typed(argument, task.inputs[name].type, Files("", ""))
+
+    try:
+        return task.requests([key], given, task.files_beside(), {})
+    except Error.RuntimeError:
+        return None
 
 
 def _mismatch(tree: Tree, kind: Type.Base, is_file: bool, declaration: Declaration) -> str:

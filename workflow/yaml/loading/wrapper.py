@@ -5,13 +5,13 @@ import os
 import re
 import shlex
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import steps
 from steps.attempt import WORK, Staging
-from steps.files import digest_of
+from steps.files import digest_of, read_state
 from steps.processes import MARKER
 from steps.staging import plain_name
 from steps.values import parse_truth
@@ -19,11 +19,12 @@ from workflow.model.errors import Position, user_error
 from workflow.model.render import Rendering
 from workflow.model.staging import ALONE, PASTED, Stager
 from workflow.model.task import Task, Value, ValueList, leaves
-from workflow.yaml.syntax.document import Entries, Items, Node
+from workflow.yaml.syntax.document import Entries, Items, Node, Scalar
 from workflow.yaml.syntax.params import Params
 
 _STAND_IN = f"{os.path.dirname(os.path.realpath(steps.__file__))}/wrappers"
 _LOG, _CALL = "wrapper.log", "wrapper.json"
+_NO_CODE = re.compile(r"\.|(meta|environment|README|LICENSE)\b")
 _TYPED = {
     "bool": r"[Tt]rue|[Ff]alse",
     "null": r"null|None|~",
@@ -48,6 +49,9 @@ class Wrapper:
         except (OSError, UnicodeDecodeError) as error:
             raise user_error(f"cannot read {self.files[0]}: {error}", at) from None
         self.recipe = {"script": f"#{digest_of(self.code.encode())}"}
+        for helper in sorted(Path(self.folder).iterdir()):
+            if helper.is_file() and helper.name != self._name and not _NO_CODE.match(helper.name):
+                self.recipe[f"code {helper.name}"] = f"#{read_state(str(helper)).digest}"
         self._kinds: dict[str, Any] = {}
 
     def fit(self, keys: Entries, params: Params) -> None:
@@ -82,7 +86,7 @@ class Wrapper:
             ]
 
         outputs = files("out")
-        if unsafe := _unsafe_text(values, outputs):
+        if unsafe := _unsafe_text(values, outputs, task.key if "wildcards" in self.code else ()):
             said = f"wf: a wrapper puts text into its commands unquoted, so it cannot be given {unsafe!r}"
             return f"echo {shlex.quote(said)} >&2\nexit 1\n"
         log = next((path for name, path in outputs if name == "log"), f"../{_LOG}")
@@ -129,8 +133,10 @@ class Wrapper:
         return f'# {self.files[0]}\n{choice}exec "$_wf_python" -B {shlex.quote(f"{_STAND_IN}/run.py")} "${MARKER}/{_CALL}"\n'
 
 
-def _unsafe_text(values: Mapping[str, Value], outputs: list[tuple[str, Any]]) -> str:
-    """Return an output's path, or a cell that stands under `with`, on which a shell would act."""
+def _unsafe_text(
+    values: Mapping[str, Value], outputs: list[tuple[str, Any]], wildcards: Sequence[str]
+) -> str:
+    """Return an output's path, a wildcard, or a cell that stands under `with`, on which a shell would act."""
     paths = [path for _, one in outputs for path in ([one] if isinstance(one, str) else one)]
     cells = [
         (label, leaf)
@@ -141,7 +147,7 @@ def _unsafe_text(values: Mapping[str, Value], outputs: list[tuple[str, Any]]) ->
     ]
     # A cell that is a whole value may be several words.
     texts = [
-        *((path, path) for path in paths),
+        *((text, text) for text in (*paths, *wildcards)),
         *((cell, cell.replace(" ", "") if label.endswith(ALONE) else cell) for label, cell in cells),
     ]
     return next((text for text, checked in texts if plain_name(checked) != checked), "")
@@ -155,20 +161,16 @@ def _kind(node: Node, params: Params) -> Any:
         return {name: _kind(one, params) for name, one in node.entries.items()}
     if named := _PARAM.fullmatch(node.text):
         param = params.get(f"{node.position.call}.{named[1]}".lstrip("."))
-        # A param that is declared by its default alone has that default's type.
-        is_bare = (
+        kind = param.type if param else "text"
+        # One that is declared by a default such as 5 or true has the type that its value looks like.
+        if (
             param
-            and param.type == "text"
+            and param.is_bare
             and param.default
-            and param.position.line == param.default.position.line
-        )
-        kind = (
-            _kind(param.default, {})
-            if is_bare and param and param.default
-            else param.type
-            if param
-            else "text"
-        )
+            and len(param.words) == 1
+            and _kind(param.default, {}) != "text"
+        ):
+            kind = _kind(Scalar(param.words[0], node.position), {})
         return kind if kind in ("bool", "int", "float") else "text"
     if node.text.strip() in ("${{ task.cpus }}", "${{ task.memory_mb }}"):
         return "int"

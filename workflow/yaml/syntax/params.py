@@ -32,6 +32,8 @@ class Param:
     is_wrong: bool = False
     # Of a sub-pipeline's: its value is known only for a task, so that `words` does not hold it.
     is_late: bool = False
+    # It is declared by its default alone.
+    is_bare: bool = False
 
 
 Params = Mapping[str, Param]
@@ -70,7 +72,7 @@ def declare_params(section: Entries, problems: Problems) -> dict[str, Param]:
     params = {}
     for typed, node in section.entries.items():
         name = qualified(typed, (position := section.key_positions[typed]).call)
-        params[name] = param = Param(name, position)
+        params[name] = param = Param(name, position, is_bare=not isinstance(node, Entries))
         if isinstance(node, Entries):
             param.type = node.text("type", "text")
             param.choices = tuple(choice.text for choice in node.scalars("choices"))

@@ -81,7 +81,11 @@ class Binder(Compiler):
             self._guarded(problems, self._add_script, declared.script, problems)
         for template in templates_in(declared.values) if declared.runner and not self.is_wrong else ():
             for one in template.placeholders:
-                if any(term.is_column or term.step for term in one.terms):
+                late = {name for name, param in self._names.declaration.params.items() if param.is_late}
+                if any(
+                    term.is_column or term.step or (term.scope == "params" and term.name in late)
+                    for term in one.terms
+                ):
                     label = f"{PASTED}{len(self.fields)}{ALONE if template.sole else ''}"
                     self._guarded(
                         problems,

@@ -339,6 +339,8 @@ class Compiler:
             if "out" in target.declared.doubtful:
                 raise AlreadyReported
             remedy = "add it to that pipeline's `outputs`" if is_call else "add it to that step's `out`"
+            if target.declared.runner and "#" in target.declared.keys.text("use"):
+                remedy = "a step gets no struct, map or pair from a WDL task: call both tasks from WDL"
             hint = remedy if "." in term.name else suggest(term.name, self._outputs_of(target)) or remedy
             raise user_error(f'step "{target.name}" has no output "{term.name}"', at, hint)
         self._require_keys(target)

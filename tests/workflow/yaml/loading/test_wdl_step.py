@@ -38,6 +38,8 @@ def test_a_task_takes_and_gives_as_a_step_does(project):
     assert project.wf("tasks", "cut", "--json").json[0]["memory_mb"] == 200
     project.edit("tasks.wdl", "100 *", "150 *")
     assert not project.run().submitted
+    project.edit("tasks.wdl", "150 * lines", "ceil(size(texts))")
+    assert "give the step `memory`" in project.wf("check", "pipeline.yaml").err
     project.edit("tasks.wdl", "lane + 1", "lane + 2")
     assert project.run().submitted == {"cut": 1, "end": 1}
 

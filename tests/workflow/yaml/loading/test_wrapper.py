@@ -103,6 +103,63 @@ def test_a_failure_shows_the_log_and_a_cell_is_never_run(project, look):
     assert "cannot be given 'a;touch $SCRATCH'" in look(status=1).err
 
 
+def test_no_cell_is_run_as_a_wildcard_or_through_a_call(project):
+    project.write(
+        "c/bio/key/wrapper.py", "from snakemake import shell\nshell('echo {snakemake.wildcards.id}')"
+    )
+    project.write("c/bio/param/wrapper.py", "from snakemake import shell\nshell('echo {snakemake.params.v}')")
+    project.write(
+        "sub.yaml", "params: {v: {}}\nsteps: {s: {use: 'wrapper:bio/param', with: {v: '${{ params.v }}'}}}"
+    )
+    project.pipeline("""
+        wrappers: {source: c}
+        tables: {t: {values: {id: ["a;true"]}}}
+        steps:
+          key: {use: "wrapper:bio/key", each: [id]}
+          call: {pipeline: sub.yaml, each: [id], with: {v: "${{ id }}"}}
+    """)
+    done = project.run(status=1)
+    assert (
+        done.counted("failed") == {"key": 1, "call.s": 1} and done.err.count("cannot be given 'a;true'") == 2
+    )
+
+
+def test_a_declared_index_wins_over_one_that_lies_beside_and_yours_is_never_written(project):
+    code = (
+        "shell('for x in {snakemake.input.bams}; do cat $x.bai >> {snakemake.output}; echo > $x.csi; done')"
+    )
+    project.write("c/bio/w/wrapper.py", f"from snakemake import shell\n{code}")
+    for name in ("a/x.bam", "a/x.bam.bai", "a/x.bam.csi", "b/x.bam", "ia/x.bam.bai", "ib/x.bam.bai"):
+        project.write(name, f"{name}\n")
+    project.pipeline("""
+        wrappers: {source: c}
+        steps: {w: {use: "wrapper:bio/w", in: {bams: [a/x.bam, b/x.bam], i: [ia/x.bam.bai, ib/x.bam.bai]}, out: {o: o}}}
+    """)
+    project.run()
+    assert project.result("w/o") == "ia/x.bam.bai\nib/x.bam.bai\n"
+    assert (project.root / "a/x.bam.csi").read_text() == "a/x.bam.csi\n"
+    project.edit("pipeline.yaml", ", ib/x.bam.bai", "")
+    assert "2 of x.bam for 1 of x.bam.bai" in project.run(status=1).err
+    project.edit("pipeline.yaml", "bams: [a/x.bam, ", "bam: [")
+    assert 'wants "bams" under `in`, which has bam, i' in project.run(status=1).err
+
+
+def test_params_keep_their_text_and_another_sources_helper_reruns(project):
+    for source in "12":
+        project.write(f"c{source}/bio/w/helper.py", f"VERSION = {source}")
+        code = "import helper\nprint(helper.VERSION, list(snakemake.params), file=open('o', 'w'))"
+        project.write(f"c{source}/bio/w/wrapper.py", code)
+    project.pipeline("""
+        wrappers: {source: c1}
+        params: {a: {type: text, default: 1.10}, b: 5, c: 892}
+        steps: {w: {use: "wrapper:bio/w", with: {a: "${{ params.a }}", b: "${{ params.b }}", c: "${{ params.c }}"}}}
+    """)
+    for source in "12":
+        project.edit("pipeline.yaml", "c1", f"c{source}")
+        project.run("--set", "b=0.5", "--set", "c=007")
+        assert project.result("w/o") == f"{source} ['1.10', 0.5, '007']\n"
+
+
 def test_its_environment_is_the_default_conda(project, look, conda):
     project.write("catalogue/bio/look/wrapper.py", LOOK + '    shell("type -P tree > tree")\n')
     project.run()
