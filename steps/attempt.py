@@ -20,6 +20,8 @@ STATUS = "status"
 RECORD = "record.json"
 WARNINGS = "warnings"
 HOSTFILE = "hostfile"
+# In a WDL task's result: all its outputs, with paths that start from there.
+WDL_OUTPUTS = "wf-outputs.json"
 # Left by a container in which the kernel killed a process for memory.
 OUT_OF_MEMORY = "out-of-memory"
 # The one word, in a script's preamble or a list argument, that stands for `task.mpi` until ranks are placed.
@@ -166,6 +168,45 @@ class Observing(Struct, frozen=True, omit_defaults=True):
     uses_checkpoint: bool = False
     # A digest of the inherited variables that its code names. A checkpoint made with others is dropped.
     variables: str = ""
+    # Whether that container is the worker's own, so that the observer starts as it does on a host.
+    is_in_workers_image: bool = False
+
+
+class ObjectState(Struct, frozen=True, array_like=True):
+    """What shows that an object in S3 has not been written again. It says nothing of the content."""
+
+    size: int
+    etag: str
+    seconds: int
+
+    @property
+    def stamp(self) -> str:
+        return f"{self.size} {self.etag} {self.seconds}"
+
+
+class Fetched(Struct, frozen=True, array_like=True):
+    """An object that is to become a file. `digest` is empty if nobody has read it yet."""
+
+    url: str
+    size: int
+    mtime_ns: int
+    etag: str
+    digest: str = ""
+    is_executable: bool = False
+
+
+class Shipment(Struct, frozen=True, omit_defaults=True):
+    """How an attempt that shares no folder with the controller gets its files, and where it leaves its own."""
+
+    # Its name and the address of its outputs; and that of its receipt.
+    place: tuple[str, str]
+    receipt: str
+    # By path: files to fetch, and to write; links to make; and the sizes of those that are not sent.
+    files: dict[str, Fetched] = {}
+    texts: dict[str, bytes] = {}
+    links: dict[str, str] = {}
+    withheld: dict[str, int] = {}
+    folders: list[str] = []
 
 
 class Attempt(Struct, frozen=True, omit_defaults=True):
@@ -202,6 +243,11 @@ class Attempt(Struct, frozen=True, omit_defaults=True):
     # The secret parts of addresses in its command, which are blanked out of its script and log when it ends.
     hidden: tuple[str, ...] = ()
     staging: Staging | None = None
+    # For a back end that runs images: the step's own, if it has one.
+    image: str = ""
+    # The address of each input that is an object in S3, by its path.
+    objects: dict[str, str] = {}
+    shipment: Shipment | None = None
 
 
 class Failure(StrEnum):
@@ -288,6 +334,8 @@ class Outcome(Struct, frozen=True, omit_defaults=True):
     job: str = ""
     # The path of each output, where that was not known beforehand.
     paths: dict[str, str] = {}
+    # The digest of each object in S3 that it was given, by its address.
+    objects: dict[str, str] = {}
 
 
 CANCELLED = Outcome(Failure.CANCELLED, "it was cancelled")

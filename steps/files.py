@@ -11,7 +11,7 @@ from blake3 import blake3
 from msgspec import Struct
 
 _BLOCK = 1 << 20
-_DIGEST_BYTES = 16
+DIGEST_BYTES = 16
 # What Python, file browsers, editors and NFS leave in folders, and that is no part of anyone's data.
 _LITTER = re.compile(
     r"(^|/)(__pycache__|\.ipynb_checkpoints|\.DS_Store|\._[^/]+|Thumbs\.db|desktop\.ini|\.nfs[0-9a-f]{8,}"
@@ -38,7 +38,7 @@ class FileState(Struct, frozen=True, array_like=True, gc=False):
 
 
 def digest_of(content: bytes) -> str:
-    return blake3(content).hexdigest(_DIGEST_BYTES)
+    return blake3(content).hexdigest(DIGEST_BYTES)
 
 
 def is_litter(path: str) -> bool:
@@ -101,7 +101,7 @@ def read_state(path: str) -> FileState:
                     break
     finally:
         os.close(descriptor)
-    digest = hasher.hexdigest(_DIGEST_BYTES)
+    digest = hasher.hexdigest(DIGEST_BYTES)
     return FileState(digest, found.st_size, found.st_mtime_ns, found.st_ctime_ns, found.st_ino)
 
 

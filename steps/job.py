@@ -8,6 +8,7 @@ import os
 from contextlib import suppress
 from enum import StrEnum
 
+import msgspec
 from msgspec import Struct
 
 from steps.attempt import Attempt
@@ -29,6 +30,11 @@ class Order(Struct, frozen=True):
     limits_address_space: bool = False
     # The submitter's soft ulimits, by their names in `resource`. The job's own are raised to them.
     ulimits: dict[str, int] = {}
+    umask: int = 0o022
+    # For a job that shares no folder with the controller: the address of the results' own folder, and the
+    # folders that the job needs for its copies.
+    address: str = ""
+    folders: list[str] = []
 
 
 class Mark(StrEnum):
@@ -58,6 +64,10 @@ class JobFiles:
         # Made by any later one: the scheduler has started the job again.
         self.again = f"{self._stem}.again"
 
+    def read_order(self) -> Order:
+        with open(self.order, "rb") as file:
+            return msgspec.json.decode(file.read(), type=Order)
+
     def begin(self, memory_mb: int | None) -> bool:
         """Note that a worker has started. Return False if it is not the job's first."""
         try:
@@ -73,6 +83,14 @@ class JobFiles:
 
     def marker(self, position: int, mark: Mark) -> str:
         return f"{self._inbox}/{self.key}.{position}.{mark}"
+
+    def mark(self, position: int, mark: Mark) -> None:
+        """Tell the controller of an attempt."""
+        if mark is Mark.STARTED:
+            touch(self.marker(position, mark))
+        else:
+            with suppress(FileNotFoundError):
+                os.rename(self.marker(position, Mark.STARTED), self.marker(position, mark))
 
     def claim(self, position: int) -> bool:
         """Claim an attempt for the worker. Return False if the controller or another worker was first.

@@ -19,6 +19,13 @@ OF_ONE_HOST = (
     r"|DBUS_SESSION_BUS_ADDRESS|KRB5CCNAME|(CUDA|ROCR|HIP|NVIDIA)_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL|ZE_AFFINITY_MASK"
 )
 
+# A bash function that prints how many processes of its container the kernel has killed for memory.
+OOM_KILLS = """\
+kills() {
+  for file in /sys/fs/cgroup/memory.events /sys/fs/cgroup/memory/memory.oom_control; do
+    [[ ! -r $file ]] || while read -r name count; do [[ $name != oom_kill ]] || echo "$count"; done <"$file"
+  done
+}"""
 _GONE = (psutil.Error, OSError)
 
 
@@ -111,7 +118,8 @@ def memory_mb(sessions: Collection[int]) -> dict[int, list[float]]:
     totals = {session: [0.0, 0.0] for session in sessions}
     for pid in psutil.pids():
         with suppress(*_GONE):
-            if total := totals.get(os.getsid(pid)):
+            # A task in another container of a pod leads only a process group.
+            if total := totals.get(os.getsid(pid)) or totals.get(os.getpgid(pid)):
                 found = psutil.Process(pid).memory_info()
                 total[0] += found.rss / 2**20
                 total[1] += found.vms / 2**20

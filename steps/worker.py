@@ -40,14 +40,12 @@ done"""
 class JobWorker:
     """Runs a job's attempts in turn, leaving a record and markers for each."""
 
-    def __init__(self, files: JobFiles) -> None:
-        self._files = files
+    def __init__(self, files: JobFiles, order: Order) -> None:
+        self._files, self._order = files, order
         self._born = time.monotonic()
         self._interrupted = False
         self._warned_at = float("-inf")
         self._execution: Execution | None = None
-        with open(files.order, "rb") as file:
-            self._order = msgspec.json.decode(file.read(), type=Order)
 
     def interrupt(self, number: int | None = None, *_: object) -> None:
         """Stop the running task and start no more. Acts only once: a second `cancel` would not wait for traps."""
@@ -84,7 +82,11 @@ class JobWorker:
             start_new_session=True,
         )
         environment = {**self._take_environment(), _MARK: mark}
-        runner = Runner(environment, in_job=True, measures_address_space=self._order.limits_address_space)
+        self._run_all(Runner(environment, in_job=True, measures_address_space=self._order.limits_address_space))
+        self._sweeper.kill()
+        self._sweeper.communicate()
+
+    def _run_all(self, runner: Runner) -> None:
         began = runner.clock() - (time.monotonic() - self._born)
         try:
             for position, attempt in enumerate(self._order.attempts):
@@ -96,8 +98,6 @@ class JobWorker:
                     self._run_claimed(runner, position, attempt)
         finally:
             runner.close()
-        self._sweeper.kill()
-        self._sweeper.communicate()
 
     def _keep_in_touch(self) -> None:
         """Touch the log now and then to show life, and obey the controller's cancel file."""
@@ -142,16 +142,14 @@ class JobWorker:
             needed.append(attempt.command.sources)
         self._wait_for(needed)
         os.mkdir(attempt.folder)
-        started = self._files.marker(position, Mark.STARTED)
-        touch(started)
+        self._files.mark(position, Mark.STARTED)
         mark = Mark.STOPPED
         try:
             if outcome := self._execute(runner, attempt):
                 write_atomically(f"{attempt.folder}/{RECORD}", msgspec.json.encode(outcome))
                 mark = Mark.ENDED
         finally:
-            with suppress(FileNotFoundError):
-                os.rename(started, self._files.marker(position, mark))
+            self._files.mark(position, mark)
 
     def _execute(self, runner: Runner, attempt: Attempt) -> Outcome | None:
         """Run an attempt and return its outcome, or None if the job was told to end: the scheduler says why."""
@@ -217,7 +215,8 @@ def main() -> None:
     # A thread's stack counts against a limit on virtual memory.
     threading.stack_size(512 * 1024)
     try:
-        worker = JobWorker(JobFiles(sys.argv[1], int(sys.argv[2])))
+        files = JobFiles(sys.argv[1], int(sys.argv[2]))
+        worker = JobWorker(files, files.read_order())
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU):
             signal.signal(number, worker.interrupt)
         signal.signal(signal.SIGCONT, worker.warn)

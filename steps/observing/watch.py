@@ -23,6 +23,8 @@ from steps.observing.places import is_of_login, is_shell_tool
 SEEN = "WF_SEEN"
 # For a script that starts observing by itself, in a container or a rank: that value, and the observer's path.
 DEFERRED, OBSERVER = "WF_SEEN_LATER", "WF_OBSERVER"
+# Where a container has the folder of the observer.
+OBSERVER_INSIDE = "/.wf-observer"
 # Each rank has a log of its own in the attempt's folder, since appends from two hosts can overwrite each other.
 RANK_LOG = "seen."
 # Beside a checkpoint: the log of the attempts that wrote it.
@@ -115,7 +117,7 @@ class Watch:
             self._log = self._logs.take()
         self._start = os.lseek(self._log[1], 0, os.SEEK_END)
         value = "/".join([self._log[0], *self._own])
-        if self._observing.is_contained:
+        if self._observing.is_contained and not self._observing.is_in_workers_image:
             return {DEFERRED: value, OBSERVER: observer}
         return {SEEN: value, **self._logs.preload(), **({OBSERVER: observer} if self._attempt.mpi else {})}
 

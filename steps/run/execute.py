@@ -130,7 +130,8 @@ class Execution:
             outcome = Outcome(Failure.REFUSED, str(error))
         status = f"{self._attempt.folder}/{STATUS}"
         live = StatusReader(status).read() if self._attempt.mpi or os.access(status, os.F_OK) else None
-        return replace(outcome, host=self._runner.host, warnings=self._warnings, live=live)
+        objects = {url: self._attempt.inputs[path].digest for path, url in self._attempt.objects.items()}
+        return replace(outcome, host=self._runner.host, warnings=self._warnings, live=live, objects=objects)
 
     def cancel(self) -> None:
         """Stop the attempt. A second call kills it without waiting for traps. Safe in a signal handler."""

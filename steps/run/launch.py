@@ -70,11 +70,15 @@ class Launcher:
         self._secrets = secrets
         self._bash = shutil.which("bash", path=environment.get("PATH")) or "bash"
         self._idle_servers: list[PythonServer] = []
+        # In a pod: starts the script in an attempt's folder in the step's image, with these variables.
+        self.in_image: Callable[[str, Mapping[str, str]], Child] | None = None
 
     def launch(self, attempt: Attempt, scratch: str, observing: Mapping[str, str]) -> Child:
         """Write the attempt's script and start it. The variables in `observing` are left out of the script."""
         attempt, exported = self.write_script(attempt)
         own = {"TMPDIR": scratch, MARKER: attempt.folder, **self.secrets_of(attempt), **observing}
+        if attempt.image and self.in_image:
+            return self.in_image(attempt.folder, own)
         if isinstance(attempt.command, str) or any(name.startswith(_READ_AT_START) for name in attempt.env):
             return _Shell(self._bash, attempt.folder, self._encoded | _encoded(own))
         try:

@@ -14,13 +14,11 @@ from typing import Any
 from msgspec.structs import replace
 from WDL import Error, Tree, Type, Value
 
-from steps.attempt import WORK, Attempt, Outcome, Promised
+from steps.attempt import WDL_OUTPUTS, WORK, Attempt, Outcome, Promised
 from steps.outputs import OutputError, collect_outputs
 from steps.wdl.library import Declarations, Files, coerced, evaluate, has_paths, paths_in
 
-# In a task's result: all its outputs, with paths that start from there.
-ALL_OUTPUTS = "wf-outputs.json"
-# In the same: the outputs that the command did not write in its own folder.
+# In a task's result: the outputs that the command did not write in its own folder.
 _ELSEWHERE = "wf-files"
 _VALUE_TYPES = {Type.String: "text", Type.Int: "int", Type.Float: "float", Type.Boolean: "bool"}
 _NOT_PACKED = ("parent", "referee", "_stdlib", "_struct_types", "_expr")
@@ -127,7 +125,7 @@ def collect(attempt: Attempt, code: int) -> Outcome:
         values = {name: names[name] for name in decls}
         for name in (name for name, decl in decls.items() if has_paths(decl.type)):
             values[name] = Value.rewrite_paths(values[name], lambda one: files.inside(one.value))
-        Path(files.base, ALL_OUTPUTS).write_text(json.dumps({name: one.json for name, one in values.items()}))
+        Path(files.base, WDL_OUTPUTS).write_text(json.dumps({name: one.json for name, one in values.items()}))
     except Error.RuntimeError as error:
         at = getattr(error, "pos", None)
         raise OutputError(
@@ -164,7 +162,7 @@ def _allows_nulls(value: Value.Base, kind: Type.Base) -> bool:
 
 def _stock_of(attempt: Attempt, values: Mapping[str, Value.Base], decls: Mapping[str, Tree.Decl]) -> Outcome:
     """Track every file that the outputs name, and record the outputs that are simple as a step's would be."""
-    promised = {ALL_OUTPUTS: Promised(ALL_OUTPUTS)}
+    promised = {WDL_OUTPUTS: Promised(WDL_OUTPUTS)}
     given = {
         name: (value, kind_of(decls[name].type))
         for name, value in values.items()
@@ -182,7 +180,7 @@ def _stock_of(attempt: Attempt, values: Mapping[str, Value.Base], decls: Mapping
     outcome.paths.update((name, one.path) for name, one in promised.items())
     for name, (value, kind) in given.items():
         if kind and name not in promised:
-            outcome.paths[name], outcome.outputs[name] = ALL_OUTPUTS, [] if kind == "files" else [ALL_OUTPUTS]
+            outcome.paths[name], outcome.outputs[name] = WDL_OUTPUTS, [] if kind == "files" else [WDL_OUTPUTS]
             if kind == "files":
                 outcome.lists[name] = []
             else:

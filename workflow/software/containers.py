@@ -16,9 +16,9 @@ from threading import Event
 
 from steps.attempt import OUT_OF_MEMORY
 from steps.files import digest_of, read_state
-from steps.observing.watch import DEFERRED, OBSERVER
+from steps.observing.watch import DEFERRED, OBSERVER, OBSERVER_INSIDE
 from steps.outputs import entries_below
-from steps.processes import MARKER
+from steps.processes import MARKER, OOM_KILLS
 from steps.threads import THREAD_VARIABLES
 from workflow.model.errors import Position
 from workflow.model.manifest import UNKNOWN
@@ -30,10 +30,8 @@ from workflow.software.modules import ask
 # These run an image from a file, and need no daemon.
 FILE_RUNTIMES = ("apptainer", "singularity")
 IMAGE_FILE = "image.sif"
-# Where a container has the folder of the observer.
-OBSERVER_INSIDE = "/.wf-observer"
 # Mounting one of these would hide the image's own programs, or its places to write.
-_THE_IMAGES_OWN = re.compile(
+THE_IMAGES_OWN = re.compile(
     r"/|/(s?bin|dev|etc|home|lib\w*|opt|proc|root|run|sys|tmp|usr|var)|/var/tmp|/dev/shm"
     r"|/usr(/local)?(/(s?bin|lib\w*|share))?"
 )
@@ -51,11 +49,7 @@ _HOLD_INPUT = 'mkfifo "$TMPDIR/.wf-$$"; exec <>"$TMPDIR/.wf-$$"; rm "$TMPDIR/.wf
 # Runs bash with its arguments, in a container of Docker or Podman. It passes signals to all of the task, kills the
 # task if the client dies, and notes a kill for memory, which Podman 4.3 does not report for a container.
 _SUPERVISE = f"""\
-kills() {{
-  for file in /sys/fs/cgroup/memory.events /sys/fs/cgroup/memory/memory.oom_control; do
-    [[ ! -r $file ]] || while read -r name count; do [[ $name != oom_kill ]] || echo "$count"; done <"$file"
-  done
-}}
+{OOM_KILLS}
 before=$(kills)
 set -m; "$BASH" "$@" </dev/null & task=$!; set +m
 {{ read -r; kill -KILL -- "-$task"; }} <&0 &>/dev/null &
@@ -268,7 +262,7 @@ def mounts_for(paths: Iterable[str]) -> dict[str, str]:
 
 
 def _is_the_images_own(folder: str) -> bool:
-    return _THE_IMAGES_OWN.fullmatch(folder) is not None or folder == os.path.expanduser("~")
+    return THE_IMAGES_OWN.fullmatch(folder) is not None or folder == os.path.expanduser("~")
 
 
 def _parents(path: str) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import sys
 import tempfile
@@ -15,7 +16,7 @@ from msgspec.structs import asdict, replace
 import steps
 from steps.attempt import Attempt, PythonCall
 from steps.files import digest_of
-from steps.observing.watch import DEFERRED, SEEN
+from steps.observing.watch import DEFERRED, OBSERVER_INSIDE, SEEN
 from steps.processes import MARKER
 from steps.threads import thread_settings
 from workflow.model.errors import Position, Problem
@@ -24,7 +25,7 @@ from workflow.model.site import RUNTIMES, Site
 from workflow.model.software import InstallDirs, Provision, Shell
 from workflow.software.building import build_folder
 from workflow.software.conda import BUILDERS, Prefix, Recipe, activation, installed_packages
-from workflow.software.containers import FILE_RUNTIMES, OBSERVER_INSIDE, Image, Runtime, mounts_for
+from workflow.software.containers import FILE_RUNTIMES, Image, Runtime, full_name, mounts_for
 from workflow.software.inherited import clear_for_apptainer, clear_for_conda
 from workflow.software.modules import Modules, ask, first_of
 
@@ -66,6 +67,8 @@ class StepSoftware:
     image: Image | None
     # What scripts printed, shared by a pipeline's steps, which mostly ask the same.
     answers: dict[str, list[str]]
+    # The back end runs the image, so this host needs no runtime.
+    is_in_pod: bool = False
     _activations: dict[InstallDirs, str] = field(default_factory=dict)
     _provisions: dict[InstallDirs, list[Provision]] = field(default_factory=dict)
     _image_digests: dict[InstallDirs, str] = field(default_factory=dict)
@@ -80,6 +83,11 @@ class StepSoftware:
 
     def problems(self, environment: Mapping[str, str]) -> Iterator[Problem]:
         needs = f'step "{self.step}" needs'
+        if self.is_in_pod:
+            if self.conda or self.modules.names or (self.image and self.image.needs_file_runtime):
+                hint = "give it an image from a registry as its `container`, also in a profile"
+                yield Problem(f"{needs} conda, modules or an image file, which a pod cannot have", self.position, hint)
+            return
         if self.image and self.image.is_local and not os.access(self.image.source, os.R_OK):
             hint = "a relative path is relative to the file that it is written in"
             yield Problem(f"{needs} the image {self.image.source}, which cannot be read", self.position, hint)
@@ -174,7 +182,9 @@ class StepSoftware:
             # An existing environment's packages are in the fingerprint. A rebuilt recipe's may differ.
             if isinstance(self.conda, Recipe):
                 found.append(Used(UsedKind.ENVIRONMENT, self.conda.title, digest_of(repr(packages).encode())))
-        if self.image and with_image:
+        if self.image and with_image and self.is_in_pod:
+            found.append(Used(UsedKind.NOTED, f"image {self.image.source}"))
+        elif self.image and with_image:
             if dirs not in self._image_digests:
                 self._image_digests[dirs] = self._runtime.digest(self.image, dirs)
             digest = self._image_digests[dirs]
@@ -186,7 +196,7 @@ class StepSoftware:
             found = self._provisions[dirs] = list[Provision]()
             if isinstance(self.conda, Recipe):
                 found.append(self.conda.build(dirs, self._program(), self.modules))
-            elif self.image and not self.image.is_local:
+            elif self.image and not (self.image.is_local or self.is_in_pod):
                 found.append(self._runtime.pull(self.image, dirs))
         return self._provisions[dirs]
 
@@ -209,6 +219,8 @@ class StepSoftware:
         body = "".join(map(_requirement, self._tools))
         body += call if isinstance(call, str) else self._python(call)
         body = shell(body) if shell else body
+        if self.image and self.is_in_pod and not shell:
+            return replace(attempt, command=f"{_OBSERVE}{body}\n", image=full_name(self.image.source))
         if self.image:
             return self._in_container(self.image, attempt, body, dirs, reads, bool(shell))
         own = [*attempt.env, *attempt.secrets]
@@ -229,7 +241,7 @@ class StepSoftware:
         choice = "_wf_python=python3\n"
         if self.conda:
             choice += f"[[ -x $CONDA_PREFIX/bin/python3 ]] || _wf_python={shlex.quote(sys.executable)}\n"
-        guest = shlex.quote(f"{_STEPS}/python/guest.py")
+        guest = own_file("python/guest.py")
         return f'# {call.module}:{call.function}\n{choice}exec "$_wf_python" {guest} "${MARKER}/{_CALL}"\n'
 
     def _in_container(
@@ -262,6 +274,20 @@ class StepSoftware:
         observing = attempt.observing and replace(attempt.observing, is_contained=True, mounted=tuple(mounts))
         command = written + self.modules.script(self._clearing(attempt.secrets)) + _OWN_SCRATCH + script
         return replace(attempt, command=command, env={}, observing=observing)
+
+
+def own_file(name: str) -> str:
+    """Return bash for the path of a file of the package `steps`, which a pod has elsewhere."""
+    return f'"${{WF_STEPS:-{_escaped(_STEPS)}}}/{name}"'
+
+
+def own_python() -> str:
+    """Return bash for the path of the Python that has wf, which a pod has elsewhere."""
+    return f'"${{WF_PYTHON:-{_escaped(sys.executable)}}}"'
+
+
+def _escaped(path: str) -> str:
+    return re.sub(r'[$`"\\}]', r"\\\g<0>", path).replace("'", "\"'\"")
 
 
 def _requirement(tool: str) -> str:

@@ -43,6 +43,7 @@ def read_software(
     params: Mapping[str, Param],
     answers: dict[str, list[str]],
     problems: Problems,
+    stays_here: bool,
 ) -> StepSoftware | None:
     """Return the software that the keys in `written` ask for, or None if they come to nothing."""
     try:
@@ -81,6 +82,7 @@ def read_software(
         _conda(conda, problems) if conda else None,
         _image(container, site) if container else None,
         answers,
+        site.profile.runs_images and not stays_here,
     )
 
 

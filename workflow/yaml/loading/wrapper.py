@@ -19,6 +19,7 @@ from workflow.model.errors import Position, user_error
 from workflow.model.render import Rendering
 from workflow.model.staging import ALONE, PASTED, Stager
 from workflow.model.task import Task, Value, ValueList, leaves
+from workflow.software.step import own_file, own_python
 from workflow.yaml.syntax.document import Entries, Items, Node, Scalar
 from workflow.yaml.syntax.params import Params
 
@@ -124,13 +125,13 @@ class Wrapper:
             return f'# {self.files[0]}\nexec Rscript --vanilla "${MARKER}/call.R"\n'
         rendering.lists[_CALL] = [json.dumps(call)]
         software = task.step.software
-        python = "python3" if software and software.is_contained else shlex.quote(sys.executable)
+        python = "python3" if software and software.is_contained else own_python()
         choice = (
             f"_wf_python={python}\n[[ ! -x ${{CONDA_PREFIX-}}/bin/python3 ]] || _wf_python=$CONDA_PREFIX/bin/python3\n"
             if software and software.has_conda
             else f"_wf_python={python}\n"
         )
-        return f'# {self.files[0]}\n{choice}exec "$_wf_python" -B {shlex.quote(f"{_STAND_IN}/run.py")} "${MARKER}/{_CALL}"\n'
+        return f'# {self.files[0]}\n{choice}exec "$_wf_python" -B {own_file("wrappers/run.py")} "${MARKER}/{_CALL}"\n'
 
 
 def _unsafe_text(

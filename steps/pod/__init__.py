@@ -1,0 +1,1 @@
+"""What runs in a Kubernetes pod. Start at `worker.py`."""
