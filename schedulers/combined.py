@@ -28,6 +28,11 @@ def route(kind: Kind, profile: Profile) -> Lane:
     return Lane.CLUSTER if profile.has_cluster and not stays else Lane.POOL
 
 
+def is_in_pod(kind: Kind, profile: Profile) -> bool:
+    """Return whether tasks of this kind run in an image that the back end starts, with nothing of this host."""
+    return profile.runs_images and route(kind, profile) is Lane.CLUSTER
+
+
 class CombinedScheduler(Scheduler):
     """A scheduler that passes each attempt to its lane. It starts and stops the lanes, and relays events."""
 

@@ -34,6 +34,13 @@ class Profile:
     # What a cluster takes off this host: generators, and the hashing of files of more than this many bytes.
     offloads_generators: bool = False
     offloads_hashing_over: int | None = None
+    # As the back end's attribute.
+    runs_images: bool = False
+
+    @property
+    def image(self) -> str:
+        """The image of jobs whose step has none, if jobs run in images."""
+        return str(self.sections.get(self.scheduler, {}).get("image") or "") if self.runs_images else ""
 
     @property
     def has_cluster(self) -> bool:

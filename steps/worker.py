@@ -17,7 +17,7 @@ from steps import nfs
 from steps.allocation import allocated_memory_mb
 from steps.attempt import LOG, RECORD, Attempt, Failure, Outcome, PythonCall
 from steps.files import write_atomically
-from steps.job import PYTHON_NEEDS, JobFiles, Mark, Order, touch
+from steps.job import PYTHON_NEEDS, JobFiles, Mark, Order
 from steps.run.execute import Execution, Runner
 from steps.run.logs import FAILED_ALLOCATION, allocations_are_limited, kernel_kills, tail
 
@@ -82,7 +82,9 @@ class JobWorker:
             start_new_session=True,
         )
         environment = {**self._take_environment(), _MARK: mark}
-        self._run_all(Runner(environment, in_job=True, measures_address_space=self._order.limits_address_space))
+        self._run_all(
+            Runner(environment, in_job=True, measures_address_space=self._order.limits_address_space)
+        )
         self._sweeper.kill()
         self._sweeper.communicate()
 

@@ -31,6 +31,7 @@ _FULL_FIXTURES = {
     "site",
     "image",
     "podman",
+    "s3_server",
     "conda",
     "browser",
     "hosts",

@@ -1,9 +1,12 @@
 """The public functions, which `workflow` exports."""
 
+import atexit
 import copy
 import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Set
+from contextlib import ExitStack
+from dataclasses import replace
 from numbers import Number
 
 from workflow.engine.options import Observer, Options
@@ -15,6 +18,7 @@ from workflow.model.records import Invocation
 from workflow.pipeline import Pipeline, load_again
 from workflow.report.hook import run_hook
 from workflow.report.results import Results
+from workflow.s3.opening import opened
 from workflow.state.frozen import archived_in
 from workflow.state.layout import Layout
 from workflow.state.status import Report, last_invocation, read_status, report_of_error
@@ -76,10 +80,9 @@ def plan(
     allow_missing: bool = False,
 ) -> Preview:
     """Return what `run` would do, and why. Writes nothing."""
-    options = Options(
-        os.fspath(results), _names(targets), _names(force), where=where, allow_missing=allow_missing
-    )
-    return Previewer(pipeline.as_now(archived_in(Layout(results))).frontend(), options).preview()
+    with opened(results, "reads", _quiet) as folder:
+        options = Options(folder, _names(targets), _names(force), where=where, allow_missing=allow_missing)
+        return Previewer(pipeline.as_now(archived_in(Layout(folder))).frontend(), options).preview()
 
 
 def run(
@@ -113,8 +116,9 @@ def run(
         allow_missing,
     )
     try:
-        pipeline = pipeline.as_now(archived_in(Layout(results)))
-        report = Run(pipeline.frontend(), options, _Progress(progress)).run()
+        with opened(results, "writes", _quiet) as folder:
+            pipeline = pipeline.as_now(archived_in(Layout(folder)))
+            report = Run(pipeline.frontend(), replace(options, results=folder), _Progress(progress)).run()
     except PipelineError as error:
         _tell(pipeline, report_of_error(error), options)
         raise
@@ -124,12 +128,15 @@ def run(
 
 def status(results: _Path = "results") -> Report:
     """Return the report of the run that is using a results folder, or else of the last one."""
-    return read_status(Layout(results), lambda _: None)
+    with opened(results, "state", _quiet) as folder:
+        return read_status(Layout(folder), _quiet)
 
 
 def results(folder: _Path = "results") -> Results:
     """Return the results in a folder, as they are now."""
-    layout = Layout(folder)
+    # The paths that it gives out must last, and so must a mirror.
+    atexit.register((kept := ExitStack()).close)
+    layout = Layout(kept.enter_context(opened(folder, "reads", _quiet)))
 
     def load_last() -> Frontend:
         if not (last := last_invocation(layout)):
@@ -152,6 +159,10 @@ class _Progress(Observer):
         except Exception as error:
             self._function = None
             warnings.warn(f"`progress` raised {error!r}, and is not called again", stacklevel=1)
+
+
+def _quiet(notice: str) -> None:
+    """The API prints nothing."""
 
 
 def _tell(pipeline: Pipeline, report: Report, options: Options) -> None:

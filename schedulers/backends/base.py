@@ -126,6 +126,9 @@ class Backend(ABC):
     starts_clean = False
     # Whether `memory` limits the address space that a job reserves, and not the memory that it uses.
     limits_address_space = False
+    # Whether each job runs in an image: the step's, or else the `image` of the settings. It then gets only
+    # the variables that its code names, and stays in the system until it is released.
+    runs_images = False
     # For `list` to set: whether the user has any live job at all, be it wf's or not.
     user_has_jobs = False
 
@@ -173,6 +176,9 @@ class Backend(ABC):
         Leave out what is not known. wf asks again at each listing, and after `grace` calls the job lost.
         """
         return {}
+
+    def release(self, batch: Batch) -> None:  # noqa: B027
+        """Remove what the system keeps of a batch that has no work left. Raise BackendError to leave it for a later run."""
 
     def survey(self) -> Survey:
         """Return what the site says of its queues and limits, for `wf init --profile`."""

@@ -11,7 +11,15 @@ from schedulers.backends.commands import BackendError, Closed, Full, TooLarge, U
 from schedulers.cluster.admission import Admission, Destination, destination_of
 from schedulers.cluster.job import Intent, Job, JobCallbacks, PackedTask
 from schedulers.cluster.packing import LONG, MOST_WORK, WIDTH, Backlog, JobPlan
-from schedulers.cluster.spool import create_batch, job_script, portable, save_batch, terms_for
+from schedulers.cluster.spool import (
+    Exchange,
+    create_batch,
+    job_script,
+    named_by,
+    portable,
+    save_batch,
+    terms_for,
+)
 from schedulers.cluster.tracker import Tracker
 from schedulers.profile import Profile
 from schedulers.protocol import Ended, Event, Listener, Notice, Waiting
@@ -35,11 +43,13 @@ class Dispatcher:
         environment: Mapping[str, str],
         secrets: Mapping[str, str],
         post: Listener,
+        exchange: Exchange,
     ) -> None:
+        self._exchange = exchange
         self._backend, self._profile, self._folder = backend, profile, folder
         self._environment, self._secrets, self._listener = portable(environment), secrets, post
         self._backlog = Backlog()
-        callbacks = JobCallbacks(self._post, self._requeue, self._backlog.keep_alone, profile.grace)
+        callbacks = JobCallbacks(self._post, self._requeue, self._backlog.keep_alone, profile.grace, exchange)
         self.tracker = Tracker(backend, folder, callbacks)
         self._earlier_jobs: dict[str, PackedTask] = {}
         # Packs whose size was chosen here, with their seconds of work; then attempts, by folder, that are
@@ -216,9 +226,11 @@ class Dispatcher:
         if plan.are_probes:
             self._probes.update(attempt.folder for attempt in attempts)
         secrets = {name: self._secrets[name] for name in attempts[0].secrets if name in self._secrets}
-        profile, environment = self._profile, self._environment | secrets
+        inherited = named_by(attempts, self._environment) if self._backend.runs_images else self._environment
+        profile, environment = self._profile, inherited | secrets
         try:
             batch = create_batch(self._folder, profile, plan.packs, environment, self._terms)
+            self._exchange.send(batch)
         except OSError as error:
             for attempt in attempts:
                 message = f"cannot write its job to {self._folder}: {error.strerror}"

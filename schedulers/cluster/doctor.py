@@ -4,11 +4,14 @@ import os
 import shutil
 import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from queue import Empty, SimpleQueue
+from typing import NamedTuple
 
 from schedulers.cluster.lane import ClusterScheduler
+from schedulers.cluster.spool import Exchange
 from schedulers.profile import Profile
 from schedulers.protocol import Ended, Event, Notice, SchedulerError, Waiting
 from steps.attempt import Attempt, Failure, Kind, Outcome, Promised, Resources
@@ -34,6 +37,15 @@ class Trial:
     name: str
     resources: Resources
     kind: Kind = Kind.STANDARD
+    image: str = ""
+
+
+class Remote(NamedTuple):
+    """For results that jobs cannot see: their `address`, the `exchange` for a jobs folder, and what `ships` an attempt."""
+
+    address: str
+    exchange: Callable[[str], Exchange]
+    ships: Callable[[Attempt], Attempt]
 
 
 def diagnose(
@@ -42,6 +54,7 @@ def diagnose(
     trials: Sequence[Trial] = (),
     seconds: float = 120,
     environment: Mapping[str, str] | None = None,
+    remote: Remote | None = None,
 ) -> Iterator[Finding]:
     """Run a test job and then the trials, waiting `seconds` for each lot, and yield the findings.
 
@@ -64,7 +77,10 @@ def diagnose(
         grace=min(profile.grace, _LONGEST_GRACE),
         poll_interval=min(profile.poll_interval, seconds / 4),
     )
-    scheduler = ClusterScheduler(brief, f"{scratch}/jobs", environment, listener=listen)
+    scheduler = ClusterScheduler(
+        brief, f"{scratch}/jobs", environment, None, listen, remote and remote.exchange(f"{scratch}/jobs")
+    )
+    attempt = partial(_try, scheduler, events, scratch, seconds, remote.ships if remote else lambda one: one)
     try:
         scheduler.start()
     except SchedulerError as error:
@@ -72,13 +88,18 @@ def diagnose(
         return
     try:
         yield Finding(True, f"the {profile.scheduler} back end is installed")
-        [first] = _try(scheduler, events, scratch, {"doctor": Trial("", Resources(seconds=300))}, seconds)
-        findings = [*_judge(first, logs, os.path.dirname(scratch))]
+        [first] = attempt({"doctor": Trial("", Resources(seconds=300))})
+        if profile.runs_images and isinstance(first, Outcome):
+            findings = [
+                _judge_pod(first, profile.image, remote.address if remote else os.path.dirname(scratch))
+            ]
+        else:
+            findings = [*_judge(first, logs, os.path.dirname(scratch))]
         yield from findings
         # The plain request may be the only one that is refused, as where every step names its queue.
         if findings[-1].ok or isinstance(first, Waiting) or first.failure is Failure.REFUSED:
             named = {f"doctor-{number}": trial for number, trial in enumerate(trials, 1)}
-            yield from map(_judge_trial, trials, _try(scheduler, events, scratch, named, seconds))
+            yield from map(_judge_trial, trials, attempt(named))
     finally:
         scheduler.stop()
         shutil.rmtree(scratch, ignore_errors=True)
@@ -88,21 +109,25 @@ def _try(
     scheduler: ClusterScheduler,
     events: SimpleQueue[Event],
     scratch: str,
-    trials: Mapping[str, Trial],
     seconds: float,
+    ships: Callable[[Attempt], Attempt],
+    trials: Mapping[str, Trial],
 ) -> list[Outcome | Waiting]:
     """Run a job for each trial, and return how it ended or why it still waits. One that needs a person is not waited for."""
-    script, outputs = "uname -n > node", {"node": Promised("node")}
+    script, outputs = 'echo "$HOSTNAME" > node', {"node": Promised("node")}
     scheduler.submit(
-        Attempt(
-            name,
-            name,
-            f"{scratch}/{name}",
-            script,
-            kind=one.kind,
-            resources=one.resources,
-            outputs=outputs,
-            pack=1,
+        ships(
+            Attempt(
+                name,
+                name,
+                f"{scratch}/{name}",
+                script,
+                kind=one.kind,
+                resources=one.resources,
+                outputs=outputs,
+                pack=1,
+                image=one.image,
+            )
         )
         for name, one in trials.items()
     )
@@ -148,6 +173,13 @@ def _judge_trial(trial: Trial, ended: Outcome | Waiting) -> Finding:
         f"{trial.name}: waits ({ended.reason})",
         "choose another queue, or ask the cluster's administrators",
     )
+
+
+def _judge_pod(outcome: Outcome, image: str, results: str) -> Finding:
+    if not outcome.failure:
+        return Finding(True, f"a pod of {image} ran a task, and read and wrote {results}")
+    hint = f"check the profile's `kubernetes` section, and that a pod may reach and write {results}"
+    return Finding(False, f"the test job failed: {outcome.message}", hint)
 
 
 def _judge(outcome: Outcome | Waiting, logs: list[str], folder: str) -> Iterator[Finding]:

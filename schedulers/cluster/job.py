@@ -12,7 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from schedulers.backends.base import Batch, Ending, Listed, limit_ending
-from schedulers.cluster.spool import close_attempt, open_attempts
+from schedulers.cluster.spool import Exchange, close_attempt, open_attempts
 from schedulers.protocol import Ended, Listener, Started
 from steps import nfs
 from steps.attempt import CANCELLED, RECORD, WORK, Attempt, Failure, Outcome, Usage
@@ -56,6 +56,7 @@ class JobCallbacks:
     requeue: Callable[[Attempt], None]  # Takes an attempt that never started, to give it to another job.
     cut_short: Callable[[Attempt], None]  # Hears of a task that the time limit of its pack ended.
     grace: float
+    exchange: Exchange
 
 
 class Job:
@@ -241,7 +242,7 @@ class Job:
         """Claim unstarted tasks before the worker can, and return them. Goes from the back, to leave no gaps."""
         freed = []
         for task in reversed(tasks):
-            if task.started_at is not None or not self.files.reclaim(task.position):
+            if task.started_at is not None or not self._callbacks.exchange.reclaim(self.files, task.position):
                 break
             freed.append(task)
         return freed[::-1]

@@ -12,7 +12,7 @@ from schedulers.backends import open_backend
 from schedulers.backends.base import Batch
 from schedulers.cluster.dispatcher import Dispatcher
 from schedulers.cluster.job import Intent, JobCallbacks, earlier_jobs_of
-from schedulers.cluster.spool import load_batches
+from schedulers.cluster.spool import Exchange, load_batches
 from schedulers.cluster.tracker import Tracker
 from schedulers.profile import Profile
 from schedulers.protocol import Ended, Listener, Scheduler, SchedulerError, Waiting
@@ -26,8 +26,8 @@ _MOST_WAITING = 5000
 class ClusterScheduler(Scheduler):
     """A scheduler whose one thread submits jobs and follows them.
 
-    `folder` is its alone, and the nodes must see it under the same path. An attempt gets `environment`,
-    and those of `secrets` that it names.
+    `folder` is its alone, and the nodes must see it under the same path, unless an `exchange` carries its files.
+    An attempt gets `environment`, and those of `secrets` that it names.
     """
 
     def __init__(
@@ -37,8 +37,10 @@ class ClusterScheduler(Scheduler):
         environment: Mapping[str, str] | None = None,
         secrets: Mapping[str, str] | None = None,
         listener: Listener | None = None,
+        exchange: Exchange | None = None,
     ) -> None:
         super().__init__(listener)
+        self._exchange = exchange or Exchange()
         self._profile, self._folder = profile, os.path.abspath(folder)
         self._environment = dict(os.environ if environment is None else environment)
         self._secrets = dict(secrets or {})
@@ -72,11 +74,17 @@ class ClusterScheduler(Scheduler):
         name = self._profile.scheduler
         self._backend = open_backend(name, self._profile, self._environment)
         self._dispatcher = Dispatcher(
-            self._backend, self._profile, self._folder, self._environment, self._secrets, self._post
+            self._backend,
+            self._profile,
+            self._folder,
+            self._environment,
+            self._secrets,
+            self._post,
+            self._exchange,
         )
         batches = load_batches(self._folder)
         foreign = [batch for batch in batches if batch.backend != name]
-        _end_batches(foreign, self._profile, self._folder, self._environment)
+        _end_batches(foreign, self._profile, self._folder, self._environment, self._exchange)
         self._dispatcher.tracker.load(batch for batch in batches if batch.backend == name)
         self._earlier_jobs = self._dispatcher.find_earlier_jobs()
         self._thread.start()
@@ -139,15 +147,22 @@ class ClusterScheduler(Scheduler):
                 self._post(Ended(attempt, outcome))
 
 
-def end_earlier_jobs(profile: Profile, folder: str, environment: Mapping[str, str] | None = None) -> int:
+def end_earlier_jobs(
+    profile: Profile,
+    folder: str,
+    environment: Mapping[str, str] | None = None,
+    exchange: Exchange | None = None,
+) -> int:
     """End every job that `folder` knows of. Return how many still had work to do."""
     environment = os.environ if environment is None else environment
-    return _end_batches(load_batches(folder), profile, folder, environment)
+    return _end_batches(load_batches(folder), profile, folder, environment, exchange or Exchange())
 
 
-def _end_batches(batches: list[Batch], profile: Profile, folder: str, environment: Mapping[str, str]) -> int:
+def _end_batches(
+    batches: list[Batch], profile: Profile, folder: str, environment: Mapping[str, str], exchange: Exchange
+) -> int:
     ended = 0
-    callbacks = JobCallbacks(lambda _: None, lambda _: None, lambda _: None, profile.grace)
+    callbacks = JobCallbacks(lambda _: None, lambda _: None, lambda _: None, profile.grace, exchange)
     for name in {batch.backend for batch in batches}:
         own = [batch for batch in batches if batch.backend == name]
         try:

@@ -7,7 +7,7 @@ import shlex
 import shutil
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from math import ceil
 from pathlib import Path
@@ -39,10 +39,50 @@ _PASSED = re.compile(
 _RAISED_ULIMITS = ("RLIMIT_STACK", "RLIMIT_NOFILE", "RLIMIT_MEMLOCK", "RLIMIT_CORE")
 
 
+# An image has its own, or must not be told.
+_NOT_FOR_IMAGES = re.compile(r"PATH|HOME|USER|SHELL|LANG|LC_\w+|LD_\w+|PYTHON\w+|AWS_\w+")
+
+
+class Exchange:
+    """Carries the jobs folder's files to the jobs and back. This base is for a folder that both sides see."""
+
+    def send(self, batch: Batch) -> None:
+        """Give a new batch's files to its jobs, and to any later run. Raises OSError."""
+
+    def collect(self, keys: Collection[str], at_once: bool) -> None:
+        """Put these jobs' new markers in the inbox, each after the files that it tells of."""
+
+    def reclaim(self, files: JobFiles, position: int) -> bool:
+        return files.reclaim(position)
+
+    def remove(self, batch: Batch) -> None:
+        remove_batch(batch.folder)
+
+
+def named_by(attempts: list[Attempt], environment: Mapping[str, str]) -> dict[str, str]:
+    """Return the variables that these attempts' code names. One that has its own image gets none."""
+    commands = {
+        one.command if isinstance(one.command, str) else read_start(one.command.sources or "")
+        for one in attempts
+    }
+    words = set() if attempts[0].image else {word for text in commands for word in re.findall(r"\w+", text)}
+    return {
+        name: environment[name] for name in words & environment.keys() if not _NOT_FOR_IMAGES.fullmatch(name)
+    }
+
+
 def terms_for(backend: Backend) -> Order:
     """Return an order with no attempts, which has the terms of all this back end's jobs."""
     ulimits = {name: resource.getrlimit(getattr(resource, name))[0] for name in _RAISED_ULIMITS}
-    return Order([], backend.profile.grace, backend.starts_clean, backend.limits_address_space, ulimits)
+    return Order(
+        [], backend.profile.grace, backend.starts_clean, backend.limits_address_space, ulimits, _umask()
+    )
+
+
+def _umask() -> int:
+    # It cannot be asked for without being set, and other threads make files.
+    found = re.search(r"^Umask:\s*(\d+)", read_start("/proc/self/status"), re.MULTILINE)
+    return int(found[1], 8) if found else 0o022
 
 
 def create_batch(
@@ -142,10 +182,8 @@ def job_script(batch: Batch, index_variable: str, grace: float) -> str:
     """
     folder = re.sub(rb"[^\w/.-]", lambda byte: b"\\%03o" % byte[0][0], os.fsencode(batch.folder)).decode()
     index = f"${index_variable}" if batch.size > 1 else "1"
-    # The umask cannot be asked for without being set, and other threads make files.
-    umask = re.search(r"^Umask:\s*(\d+)", read_start("/proc/self/status"), re.MULTILINE)
     return (
-        f'{f"umask {umask[1]}; " if umask else ""}printf -v batch "{folder}"; index={index}; '
+        f'umask {_umask():04o}; printf -v batch "{folder}"; index={index}; '
         f"for ((n = 0; n < {ceil(grace)}; n++)); do "
         f'[ -e "$batch/{START}" -a -e "$batch/$index.json" ] && break; sleep 1; done; '
         f'exec >>"$batch/$index.log" 2>&1 && . "$batch/{START}"; exit 0'

@@ -9,7 +9,6 @@ from contextlib import suppress
 from schedulers.backends.base import Backend, Batch, JobKey, JobState, Listed
 from schedulers.backends.commands import BackendError
 from schedulers.cluster.job import REPORTED, REQUEUED, Intent, Job, JobCallbacks, PackedTask, earlier_jobs_of
-from schedulers.cluster.spool import remove_batch
 from schedulers.protocol import Notice, Waiting
 from steps.attempt import CANCELLED, Attempt
 from steps.job import INBOX, Mark
@@ -89,8 +88,9 @@ class Tracker:
                 tasks[0].step, job_id, len(tasks), tasks[0].task, reason, is_held, round(max(0, seconds))
             )
 
-    def poll(self) -> bool:
+    def poll(self, at_once: bool = False) -> bool:
         """Read the workers' markers and advance every job. Return whether there was news."""
+        self._callbacks.exchange.collect(self.jobs.keys(), at_once)
         has_news, now = bool(self.jobs) and self._read_markers(), time.monotonic()
         for job in self.jobs.values():
             job.advance(now)
@@ -139,7 +139,7 @@ class Tracker:
         self.outage, self._pause, self._listed_at = "", 0.0, time.monotonic()
         for job in self.jobs.values():
             self._observe(job, listing.get((job.batch.name, job.index)))
-        self.poll()
+        self.poll(at_once=True)
         self._explain()
         self.poll()
         self._kill(listing)
@@ -176,6 +176,8 @@ class Tracker:
                 self.poll()
         for job in self.jobs.values():
             job.give_up(CANCELLED)
+            if self._backend.runs_images and not (job.tasks or self.is_down):
+                self._remove(job.batch)
 
     def _observe(self, job: Job, listed: Listed | None) -> None:
         now = self._listed_at
@@ -239,13 +241,18 @@ class Tracker:
     def retire(self) -> None:
         """Forget the jobs that have nothing left to do and have left the queue."""
         now = self._listed_at
-        folders = {job.batch.folder for job in self.jobs.values()}
+        batches = {job.batch.name: job.batch for job in self.jobs.values()}
         for key, job in [*self.jobs.items()]:
             if not job.tasks:
                 job.leaving_since = job.leaving_since or now
                 if not job.is_listed or now - job.leaving_since > _LINGER:
                     del self.jobs[key]
-        if finished := folders - {job.batch.folder for job in self.jobs.values()}:
-            for folder in finished:
-                remove_batch(folder)
+        if finished := batches.keys() - {job.batch.name for job in self.jobs.values()}:
+            for name in finished:
+                self._remove(batches[name])
             self._read_markers()
+
+    def _remove(self, batch: Batch) -> None:
+        with suppress(BackendError):
+            self._backend.release(batch)
+            self._callbacks.exchange.remove(batch)

@@ -89,7 +89,9 @@ class ShippedWorker(PodWorker):
     def _with_inputs(self, attempt: Attempt, shipment: Shipment) -> Attempt:
         """Put an attempt's files in place, and return it with their states on this disk."""
         for path, (source, state) in [*self._fetched.items()]:
-            if shipment.files.get(path) != source or not ((found := status_of(path)) and state.matches(found)):
+            if shipment.files.get(path) != source or not (
+                (found := status_of(path)) and state.matches(found)
+            ):
                 self._made.append(path)
                 del self._fetched[path]
         while self._made:
@@ -100,7 +102,10 @@ class ShippedWorker(PodWorker):
                 raise InterruptedError
 
         def fetch(path: str) -> None:
-            self._fetched[path] = shipment.files[path], fetch_file(self._s3, shipment.files[path], path, watch)
+            self._fetched[path] = (
+                shipment.files[path],
+                fetch_file(self._s3, shipment.files[path], path, watch),
+            )
 
         in_parallel(fetch, shipment.files.keys() - self._fetched.keys())
         self._made += [*shipment.texts, *shipment.links, *shipment.withheld]
@@ -132,6 +137,8 @@ class ShippedWorker(PodWorker):
 
 
 def _with_hint(outcome: Outcome, log: str, shipment: Shipment) -> Outcome:
-    named = [path for path in shipment.withheld if os.path.basename(path) in log and "ermission denied" in log]
+    named = [
+        path for path in shipment.withheld if os.path.basename(path) in log and "ermission denied" in log
+    ]
     hint = f"; a pod gets only its inputs and their indexes, so declare {named[0]}" if named else ""
     return replace(outcome, message=outcome.message + hint)

@@ -2,14 +2,11 @@
 
 import json
 import os
-import signal
 import sys
 from importlib.metadata import version
 
-from steps.job import JobFiles, Order
+from steps.job import JobFiles
 from steps.pod.base import PodWorker
-from steps.run.execute import Runner
-from steps.worker import JobWorker
 
 # The variable that the job's Secret fills: JSON, with wf's `version`, the worker's own variables and the tasks'.
 GIVEN = "WF_GIVEN"

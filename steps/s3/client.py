@@ -75,7 +75,12 @@ class S3:
         """Store an object, and return its ETag. Raise `Conflict` unless it replaces that ETag or, for "", nothing."""
         mode: Any = "overwrite" if replacing is None else {"e_tag": replacing} if replacing else "create"
         try:
-            return self._ask(url, lambda store, key: store.put(key, content, mode=mode, use_multipart=False))["e_tag"] or ""
+            return (
+                self._ask(url, lambda store, key: store.put(key, content, mode=mode, use_multipart=False))[
+                    "e_tag"
+                ]
+                or ""
+            )
         except Conflict:
             # A try whose answer was lost may have stored it.
             with suppress(FileNotFoundError):
@@ -101,7 +106,8 @@ class S3:
 
     def delete(self, urls: Iterable[str]) -> None:
         """Delete objects of one bucket."""
-        if chosen := list(urls):
+        # A server answers once for a name that is given twice, which the library takes for an error.
+        if chosen := list(dict.fromkeys(urls)):
             self._ask(chosen[0], lambda store, _: store.delete([_split(url)[1] for url in chosen]))
 
     def upload(self, path: str, url: str) -> tuple[str, Hashes]:
@@ -138,7 +144,9 @@ class S3:
     def _put(self, url: str, chunks: Callable[[], Iterator[bytes]], size: int) -> tuple[str, Hashes]:
         def put(store: S3Store, key: str) -> tuple[str, Hashes]:
             content, part = (hasher := _Hasher()).passing(chunks()), max(_LEAST_PART, size // _MOST_PARTS)
-            done = store.put(key, content if size > part else b"".join(content), chunk_size=part, max_concurrency=3)
+            done = store.put(
+                key, content if size > part else b"".join(content), chunk_size=part, max_concurrency=3
+            )
             return (done["e_tag"] or "").strip('"'), hasher.result()
 
         return self._ask(url, put)
@@ -169,7 +177,9 @@ class S3:
             if (bucket := _split(url)[0]) not in self._stores:
                 account = self.account
                 region = (not account.endpoint and _region_of(bucket)) or account.region or "us-east-1"
-                config: Any = {"region": region} | ({"endpoint": account.endpoint} if account.endpoint else {})
+                config: Any = {"region": region} | (
+                    {"endpoint": account.endpoint} if account.endpoint else {}
+                )
                 self._stores[bucket] = S3Store(
                     bucket,
                     config=config | ({} if account.keys() else {"skip_signature": True}),
@@ -182,7 +192,9 @@ class S3:
     def _credential(self) -> Any:
         names, keys = ("access_key_id", "secret_access_key", "token"), self.account.keys()
         # Those of a role are renewed, so it is to ask again soon.
-        return dict(zip(names, map(keys.get, KEYS), strict=True), expires_at=datetime.now(UTC) + timedelta(minutes=10))
+        return dict(
+            zip(names, map(keys.get, KEYS), strict=True), expires_at=datetime.now(UTC) + timedelta(minutes=10)
+        )
 
 
 class _Hasher:
@@ -223,7 +235,9 @@ def _state_of(meta: Any) -> ObjectState:
 def _region_of(bucket: str) -> str:
     """Ask AWS where a bucket is. It says so even as it refuses."""
     try:
-        answer = urllib.request.urlopen(urllib.request.Request(f"https://s3.amazonaws.com/{bucket}", method="HEAD"), timeout=10)
+        answer = urllib.request.urlopen(
+            urllib.request.Request(f"https://s3.amazonaws.com/{bucket}", method="HEAD"), timeout=10
+        )
     except urllib.error.HTTPError as refusal:
         answer = refusal
     except OSError:
@@ -243,8 +257,13 @@ def _translated(error: Exception, url: str) -> OSError:
         return FileNotFoundError(errno.ENOENT, "the server has no such file", url)
     if isinstance(error, exceptions.AlreadyExistsError | exceptions.PreconditionError):
         return Conflict(errno.ESTALE, "it has been replaced", url)
-    if isinstance(error, exceptions.PermissionDeniedError | exceptions.UnauthenticatedError) or status in ("401", "403"):
-        return PermissionError(errno.EKEYREJECTED, f"S3 refuses access{code}: check the AWS_* variables or ~/.aws", url)
+    if isinstance(error, exceptions.PermissionDeniedError | exceptions.UnauthenticatedError) or status in (
+        "401",
+        "403",
+    ):
+        return PermissionError(
+            errno.EKEYREJECTED, f"S3 refuses access{code}: check the AWS_* variables or ~/.aws", url
+        )
     if isinstance(error, ValueError | exceptions.InvalidPathError):
         return OSError(errno.EINVAL, "S3 takes no name with //, .. or a control character", url)
     if status and status not in ("408", "429") and (status < "500" or status == "501"):

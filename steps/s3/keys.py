@@ -23,7 +23,11 @@ class Account:
 
     def keys(self) -> dict[str, str]:
         """Return today's keys by the names of their variables, or nothing for a user who has none."""
-        values = self._credentials.get_frozen_credentials() if self._credentials else map(self._variables.get, KEYS)
+        values = (
+            self._credentials.get_frozen_credentials()
+            if self._credentials
+            else map(self._variables.get, KEYS)
+        )
         return {name: value for name, value in zip(KEYS, values, strict=False) if value}
 
     def _from_files(self) -> Any:

@@ -1,4 +1,4 @@
-"""Moving a task's files between a folder and S3, and the records of that. They are stored: only add fields, with defaults."""
+"""Moving a task's files between a folder and S3. Its records are stored: only add fields, with defaults."""
 
 import errno
 import os
@@ -74,7 +74,9 @@ def in_parallel(work: Callable[[_Item], _Done], items: Iterable[_Item]) -> list[
         pool.shutdown(cancel_futures=True)
 
 
-def fetch_file(s3: S3, source: Fetched, path: str, watch: Callable[[int], None] = lambda _: None) -> FileState:
+def fetch_file(
+    s3: S3, source: Fetched, path: str, watch: Callable[[int], None] = lambda _: None
+) -> FileState:
     """Download a file, check it, and give it its time. One with a digest is known by that, and any other by its ETag."""
     os.makedirs(os.path.dirname(path), exist_ok=True)
     digest = s3.download(source.url, path, "" if source.digest else source.etag, watch).digest
@@ -124,14 +126,20 @@ def store_files(
         if name in tracked and hashes.digest != tracked[name].digest:
             raise OSError(errno.ESTALE, "it changed after its task had ended", path)
         content = Path(path).read_bytes() if name == WDL_OUTPUTS else b""
-        return name, StoredFile(found.st_size, found.st_mtime_ns, etag, *hashes, bool(found.st_mode & stat.S_IXUSR), content)
+        return name, StoredFile(
+            found.st_size, found.st_mtime_ns, etag, *hashes, bool(found.st_mode & stat.S_IXUSR), content
+        )
 
-    others = [name for name in untracked if os.path.isfile(path := f"{work}/{name}") and not os.path.islink(path)]
+    others = [
+        name for name in untracked if os.path.isfile(path := f"{work}/{name}") and not os.path.islink(path)
+    ]
     empty = [os.path.relpath(top, work) for top, folders, files in os.walk(work) if not (folders or files)]
     return Stored(attempt, url, dict(in_parallel(store, [*tracked, *others])), empty)
 
 
-def send_receipt(s3: S3, url: str, folder: str, outcome: Outcome | None, stored: Stored | None = None) -> None:
+def send_receipt(
+    s3: S3, url: str, folder: str, outcome: Outcome | None, stored: Stored | None = None
+) -> None:
     receipt = Receipt(folder, {}, [], outcome, stored)
     for entry in listing_of(folder) if os.path.isdir(folder) else ():
         with suppress(FileNotFoundError):

@@ -47,6 +47,10 @@ class Files:
             raise Error.InputError("a file at an address can be read only in a task")
         return path
 
+    def readable(self, path: str) -> str:
+        """Return the same, for a reader of its content and not only of its size."""
+        return self.real(path)
+
     def stream(self, name: str) -> str:
         raise NotImplementedError
 
@@ -69,10 +73,10 @@ class _Library(StdLib.TaskOutputs):
         self._override_static(
             "glob", lambda one: Value.Array(Type.File(), [*map(Value.File, self.files.glob(one.value))])
         )
-        self.range = _BoundedRange()
+        self.range, self.size = _BoundedRange(), StdLib._Size(_Measuring(self))  # type: ignore[arg-type]
 
     def _devirtualize_filename(self, filename: str) -> str:
-        return self.files.real(self.files.resolve(filename))
+        return self.files.readable(self.files.resolve(filename))
 
     def _resolve_source_relative_path(self, filename: str) -> str:
         return self.files.resolve(filename)
@@ -99,6 +103,19 @@ class _Library(StdLib.TaskOutputs):
             return Value.File(self.files.keep(content.getvalue().decode()))
 
         return write
+
+
+class _Measuring:
+    """The library as `size` sees it, which needs no file's content."""
+
+    def __init__(self, library: _Library) -> None:
+        self._library = library
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._library, name)
+
+    def _devirtualize_filename(self, filename: str) -> str:
+        return self._library.files.real(self._library.files.resolve(filename))
 
 
 class _BoundedRange(StdLib._Range):

@@ -113,7 +113,7 @@ def steps(pipeline: str | None, word: str | None) -> None:
 
 @click.command()
 @click.argument("pipeline")
-@results_option
+@results_option("writes")
 @pipeline_options
 @click.option("--update", is_flag=True, help="Fetch branches, tags and imports again.")
 def prepare(pipeline: str, results: str, update: bool, **typed: Any) -> None:

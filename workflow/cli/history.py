@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument("numbers", nargs=-1, type=int, metavar="[RUN [RUN]]")
-@results_option
+@results_option("state")
 @click.option("--file", "path", metavar="NAME", help="Print a file of the pipeline as RUN had it.")
 @json_option
 def history(numbers: tuple[int, ...], results: str, path: str | None, as_json: bool) -> None:
@@ -86,7 +86,7 @@ def _date(text: str) -> datetime:
 
 @click.command()
 @click.argument("targets", nargs=-1, metavar="[TARGET...]")
-@results_option
+@results_option("reads")
 @click.option("--by", multiple=True, metavar="COLUMN", help="Sum the cost for each cell of a column.")
 @click.option(
     "--column", "columns", multiple=True, metavar="COLUMN", help="Add a column of the pipeline's tables."

@@ -19,6 +19,7 @@ from workflow.cli.options import (
     where_option,
 )
 from workflow.model.errors import PipelineError, Problem, abbreviate, describe, plural, printable, user_error
+from workflow.model.names import locate
 from workflow.model.units import parse_seconds, show_memory
 
 if TYPE_CHECKING:
@@ -31,7 +32,7 @@ _targets = click.argument("targets", nargs=-1, metavar="[PIPELINE] [TARGET...]")
 
 @click.command()
 @_targets
-@results_option
+@results_option("writes")
 @pipeline_options
 @where_option
 @click.option(
@@ -84,7 +85,7 @@ def clean(
 
 @click.command()
 @click.argument("targets", nargs=-1, required=True, metavar="[PIPELINE] TARGET...")
-@results_option
+@results_option("writes")
 @pipeline_options
 @dry_run_option
 def accept(targets: tuple[str, ...], results: str, dry_run: bool, **typed: Any) -> int:
@@ -111,7 +112,7 @@ def accept(targets: tuple[str, ...], results: str, dry_run: bool, **typed: Any) 
 
 @click.command()
 @_targets
-@results_option
+@results_option("writes")
 @pipeline_options
 @where_option
 @dry_run_option
@@ -160,7 +161,7 @@ def freeze(
 
 @click.command()
 @_targets
-@results_option
+@results_option("writes")
 @pipeline_options
 @where_option
 @click.option("--allow-missing", is_flag=True, help="Even if their inputs are still archived.")
@@ -222,7 +223,7 @@ def _all_that_was_read(layout: "Layout") -> "Archived":
 
 
 @click.command()
-@results_option
+@results_option("reads")
 @click.option("--by", "column", metavar="COLUMN", help="Group results by a column.  [the step]")
 @json_option
 def du(results: str, column: str | None, as_json: bool) -> None:
@@ -262,18 +263,18 @@ def du(results: str, column: str | None, as_json: bool) -> None:
 
 @click.command()
 @click.argument("targets", nargs=-1, metavar="[TARGET...]")
-@results_option
+@results_option("reads")
 @click.option("--publish", metavar="DIR", help="The published folder.  [the last run's]")
 @json_option
 def verify(targets: tuple[str, ...], results: str, publish: str | None, as_json: bool) -> int:
     """Read results and published files again, and check them against their digests."""
     from workflow.model.targets import Targets
     from workflow.report.terminal.progress import say
+    from workflow.s3.opening import open_tree
     from workflow.state import verification
     from workflow.state.history import last_run
     from workflow.state.journal import Journal
     from workflow.state.layout import Layout, display_path
-    from workflow.state.published import Tree
 
     typed_in = recorded_invocation(layout := Layout(results)).typed_in(layout.results)
     journal, wanted, last = Journal(layout), Targets(targets), last_run(layout)
@@ -286,7 +287,7 @@ def verify(targets: tuple[str, ...], results: str, publish: str | None, as_json:
         temp = {}
         say("warning: the pipeline no longer loads, so temp outputs that were deleted count as missing")
     chosen = [result for task, result in journal.results.items() if not wanted or wanted.covers_name(task)]
-    tree = Tree(layout, publish or os.path.join(typed_in, last.request.publish if last else "published"), "")
+    tree = open_tree(publish or locate(last.request.publish if last else "published", typed_in), layout, "")
     if publish and not tree.sources:
         raise user_error(f"nothing was published to {publish} from {display_path(layout.results)}")
     found = verification.verify(layout, chosen, lambda task: temp.get(task.partition("/")[0], ()))

@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
 import contextlib
+import functools
 import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -14,12 +15,41 @@ if TYPE_CHECKING:
     from workflow.model.frontend import Frontend
     from workflow.model.records import Invocation
     from workflow.pipeline import Archived, Pipeline
+    from workflow.s3.opening import Use
     from workflow.state.layout import Layout
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
-results_option = click.option(
-    "-o", "--results", default="results", metavar="DIR", help="The results folder.  [results]"
+
+def results_option(use: "Use") -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Return the decorator for `-o`. The command gets a folder: for S3, a mirror that is open for this `use`."""
+
+    def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(command)
+        def with_results(results: str, **given: Any) -> Any:
+            with opened_results(results, "reads" if given.get("dry_run") else use) as folder:
+                return command(results=folder, **given)
+
+        return plain_results_option(with_results)
+
+    return decorate
+
+
+def opened_results(results: str, use: "Use") -> contextlib.AbstractContextManager[str]:
+    if ":/" not in results:
+        return contextlib.nullcontext(results)
+    from workflow.report.terminal.progress import say
+    from workflow.s3.opening import opened
+
+    return opened(results, use, say)
+
+
+plain_results_option = click.option(
+    "-o",
+    "--results",
+    default="results",
+    metavar="DIR",
+    help="The results folder, or s3://BUCKET/PREFIX.  [results]",
 )
 json_option = click.option(
     "--json", "as_json", is_flag=True, help="Print one JSON object on standard output."
@@ -40,7 +70,7 @@ def site_options(command: Command) -> Command:
     return click.option(
         "--scheduler",
         metavar="NAME",
-        help="Where standard steps run: local, slurm, drmaa, pbs, lsf or a plug-in.",
+        help="Where standard steps run: local, slurm, drmaa, pbs, lsf, kubernetes or a plug-in.",
     )(command)
 
 

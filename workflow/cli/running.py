@@ -10,9 +10,11 @@ import click
 from workflow.cli.options import (
     json_option,
     load_pipeline,
+    opened_results,
     parse_settings,
     parsed_by,
     pipeline_options,
+    plain_results_option,
     print_json,
     results_option,
     typed_invocation,
@@ -29,7 +31,7 @@ if TYPE_CHECKING:
 @click.command(add_help_option=False)
 @click.argument("pipeline", required=False)
 @click.argument("targets", nargs=-1)
-@results_option
+@plain_results_option
 @click.option("-j", "--cpus", type=click.IntRange(1), metavar="N", help="CPUs for this host's pool.  [all]")
 @click.option(
     "--memory",
@@ -93,8 +95,9 @@ def _run(
     from workflow.engine.options import Options
 
     typed = typed_invocation(pipeline, settings, params_file, profile, scheduler, software)
-    options = Options(**chosen, command=("wf", *sys.argv[1:]))
-    return _plan(typed, options, as_json, shows_settings) if dry_run else _start(typed, options, as_json)
+    with opened_results(chosen.pop("results"), "reads" if dry_run else "writes") as results:
+        options = Options(results, **chosen, command=("wf", *sys.argv[1:]))
+        return _plan(typed, options, as_json, shows_settings) if dry_run else _start(typed, options, as_json)
 
 
 _NOT_FOR_RESUME = (
@@ -111,7 +114,16 @@ _NOT_FOR_RESUME = (
 
 
 @click.command(params=[one for one in run.params if one.name not in _NOT_FOR_RESUME])
-def resume(
+def resume(results: str, **given: Any) -> int:
+    """Repeat the last run, whoever started it, with its params, profile and targets.
+
+    --set and --params add to that run's. The other options replace its own.
+    """
+    with opened_results(results, "reads" if given["dry_run"] else "writes") as folder:
+        return _resume(folder, **given)
+
+
+def _resume(
     results: str,
     settings: tuple[str, ...],
     params_file: tuple[str, ...],
@@ -123,10 +135,6 @@ def resume(
     dry_run: bool,
     as_json: bool,
 ) -> int:
-    """Repeat the last run, whoever started it, with its params, profile and targets.
-
-    --set and --params add to that run's. The other options replace its own.
-    """
     from msgspec.structs import replace
 
     from workflow.engine.options import Options
@@ -240,7 +248,7 @@ def _tell(on_end: str | None, report: "Report", options: "Options") -> None:
 
 
 @click.command()
-@results_option
+@results_option("cancels")
 def cancel(results: str) -> None:
     """Cancel the run and its jobs, whether or not its controller lives."""
     from workflow.engine import lanes

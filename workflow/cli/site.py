@@ -4,14 +4,14 @@ import json
 import os
 import re
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 from msgspec.structs import replace
 
 from schedulers.backends import installed_backends, open_backend
 from schedulers.backends.base import Queue, Survey
 from schedulers.backends.commands import BackendError
-from schedulers.cluster.doctor import Trial
+from schedulers.cluster.doctor import Finding, Trial, diagnose
 from schedulers.combined import Lane, route
 from schedulers.profile import Profile
 from schedulers.protocol import SchedulerError
@@ -20,6 +20,8 @@ from workflow.model.errors import abbreviate, plural, user_error
 from workflow.model.frontend import Frontend
 from workflow.model.resources import capped
 from workflow.model.units import show_memory, show_seconds
+from workflow.state.layout import Layout
+from workflow.state.results import check_ownership
 
 
 def trials_for(frontend: Frontend) -> tuple[list[Trial], list[str]]:
@@ -27,7 +29,7 @@ def trials_for(frontend: Frontend) -> tuple[list[Trial], list[str]]:
 
     Where a step's tasks differ only in memory and time, the most of each is tried.
     """
-    steps: dict[tuple[Resources, Kind], list[str]] = {}
+    steps: dict[tuple[Resources, Kind, str], list[str]] = {}
     unknown, site = [], frontend.site
     for step in frontend.steps.values():
         if route(step.kind, site.profile) is not Lane.CLUSTER:
@@ -42,7 +44,12 @@ def trials_for(frontend: Frontend) -> tuple[list[Trial], list[str]]:
         unknown += [step.name] if (step.awaits or step.tasks) and not largest else []
         for asked in largest.values():
             steps.setdefault(
-                (asked, Kind.EXCLUSIVE if step.kind is Kind.EXCLUSIVE else Kind.STANDARD), []
+                (
+                    asked,
+                    Kind.EXCLUSIVE if step.kind is Kind.EXCLUSIVE else Kind.STANDARD,
+                    step.software.pod_image if step.software else "",
+                ),
+                [],
             ).append(step.name)
     return [
         Trial(f"{abbreviate(names, 3)} ({_described(*request)})", *request)
@@ -50,8 +57,32 @@ def trials_for(frontend: Frontend) -> tuple[list[Trial], list[str]]:
     ], unknown
 
 
-def _described(asked: Resources, kind: Kind) -> str:
+def findings_on(profile: Profile, layout: Layout, trials: list[Trial], seconds: float) -> Iterator[Finding]:
+    """Try the place of the results if that is in S3, and then the cluster if there is one."""
+    remote = None
+    with ExitStack() as undo:
+        if layout.storage.url:
+            from workflow.s3 import doctor
+            from workflow.s3.mirror import mirror_of
+
+            yield from doctor.try_server(mirror := mirror_of(layout))
+            remote = doctor.for_test_jobs(mirror)
+            undo.callback(doctor.tidy, mirror)
+        if not profile.has_cluster:
+            yield Finding(
+                True,
+                "the scheduler is local, so there is no cluster to try; name one with --scheduler or --profile",
+            )
+        elif remote and not profile.runs_images:
+            yield Finding(False, f"the jobs of {profile.scheduler} need the results on a shared file system")
+        else:
+            check_ownership(layout, None, "")
+            yield from diagnose(profile, layout.jobs, trials, seconds, remote=remote)
+
+
+def _described(asked: Resources, kind: Kind, image: str) -> str:
     parts = (
+        image,
         asked.span and f"{plural(asked.span.ranks or 0, 'rank')} of",
         plural(asked.cpus, "CPU"),
         asked.memory_mb and show_memory(asked.memory_mb),
@@ -71,7 +102,9 @@ def first_profile(scheduler: str | None) -> tuple[str, str]:
     names = (
         [scheduler]
         if scheduler
-        else sorted(installed_backends(), key=lambda name: (name == "drmaa", name != "slurm"))
+        else sorted(
+            installed_backends(), key=lambda name: (name == "kubernetes", name == "drmaa", name != "slurm")
+        )
     )
     reasons = []
     for name in names:

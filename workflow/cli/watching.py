@@ -22,7 +22,7 @@ from workflow.model.errors import Problems, printable, user_error
 
 
 @click.command()
-@results_option
+@results_option("state")
 @click.option("--watch", is_flag=True, help="Keep showing it until the run ends.")
 @json_option
 def status(results: str, watch: bool, as_json: bool) -> None:
@@ -48,7 +48,7 @@ def status(results: str, watch: bool, as_json: bool) -> None:
 
 @click.command()
 @click.argument("task", metavar="TASK|PATH")
-@results_option
+@results_option("state")
 @click.option("-f", "--follow", is_flag=True, help="Keep printing its output until it ends.")
 def logs(task: str, results: str, follow: bool) -> None:
     """Show why a task ran, its script and its output.
@@ -63,7 +63,7 @@ def logs(task: str, results: str, follow: bool) -> None:
 
 @click.command()
 @click.argument("pipeline", required=False)
-@results_option
+@results_option("writes")
 @pipeline_options
 @click.option(
     "--wait", default=120, type=click.IntRange(1), metavar="SECONDS", help="How long jobs may take.  [120]"
@@ -73,11 +73,9 @@ def doctor(pipeline: str | None, results: str, wait: int, **typed: Any) -> int:
 
     With PIPELINE, also try each kind of request that its steps will make.
     """
-    from schedulers.cluster.doctor import diagnose
-    from workflow.cli.site import trials_for
+    from workflow.cli.site import findings_on, trials_for
     from workflow.model.site import Site
     from workflow.state.layout import Layout
-    from workflow.state.results import check_ownership
     from workflow.yaml.loading.profile import or_default, read_site
 
     if not pipeline and (typed["settings"] or typed["params_file"]):
@@ -88,15 +86,9 @@ def doctor(pipeline: str | None, results: str, wait: int, **typed: Any) -> int:
         frontend.site if frontend else read_site(or_default(typed["profile"]), typed["scheduler"], problems)
     )
     problems.raise_errors()
-    if not site.profile.has_cluster:
-        click.echo(
-            "ok    the scheduler is local, so there is no cluster to try; name one with --scheduler or --profile"
-        )
-        return 0
-    check_ownership(layout, None, "")
+    trials, unknown = trials_for(frontend) if frontend and site.profile.has_cluster else ([], [])
     is_well = True
-    trials, unknown = trials_for(frontend) if frontend else ([], [])
-    for finding in diagnose(site.profile, layout.jobs, trials, wait):
+    for finding in findings_on(site.profile, layout, trials, wait):
         is_well &= finding.ok
         hint = f"\n      = {finding.hint}" if finding.hint else ""
         click.echo(f"{'ok' if finding.ok else 'FAIL':<5} {finding.text}{hint}")
@@ -111,7 +103,7 @@ def doctor(pipeline: str | None, results: str, wait: int, **typed: Any) -> int:
 
 
 @click.command()
-@results_option
+@results_option("reads")
 @click.option("--html", metavar="FILE", help="Write one page.  [report.html, unless --crate is given]")
 @click.option("--crate", metavar="DIR", help="Copy the results into a Workflow Run RO-Crate.")
 def report(results: str, html: str | None, crate: str | None) -> None:
@@ -140,7 +132,7 @@ def report(results: str, html: str | None, crate: str | None) -> None:
 
 @click.command()
 @click.argument("task")
-@results_option
+@results_option("reads")
 @click.option("--run", "mode", flag_value="run", help="Run the task there, and open no shell.")
 @click.option("--pdb", "mode", flag_value="pdb", help="Run a Python step, and stop where it raises.")
 @click.option("--keep", is_flag=True, help="Do not delete the scratch folder.")

@@ -8,6 +8,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from schedulers.combined import is_in_pod
 from schedulers.counts import TaskStatus
 from schedulers.protocol import Ended, Started
 from steps.attempt import WORK, Failure, Outcome
@@ -56,7 +57,8 @@ class Pass:
         # The frozen results that would have been made again, each with why.
         self.kept_despite: dict[str, Sequence[str]] = {}
         self._judge = judge.Judge(recorder.now, Targets(services.options.force), self._reporter.warnings)
-        self._maker = AttemptMaker(recorder, services.lock.run)
+        self._shipper = services.shipper_for(recorder.now)
+        self._maker = AttemptMaker(recorder, services.lock.run, self._shipper)
         # Of the tasks that must run, and have yet to be launched.
         self.verdicts: dict[Task, Verdict] = {}
         # What waits for a large file to be read.
@@ -170,7 +172,10 @@ class Pass:
         elif decided.candidate.origin is Origin.SHARED:
             stored, entry = decided.candidate.record, os.path.dirname(decided.candidate.folder)
             assert isinstance(stored, Result)
-            self._services.sharing.fetch(task.name, entry, stored, partial(self._fetched, task, entry))
+            assert self._judge.store
+            self._services.sharing.fetch(
+                self._judge.store, task.name, entry, stored, partial(self._fetched, task, entry)
+            )
         else:
             self.kept_despite.update({task.name: decided.despite} if decided.despite else {})
             self._reuse(task, decided.candidate)
@@ -278,12 +283,23 @@ class Pass:
             paths,
             [] if reasons == [FIRST_TIME] else reasons,
         )
-        begun.forces, begun.outset = self._journal.forces, self._maker.outset(task)
+        try:
+            begun.forces, begun.outset = self._journal.forces, self._maker.outset(task)
+        except OSError as error:
+            self._fail(
+                task,
+                Outcome(Failure.SYSTEM, f"cannot read {error.filename}: {error.strerror}"),
+                "provision",
+                "",
+            )
+            return
         if task.step.gives_paths:
             begun.reads = self._maker.input_paths(task)
             if (resolved := [os.path.realpath(path) for path in begun.reads]) != begun.reads:
                 begun.resolved_reads = resolved
-        self._services.provisioner.prepare(task, partial(self._hand_over, task, begun, adopts))
+        self._services.provisioner.prepare(
+            task, self._maker.files_to_get(task), partial(self._hand_over, task, begun, adopts)
+        )
 
     def _may_have_read_other_input(self, task: Task) -> bool:
         """Return whether a task's last attempt was killed, and an input has changed since that started."""
@@ -308,7 +324,8 @@ class Pass:
 
     def _ask_tools(self, task: Task) -> None:
         step, now = task.step, self._recorder.now
-        if step.tools and not step.software and step.name not in self._has_asked_tools:
+        is_here = not (step.software or is_in_pod(step.kind, self._frontend.site.profile))
+        if step.tools and is_here and step.name not in self._has_asked_tools:
             self._has_asked_tools.add(step.name)
             found = (now.which(tool, now.search_path(step)) for tool in step.tools)
             self._recorder.versions.prepare(filter(None, found))
@@ -323,6 +340,8 @@ class Pass:
         running_task, had_started = running.finish(event.attempt.task)
         task, begun = running_task.task, running_task.begun
         outcome = running.sizer.as_shortage(task, event.attempt, event.outcome)
+        if self._shipper and not outcome.failure and (why := self._shipper.unsent(task, outcome)):
+            outcome = replace(outcome, failure=Failure.INPUT, message=why)
         for warning in outcome.warnings:
             self._services.observer.notice(f"warning: {task.name}: {warning}")
         asked = event.attempt.resources

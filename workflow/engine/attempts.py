@@ -2,12 +2,16 @@
 
 import os
 from collections import defaultdict
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 import msgspec
 from msgspec.structs import replace
 
+from schedulers.combined import is_in_pod
 from steps.attempt import HOSTFILE, LAUNCHER, Attempt, Observing, Promised, PythonCall, Resources
 from steps.files import FileState, digest_of, is_litter, write_atomically
+from steps.observing.watch import OBSERVER_INSIDE
 from steps.outputs import folder_prefix
 from workflow.model.addresses import secrets_in
 from workflow.model.frontend import Frontend
@@ -16,9 +20,13 @@ from workflow.model.names import PRIVATE, is_url
 from workflow.model.records import Begun, Outset, UsedKind
 from workflow.model.render import Rendering
 from workflow.model.resources import iteration_of, mpi_of
+from workflow.model.software import Provision
 from workflow.model.task import File, Output, OutputFileRef, OutputRef, Step, Task, file_leaves, leaves
 from workflow.reuse.recording import Recorder
-from workflow.software.downloads import Download
+from workflow.software.downloads import Download, ObjectDownload, download_of
+
+if TYPE_CHECKING:
+    from workflow.engine.shipping import Shipper
 
 # Readers of temp outputs go before all else, which keeps few of those on disk at a time.
 _FREES_DISK = 1e9
@@ -27,8 +35,8 @@ _FREES_DISK = 1e9
 class AttemptMaker:
     """Makes the attempts of one pass. Those on the longest remaining path get the highest priority."""
 
-    def __init__(self, recorder: Recorder, run: str) -> None:
-        now = recorder.now
+    def __init__(self, recorder: Recorder, run: str, shipper: "Shipper | None" = None) -> None:
+        now, self._shipper = recorder.now, shipper
         self._layout, self._digests, self._run, self._recorder = now.layout, now.digests, run, recorder
         frontend, journal = now.frontend, now.journal
         self._observing: dict[Step, Observing] = {}
@@ -45,6 +53,15 @@ class AttemptMaker:
     def input_paths(self, task: Task) -> list[str]:
         rendering = Rendering(task, self._layout.results, "", {})
         return [rendering.words(leaf)[0] for leaf in file_leaves(task)]
+
+    def _downloads(self, task: Task) -> list[Download | ObjectDownload]:
+        urls = (
+            leaf.path for leaf in leaves(task.values or ()) if isinstance(leaf, File) and is_url(leaf.path)
+        )
+        return [download_of(self._layout.own, url, self._digests.objects) for url in urls]
+
+    def files_to_get(self, task: Task) -> Iterable[Provision]:
+        return self._shipper.needs(task, self._downloads(task)) if self._shipper else self._downloads(task)
 
     def input_bytes(self, task: Task) -> int:
         return sum(state.size for state in self._inputs(task)[0].values())
@@ -74,6 +91,17 @@ class AttemptMaker:
             expected_seconds=expected,
             observing=self._observing_for(step, begun, untracked),
         )
+        if watched := [one for one in self._downloads(task) if isinstance(one, ObjectDownload)]:
+            made = replace(
+                made, objects={path: source.url for one in watched for path, source in one.sources().items()}
+            )
+        if self._shipper and self._shipper.ships(task):
+            made = self._shipper.with_shipment(task, begun.attempt, made)
+        if is_in_pod(step.kind, frontend.site.profile) and made.observing:
+            mounted = tuple({self._layout.results, *map(os.path.dirname, made.inputs)})
+            ignored = (*made.observing.ignored, f"{OBSERVER_INSIDE}/")
+            contained = replace(made.observing, is_contained=True, is_in_workers_image=not step.software)
+            made = replace(made, observing=replace(contained, mounted=mounted, ignored=ignored))
         if not step.software:
             return made
         reads = list(dict.fromkeys(self.input_paths(task)))
@@ -108,8 +136,14 @@ class AttemptMaker:
         folders: dict[str, int] = {}
         for leaf in leaves(task.values or ()):
             if isinstance(leaf, File) and is_url(leaf.path):
-                download = Download(self._layout.own, leaf.path)
-                files[download.path] = download.state()
+                download = download_of(self._layout.own, leaf.path, self._digests.objects)
+                if isinstance(download, ObjectDownload) and self._shipper and self._shipper.ships(task):
+                    # Its pod reads it first.
+                    files.update(
+                        (path, FileState("", one.size, 0, 0, 0)) for path, one in download.sources().items()
+                    )
+                else:
+                    files.update(download.states())
             elif isinstance(leaf, File) and leaf.tracked:
                 names = self._digests.folders.get(leaf.path)
                 paths = [leaf.path] if names is None else [f"{leaf.path}/{name}" for name in names]

@@ -73,6 +73,11 @@ def clean(
         for waste in found:
             if not waste.obstacle:
                 waste.obstacle = _free(waste, journal)
+        if "failed" in choice.kinds and not (choice.targets or choice.where or choice.older_than):
+            kept = {result.attempt for result, _ in journal.placed(layout)} | {
+                one.attempt for one in journal.begun.values()
+            }
+            layout.storage.free_all_but(kept, keeps_inputs=any(one.is_job for one in journal.begun.values()))
         if warning := warning_of_lost_records(layout, journal):
             notify(warning)
         journal.is_held = False
@@ -135,6 +140,7 @@ def _waste(
     def drop(result: Result, folder: str) -> None:
         if frontend.summary_file and folder == layout.current(result.task):
             Path(layout.results, frontend.summary_file).unlink(missing_ok=True)
+            layout.storage.write_summary(frontend.summary_file, None)
         results.drop(result, folder)
         for rest in (folder, layout.attempt(result.attempt)):
             if not is_behind_link(rest):

@@ -27,9 +27,11 @@ from workflow.model.resources import asked_resources, capped
 from workflow.model.software import InstallDirs, Provision
 from workflow.model.targets import Targets
 from workflow.model.task import File, State, Task, file_leaves, tasks_in
-from workflow.software.downloads import Download
+from workflow.software.downloads import download_of
 from workflow.state.journal import Journal
 from workflow.state.layout import Layout, display_path
+from workflow.state.objects import Objects
+from workflow.state.storage import at_hand
 
 TASK_SCRIPT = "task.sh"
 
@@ -47,10 +49,12 @@ def prepare(
         )
     rendering = Rendering(task, layout.results, "", {})
     urls = [leaf.path for leaf in file_leaves(task) if isinstance(leaf, File) and is_url(leaf.path)]
-    needs: list[Provision] = [Download(layout.own, url) for url in urls]
+    needs: list[Provision] = [download_of(layout.own, url, Objects()) for url in urls]
     for need in [*needs, *(step.software.provisions(places) if step.software else ())]:
         get_now(need, notify)
     reads = [rendering.words(leaf)[0] for leaf in file_leaves(task)]
+    for leaf in (leaf for leaf in file_leaves(task) if not isinstance(leaf, File)):
+        at_hand(layout.current(leaf.task.name))
     for path in reads:
         if not os.path.exists(path):
             raise user_error(

@@ -25,6 +25,7 @@ from workflow.state.status import note_cancelled
 
 if TYPE_CHECKING:
     from schedulers.cluster.lane import ClusterScheduler
+    from schedulers.cluster.spool import Exchange
 
 
 class Lanes:
@@ -43,7 +44,14 @@ class Lanes:
         if profile.has_cluster:
             from schedulers.cluster import lane
 
-            self._cluster = lane.ClusterScheduler(profile, layout.jobs, environment, secrets)
+            self._cluster = lane.ClusterScheduler(
+                profile, layout.jobs, environment, secrets, exchange=exchange_for(layout)
+            )
+        if layout.storage.url:
+            from workflow.engine.shipping import Uploads
+            from workflow.s3.mirror import mirror_of
+
+            listener = Uploads(mirror_of(layout), listener)
         local = environment | {"TMPDIR": self._scratch}
         pool = ThreadPool(
             options.cpus,
@@ -87,6 +95,15 @@ class Lanes:
         remove_tree(self._scratch)
 
 
+def exchange_for(layout: Layout) -> "Exchange | None":
+    if not layout.storage.url:
+        return None
+    from workflow.s3.exchange import S3Exchange
+    from workflow.s3.mirror import mirror_of
+
+    return S3Exchange(mirror_of(layout), layout.jobs)
+
+
 def end_jobs(profile: Profile, layout: Layout) -> int:
     """End every cluster job of a results folder. Return how many still had work to do."""
     if not os.path.isdir(layout.jobs):
@@ -94,7 +111,7 @@ def end_jobs(profile: Profile, layout: Layout) -> int:
 
     from schedulers.cluster.lane import end_earlier_jobs
 
-    return end_earlier_jobs(profile, layout.jobs)
+    return end_earlier_jobs(profile, layout.jobs, exchange=exchange_for(layout))
 
 
 def jobs_by_attempt(layout: Layout) -> dict[str, str]:
@@ -123,7 +140,7 @@ def cancel(layout: Layout, profile: Profile, notify: Callable[[str], None]) -> s
         note_cancelled(layout)
     finally:
         lock.release()
-    if first:
+    if first or layout.storage.has_cancelled:
         return "cancelled the run"
     if tasks or jobs:
         return (

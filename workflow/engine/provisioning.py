@@ -3,7 +3,7 @@
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from queue import SimpleQueue
@@ -12,11 +12,12 @@ from workflow.model.errors import Problems, user_error
 from workflow.model.frontend import Frontend
 from workflow.model.names import is_url
 from workflow.model.software import InstallDirs, Provision, ProvisionError
-from workflow.model.task import File, Task, leaves
-from workflow.software.downloads import Download
+from workflow.model.task import Task
+from workflow.software.downloads import download_of
 from workflow.state.digests import Post
 from workflow.state.layout import Layout
 from workflow.state.lock import Lock
+from workflow.state.objects import Objects
 from workflow.state.results import check_ownership
 
 _AT_ONCE = 4
@@ -54,7 +55,8 @@ def prepare_all(frontend: Frontend, layout: Layout, notify: Callable[[str], None
     problems.extend(problem for one in software for problem in one.problems(os.environ))
     problems.raise_errors()
     needs: list[Provision] = [need for one in software for need in one.provisions(places)]
-    needs += [Download(layout.own, file.path) for file in frontend.inputs() if is_url(file.path)]
+    objects = Objects()
+    needs += [download_of(layout.own, file.path, objects) for file in frontend.inputs() if is_url(file.path)]
     distinct, lock = {need.label: need for need in needs}, Lock(layout, notify)
     try:
         for need in distinct.values():
@@ -79,12 +81,11 @@ class Provisioner:
         self._threads: list[threading.Thread] = []
         self._stop = threading.Event()
 
-    def prepare(self, task: Task, then: Callable[[str | None], None]) -> None:
-        """Get all that a task needs, and call `then` with None once it is there, or with the message of a failure."""
+    def prepare(self, task: Task, files: Iterable[Provision], then: Callable[[str | None], None]) -> None:
+        """Get a task's software and these `files`. Call `then` with None once all is there, or with why it is not."""
         software = task.step.software
         needs: list[Provision] = list(software.provisions(self._places)) if software else []
-        files = (leaf for leaf in leaves(task.values or ()) if isinstance(leaf, File))
-        needs += [Download(self._places.own, file.path) for file in files if is_url(file.path)]
+        needs += files
         request = _Request({need.label for need in needs if need.label not in self._failures}, then)
         failure = next(filter(None, (self._failures.get(need.label) for need in needs)), None)
         if failure or not request.missing:

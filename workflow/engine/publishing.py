@@ -15,7 +15,7 @@ from workflow.engine.options import Options
 from workflow.engine.services import Services
 from workflow.model.errors import PipelineError, Problem, abbreviate, plural, user_error
 from workflow.model.frontend import Frontend
-from workflow.model.names import SUMS
+from workflow.model.names import SUMS, is_s3, is_url
 from workflow.model.records import Result
 from workflow.model.task import (
     OutputFileRef,
@@ -29,8 +29,10 @@ from workflow.model.task import (
     tasks_in,
 )
 from workflow.reuse.sweep import KnownTasks
-from workflow.state.layout import display_path
-from workflow.state.published import Source, Tree
+from workflow.s3.opening import open_tree
+from workflow.state.layout import Layout, display_path
+from workflow.state.objects import require_s3
+from workflow.state.published import Source
 from workflow.state.remedies import remedy_for
 
 
@@ -39,6 +41,13 @@ def check_destination(frontend: Frontend, options: Options) -> None:
     if not frontend.publishes:
         return
     tree, hint = os.path.realpath(options.publish), "name another folder with --publish"
+    if is_url(place := options.publish.rstrip("/")):
+        if not is_s3(place) or f"{place}/".startswith(f"{Layout(options.results).storage.url}/"):
+            raise user_error(
+                f"nothing can be published to {place}, which is not in S3 or is among the results", hint=hint
+            )
+        require_s3()
+        return
     if f"{tree}/".startswith(f"{os.path.realpath(options.results)}/"):
         raise user_error(
             f"{display_path(tree)} is among the results, so nothing can be published there", hint=hint
@@ -57,7 +66,7 @@ class Publisher:
     def __init__(self, services: Services, frontend: Frontend, outdated: Collection[str]) -> None:
         self._services, self._frontend, self._outdated = services, frontend, outdated
         self._layout, self._journal = services.layout, services.journal
-        self._tree = Tree(self._layout, services.options.publish, frontend.site.publish_mode)
+        self._tree = open_tree(services.options.publish, self._layout, frontend.site.publish_mode)
         # What the paths of each task's files start with.
         self._places: defaultdict[Task, list[str]] = defaultdict(list)
 

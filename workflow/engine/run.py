@@ -82,6 +82,7 @@ class Run:
                     publisher.warn_if_outdated()
                 self._services.lanes.stop(detach=self._detaches)
                 self._services.journal.close()
+                self._services.layout.storage.confirm(at_once=True)
             except (OSError, LockLost) as error:
                 self._detaches = True
                 message = _explain(error) if isinstance(error, OSError) else str(error)
@@ -102,6 +103,7 @@ class Run:
         self._services.open(post, partial(post, partial(self._interrupt, detach=False)), undo)
         if self._frontend.summary_file:
             Path(self._services.layout.results, self._frontend.summary_file).unlink(missing_ok=True)
+            self._services.layout.storage.write_summary(self._frontend.summary_file, None)
         undo.enter_context(self._handling_signals())
         undo.callback(self._services.lanes.stop, detach=True)
         self._services.lanes.start()
@@ -305,7 +307,9 @@ class Run:
             return ()
         except PipelineError as error:
             return error.problems
+        self._services.journal.flush()
         for name, content in files.items():
+            self._services.layout.storage.write_summary(name, content)
             os.makedirs(os.path.dirname(f"{results}/{name}"), exist_ok=True)
             write_atomically(f"{results}/{name}", content)
         if files:

@@ -3,11 +3,12 @@
 import os
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from schedulers.protocol import Event
-from steps.attempt import Attempt
+from steps.attempt import Attempt, Fetched
 from workflow.engine.chronicle import Chronicle
 from workflow.engine.forcing import Forcing
 from workflow.engine.hashing import HashingJobs
@@ -20,7 +21,7 @@ from workflow.engine.running import RunningTasks
 from workflow.engine.safeguards import FoundFiles, refuse_ending_jobs
 from workflow.engine.sharing import Sharing
 from workflow.engine.sizing import Sizer
-from workflow.model.errors import plural
+from workflow.model.errors import plural, user_error
 from workflow.model.frontend import Frontend
 from workflow.model.manifest import key_in
 from workflow.model.software import InstallDirs
@@ -33,6 +34,9 @@ from workflow.state.layout import Layout, display_path
 from workflow.state.lock import Lock
 from workflow.state.results import Results, check_ownership, recorded_outcome
 
+if TYPE_CHECKING:
+    from workflow.engine.shipping import Shipper
+
 
 class Services:
     """What lasts for a whole run, and is shared by its passes."""
@@ -44,6 +48,7 @@ class Services:
         self.undeclared, self._versions = Undeclared(observer.notice), Versions()
         # Nothing more is started.
         self.is_stopping = False
+        self._sent: dict[str, dict[str, Fetched]] = {}
 
     def open(
         self,
@@ -54,6 +59,11 @@ class Services:
         """Take the results folder, and recover what a dead run left. `post` hands an event to the run's loop."""
         frontend, layout, notify = self._frontend, self.layout, self.observer.notice
         check_ownership(layout, None, frontend.name)
+        if layout.storage.url and (profile := frontend.site.profile).has_cluster and not profile.runs_images:
+            message = (
+                f"the jobs of {profile.scheduler} need the results on a shared file system, and not in S3"
+            )
+            raise user_error(message, hint="name a folder with -o, and give the address to --publish")
         self.lock = Lock(layout, notify)
         undo.callback(self.lock.release)
         self.lock.on_cancel = on_cancel
@@ -105,6 +115,14 @@ class Services:
 
     def recorder_for(self, frontend: Frontend) -> Recorder:
         return Recorder(Surroundings(frontend, self.layout, self.journal, self.digests), self._versions)
+
+    def shipper_for(self, now: Surroundings) -> "Shipper | None":
+        if not self.layout.storage.url:
+            return None
+        from workflow.engine.shipping import Shipper
+        from workflow.s3.mirror import mirror_of
+
+        return Shipper(mirror_of(self.layout), self._sent, now)
 
     def _recover(self) -> None:
         if ended := end_orphans(self.layout, self.journal):

@@ -16,7 +16,7 @@ from workflow.model.records import Result, Seen
 from workflow.state.digests import Post
 from workflow.state.journal import Journal
 from workflow.state.layout import Layout
-from workflow.state.store import Store, copy_out, read_entry
+from workflow.state.store import Store
 
 
 class Sharing:
@@ -29,20 +29,22 @@ class Sharing:
         self._attempts = (f"{run}/store-{number}" for number in itertools.count(1))
         self.busy = 0
 
-    def fetch(self, task: str, entry: str, stored: Result, then: Callable[[Result | None], None]) -> None:
+    def fetch(
+        self, store: Store, task: str, entry: str, stored: Result, then: Callable[[Result | None], None]
+    ) -> None:
         """Copy a store's entry into a new attempt's folder, and call `then` with its record, or None if it is damaged."""
         attempt = next(self._attempts)
 
         def work() -> Callable[[], None]:
             try:
-                result = copy_out(entry, stored, f"{self._layout.attempt(attempt)}/{WORK}")
+                copy = store.copy_out(entry, stored, work := f"{self._layout.attempt(attempt)}/{WORK}")
+                result = replace(copy, task=task, attempt=attempt, reasons=[f"it was copied from {entry}"])
+                self._layout.storage.keep(result, work)
             except OSError as error:
                 remove_tree(self._layout.attempt(attempt))
                 self._post(partial(self._warn_of_damage, task, entry, error))
                 return partial(then, None)
-            return partial(
-                then, replace(result, task=task, attempt=attempt, reasons=[f"it was copied from {entry}"])
-            )
+            return partial(then, result)
 
         self._begin(work)
 
@@ -57,7 +59,7 @@ class Sharing:
         entries = store.entries(result.fingerprint)
         for entry in entries:
             try:
-                stored, _ = read_entry(entry)
+                stored, _ = store.read_entry(entry)
             except OSError as error:
                 if is_new:
                     self._warn_of_damage(result.task, entry, error)

@@ -18,6 +18,7 @@ _LONGEST_BYTES = 200
 _GIT_ADDRESS = re.compile(
     r"(git\+)?(?P<url>(https?|ssh|git|file)://[^/#]*/[^#]+|\w[\w.-]*@[\w.-]+:[^#]+)@(?P<revision>\w[^@#\s]*)(#(?P<path>.*))?"
 )
+MIRROR = "wf-mirror-"
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
 
 
@@ -64,6 +65,20 @@ def is_url(text: str) -> bool:
     return "://" in text and _URL.match(text) is not None
 
 
+def is_s3(text: str) -> bool:
+    return text.startswith("s3://")
+
+
+def is_mirror(results: str) -> bool:
+    """Return whether a results folder is this host's copy of one in S3."""
+    return os.path.basename(os.path.dirname(results)).startswith(MIRROR)
+
+
+def is_watched(url: str) -> bool:
+    """Return whether an input is an object in S3 whose replacement counts. One with a checksum cannot be another."""
+    return is_s3(url) and not split_checksum(url)[1]
+
+
 def git_address(text: str) -> tuple[str, str, str] | None:
     """Return the repository, revision and path in `REPOSITORY@REVISION#PATH`, or None if the text is not of that form."""
     found = _GIT_ADDRESS.fullmatch(text)
@@ -87,6 +102,9 @@ def locate(path: str, base: str) -> str:
         and base[-1:] not in "/"
     ):
         return f"{base}/{path}"
+    if is_url(base) and not path.startswith(("/", "~/")):
+        scheme, _, rest = base.partition("://")
+        return f"{scheme}://{os.path.normpath(f'{rest}/{path}')}"
     joined = os.path.join(base, os.path.expanduser(path) if path.startswith("~/") else path)
     above, dots, below = f"{joined}/".rpartition("/../")
     return os.path.normpath(os.path.join(os.path.realpath(above + dots), below) if dots else joined)

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from steps.attempt import Usage
 from steps.files import FileState
 from steps.live import LiveValues
-from workflow.model.names import git_address
+from workflow.model.names import git_address, is_mirror
 
 Manifest = dict[str, str]
 
@@ -63,6 +63,11 @@ class UsedKind(StrEnum):
     PACKAGE = "package"
     # The step's conda environment, and the digest of its packages' names.
     ENVIRONMENT = "environment"
+    # An input in S3, and its content's digest; `detail` is the stamp that it had. With a final "/", a digest of
+    # the names below it.
+    OBJECT = "object"
+    # The profile's image, for a step with none of its own that ran in a pod.
+    IMAGE = "image"
     # These have no value, and never rerun a task: what is only recorded, with its version; and a program
     # whose reads could not be seen, or with no name, the whole task.
     NOTED = "noted"
@@ -268,6 +273,10 @@ class Invocation(Struct):
     @property
     def profiles(self) -> list[str]:
         return [self.profile] if isinstance(self.profile, str) else self.profile or []
+
+    def for_results(self, results: str) -> "Invocation":
+        """Return it as it is stored there: with its folder from the results, which it moves with unless they are in S3."""
+        return self if is_mirror(results) else replace(self, folder=os.path.relpath(self.folder, results))
 
     def typed_in(self, results: str) -> str:
         return os.path.normpath(os.path.join(results, self.folder))

@@ -22,7 +22,9 @@ class Site:
     """Where and how a pipeline runs. docs/reference/clusters.md explains each setting."""
 
     profile: Profile = field(default_factory=Profile)
+    # The profile's `store` if it is a folder; and also if it is in S3, where it holds only results.
     store: str | None = None
+    result_store: str | None = None
     update_interval: float = 5.0
     hostfile: str | None = None
     launcher: tuple[str, ...] = ()

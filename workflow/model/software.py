@@ -53,6 +53,10 @@ class Software(Protocol):
     @property
     def has_conda(self) -> bool: ...
 
+    @property
+    def pod_image(self) -> str:
+        """The image that the back end is to start for its tasks, if any."""
+
     def search_path(self, environment: Mapping[str, str]) -> str:
         """Return the PATH on which tasks find the host's programs: empty if there is none, or it is not known."""
 

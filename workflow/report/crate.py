@@ -24,6 +24,7 @@ from workflow.report.provenance import Provenance, files_in, given, without_cred
 from workflow.report.usage import describe_acceptance, tools_of
 from workflow.state.layout import display_path
 from workflow.state.status import Report
+from workflow.state.storage import at_hand
 
 # These versions of the profiles are built on this version of RO-Crate.
 _RO_CRATE = "1.1"
@@ -174,7 +175,7 @@ class _CrateBuilder:
         state, name = result.files[path], f"results/{result.task}/{path}"
         about = {"name": path, "contentSize": str(state.size), "identifier": f"blake3:{state.digest}"}
         if os.path.exists(source := f"{self._provenance.layout.current(result.task)}/{path}"):
-            self._copied.append(entity := self.crate.add_file(source, name, properties=about))
+            self._copied.append(entity := self.crate.add_file(at_hand(source), name, properties=about))
             self.size += state.size
             self.times[name] = state.mtime_ns
         else:

@@ -35,8 +35,9 @@ def parts_of(layout: Layout, journal: Journal, group_of: Callable[[Result], str]
             folder = os.path.dirname(folder)
         is_folder = entry.status.st_mode & 0o170000 == 0o040000
         if not (is_folder and folder == layout.results):
+            size = status.st_size if layout.storage.url and not is_folder else 512 * status.st_blocks
             part = parts.setdefault(places[folder], Part(*places[folder]))
-            part.bytes, part.files = part.bytes + 512 * status.st_blocks, part.files + (not is_folder)
+            part.bytes, part.files = part.bytes + size, part.files + (not is_folder)
     return sorted((part for part in parts.values() if part.files), key=lambda part: -part.bytes)
 
 

@@ -102,4 +102,11 @@ class Results:
         if name not in result.outputs:
             return None
         paths = [Path(self._layout.current(result.task), path) for path in result.paths_of(name)]
+        self._layout.storage.fetch(
+            str(path)
+            for path in (
+                *paths,
+                *(Path(self._layout.current(result.task), one) for one in result.outputs[name]),
+            )
+        )
         return None if not all(map(os.path.exists, paths)) else paths if name in result.lists else paths[0]

@@ -13,6 +13,8 @@ from workflow.state.journal import Journal
 
 _HEADINGS = {
     UsedKind.FILE: "read",
+    UsedKind.OBJECT: "read",
+    UsedKind.IMAGE: "ran in",
     UsedKind.LISTING: "listed",
     UsedKind.PRESENCE: "looked for",
     UsedKind.VARIABLE: "variable",
@@ -65,7 +67,10 @@ def describe_acceptance(acceptance: Acceptance) -> str:
 
 def _described(used: Used, anchors: Anchors) -> str:
     is_program = used.kind is UsedKind.PROGRAM and is_command(used.name)
-    notes = [used.version, _file_of(used, anchors) if is_program else ""]
+    notes = [
+        used.value if used.kind is UsedKind.IMAGE else used.version,
+        _file_of(used, anchors) if is_program else "",
+    ]
     if used.value in (ABSENT, UNSTEADY):
         notes.append("it changed meanwhile" if used.value == UNSTEADY else "absent")
     noted = ", ".join(filter(None, notes))

@@ -147,6 +147,10 @@ class Comparer:
             return used
         if used.kind is UsedKind.VARIABLE:
             return Used(used.kind, used.name, *self._now.variable(used.name))
+        if used.kind is UsedKind.OBJECT and (found := self._now.digests.objects.stat(used.name)):
+            return (
+                used if found.stamp == used.detail else Used(used.kind, used.name, found.stamp, found.stamp)
+            )
         blank = replace(used, value="?", detail="" if used.kind is UsedKind.FILE else used.detail)
         value = self._now.value(blank, task.step, anchors, moves)
         return used if value in (used.value, UNKNOWN, NO_ANSWER) else replace(blank, value=value, version="")
@@ -194,7 +198,7 @@ def _tracked_files(task: Task) -> list[str]:
 
 
 def _is_plain_name(used: Used) -> bool:
-    is_named = used.kind in (UsedKind.VARIABLE, UsedKind.PACKAGE, UsedKind.ENVIRONMENT)
+    is_named = used.kind in (UsedKind.VARIABLE, UsedKind.PACKAGE, UsedKind.ENVIRONMENT, UsedKind.OBJECT)
     return is_named or (used.kind is UsedKind.PROGRAM and is_command(used.name))
 
 
@@ -207,6 +211,8 @@ def _wording(used: Used, value: str) -> str:
 
 
 _CHANGED = {
+    UsedKind.OBJECT: "{} was replaced",
+    UsedKind.IMAGE: "the profile's {} changed",
     UsedKind.FILE: "{}, which it read, changed",
     UsedKind.ORIGINAL: "{}, which it read, changed",
     UsedKind.SOFTWARE: "{}, which it loaded, changed",

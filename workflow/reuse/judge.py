@@ -31,11 +31,12 @@ from workflow.reuse.decision import (
 )
 from workflow.reuse.siblings import Siblings
 from workflow.reuse.surroundings import Surroundings
+from workflow.s3.opening import open_store
 from workflow.state.frozen import frozen_inputs
 from workflow.state.inspection import Inspection, inspect
 from workflow.state.remedies import remedy_for
 from workflow.state.results import locate, recorded_outcome
-from workflow.state.store import Store, read_entry
+from workflow.state.store import Store
 
 _Terms = TypeVar("_Terms", bound=Result | Acceptance | Begun)
 _STILL_DUE = "an earlier --force has yet to be carried out (--unforce drops it)"
@@ -81,7 +82,7 @@ class Judge:
         self._steps_with_results = {
             task.partition("/")[0] for task in (*self._journal.results, *self._journal.stale)
         }
-        self.store = Store(store) if (store := surroundings.places.store) else None
+        self.store = open_store(store, self._layout) if (store := self._frontend.site.result_store) else None
         # Tasks, each with an entry of the store that has been tried for it.
         self.unusable: set[tuple[str, str]] = set()
         self._stored = cache(_entries_by_sort)
@@ -101,6 +102,8 @@ class Judge:
         """Return whether a task's results may be taken from the store, and put in it."""
         step = task.step
         if not self.store or not step.is_generator or step.acts_elsewhere:
+            return False
+        if step.gives_tasks and not self.store.has_folders:
             return False
         # The fingerprint does not say what an untracked input holds, so another project's may differ.
         is_untracked = any(isinstance(leaf, File) and not leaf.tracked for leaf in leaves(task.values or ()))
@@ -246,7 +249,7 @@ class Judge:
         for entry in entries:
             with suppress(OSError):
                 if (task.name, entry) not in self.unusable:
-                    result, seen = read_entry(entry)
+                    result, seen = store.read_entry(entry)
                     self.comparer.borrowed.update((line.id, line.used) for line in seen)
                     # Forces are counted by each results folder for itself. And whatever it did outside its
                     # folder was not done here, which matters once a step comes `after` it.
@@ -379,7 +382,7 @@ def _entries_by_sort(store: Store) -> dict[tuple[str | None, ...], list[str]]:
     found: dict[tuple[str | None, ...], list[str]] = {}
     for entry in store.entries(""):
         with suppress(OSError):
-            found.setdefault(_sort_of(read_entry(entry)[0]), []).append(entry)
+            found.setdefault(_sort_of(store.read_entry(entry)[0]), []).append(entry)
     return found
 
 

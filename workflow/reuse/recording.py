@@ -10,6 +10,8 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, cached_property
 
+from msgspec.structs import replace
+
 from steps.attempt import Access, How, Outcome
 from steps.files import read_start, restored, status_of, storable
 from steps.observing.places import (
@@ -21,8 +23,9 @@ from steps.observing.places import (
     python_package,
 )
 from workflow.model.manifest import UNKNOWN
+from workflow.model.names import is_watched
 from workflow.model.records import Outset, Seen, Used, UsedKind
-from workflow.model.task import Step, Task, leaves
+from workflow.model.task import File, Step, Task, leaves
 from workflow.reuse import guesses
 from workflow.reuse.anchors import BESIDE, PROJECT, RESULTS, Anchors, stem
 from workflow.reuse.changes import seen_line
@@ -75,13 +78,27 @@ class Recorder:
             elif names := self.file_variables(path, False):
                 inherited = {name for name in names if not self.mentions(step).sets(name)}
                 used = [*used, *self.variables(step, inherited)]
+        if urls := [
+            leaf.path
+            for leaf in leaves(task.values or ())
+            if isinstance(leaf, File) and is_watched(leaf.path)
+        ]:
+            used = [*used, *(one for url in urls for one in self._objects_at(url.rstrip("/")))]
         return Outset(time.time(), inputs, typed, used)
+
+    def _objects_at(self, url: str) -> Iterator[Used]:
+        """Yield what an input in S3 stands for. An object's digest is filled in once its task has read it."""
+        members = self.now.digests.objects.members(url)
+        yield from (Used(UsedKind.OBJECT, one, state.stamp, state.stamp) for one, state in members.items())
+        if url not in members:
+            yield Used(UsedKind.OBJECT, f"{url}/", self.now.objects_below(url))
 
     def anchors(self, inputs: list[str]) -> Anchors:
         return Anchors(self.now.frontend.folder, self.now.layout.results, lambda: inputs)
 
     def _named_by_step(self, step: Step) -> list[Used]:
-        return self.variables(step, variables_in(step.code, True, self.now.environment))
+        image = [Used(UsedKind.IMAGE, "kubernetes.image", name)] if (name := self.now.image_of(step)) else []
+        return [*image, *self.variables(step, variables_in(step.code, True, self.now.environment))]
 
     def _named_in_file(self, path: str, is_program: bool) -> set[str]:
         return variables_in_file(path, self.now.environment, is_program)
@@ -136,6 +153,7 @@ class _Record:
         guessed = [one for one in self._guesses() if one.path not in known] if self._is_guessed else []
         self._accesses = [(restored(one.path), one) for one in (*accesses, *guessed)]
         self._variables: set[str] = set()
+        self._objects = outcome.objects
 
     def _guesses(self) -> Iterator[Access]:
         folders = set()
@@ -171,7 +189,9 @@ class _Record:
         files = [*self._of_data(data), *self._own_modules_used_by(data)]
         software += [Used(UsedKind.NOTED, "system", version=system_version()), *self._of_step()]
         for used in self._outset.used:
-            (software if used.kind is UsedKind.VARIABLE else files).append(used)
+            if used.kind is UsedKind.OBJECT:
+                used = replace(used, value=self._objects.get(used.name, used.value))
+            (software if used.kind in (UsedKind.VARIABLE, UsedKind.IMAGE) else files).append(used)
         named = {name for name in self._variables if not self._mentions.sets(name)}
         named -= {used.name for used in self._outset.used}
         return [*software, *self._recorder.variables(self._step, named)], files

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Mapping
 from fnmatch import fnmatchcase
 from functools import cache
 
+from schedulers.combined import is_in_pod
 from steps.files import digest_of, is_litter, restored, storable
 from steps.nfs import status_of
 from steps.observing.places import is_system_interpreter
@@ -84,6 +85,10 @@ class Surroundings:
             software = step.software
             found = software.record(self.places) if software else []
             return next((one.value for one in found if one.kind is UsedKind.ENVIRONMENT), NO_ANSWER)
+        if used.kind is UsedKind.IMAGE:
+            return self.image_of(step) or NO_ANSWER
+        if used.kind is UsedKind.OBJECT:
+            return self.objects_below(used.name) if used.name.endswith("/") else self._object(used)
         if used.kind is UsedKind.PACKAGE:
             return self._package(used, anchors, moves)
         if used.kind is UsedKind.PROGRAM and is_command(used.name):
@@ -102,6 +107,26 @@ class Surroundings:
         if used.name.startswith(RESULTS) and (recorded := self._in_results(used)):
             return recorded
         return self._on_disk(used, path)
+
+    def image_of(self, step: Step) -> str:
+        """Return the profile's image if a step's tasks get their programs from it. A built-in step has its own version."""
+        is_built_in = step.function and step.function.module.startswith("steps.builtin.")
+        profile = self.frontend.site.profile
+        return profile.image if is_in_pod(step.kind, profile) and not (step.software or is_built_in) else ""
+
+    def objects_below(self, url: str) -> str:
+        members = self.digests.objects.members(url)
+        return digest_of("\0".join(sorted(members)).encode()) if members else NO_ANSWER
+
+    def _object(self, used: Used) -> str:
+        """Return an object's digest if it may be what it was. What was made from one that has gone still stands."""
+        if not (found := self.digests.objects.stat(used.name)):
+            return NO_ANSWER
+        if found.stamp == used.detail:
+            return used.value
+        if str(found.size) != used.detail.partition(" ")[0]:
+            return found.stamp
+        return self.digests.of_object(used.name, found) or UNKNOWN
 
     def _on_disk(self, used: Used, path: str) -> str:
         if used.kind is UsedKind.FILE:

@@ -5,17 +5,29 @@ import os
 import re
 from collections.abc import Callable
 from contextlib import closing, suppress
+from functools import partial
 from importlib.util import find_spec
+from pathlib import Path
 from threading import Event
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
 import msgspec
+from msgspec.structs import replace
 
-from steps.files import FileState, read_state, write_atomically
+from steps.attempt import Fetched
+from steps.files import FileState, files_below, read_state, status_of, write_atomically
 from workflow.model.addresses import Checksum, split_checksum, without_secrets
-from workflow.model.names import download_path, first_release_download_path, without_password
+from workflow.model.names import (
+    download_name,
+    download_path,
+    first_release_download_path,
+    is_s3,
+    is_watched,
+    without_password,
+)
 from workflow.model.software import ProvisionError
+from workflow.state.objects import Objects
 
 _PAUSES = (1, 2, 4, 8, 16)
 _LONGEST_WAIT_SECONDS = 3600
@@ -26,7 +38,7 @@ _MB = 10**6
 OnProgress = Callable[[int, int | None], None]
 
 _HTTP = ("aiohttp",)
-_PACKAGES = {"http": _HTTP, "https": _HTTP, "ftp": (), "s3": ("fsspec", "s3fs")}
+_PACKAGES = {"http": _HTTP, "https": _HTTP, "ftp": (), "s3": ("obstore",)}
 _SILENCE_SECONDS = 120
 
 
@@ -38,8 +50,8 @@ class Download:
         self.label = f"download of {without_password(without_secrets(url))}"
         self._earlier = first_release_download_path(own, url)
 
-    def state(self) -> FileState:
-        return _read_record(self.path)
+    def states(self) -> dict[str, FileState]:
+        return {self.path: _read_record(self.path)}
 
     def make(self, progress: Callable[[str], None], stop: Event) -> None:
         if self._is_whole():
@@ -96,7 +108,7 @@ class Download:
 
     def _is_whole(self) -> bool:
         with suppress(OSError, msgspec.DecodeError):
-            known = self.state()
+            known = _read_record(self.path)
             if known.matches(os.stat(self.path)):
                 return True
             if (now := read_state(self.path)).digest == known.digest:
@@ -111,6 +123,72 @@ class Download:
             progress(f"{done / _MB:,.0f}" + (f" of {size / _MB:,.0f}" if size else "") + " MB")
 
         transfer(self.url, partial, watch)
+
+
+class ObjectDownload:
+    """The fetching of an object in S3 with its indexes, or of a folder, as `objects` has seen them in this run."""
+
+    def __init__(self, own: str, url: str, objects: Objects) -> None:
+        self._url, self.path, self._objects = url.rstrip("/"), download_path(own, url), objects
+        self.label, self._record = f"download of {url}", f"{os.path.dirname(self.path)}.json"
+
+    def sources(self) -> dict[str, Fetched]:
+        """Return the object for each local path. All get one time, so that no index is older than its data."""
+        members, found = self._objects.members(self._url), {}
+        newest = max((state.seconds for state in members.values()), default=0) * 10**9
+        for url, state in members.items():
+            is_below = f"{url}/".startswith(f"{self._url}/")
+            path = (
+                self.path + url[len(self._url) :]
+                if is_below
+                else f"{os.path.dirname(self.path)}/{download_name(url)}"
+            )
+            found[path] = Fetched(url, state.size, newest, state.etag)
+        return found
+
+    def states(self) -> dict[str, FileState]:
+        kept = self._kept()
+        return {path: kept[one.url][1] for path, one in self.sources().items()}
+
+    def _kept(self) -> dict[str, tuple[Fetched, FileState]]:
+        with suppress(OSError, msgspec.DecodeError):
+            return msgspec.json.decode(
+                Path(self._record).read_bytes(), type=dict[str, tuple[Fetched, FileState]]
+            )
+        return {}
+
+    def make(self, progress: Callable[[str], None], stop: Event) -> None:
+        from steps.s3.transfer import fetch_file
+
+        def watch(size: int, done: int) -> None:
+            if stop.is_set():
+                raise ProvisionError("cancelled")
+            progress(f"{done / _MB:,.0f} of {size / _MB:,.0f} MB")
+
+        try:
+            if not (sources := self.sources()):
+                raise ProvisionError("the server has no such file")
+            earlier, kept = self._kept(), {}
+            for name in files_below(folder) if os.path.isdir(folder := os.path.dirname(self.path)) else ():
+                if f"{folder}/{name}" not in sources:
+                    os.unlink(f"{folder}/{name}")
+            for path, source in sources.items():
+                was, state = earlier.get(source.url, (None, None))
+                if not (was == source and state and (found := status_of(path)) and state.matches(found)):
+                    state = fetch_file(
+                        self._objects.s3, source, f"{folder}.partial", partial(watch, source.size)
+                    )
+                    os.makedirs(os.path.dirname(path), exist_ok=True)
+                    os.replace(f"{folder}.partial", path)
+                    state = replace(state, ctime_ns=os.stat(path).st_ctime_ns)
+                kept[source.url] = source, state
+        except OSError as error:
+            raise ProvisionError(cause(error)) from None
+        write_atomically(self._record, msgspec.json.encode(kept))
+
+
+def download_of(own: str, url: str, objects: Objects) -> Download | ObjectDownload:
+    return ObjectDownload(own, url, objects) if is_watched(url) else Download(own, url)
 
 
 def _read_record(path: str) -> FileState:
@@ -183,6 +261,8 @@ def cause(error: Exception) -> str:
         return "it was cut short"
     if isinstance(error, EOFError):
         return "the server closed the connection"
+    if isinstance(error, OSError) and is_s3(str(error.filename)):
+        return str(error.strerror)
     return str(error) or type(error).__name__
 
 
@@ -213,46 +293,4 @@ def _from_ftp(url: str, file: str, watch: OnProgress) -> None:
 
 
 def _from_s3(url: str, file: str, watch: OnProgress) -> None:
-    import fsspec
-
-    system = fsspec.filesystem(
-        "s3",
-        skip_instance_cache=True,
-        # In parallel parts, a file that lacks one would still have the right size.
-        max_concurrency=1,
-        # The mode "auto" asks the metadata service where this machine is.
-        config_kwargs={"defaults_mode": "legacy", "read_timeout": _SILENCE_SECONDS},
-        **_s3_credentials(),
-    )
-    # Its own retries go on in mid-file, even if the file has been replaced.
-    system.retries = 1
-    callback = fsspec.Callback(hooks={"watch": lambda size, value, **_: watch(value, size)})
-    system.get_file(url.partition("://")[2], file, callback=callback)
-    _check_size(file, callback.size)
-
-
-def _s3_credentials() -> dict[str, object]:
-    """Return keys from variables and ~/.aws only. Off the cloud, asking for a machine's role stalls and raises alarms."""
-    import botocore.exceptions
-    import botocore.session
-
-    session = botocore.session.Session()
-    session.set_config_variable("defaults_mode", "legacy")
-    try:
-        profiles, name, seen = session.full_config["profiles"], session.profile or "default", set()
-        while name in profiles and name not in seen:
-            seen.add(name)
-            if profiles[name].get("credential_source", "Environment").lower() != "environment":
-                raise PermissionError(
-                    f"the AWS profile {name} uses this machine's role, which wf does not ask for: "
-                    "export its keys with `aws configure export-credentials --format env`"
-                )
-            name = profiles[name].get("source_profile")
-        for provider in ("iam-role", "container-role"):
-            session.get_component("credential_provider").remove(provider)
-        if not (found := session.get_credentials()):
-            return {"anon": True}
-        keys = found.get_frozen_credentials()
-    except botocore.exceptions.BotoCoreError as error:
-        raise PermissionError(f"the AWS credentials cannot be used: {error}") from None
-    return {"key": keys.access_key, "secret": keys.secret_key, "token": keys.token}
+    Objects().s3.download(url, file, watch=lambda done: watch(done, None))

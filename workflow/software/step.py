@@ -19,7 +19,7 @@ from steps.files import digest_of
 from steps.observing.watch import DEFERRED, OBSERVER_INSIDE, SEEN
 from steps.processes import MARKER
 from steps.threads import thread_settings
-from workflow.model.errors import Position, Problem
+from workflow.model.errors import Position, Problem, user_error
 from workflow.model.records import Used, UsedKind
 from workflow.model.site import RUNTIMES, Site
 from workflow.model.software import InstallDirs, Provision, Shell
@@ -86,7 +86,9 @@ class StepSoftware:
         if self.is_in_pod:
             if self.conda or self.modules.names or (self.image and self.image.needs_file_runtime):
                 hint = "give it an image from a registry as its `container`, also in a profile"
-                yield Problem(f"{needs} conda, modules or an image file, which a pod cannot have", self.position, hint)
+                yield Problem(
+                    f"{needs} conda, modules or an image file, which a pod cannot have", self.position, hint
+                )
             return
         if self.image and self.image.is_local and not os.access(self.image.source, os.R_OK):
             hint = "a relative path is relative to the file that it is written in"
@@ -164,6 +166,10 @@ class StepSoftware:
     def has_conda(self) -> bool:
         return self.conda is not None
 
+    @property
+    def pod_image(self) -> str:
+        return full_name(self.image.source) if self.image and self.is_in_pod else ""
+
     def search_path(self, environment: Mapping[str, str]) -> str:
         if self.image:
             return ""
@@ -219,8 +225,12 @@ class StepSoftware:
         body = "".join(map(_requirement, self._tools))
         body += call if isinstance(call, str) else self._python(call)
         body = shell(body) if shell else body
-        if self.image and self.is_in_pod and not shell:
-            return replace(attempt, command=f"{_OBSERVE}{body}\n", image=full_name(self.image.source))
+        if self.pod_image and not shell:
+            return replace(attempt, command=f"{_OBSERVE}{body}\n", image=self.pod_image)
+        if self.image and not self._program():
+            raise user_error(
+                f"running {self.image.source} on this host needs one of {', '.join(self._programs)}"
+            )
         if self.image:
             return self._in_container(self.image, attempt, body, dirs, reads, bool(shell))
         own = [*attempt.env, *attempt.secrets]
@@ -287,7 +297,7 @@ def own_python() -> str:
 
 
 def _escaped(path: str) -> str:
-    return re.sub(r'[$`"\\}]', r"\\\g<0>", path).replace("'", "\"'\"")
+    return re.sub(r'[$`"\\}]', r"\\\g<0>", path).replace("'", '"\'"')
 
 
 def _requirement(tool: str) -> str:

@@ -10,10 +10,13 @@ from queue import SimpleQueue
 from msgspec.structs import replace
 
 from steps import nfs
+from steps.attempt import ObjectState
 from steps.files import FileState, digest_of, files_below, is_litter, is_text, read_state
+from workflow.model.names import is_s3
 from workflow.model.records import Hashed
 from workflow.state.journal import Journal
 from workflow.state.layout import Layout
+from workflow.state.objects import Objects, state_of
 
 _BACKGROUND_BYTES = 1 << 20
 _READERS = 4
@@ -55,6 +58,7 @@ class Digests:
         self.archived: Mapping[str, str] = {}
         self.absent: set[str] = set()
         self.executables: set[str] = set()
+        self.objects = Objects()
 
     def state(self, path: str, found: os.stat_result) -> FileState | None:
         """Read a small file now. For a large one, return None until it has been read in the background."""
@@ -133,6 +137,23 @@ class Digests:
             self._journal.record(Hashed(path, state))
         return state.digest
 
+    def of_object(self, url: str, found: ObjectState) -> str | None:
+        """Return the digest of what an object in S3 holds. It is read if it has been written since it last was."""
+        known, wanted = self._journal.hashed.get(url), state_of("", found)
+        if known and replace(known.state, digest="") == wanted:
+            return known.state.digest
+        if isinstance(read := self._read.get(url), OSError):
+            raise read
+        if read:
+            self._journal.record(Hashed(url, read))
+            return read.digest
+        if self._reads_large:
+            self.awaited = url
+            if url not in self._reading:
+                self._reading.add(url)
+                self._read_here(url)
+        return None
+
     def read_again(self, path: str) -> None:
         """Make the next run read a file again, because a task found that it was not as its digest says."""
         if known := self._journal.hashed.get(path):
@@ -172,7 +193,9 @@ class Digests:
     def _serve(self) -> None:
         while path := self._requests.get():
             try:
-                self._post(partial(self._take, path, read_state(path)))
+                self._post(
+                    partial(self._take, path, (self.objects.read if is_s3(path) else read_state)(path))
+                )
             except OSError as error:
                 self._post(partial(self._take, path, error))
 

@@ -19,13 +19,19 @@ class _Stored(Struct):
 
 def stored_path(path: str, project: str) -> str:
     """Return a path as it is stored: from the project's folder."""
-    return storable(
-        path[len(project) + 1 :] if path.startswith(f"{project}/") else os.path.relpath(path, project)
+    return (
+        path
+        if "://" in path
+        else storable(
+            path[len(project) + 1 :] if path.startswith(f"{project}/") else os.path.relpath(path, project)
+        )
     )
 
 
 def meanings_of(stored: str, projects: Iterable[str]) -> list[str]:
     """Return where a stored path leads from each place of the project. It may have moved with the project, or stayed."""
+    if "://" in stored:
+        return [stored]
     return [os.path.normpath(os.path.join(project, restored(stored))) for project in dict.fromkeys(projects)]
 
 

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from steps.files import write_atomically
 from workflow.model.errors import user_error
+from workflow.model.names import is_s3
 from workflow.model.records import (
     AnyLine,
     Begun,
@@ -69,6 +70,12 @@ class Journal:
         self.frozen = read_frozen(layout)
         for task in self.frozen.keys() - self.results.keys():
             self._apply(self.frozen[task].recorded_result())
+        layout.storage.restamp(self.placed(layout))
+
+    def placed(self, layout: Layout) -> Iterator[tuple[Result, str]]:
+        """Yield every result, current or earlier, with the folder in which it belongs."""
+        yield from ((result, layout.current(task)) for task, result in self.results.items())
+        yield from ((old, layout.stale_folder(old)) for olds in self.stale.values() for old in olds)
 
     def last_force(self, task: str) -> int:
         """Return the number of a task's last force. No attempt that began before it may be reused."""
@@ -229,7 +236,7 @@ class Journal:
                 # Even with no result left here, since the store may have one.
                 tasks[number].append(task)
             yield from (Forced(sorted(names), True, number, is_done) for number, names in tasks.items())
-        yield from (line for line in self.hashed.values() if os.path.exists(line.path))
+        yield from (line for line in self.hashed.values() if is_s3(line.path) or os.path.exists(line.path))
 
     def _live_seen(self) -> Iterator[Seen]:
         copies: dict[str, int] = {}

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from steps.files import digest_of
 from workflow.model.records import Result
+from workflow.state.storage import FOLDER, MIRRORS
 
 
 class Layout:
@@ -12,6 +13,7 @@ class Layout:
 
     def __init__(self, results: str | os.PathLike[str]) -> None:
         self.results = os.path.realpath(results)
+        self.storage = MIRRORS.get(self.results, FOLDER)
         self.own = f"{self.results}/.wf"
         self.journal = f"{self.own}/journal.jsonl"
         self.status = f"{self.own}/status.json"
@@ -60,4 +62,7 @@ def folders_in(parent: str) -> list[str]:
 
 def display_path(path: str) -> str:
     """Return a path for a message: relative to the current folder, if it lies in that."""
+    for folder, storage in [*MIRRORS.items()]:
+        if f"{path}/".startswith(f"{folder}/"):
+            return storage.url + path[len(folder) :]
     return path.removeprefix(f"{os.getcwd()}/")

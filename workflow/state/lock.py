@@ -59,7 +59,13 @@ def _process_table() -> str:
     return "-"
 
 
+def own_holder(inode: int, run: str) -> Holder:
+    return Holder(socket.gethostname(), os.getpid(), _birth(os.getpid()), inode, run)
+
+
 def _latest(layout: Layout) -> tuple[int, Holder | None]:
+    if elsewhere := layout.storage.holder():
+        return elsewhere[0], msgspec.json.decode(elsewhere[1], type=Holder | None)
     try:
         number = max((int(name) for name in os.listdir(layout.lock) if name.isdecimal()), default=0)
     except (FileNotFoundError, NotADirectoryError):
@@ -87,7 +93,8 @@ def _watch(layout: Layout, notify: Callable[[str], None]) -> tuple[int, Holder |
         if not holder or holder.is_released:
             return number, None
         if holder.host == socket.gethostname() and holder.birth.startswith(f"{_process_table()} "):
-            is_live = holder.birth == _birth(holder.pid) and holder.inode == os.stat(layout.lock).st_ino
+            is_live = holder.birth == _birth(holder.pid)
+            is_live = is_live and (bool(layout.storage.url) or holder.inode == os.stat(layout.lock).st_ino)
             return number, holder if is_live else None
         if holder.pid and (number, holder) != first:
             return number, holder
@@ -98,6 +105,13 @@ def _watch(layout: Layout, notify: Callable[[str], None]) -> tuple[int, Holder |
             has_told = True
             notify(f"waiting up to {PATIENCE_SECONDS:.0f} s for a sign of life from the run on {holder.host}")
         time.sleep(0.1)
+
+
+def busy(layout: Layout, holder: Holder) -> BusyError:
+    message = f"another wf is using {display_path(layout.results)}: pid {holder.pid} on host {holder.host}"
+    return BusyError(
+        Problem(message, hint="wait for it, end it with `wf cancel`, or choose another folder with -o")
+    )
 
 
 def request_cancel(layout: Layout, holder: Holder) -> None:
@@ -121,7 +135,7 @@ class Lock:
 
     def __init__(self, layout: Layout, notify: Callable[[str], None], sets_umask: bool = True) -> None:
         """With `sets_umask`, what this process makes in a group's folder until the release is the group's to change too."""
-        self._folder = layout.lock
+        self._folder, self._storage = layout.lock, layout.storage
         self.on_cancel: Callable[[], None] = lambda: None
         self._umask = _open_to_group(layout.results) if sets_umask else None
         try:
@@ -146,18 +160,10 @@ class Lock:
     def _take(self, layout: Layout, notify: Callable[[str], None]) -> bool:
         last, holder = _watch(layout, notify)
         if holder:
-            message = (
-                f"another wf is using {display_path(layout.results)}: pid {holder.pid} on host {holder.host}"
-            )
-            raise BusyError(
-                Problem(
-                    message, hint="wait for it, end it with `wf cancel`, or choose another folder with -o"
-                )
-            )
+            raise busy(layout, holder)
         self._number = last + 1
         self._path, self.run = f"{self._folder}/{self._number}", f"{self._number}-{os.urandom(3).hex()}"
-        pid, inode = os.getpid(), os.stat(self._folder).st_ino
-        self._holder = Holder(socket.gethostname(), pid, _birth(pid), inode, self.run)
+        self._holder = own_holder(os.stat(self._folder).st_ino, self.run)
         try:
             self._write(os.O_CREAT | os.O_EXCL)
         except FileExistsError:
@@ -212,6 +218,7 @@ class Lock:
 
     def confirm(self) -> None:
         """Raise `LockLost` if the lock is no longer ours. Call it before any change; it is free while beats are regular."""
+        self._storage.confirm()
         if abs(time.time() - self._confirmed) > 2 * BEAT_SECONDS and not self._is_ours():
             raise LockLost(
                 "this run lost its lock: another took over, or the results folder was moved or removed"

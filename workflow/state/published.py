@@ -6,7 +6,6 @@ What is about to be put there is recorded first, and a file arrives by a rename,
 import errno
 import hashlib
 import os
-import shutil
 import stat
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -19,7 +18,7 @@ from msgspec.structs import replace
 
 from steps.files import digest_of, natural_key, write_atomically
 from steps.folders import remove_tree
-from workflow.model.names import PUBLISHING, SUMS
+from workflow.model.names import PUBLISHING, SUMS, is_s3
 from workflow.state.layout import Layout, display_path
 from workflow.state.status import PublishedCounts
 
@@ -45,10 +44,11 @@ class Placed(Struct, frozen=True, array_like=True):
 
 
 class Tree:
-    """One folder of published files."""
+    """One folder of published files. `workflow.s3.published` replaces the methods that touch it, from `_stamp_at` on."""
 
     def __init__(self, layout: Layout, folder: str, mode: str) -> None:
-        self._layout, self.folder, self._mode = layout, os.path.realpath(folder), mode
+        self._layout, self.folder = layout, folder.rstrip("/") if is_s3(folder) else os.path.realpath(folder)
+        self._mode = "copy" if layout.storage.url or is_s3(folder) else mode
         # A tree beside or below the results' own place moves with the project, and any other stays.
         is_near = self.folder.startswith(f"{os.path.dirname(layout.results)}/")
         name = os.path.relpath(self.folder, layout.results) if is_near else self.folder
@@ -79,7 +79,7 @@ class Tree:
         strays = [
             path for path in self.sources if path not in ours and path not in wanted and self._is_within(path)
         ]
-        self.abandoned = [path for path in strays if os.path.isfile(self._at(path))]
+        self.abandoned = [path for path in strays if self._is_file(path)]
         for path in strays:
             self._prune(path)
         if is_told_to_stop():
@@ -88,7 +88,7 @@ class Tree:
             self._store(ours, due)
             # It must never vouch for a file that has been replaced.
             if ours.pop(SUMS, None):
-                os.unlink(self._at(SUMS))
+                self._unlink(SUMS)
         for path in obsolete:
             self._remove(path, ours.pop(path))
             counts.removed += 1
@@ -96,7 +96,7 @@ class Tree:
         for path, new in due.items():
             if is_told_to_stop():
                 return counts
-            if self._is_within(path) and (path in ours or not os.path.lexists(self._at(path))):
+            if self._is_within(path) and (path in ours or not self._stamp_at(path)):
                 self._place(path, new, ours.get(path))
                 ours[path] = new
                 counts.placed += 1
@@ -108,10 +108,9 @@ class Tree:
         ours |= {path: replace(ours[path], source=wanted[path]) for path in ours.keys() & wanted.keys()}
         files = {path: placed for path, placed in (ours | alike).items() if path != SUMS}
         self._write_sums(ours, [_line(path, files[path]) for path in sorted(files, key=natural_key)])
-        for folder in (self._layout.own, self.folder):
-            remove_tree(f"{folder}/{PUBLISHING}")
+        self._tidy()
         self._store(
-            {path: replace(placed, stamp=_stamp(os.lstat(self._at(path)))) for path, placed in ours.items()},
+            {path: replace(placed, stamp=self._stamp_at(path)) for path, placed in ours.items()},
             {},
         )
         counts.files = len(files)
@@ -121,7 +120,7 @@ class Tree:
         """Read these published files, and yield each that is not as it was published, with what is wrong."""
         for path in paths:
             try:
-                if _sha256(self._at(path)) not in [one.sha256 for one in self._recorded.get(path, ())]:
+                if self._sha256_at(path) not in [one.sha256 for one in self._recorded.get(path, ())]:
                     yield path, "changed"
             except OSError as error:
                 yield (
@@ -137,31 +136,12 @@ class Tree:
     def _origin(self, source: Source) -> str:
         return f"{self._layout.current(source.task)}/{source.file}"
 
-    def _is_within(self, path: str) -> bool:
-        """Return whether the way to a path is through the tree's own folders: no link, no file, and not the results."""
-        if not (parent := os.path.dirname(path)):
-            return True
-        full = self._at(parent)
-        is_folder = (os.path.isdir(full) and not os.path.islink(full)) or not os.path.lexists(full)
-        return is_folder and full != self._layout.results and self._is_within(parent)
-
     def _identify(self, path: str) -> Placed | None:
         """Return which of wf's files is at a path, or None if it is gone or has been edited."""
-        try:
-            found = os.lstat(self._at(path))
-        except (FileNotFoundError, NotADirectoryError):
-            return None
-        candidates = self._recorded[path] if self._is_within(path) else []
-        unchanged = (one for one in candidates if one.stamp == _stamp(found))
+        stamp = self._stamp_at(path)
+        candidates = self._recorded[path] if stamp and self._is_within(path) else []
+        unchanged = (one for one in candidates if one.stamp == stamp)
         return next(unchanged, None) or next((one for one in candidates if self._holds(path, one)), None)
-
-    def _holds(self, path: str, placed: Placed) -> bool:
-        full = self._at(path)
-        if not (self._is_within(path) and os.path.lexists(full)):
-            return False
-        if os.path.islink(full):
-            return os.readlink(full) == placed.target
-        return not placed.target and stat.S_ISREG(os.lstat(full).st_mode) and _sha256(full) == placed.sha256
 
     def _planned(
         self, wanted: Mapping[str, Source], is_told_to_stop: Callable[[], bool]
@@ -172,7 +152,7 @@ class Tree:
             source.digest: self._origin(source) for source in wanted.values() if source.digest not in known
         }
         with ThreadPoolExecutor(4) as pool:
-            for digest, sha256 in zip(unread, pool.map(_sha256, unread.values()), strict=True):
+            for digest, sha256 in zip(unread, pool.map(self._sha256_of_result, unread.values()), strict=True):
                 known[digest] = sha256
                 if is_told_to_stop():
                     pool.shutdown(cancel_futures=True)
@@ -184,17 +164,73 @@ class Tree:
             plan[path] = Placed(source, known[source.digest], self._mode, (), target)
         return plan
 
+    def _sha256_of_result(self, path: str) -> str:
+        return known[1].sha256 if (known := self._layout.storage.object_at(path)) else _sha256(path)
+
     def _store(self, ours: Mapping[str, Placed], due: Mapping[str, Placed]) -> None:
         recorded = {path: [one[path] for one in (ours, due) if path in one] for path in {**ours, **due}}
         if recorded != self._recorded:
             os.makedirs(os.path.dirname(self._record), exist_ok=True)
             write_atomically(self._record, msgspec.json.encode(recorded), durable=True)
             self._recorded = recorded
+            self._layout.storage.confirm(at_once=True)
 
     def _remove(self, path: str, placed: Placed) -> None:
         self.before_change(placed.source)
-        os.unlink(self._at(path))
+        self._unlink(path)
         self._prune(path)
+
+    def _write_sums(self, ours: dict[str, Placed], lines: list[bytes]) -> None:
+        content = b"".join(lines)
+        new = Placed(Source("", "", ""), hashlib.sha256(content).hexdigest(), "copy")
+        if not lines or (SUMS in ours and _is_alike(ours[SUMS], new)):
+            return
+        # Nothing is lost with a list all of whose lines are in the new one.
+        is_replaceable = SUMS in ours or (
+            self._is_file(SUMS) and set(self._read(SUMS).splitlines(True)) <= set(lines)
+        )
+        if self._stamp_at(SUMS) and not is_replaceable:
+            self.in_the_way.append(SUMS)
+            return
+        self._store(ours, {SUMS: new})
+        self._write(SUMS, content)
+        ours[SUMS] = new
+
+    def _stamp_at(self, path: str) -> tuple[int, ...]:
+        """Return what changes whenever the thing at a path does, or nothing if there is none."""
+        with suppress(FileNotFoundError, NotADirectoryError):
+            found = os.lstat(self._at(path))
+            return found.st_size, found.st_mtime_ns, found.st_ctime_ns, found.st_ino
+        return ()
+
+    def _is_file(self, path: str) -> bool:
+        return os.path.isfile(self._at(path))
+
+    def _sha256_at(self, path: str) -> str:
+        return _sha256(self._at(path))
+
+    def _is_within(self, path: str) -> bool:
+        """Return whether the way to a path is through the tree's own folders: no link, no file, and not the results."""
+        if not (parent := os.path.dirname(path)):
+            return True
+        full = self._at(parent)
+        is_folder = (os.path.isdir(full) and not os.path.islink(full)) or not os.path.lexists(full)
+        return is_folder and full != self._layout.results and self._is_within(parent)
+
+    def _holds(self, path: str, placed: Placed) -> bool:
+        full = self._at(path)
+        if not (self._is_within(path) and os.path.lexists(full)):
+            return False
+        if os.path.islink(full):
+            return os.readlink(full) == placed.target
+        return not placed.target and stat.S_ISREG(os.lstat(full).st_mode) and _sha256(full) == placed.sha256
+
+    def _unlink(self, path: str) -> None:
+        os.unlink(self._at(path))
+
+    def _tidy(self) -> None:
+        for folder in (self._layout.own, self.folder):
+            remove_tree(f"{folder}/{PUBLISHING}")
 
     def _prune(self, path: str) -> None:
         """Remove the folders above a path, as far as they are empty."""
@@ -230,39 +266,20 @@ class Tree:
             with suppress(OSError):
                 os.link(origin, staged)
         if not os.path.lexists(staged):
-            shutil.copy2(origin, staged)
+            self._layout.storage.copy(origin, staged)
         os.makedirs(os.path.dirname(self._at(path)), exist_ok=True)
         os.replace(staged, self._at(path))
 
-    def _read_sums(self) -> list[bytes]:
-        with suppress(FileNotFoundError, IsADirectoryError):
-            return Path(self._at(SUMS)).read_bytes().splitlines(keepends=True)
-        return []
+    def _read(self, path: str) -> bytes:
+        return Path(self._at(path)).read_bytes()
 
-    def _write_sums(self, ours: dict[str, Placed], lines: list[bytes]) -> None:
-        content = b"".join(lines)
-        new = Placed(Source("", "", ""), hashlib.sha256(content).hexdigest(), "copy")
-        if not lines or (SUMS in ours and _is_alike(ours[SUMS], new)):
-            return
-        # Nothing is lost with a list all of whose lines are in the new one.
-        is_replaceable = SUMS in ours or (
-            os.path.isfile(self._at(SUMS)) and set(self._read_sums()) <= set(lines)
-        )
-        if os.path.lexists(self._at(SUMS)) and not is_replaceable:
-            self.in_the_way.append(SUMS)
-            return
-        self._store(ours, {SUMS: new})
+    def _write(self, path: str, content: bytes) -> None:
         Path(staged := self._staged()).write_bytes(content)
-        os.replace(staged, self._at(SUMS))
-        ours[SUMS] = new
+        os.replace(staged, self._at(path))
 
 
 def _is_alike(one: Placed, other: Placed) -> bool:
     return (one.sha256, one.mode, one.target) == (other.sha256, other.mode, other.target)
-
-
-def _stamp(found: os.stat_result) -> tuple[int, ...]:
-    return found.st_size, found.st_mtime_ns, found.st_ctime_ns, found.st_ino
 
 
 def _sha256(path: str) -> str:

@@ -174,6 +174,7 @@ class Results:
                 _move(folder, doomed := f"{self._layout.attempt(result.attempt)}/{_DOOMED}")
             self._intend(Dropped(result.task, result.attempt))
             remove_tree(doomed)
+            self._layout.storage.delete(result.attempt)
         if not is_behind_link(attempt := self._layout.attempt(result.attempt)):
             remove_tree(attempt)
         _prune(
@@ -204,6 +205,7 @@ class Results:
                 is_own = f"{parent}/".startswith(folder_prefix(result.paths[output]))
                 if is_own and os.path.islink(f"{folder}/{parent}"):
                     os.unlink(f"{folder}/{parent}")
+        self._layout.storage.delete(result.attempt, disposable)
         for path in disposable:
             with suppress(FileNotFoundError):
                 found, state = os.stat(f"{folder}/{path}"), result.files[path]

@@ -215,8 +215,10 @@ def note_cancelled(layout: Layout) -> None:
 
 def read_status(layout: Layout, notify: Callable[[str], None]) -> Report:
     """Return the last run's report, marked as interrupted if its controller has died."""
+    layout.storage.refresh_status()
     report = _read(layout).report
     if report.state == "running" and not live_holder(layout, notify):
+        layout.storage.refresh_status()
         # It may have ended in good order meanwhile.
         report = _read(layout).report
         if report.state == "running":

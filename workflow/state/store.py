@@ -16,6 +16,7 @@ from steps.attempt import RECORD, WORK
 from steps.files import read_state
 from steps.folders import remove_tree
 from workflow.model.records import Result, Seen
+from workflow.state.storage import Storage
 
 _SEEN = "seen.json"
 
@@ -23,8 +24,12 @@ _SEEN = "seen.json"
 class Store:
     """A folder of entries, each a result with its record."""
 
-    def __init__(self, folder: str) -> None:
-        self._folder = folder
+    # Whether an entry's files can be read where they are.
+    has_folders = True
+
+    def __init__(self, folder: str, storage: Storage) -> None:
+        """`storage` is that of the results."""
+        self._folder, self._storage = folder, storage
 
     def entries(self, fingerprint: str) -> list[str]:
         """Return the folders of the entries whose fingerprints start so."""
@@ -36,6 +41,7 @@ class Store:
         partial = f"{self._folder}/.{result.fingerprint}.{os.urandom(6).hex()}.partial"
         entry = f"{self._folder}/{result.fingerprint}{variant and f'-{variant}'}"
         try:
+            self._storage.fetch([source])
             _copy_checked(result, source, f"{partial}/{WORK}")
             for name, content in ((RECORD, result), (_SEEN, seen)):
                 with open(f"{partial}/{name}", "wb") as file:
@@ -48,23 +54,21 @@ class Store:
         finally:
             remove_tree(partial)
 
+    def read_entry(self, entry: str) -> tuple[Result, list[Seen]]:
+        """Return an entry's record and what its task used. Raises OSError if they cannot be read."""
+        try:
+            with open(f"{entry}/{RECORD}", "rb") as file:
+                result = msgspec.json.decode(file.read(), type=Result)
+            if result.seen is None:
+                return result, []
+            with open(f"{entry}/{_SEEN}", "rb") as file:
+                return result, msgspec.json.decode(file.read(), type=list[Seen])
+        except msgspec.DecodeError:
+            raise OSError(0, "its record is damaged", entry) from None
 
-def read_entry(entry: str) -> tuple[Result, list[Seen]]:
-    """Return an entry's record and what its task used. Raises OSError if they cannot be read."""
-    try:
-        with open(f"{entry}/{RECORD}", "rb") as file:
-            result = msgspec.json.decode(file.read(), type=Result)
-        if result.seen is None:
-            return result, []
-        with open(f"{entry}/{_SEEN}", "rb") as file:
-            return result, msgspec.json.decode(file.read(), type=list[Seen])
-    except msgspec.DecodeError:
-        raise OSError(0, "its record is damaged", entry) from None
-
-
-def copy_out(entry: str, result: Result, destination: str) -> Result:
-    """Copy an entry's files to `destination`, and return their record. Raises OSError if one has changed."""
-    return _copy_checked(result, f"{entry}/{WORK}", destination)
+    def copy_out(self, entry: str, result: Result, destination: str) -> Result:
+        """Copy an entry's files to `destination`, and return their record. Raises OSError if one has changed."""
+        return _copy_checked(result, f"{entry}/{WORK}", destination)
 
 
 def _copy_checked(result: Result, source: str, destination: str) -> Result:

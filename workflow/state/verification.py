@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from msgspec import Struct
 
-from steps.files import FileState, read_state
+from steps.files import FileState
 from workflow.model.names import SUMS
 from workflow.model.records import Result
 from workflow.model.targets import Targets
@@ -53,7 +53,7 @@ def verify(
         ]
     with ThreadPoolExecutor(4) as pool:
         try:
-            found.faults += filter(None, pool.map(lambda file: _fault_of(*file), files))
+            found.faults += filter(None, pool.map(lambda file: _fault_of(layout, *file), files))
         finally:
             pool.shutdown(cancel_futures=True)
     found.files, found.bytes = len(files), sum(state.size for _, _, state in files)
@@ -69,8 +69,12 @@ def verify_published(tree: Tree, targets: Targets, found: Verification) -> None:
         found.faults.append(Fault(display_path(f"{tree.folder}/{path}"), task, problem))
 
 
-def _fault_of(path: str, task: str, state: FileState) -> Fault | None:
+def _fault_of(layout: Layout, path: str, task: str, state: FileState) -> Fault | None:
     try:
-        return None if read_state(path).digest == state.digest else Fault(display_path(path), task, "changed")
+        return (
+            None
+            if layout.storage.digest_of(path) == state.digest
+            else Fault(display_path(path), task, "changed")
+        )
     except OSError as error:
         return Fault(display_path(path), task, f"cannot be read: {error.strerror}")

@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 from WDL import Tree, Value
 
+from steps.attempt import WDL_OUTPUTS
 from steps.wdl.library import Files, has_paths
-from steps.wdl.outputs import ALL_OUTPUTS
 from workflow.model.errors import Position
 from workflow.model.records import Result
 from workflow.model.task import File, Leaf, OutputFileRef, Task
+from workflow.state.storage import at_hand
 from workflow.wdl.inputs import find_path
 
 # No file is there. It is where files that a workflow writes seem to be, until a task or the outputs get a copy.
@@ -58,6 +59,9 @@ class WorkflowFiles(Files):
             return place.now() + path[len(place.folder) :]
         return super().real(path)
 
+    def readable(self, path: str) -> str:
+        return at_hand(self.real(path))
+
     def _owner_of(self, path: str) -> Task | None:
         while path and path not in self._owners:
             path = path.rpartition("/")[0]
@@ -67,7 +71,7 @@ class WorkflowFiles(Files):
         assert task.result
         folder = (place := self._places[task, attempt := task.result.attempt]).folder
         if attempt not in self._outputs:
-            self._outputs[attempt] = json.loads(Path(place.now(), ALL_OUTPUTS).read_bytes())
+            self._outputs[attempt] = json.loads(Path(at_hand(f"{place.now()}/{WDL_OUTPUTS}")).read_bytes())
         value = Value.from_json(decl.type, self._outputs[attempt].get(decl.name))
 
         def placed(one: Value.File | Value.Directory) -> str:

@@ -7,7 +7,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
 
-from msgspec.structs import replace
 from WDL import Error, Tree, Value
 
 from steps.wdl.library import Files
@@ -31,6 +30,7 @@ from workflow.model.targets import Targets
 from workflow.model.task import AfterRef, Field, File, Later, Pending, Step, Task, ValueList
 from workflow.software.inputs import input_problems
 from workflow.software.sources import Sources
+from workflow.state.storage import at_hand
 from workflow.wdl import document
 from workflow.wdl.calls import CallOfTask, Place, exports
 from workflow.wdl.document import explained, position_of
@@ -370,7 +370,7 @@ class WdlFrontend(Frontend):
         return self._pipeline.frontend(self.typed)
 
     def invocation(self, results: str) -> Invocation:
-        return replace(self.typed, folder=os.path.relpath(self.typed.folder, results))
+        return self.typed.for_results(results)
 
 
 class _Differs(Exception):
@@ -393,6 +393,9 @@ class _Sizes(Files):
             else self._files.real(path)
         )
         return found if os.path.exists(found) else os.devnull
+
+    def readable(self, path: str) -> str:
+        return at_hand(self.real(path))
 
 
 def _files_of(loaded: Tree.Document) -> Iterator[str]:

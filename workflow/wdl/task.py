@@ -19,6 +19,7 @@ from workflow.model.errors import user_error
 from workflow.model.manifest import TYPE_OF
 from workflow.model.render import Rendering
 from workflow.model.staging import Stager
+from workflow.state.storage import at_hand
 from workflow.wdl.document import position_of
 from workflow.wdl.values import typed
 
@@ -278,6 +279,9 @@ class _Staged(Files):
         if not above:
             raise Error.InputError(f"{path} is not an input of the task: pass it as a File")
         return self._sources[above] + path[len(above) :]
+
+    def readable(self, path: str) -> str:
+        return at_hand(self.real(path))
 
 
 def _exported(value: Value.Base) -> str:

@@ -5,8 +5,6 @@ import os
 import shlex
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
-from msgspec.structs import replace
-
 from steps.attempt import Resources
 from workflow.model.errors import PipelineError, Problem, Problems, TaskProblems
 from workflow.model.frontend import ConflictError, Frontend, ParamValue, Setting
@@ -191,4 +189,4 @@ class YamlFrontend(Frontend):
         return self._plan.catalog.describe_joins()
 
     def invocation(self, results: str) -> Invocation:
-        return replace(self._invocation, folder=os.path.relpath(self._invocation.folder, results))
+        return self._invocation.for_results(results)

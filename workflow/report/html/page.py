@@ -197,6 +197,7 @@ def _failures(rows: Sequence[TaskRow], status: Report) -> list[FailureGroup]:
 
 def _with_tail(group: FailureGroup, layout: Layout) -> FailureGroup:
     if group.attempt:
+        layout.storage.fetch_logs(group.attempt)
         group.tail = [line[-300:] for line in log_tail(layout.attempt(group.attempt))]
     return group
 

@@ -35,6 +35,11 @@ def show_logs(
 ) -> None:
     """Write a task's heading, script and log. For a file, `load` gives the pipeline of its results folder."""
     layout, line, about = _find(layout, target, load)
+    if follow and layout.storage.url:
+        raise user_error(
+            "a log in S3 cannot be followed", hint="leave -f out: a pod sends its log every 15 s"
+        )
+    layout.storage.fetch_logs(line.attempt)
     folder = layout.attempt(line.attempt)
     heading = (*about, *_heading(line), *_use(layout, line))
     out.write(printable("".join(f"# {without_secrets(text)}\n" for text in heading)).encode())

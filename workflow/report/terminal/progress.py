@@ -216,7 +216,11 @@ def describe_failures(failures: Sequence[TaskFailure]) -> Iterator[str]:
             lines = [heading, f"  {first.task}: {first.message}"]
         if folder and (tail := log_tail(first.folder)):
             lines.append(indent("\n".join(line[-300:] for line in tail), "    | ", lambda _: True))
-        if folder and os.path.exists(f"{folder}/{LOG}"):
+        if "://" in folder:
+            lines.append(
+                f"  log: {shlex.join(['wf', 'logs', first.task, '-o', folder.rpartition('/.wf/')[0]])}"
+            )
+        elif folder and os.path.exists(f"{folder}/{LOG}"):
             lines.append(f"  log: {folder}/{LOG}")
         if kind in (Failure.COMMAND, Failure.OUTPUT):
             results = display_path(first.folder.rpartition("/.wf/")[0])

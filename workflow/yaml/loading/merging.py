@@ -100,7 +100,7 @@ class StepReader:
             if software.entries:
                 from workflow.yaml.loading.software import read_software
 
-                step.software = read_software(step, software, self.site, self.params, self._answers, problems, step.kind is Kind.NON_PARALLEL)
+                step.software = read_software(step, software, self.site, self.params, self._answers, problems)
         return step
 
     def _set(

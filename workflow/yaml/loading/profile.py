@@ -14,7 +14,7 @@ from schedulers.profile import GpuSettings, Profile
 from schedulers.protocol import SchedulerError
 from steps.values import parse_number, parse_truth
 from workflow.model.errors import Position, Problems, suggest
-from workflow.model.names import locate, with_callers
+from workflow.model.names import is_s3, locate, with_callers
 from workflow.model.site import Caps, Site
 from workflow.model.units import parse_memory_mb, parse_seconds
 from workflow.yaml.syntax import keys
@@ -122,8 +122,12 @@ def read_site(
         return site
     site = replace(site, profile=replace(site.profile, scheduler=scheduler)) if scheduler else site
     try:
-        if site.profile.has_cluster:
-            backend_class(site.profile.scheduler)
+        if site.profile.has_cluster and backend_class(site.profile.scheduler).runs_images:
+            # This host may have none of a generator's software, and a pod none of this host's files to hash.
+            in_pods = replace(
+                site.profile, runs_images=True, offloads_generators=True, offloads_hashing_over=None
+            )
+            site = replace(site, profile=in_pods)
     except SchedulerError as error:
         problems.add(str(error))
         return replace(site, profile=replace(site.profile, scheduler="local"))
@@ -147,9 +151,11 @@ def _site(root: Entries, problems: Problems) -> SiteProfile:
         max_jobs=int(root.text("max_jobs", "0")) or None,
         grace=_seconds(root, "grace", Profile.grace, problems),
     )
+    store = _path(root, "store", problems)
     return SiteProfile(
         profile,
-        store=_path(root, "store", problems),
+        store=None if store and is_s3(store) else store,
+        result_store=store and store.rstrip("/"),
         hostfile=_path(root, "hostfile", problems),
         launcher=_words(root, "launcher"),
         runtime=root.section("container").text("runtime") or None,

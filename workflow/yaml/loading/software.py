@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from schedulers.combined import is_in_pod
 from workflow.model.errors import Position, Problems, abbreviate, user_error
 from workflow.model.names import is_url, locate
 from workflow.model.site import Site
@@ -43,7 +44,6 @@ def read_software(
     params: Mapping[str, Param],
     answers: dict[str, list[str]],
     problems: Problems,
-    stays_here: bool,
 ) -> StepSoftware | None:
     """Return the software that the keys in `written` ask for, or None if they come to nothing."""
     try:
@@ -82,7 +82,7 @@ def read_software(
         _conda(conda, problems) if conda else None,
         _image(container, site) if container else None,
         answers,
-        site.profile.runs_images and not stays_here,
+        is_in_pod(step.kind, site.profile),
     )
 
 

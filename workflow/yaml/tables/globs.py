@@ -7,8 +7,9 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 from steps.files import is_litter, is_text, natural_key
 from workflow.model.errors import Position, Problems, abbreviate, user_error
-from workflow.model.names import PRIVATE, locate, qualified
+from workflow.model.names import PRIVATE, is_s3, locate, qualified
 from workflow.model.task import Row
+from workflow.yaml.tables.in_s3 import objects_below
 from workflow.yaml.tables.table import show_cells
 
 _SPECIAL = re.compile(r"(\{[^{}]*\}|\*+|\?|[{}])")
@@ -33,6 +34,8 @@ class Pattern:
                 else:
                     self._literal += token
                     self._add(glob.escape(token), re.escape(token))
+        # The folders that it starts with.
+        self._typed = "".join((self._literal if self._start is None else self._start).rpartition("/")[:2])
         self._greedy = re.compile(self._expression, re.DOTALL)
         self._lazy = re.compile(self._expression.replace("[^/]+)", "[^/]+?)"), re.DOTALL)
 
@@ -57,6 +60,10 @@ class Pattern:
 
     def on_disk(self, base: str) -> list[str]:
         """Return the paths that may match. Refuse an unreadable folder, whose samples `glob` would silently skip."""
+        if is_s3(top := locate(self._typed or ".", base)):
+            return [
+                path for path in self.among(objects_below(top, self.position), base) if not is_litter(path)
+            ]
         parts = self.wildcard.rstrip("/").split("/")
         for depth in range(1, len(parts)):
             needed = os.X_OK | (os.R_OK if glob.has_magic(parts[depth]) else 0)
@@ -70,7 +77,7 @@ class Pattern:
 
     def among(self, paths: Iterable[str], base: str) -> set[str]:
         """Return, as `on_disk` would, what the pattern matches among these absolute paths and the folders above them."""
-        typed = "".join((self._literal if self._start is None else self._start).rpartition("/")[:2])
+        typed = self._typed
         top = f"{locate(typed or '.', base).rstrip('/')}/"
         depth, ending = (
             self.wildcard.rstrip("/").count("/") + 1 - typed.count("/"),

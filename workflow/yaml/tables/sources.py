@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from steps.files import natural_key
 from workflow.model import limits
 from workflow.model.errors import Position, Problems, suggest, user_error
-from workflow.model.names import PRIVATE, is_url, locate, qualified
+from workflow.model.names import PRIVATE, is_s3, is_url, locate, qualified
 from workflow.model.task import Row
 from workflow.yaml.syntax.declaration import Declaration, TableSpec
 from workflow.yaml.syntax.document import Entries, Items, Scalar, folder_of
@@ -102,7 +102,7 @@ class TableReader:
         typed = spec.keys.scalar("base")
         if not typed or not (location := self._location(typed, may_be_output=False)).pieces:
             return None
-        if not os.path.isdir(folder := locate("".join(location.pieces), location.base)):
+        if not (is_s3(folder := locate("".join(location.pieces), location.base)) or os.path.isdir(folder)):
             hint = "`base: .` is the folder of the pipeline"
             raise user_error(f"the folder {folder} does not exist", typed.position, hint)
         return folder
@@ -341,14 +341,14 @@ def _without_rows(spec: TableSpec) -> Table:
 
 def _sheet_at(location: _Location) -> str:
     path = locate("".join(location.pieces), location.base)
-    if is_url(path) or not os.path.exists(path):
+    if not is_s3(path) and (is_url(path) or not os.path.exists(path)):
         hint = "download it first" if is_url(path) else "a path is relative to the file that it is written in"
         raise user_error(f"the sheet {path} does not exist", location.position, hint)
     return path
 
 
 def _shown(path: str) -> str:
-    return min(os.path.relpath(path), path, key=len)
+    return path if is_url(path) else min(os.path.relpath(path), path, key=len)
 
 
 def _scalars(node: object) -> dict[str, Scalar]:

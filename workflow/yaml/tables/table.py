@@ -14,6 +14,7 @@ from workflow.model.task import File, Row, Value, ValueList
 from workflow.yaml.sheets import Sheet, read_sheet, split_list
 from workflow.yaml.sheets.records import fold
 from workflow.yaml.syntax.declaration import Named, TableSpec
+from workflow.yaml.tables.in_s3 import local_copy
 
 Picker = Callable[[Row], Row]
 
@@ -184,7 +185,8 @@ def sheet_of(spec: TableSpec, path: str, shown: str, used: Iterable[str], proble
     start = qualified("", spec.position.call, PRIVATE)
     header = () if spec.has_header else tuple(name.removeprefix(start) for name in spec.columns or ())
     expected = [name.removeprefix(start) for name in (*used, *spec.rename.values()) if name.startswith(start)]
-    sheet = read_sheet(path, shown, expected, spec.section, header, bool(spec.paths))
+    with local_copy(path, spec.position) as local:
+        sheet = read_sheet(local, shown, expected, spec.section, header, bool(spec.paths))
     problems.extend(sheet.warnings)
     return replace(
         sheet,

@@ -21,6 +21,7 @@ from workflow.model.frontend import OutdatedResultError
 from workflow.model.names import is_url, locate
 from workflow.model.records import Result
 from workflow.model.task import File, OutputFileRef, OutputRef, Pending, Row, Task, Value, file_leaves
+from workflow.state.storage import at_hand
 from workflow.yaml.sheets import split_list
 from workflow.yaml.syntax.declaration import DeclaredStep, TableSpec
 from workflow.yaml.tables.globs import Pattern, glob_header, glob_rows
@@ -214,7 +215,7 @@ class WrittenTable(Table):
             if self.spec.has_header and not os.path.getsize(f"{found_in}/{inside}"):
                 hint = f"even with no rows, write the header: {', '.join(self.spec.columns or ())}"
                 raise user_error(f'the sheet for table "{self.name}" is an empty file', Position(shown), hint)
-            sheet = sheet_of(self.spec, f"{found_in}/{inside}", shown, self.columns, problems)
+            sheet = sheet_of(self.spec, at_hand(f"{found_in}/{inside}"), shown, self.columns, problems)
             at = Position(shown, sheet.header_line)
             header, rows, lines = sheet.header, sheet.rows, sheet.lines
         header, rows = self._with_key(task, header, rows, lines, at)

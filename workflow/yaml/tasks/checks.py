@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Iterable, Iterator
 from functools import cache
 
-from schedulers.combined import Lane, route
+from schedulers.combined import Lane, is_in_pod, route
 from schedulers.local.gpus import local_devices
 from workflow.model.errors import Problem, plural
 from workflow.model.resources import asked_resources
@@ -37,7 +37,10 @@ def check_surroundings(
     distinct = {file.path: file for file in files}
     static = [table for table in plan.catalog.tables if isinstance(table, StaticTable)]
     sheets = [
-        File(os.path.abspath(file), table.spec.position) for table in static for file in table.whole.files
+        File(os.path.abspath(file), table.spec.position)
+        for table in static
+        for file in table.whole.files
+        if "://" not in file
     ]
     yield from input_problems(list(distinct.values()), sheets, plan.catalog.searches.archived, results)
     used = {task.step for task in tasks} | open_steps | {step.spec for step in wrong}
@@ -52,7 +55,11 @@ def check_surroundings(
         own_path = declared.env.get("PATH")
         if declared.software:
             yield from declared.software.problems(os.environ)
-        is_unknown = declared.software or (own_path and own_path.placeholders)
+        is_unknown = (
+            declared.software
+            or (own_path and own_path.placeholders)
+            or is_in_pod(declared.kind, site.profile)
+        )
         for tool, at in () if is_unknown else declared.tools.items():
             if not shutil.which(tool, path=own_path.source if own_path else os.environ.get("PATH")):
                 hint = "install it, or add its folder to PATH"
