@@ -16,6 +16,10 @@ class BackendError(Exception):
         self.output = output
 
 
+class Rejected(BackendError):
+    """The scheduler has certainly not taken the job, so no listing is needed to find that out."""
+
+
 class Unavailable(BackendError):
     """The scheduler does not answer, and may have taken the job all the same."""
 

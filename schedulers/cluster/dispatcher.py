@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 
 from schedulers.backends.base import Backend, Batch
-from schedulers.backends.commands import BackendError, Closed, Full, TooLarge, Unavailable
+from schedulers.backends.commands import BackendError, Closed, Full, Rejected, TooLarge, Unavailable
 from schedulers.cluster.admission import Admission, Destination, destination_of
 from schedulers.cluster.job import Intent, Job, JobCallbacks, PackedTask
 from schedulers.cluster.packing import LONG, MOST_WORK, WIDTH, Backlog, JobPlan
@@ -266,7 +266,7 @@ class Dispatcher:
         is_passing = isinstance(error, Full | Closed | TooLarge)
         # A plain refusal is believed, where the next listing may be a long way off.
         is_final = self._profile.poll_interval and not is_passing and not isinstance(error, Unavailable)
-        if is_final or (is_passing and not is_alone):
+        if is_final or isinstance(error, Rejected) or (is_passing and not is_alone):
             self._take_back_rejected(jobs, error)
             return
         self._unconfirmed = (jobs, error)

@@ -20,7 +20,7 @@ from steps.s3.client import S3
 
 SAMTOOLS, BUSYBOX = "localhost/wf-samtools:1", "localhost/wf-busybox:1"
 _PACKAGES = "msgspec blake3 psutil obstore typing_extensions miniwdl lark regex dnaio xopen isal zlib-ng backports.zstd"
-_PACKAGES += " pysam"
+_PACKAGES += " pysam python-json-logger"
 _PROGRAMS = "bash sh deb:coreutils grep sed awk gzip find xargs bwa samtools bcftools fastp"
 
 
@@ -109,7 +109,7 @@ class Kubernetes:
         if sys.version_info[:2] != (3, 11):
             lacking("Python 3.11, whose packages Debian's can use")
         code = sorted((REPOSITORY / "steps").rglob("*.py"))
-        name = f"localhost/wf:{digest_of(b''.join(map(Path.read_bytes, code)))[:12]}"
+        name = f"localhost/wf:{digest_of(b''.join(map(Path.read_bytes, [*code, Path(__file__)])))[:12]}"
         with locked("wf-worker-image"), tempfile.TemporaryDirectory() as site:
             if not (made := state / "bin" / name.partition(":")[2]).exists():
                 os.chmod(site, 0o755)

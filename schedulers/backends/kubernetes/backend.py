@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from schedulers.backends.base import Backend, Batch, Ending, JobKey, JobState, Listed, Survey
-from schedulers.backends.commands import BackendError, Full, Unavailable
+from schedulers.backends.commands import BackendError, Full, Rejected, Unavailable
 from schedulers.backends.kubernetes.spec import OURS, Json, Settings, job_for, job_name
 from schedulers.profile import Profile
 from schedulers.protocol import SchedulerError
@@ -60,7 +60,7 @@ class Kubernetes(Backend):
         touch(files.log)
         order, native = files.read_order(), self.native_options(batch.resources)
         if not self.settings.image:
-            raise BackendError("set the profile's kubernetes.image to an image that has wf")
+            raise Rejected("set the profile's kubernetes.image to an image that has wf")
         job = job_for(batch, order, self.settings, native)
         if self.profile.queue and not batch.resources.queue:
             job["metadata"]["labels"]["kueue.x-k8s.io/queue-name"] = self.profile.queue
@@ -154,7 +154,9 @@ class Kubernetes(Backend):
             self._ask("DELETE", f"{_jobs_in(namespace)}/{name}", propagationPolicy="Background")
 
     def release(self, batch: Batch) -> None:
-        self.cancel([self._id_of(batch)])
+        # Whoever may not delete it has not been able to make it either.
+        with suppress(*(() if batch.ids else (Rejected,))):
+            self.cancel([self._id_of(batch)])
 
     def survey(self) -> Survey:
         self._ask("GET", _jobs_in(self._namespace), limit="1")
@@ -185,7 +187,7 @@ class Kubernetes(Backend):
             or "status unknown for quota" in said
         ):
             raise Unavailable(said)
-        raise Full(said) if "exceeded quota" in said else BackendError(said)
+        raise Full(said) if "exceeded quota" in said else Rejected(said)
 
 
 def _jobs_in(namespace: str) -> str:

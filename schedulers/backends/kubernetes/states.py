@@ -122,9 +122,10 @@ def _ending(seen: Sighting, ends: dict[str, Json], evicted: Json, is_deleted: bo
         ((name, end) for name, end in sorted(ends.items()) if end["exitCode"]), (WORKER, {"exitCode": 0})
     )
     said = "".join(str(end.get("message", "")).strip().splitlines()[-1:])
-    if re.search(r"No module named '?steps|build the image again", said):
+    if re.search(r"No module named|build the image again", said):
         return Ending(
-            f"the image {_image_of(seen.pod, WORKER)} lacks this version of wf ({said})", Failure.REFUSED
+            f"the image {_image_of(seen.pod, WORKER)} lacks this version of wf, or an extra ({said})",
+            Failure.REFUSED,
         )
     return Ending(
         f"its {name} container exited with {end['exitCode']}{said and f' ({said})'}",

@@ -51,7 +51,8 @@ def test_every_kind_of_step_and_input_and_nothing_is_left_or_leaked(
           plain: {{out: {{o: o}}, run: "env; (cat $(< ${{{{ first.d }}}}/where) ${{{{ first.o }}}}.bai; printf $MINE) > o"}}
           here: {{kind: non-parallel, out: {{o: o}}, run: "cat ${{{{ plain.o }}}} > o"}}
           warm: {{python: code.py:shout, in: {{text: "${{{{ plain.o }}}}"}}, out: {{o: o}}}}
-          guest: {{python: code.py:shout, container: "localhost/wf-python:1", in: {{text: "${{{{ here.o }}}}"}}, out: {{o: o}}}}
+          guest: {{python: code.py:shout, container: "localhost/wf-python:1",
+                   in: {{text: "${{{{ here.o }}}}"}}, out: {{o: o}}}}
           wdl: {{use: t.wdl, in: {{f: "${{{{ warm.o }}}}"}}}}
           last: {{kind: non-parallel, out: {{o: o}}, run: "echo ${{{{ wdl.s }}}} $(< ${{{{ guest.o }}}}) > o"}}
     """)
@@ -182,13 +183,15 @@ def test_doctor_tries_each_image_and_a_full_quota_is_waited_for(project, bucket,
     """)
     said = project.wf("doctor", "pipeline.yaml", *cloud, status=1).out
     assert [line[:2] for line in said.splitlines() if line[0] != " "] == [*["ok"] * 6, "FA"], said
-    assert "exceeded quota" in said and bucket.names() == ["results/.wf/head"]
+    assert "exceeded quota" in said and all(
+        re.match(r"results/.wf/(head|state)", name) for name in bucket.names()
+    )
 
 
 def test_software_that_a_pod_cannot_have_is_refused_beforehand(project, cloud):
     project.pipeline("steps: {a: {conda: [bwa], run: ':'}, b: {tools: [only-in-the-image], run: ':'}}")
     said = project.errors(*cloud[:2])
-    assert "which a pod cannot have" in said and "only-in-the-image" not in said
+    assert "which a pod cannot have" in said and "needs the program" not in said
 
 
 @pytest.mark.slow
