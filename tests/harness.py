@@ -92,7 +92,7 @@ class Project:
         self.started.append(process)
         return process
 
-    def finish(self, process, status=0, timeout=int(os.environ.get("TO", 240))):
+    def finish(self, process, status=0, timeout=240):
         """Wait for it. A `status` of None accepts any."""
         out, err = process.communicate(timeout=timeout)
         assert 'workflow/cli/__init__.py", line' not in err, f"wf crashed:\n{err}"

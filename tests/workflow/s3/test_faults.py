@@ -85,9 +85,10 @@ def test_pods_that_cannot_be_placed_and_jobs_that_a_quota_holds_back(project, bu
 SOAK = f"""
     tables: {{t: {{values: {{n: [1, 2, 3, 4]}}}}}}
     steps:
-      make: {{each: [n], container: "{SAMTOOLS}", out: {{o: {{path: o, temp: true}}}}, run: "sleep 2; seq ${{{{ n }}}} 2000000 > o"}}
+      make: {{each: [n], container: "{SAMTOOLS}", out: {{o: {{path: o, temp: true}}}},
+              run: "sleep 2; seq ${{{{ n }}}} 2000000 > o"}}
       sum: {{each: [n], out: {{o: o}}, run: "sleep 1; sha256sum < ${{{{ make.o }}}} > o"}}
-      tiny: {{each: [n], pack: 4, out: {{o: o}}, run: "sleep 0.3; cut -c1-20 ${{{{ sum.o }}}} > o"}}
+      tiny: {{each: [n], out: {{o: o}}, run: "sleep 0.3; cut -c1-20 ${{{{ sum.o }}}} > o"}}
       all: {{kind: non-parallel, out: {{o: o}}, run: "cat ${{{{ tiny.o[*] }}}} > o"}}
     publish: {{all: "${{{{ all.o }}}}", "${{{{ n }}}}": "${{{{ sum.o }}}}"}}
 """
@@ -95,10 +96,12 @@ SOAK = f"""
 
 def test_30_kills_with_evictions_and_outages_end_in_the_same_bytes(project, bucket, namespace):
     project.pipeline(SOAK)
-    project.run()
+    project.write("cloud.yaml", (project.root / "cloud.yaml").read_text() + "steps: {tiny: {pack: 4}}\n")
+    project.run("--software", "host")
     expected = {path.name: path.read_text() for path in (project.root / "published").iterdir()}
     chance, done, runs = random.Random(1), Counter(), 0
-    outages = {5: ("kubernetes.sh", "apiserver"), 12: ("s3.sh", "s3"), 21: ("s3.sh", "s3")}
+    # Kubernetes makes no pod for a minute after its API server has restarted, so that comes last.
+    outages = {4: ("s3.sh", "s3"), 15: ("s3.sh", "s3"), 28: ("kubernetes.sh", "apiserver")}
     while done["kills"] < 30:
         top = f"{bucket.url}/{(runs := runs + 1)}"
         while True:
@@ -132,4 +135,4 @@ def test_30_kills_with_evictions_and_outages_end_in_the_same_bytes(project, buck
         project.wf("verify", "-o", f"{top}/r")
         namespace.assert_empty()
     print(runs, "runs:", dict(done))
-    assert done["evictions"] and not outages and not done["made twice"]
+    assert runs > 1 and done["evictions"] and not outages and not done["made twice"]
