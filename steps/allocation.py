@@ -72,9 +72,7 @@ def cgroup_folder(controller: str, root: Path = _ROOT) -> Path | None:
     for line in read_start(str(root / "proc/self/cgroup")).splitlines():
         _, controllers, group = line.split(":", 2)
         if controller in controllers.split(","):
-            top = root / "sys/fs/cgroup" / controller
-            # A container may be told its whole path, and be shown only its own group.
-            return own if (own := top / group.lstrip("/")).exists() else top
+            return root / "sys/fs/cgroup" / controller / group.lstrip("/")
     return None
 
 

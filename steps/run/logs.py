@@ -84,6 +84,8 @@ def kernel_kills(root: Path = Path("/")) -> int:
     """
     for controller, name in (("memory", "memory.oom_control"), ("", "memory.events")):
         if folder := cgroup_folder(controller, root):
+            # A container may be told its group's whole path, and be shown only that group.
+            folder = folder if folder.exists() else root / "sys/fs/cgroup" / controller
             with suppress(OSError):
                 return sum(
                     map(int, re.findall(r"^oom_kill (\d+)", (folder / name).read_text(), re.MULTILINE))

@@ -19,7 +19,7 @@ NOTICED_BY = {
 }
 
 
-@pytest.mark.parametrize("first", range(0, 200, 50))
+@pytest.mark.parametrize("first", [0, *(pytest.param(one, marks=pytest.mark.full) for one in (50, 100, 150))])
 def test_random_histories(first, tmp_path):
     for seed in range(first, first + 50):
         play(seed, tmp_path)
@@ -46,6 +46,7 @@ def test_thousands_more(first, tmp_path):
         play(seed, tmp_path, freezes=seed % 3 == 0)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("objection", decision.OBJECTIONS, ids=lambda objection: objection.__name__)
 def test_the_oracles_notice_an_objection_that_is_taken_out(objection, tmp_path, monkeypatch):
     others = tuple(other for other in decision.OBJECTIONS if other is not objection)

@@ -35,10 +35,20 @@ COPY = """
 
 
 class Handler(BaseHTTPRequestHandler):
-    """Serves `files`, once `faults` has been used up. With a bucket in the path, that is all S3 needs."""
+    """Serves `files`, once `faults` has been used up. With a bucket in the path, it is an S3 that may not be listed."""
+
+    def do_HEAD(self):
+        self.send_response(200 if self.path in self.server.files else 404)
+        self.send_header("Content-Length", str(len(self.server.files.get(self.path, ""))))
+        self.send_header("ETag", '"now"')
+        self.send_header("Last-Modified", self.date_time_string(0))
+        self.end_headers()
 
     def do_GET(self):
         server = self.server
+        if "list-type=" in self.path:
+            self.send_error(403)
+            return
         server.asked.append(self.path)
         server.signatures.append(self.headers.get("Authorization"))
         fault = server.faults.pop(0) if server.faults else None
@@ -57,6 +67,10 @@ class Handler(BaseHTTPRequestHandler):
         start = int(self.headers.get("Range", "bytes=0-").removeprefix("bytes=").partition("-")[0])
         self.send_response(206 if start else 200)
         self.send_header("Content-Length", str(len(content) - start))
+        if start:
+            self.send_header("Content-Range", f"bytes {start}-{len(content) - 1}/{len(content)}")
+        self.send_header("ETag", '"now"')
+        self.send_header("Last-Modified", self.date_time_string(0))
         if self.path.endswith(".gz"):
             self.send_header("Content-Encoding", "gzip")
         self.end_headers()
@@ -396,7 +410,8 @@ def test_a_whole_file_is_kept_although_ftps_control_connection_has_dropped(proje
 
 def test_s3_does_not_join_the_halves_of_two_versions(project, web):
     web.files = {"/bucket/a.fq": READS}
-    web.faults = [(200, {"Content-Length": str(len(READS))}, b"x" * 100_000)]
+    about = {"Content-Length": str(len(READS)), "ETag": '"then"', "Last-Modified": "Thu, 01 Jan 1970 00:00:00 GMT"}
+    web.faults = [(200, about, b"x" * 100_000)]
     fetch(project, "s3://bucket/a.fq")
     assert copied(project) == READS
 

@@ -195,6 +195,7 @@ def mutated(text, chance):
     return "".join(tokens)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     "name", ["features", "variants/pipeline", "variants/steps/call", "rnaseq/pipeline", "lib/qc"]
 )
