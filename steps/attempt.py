@@ -201,11 +201,11 @@ class Shipment(Struct, frozen=True, omit_defaults=True):
     # Its name and the address of its outputs; and that of its receipt.
     place: tuple[str, str]
     receipt: str
-    # By path: files to fetch, and to write; links to make; and the sizes of those that are not sent.
+    # By path: files to fetch, and to write; links to make; and the sizes and times of those that are not sent.
     files: dict[str, Fetched] = {}
     texts: dict[str, bytes] = {}
     links: dict[str, str] = {}
-    withheld: dict[str, int] = {}
+    withheld: dict[str, tuple[int, int]] = {}
     folders: list[str] = []
 
 
@@ -245,6 +245,9 @@ class Attempt(Struct, frozen=True, omit_defaults=True):
     staging: Staging | None = None
     # For a back end that runs images: the step's own, if it has one.
     image: str = ""
+    # For the same: the variables that it inherits, where that is known, and its untracked inputs that this host has.
+    inherits: tuple[str, ...] | None = None
+    untracked: tuple[str, ...] = ()
     # The address of each input that is an object in S3, by its path.
     objects: dict[str, str] = {}
     shipment: Shipment | None = None

@@ -116,7 +116,7 @@ def run(
         allow_missing,
     )
     try:
-        with opened(results, "writes", _quiet) as folder:
+        with opened(results, "starts", _quiet) as folder:
             pipeline = pipeline.as_now(archived_in(Layout(folder)))
             report = Run(pipeline.frontend(), replace(options, results=folder), _Progress(progress)).run()
     except PipelineError as error:

@@ -60,12 +60,11 @@ class Exchange:
 
 
 def named_by(attempts: list[Attempt], environment: Mapping[str, str]) -> dict[str, str]:
-    """Return the variables that these attempts' code names. One that has its own image gets none."""
-    commands = {
-        one.command if isinstance(one.command, str) else read_start(one.command.sources or "")
-        for one in attempts
-    }
-    words = set() if attempts[0].image else {word for text in commands for word in re.findall(r"\w+", text)}
+    """Return the variables that these attempts are said to inherit, or else that their code names."""
+    words = {word for one in attempts for word in one.inherits or ()}
+    words.update(
+        word for one in attempts if one.inherits is None for word in re.findall(r"\w+", str(one.command))
+    )
     return {
         name: environment[name] for name in words & environment.keys() if not _NOT_FOR_IMAGES.fullmatch(name)
     }

@@ -9,15 +9,15 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from steps.attempt import LOG, WORK, Attempt, Failure, Fetched, Outcome, Shipment
+from steps.attempt import WORK, Attempt, Failure, Fetched, Outcome, Shipment
 from steps.files import FileState, status_of
 from steps.folders import remove_tree
 from steps.job import INBOX, JobFiles, Mark, Order
 from steps.pod.base import PodWorker
+from steps.pod.withheld import Withheld
 from steps.run.execute import Runner
-from steps.run.logs import tail
 from steps.s3.client import S3, Conflict
-from steps.s3.transfer import fetch_file, in_parallel, put_placeholder, send_receipt, store_files
+from steps.s3.transfer import fetch_file, in_parallel, send_receipt, store_files
 
 # A finished task is worth a long wait for S3.
 _PATIENCE_SECONDS = 3600
@@ -65,16 +65,24 @@ class ShippedWorker(PodWorker):
         self._made: list[str] = []
 
     def _run_claimed(self, runner: Runner, position: int, attempt: Attempt) -> None:
-        assert (shipment := attempt.shipment)  # noqa: RUF018
+        shipment = attempt.shipment
+        assert shipment
         os.makedirs(attempt.folder)
         outcome, stored = None, None
         try:
-            if outcome := self._run_with_progress(runner, self._with_inputs(attempt, shipment), shipment):
-                if not outcome.failure:
-                    work = f"{attempt.folder}/{WORK}"
-                    stored = store_files(self._s3, work, shipment.place, outcome.files, outcome.untracked)
-                elif outcome.failure is Failure.COMMAND:
-                    outcome = _with_hint(outcome, tail(f"{attempt.folder}/{LOG}"), shipment)
+            attempt, withheld = self._with_inputs(attempt, shipment), Withheld(shipment.withheld)
+            try:
+                outcome = self._run_with_progress(runner, attempt, shipment)
+            finally:
+                opened = withheld.close()
+            if outcome and opened:
+                said = (
+                    f"it opened {opened.partition('/results/')[2]}, which a pod gets only if it is declared"
+                )
+                outcome = replace(outcome, failure=Failure.INPUT, message=said)
+            elif outcome and not outcome.failure:
+                work = f"{attempt.folder}/{WORK}"
+                stored = store_files(self._s3, work, shipment.place, outcome.files, outcome.untracked)
         except InterruptedError:
             pass
         except OSError as error:
@@ -115,8 +123,6 @@ class ShippedWorker(PodWorker):
             Path(path).write_bytes(content)
         for path, target in shipment.links.items():
             os.symlink(target, path)
-        for path, size in shipment.withheld.items():
-            put_placeholder(path, size, 0)
         return replace(attempt, inputs={path: self._fetched[path][1] for path in attempt.inputs})
 
     def _run_with_progress(self, runner: Runner, attempt: Attempt, shipment: Shipment) -> Outcome | None:
@@ -134,11 +140,3 @@ class ShippedWorker(PodWorker):
         finally:
             ended.set()
             thread.join()
-
-
-def _with_hint(outcome: Outcome, log: str, shipment: Shipment) -> Outcome:
-    named = [
-        path for path in shipment.withheld if os.path.basename(path) in log and "ermission denied" in log
-    ]
-    hint = f"; a pod gets only its inputs and their indexes, so declare {named[0]}" if named else ""
-    return replace(outcome, message=outcome.message + hint)

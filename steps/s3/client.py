@@ -11,7 +11,7 @@ import urllib.request
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import count
 from typing import Any, NamedTuple, TypeVar
 
@@ -19,7 +19,7 @@ from blake3 import blake3
 from obstore import exceptions
 from obstore.store import S3Store
 
-from steps.attempt import ObjectState
+from steps.attempt import Fetched, ObjectState
 from steps.files import DIGEST_BYTES
 from steps.s3.keys import KEYS, Account
 
@@ -115,7 +115,10 @@ class S3:
 
         def chunks() -> Iterator[bytes]:
             with open(path, "rb") as file:
-                yield from iter(partial(file.read, _LEAST_PART), b"")
+                while chunk := file.read(_LEAST_PART):
+                    if not self._patience and file.tell() > _LEAST_PART:
+                        raise InterruptedError(errno.EINTR, "it was stopped", path)
+                    yield chunk
 
         return self._put(url, chunks, os.path.getsize(path))
 
@@ -134,12 +137,21 @@ class S3:
 
         return self._ask(url, get)
 
-    def copy(self, source: str, url: str, size: int) -> str:
-        """Copy an object, on the server if it can. Return the copy's ETag."""
-        if _split(source)[0] != _split(url)[0] or size > _MOST_COPIED:
-            return self._put(url, lambda: _chunks(self._store(source), _split(source)[1], ""), size)[0]
-        self._ask(source, lambda store, key: store.copy(key, _split(url)[1]))
+    def copy(self, source: Fetched, url: str) -> str:
+        """Copy an object, on the server if it can. Return the copy's ETag. Raise `Conflict` if the source has another."""
+        bucket, key = _split(source.url)
+        if bucket != _split(url)[0] or source.size > _MOST_COPIED:
+            return self._put(url, lambda: _chunks(self._store(source.url), key, source.etag), source.size)[0]
+        self._ask(
+            source.url,
+            lambda store, _: store.get(key, options={"head": True, "if_match": f'"{source.etag}"'}),
+        )
+        self._ask(source.url, lambda store, _: store.copy(key, _split(url)[1]))
         return _state_of(self._ask(url, lambda store, key: store.head(key))).etag
+
+    def give_up(self) -> None:
+        """End the uploads that are under way, and wait for no outage any more."""
+        self._patience = 0
 
     def _put(self, url: str, chunks: Callable[[], Iterator[bytes]], size: int) -> tuple[str, Hashes]:
         def put(store: S3Store, key: str) -> tuple[str, Hashes]:
@@ -158,6 +170,10 @@ class S3:
                 answer = request(self._store(url), _split(url)[1])
                 self._has_answered, self._is_down = True, False
                 return answer
+            except PermissionError as refusal:
+                raise (
+                    refusal if refusal.filename else PermissionError(errno.EKEYREJECTED, str(refusal), url)
+                ) from None
             except (exceptions.BaseError, FileNotFoundError, ConnectionError, ValueError) as raised:
                 if isinstance(raised, FileNotFoundError) and raised.filename:
                     raise

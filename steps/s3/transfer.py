@@ -120,8 +120,11 @@ def store_files(
 
     def store(name: str) -> tuple[str, StoredFile]:
         if known := placeholders(path := f"{work}/{name}"):
-            return name, replace(known[1], etag=s3.copy(known[0], f"{url}/{name}", known[1].size))
-        found = os.stat(path)
+            return name, replace(known[1], etag=s3.copy(known[1].at(known[0]), f"{url}/{name}"))
+        if is_placeholder(found := os.stat(path)):
+            raise OSError(
+                errno.ESTALE, "it is a link to a file that was not declared, and so not fetched", name
+            )
         etag, hashes = s3.upload(path, f"{url}/{name}")
         if name in tracked and hashes.digest != tracked[name].digest:
             raise OSError(errno.ESTALE, "it changed after its task had ended", path)
@@ -133,7 +136,12 @@ def store_files(
     others = [
         name for name in untracked if os.path.isfile(path := f"{work}/{name}") and not os.path.islink(path)
     ]
-    empty = [os.path.relpath(top, work) for top, folders, files in os.walk(work) if not (folders or files)]
+    filled = {os.path.dirname(name) or "." for name in (*tracked, *others)}
+    empty = [
+        name
+        for top, folders, _ in os.walk(work)
+        if not folders and (name := os.path.relpath(top, work)) not in filled
+    ]
     return Stored(attempt, url, dict(in_parallel(store, [*tracked, *others])), empty)
 
 

@@ -40,7 +40,7 @@ class Files:
     def real(self, path: str) -> str:
         """Return the file to open for a resolved path."""
         if path in self.written:
-            with open(copy := f"{_scratch().name}/{os.path.basename(path)}", "wb") as file:
+            with open(copy := f"{scratch().name}/{os.path.basename(path)}", "wb") as file:
                 file.write(os.fsencode(self.written[path]))
             return copy
         if "://" in path:
@@ -59,7 +59,7 @@ class Files:
 
 
 @cache
-def _scratch() -> tempfile.TemporaryDirectory[str]:
+def scratch() -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory(prefix="wf-wdl-")
 
 

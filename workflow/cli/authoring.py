@@ -5,7 +5,13 @@ from typing import Any
 
 import click
 
-from workflow.cli.options import load_pipeline, pipeline_options, print_json, results_option, typed_invocation
+from workflow.cli.options import (
+    load_pipeline,
+    pipeline_options,
+    plain_results_option,
+    print_json,
+    typed_invocation,
+)
 from workflow.model.errors import Problems, abbreviate, plural, printable, user_error
 
 
@@ -113,7 +119,7 @@ def steps(pipeline: str | None, word: str | None) -> None:
 
 @click.command()
 @click.argument("pipeline")
-@results_option("writes")
+@plain_results_option
 @pipeline_options
 @click.option("--update", is_flag=True, help="Fetch branches, tags and imports again.")
 def prepare(pipeline: str, results: str, update: bool, **typed: Any) -> None:
@@ -122,6 +128,11 @@ def prepare(pipeline: str, results: str, update: bool, **typed: Any) -> None:
     from workflow.report.terminal.progress import say
     from workflow.state.layout import Layout
 
+    if "://" in results:
+        raise user_error(
+            "results in S3 keep no software or downloads, so there is nothing to prepare there",
+            hint="leave -o out",
+        )
     frontend = load_pipeline(typed_invocation(pipeline, **typed), results, updates=update).frontend()
     got, invocation = prepare_all(frontend, Layout(results), say), frontend.invocation(results)
     for line in (

@@ -95,7 +95,7 @@ def _run(
     from workflow.engine.options import Options
 
     typed = typed_invocation(pipeline, settings, params_file, profile, scheduler, software)
-    with opened_results(chosen.pop("results"), "reads" if dry_run else "writes") as results:
+    with opened_results(chosen.pop("results"), "reads" if dry_run else "starts") as results:
         options = Options(results, **chosen, command=("wf", *sys.argv[1:]))
         return _plan(typed, options, as_json, shows_settings) if dry_run else _start(typed, options, as_json)
 
@@ -243,8 +243,11 @@ def _tell(on_end: str | None, report: "Report", options: "Options") -> None:
     if on_end:
         from workflow.report.hook import run_hook
         from workflow.report.terminal.progress import say
+        from workflow.state.layout import Layout
 
-        run_hook(on_end, report, options.results, say)
+        # The command may use the results.
+        (storage := Layout(options.results).storage).close()
+        run_hook(on_end, report, storage.url or options.results, say)
 
 
 @click.command()

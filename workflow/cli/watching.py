@@ -63,7 +63,7 @@ def logs(task: str, results: str, follow: bool) -> None:
 
 @click.command()
 @click.argument("pipeline", required=False)
-@results_option("writes")
+@results_option("starts")
 @pipeline_options
 @click.option(
     "--wait", default=120, type=click.IntRange(1), metavar="SECONDS", help="How long jobs may take.  [120]"

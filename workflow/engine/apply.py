@@ -28,14 +28,16 @@ from workflow.engine.running import RunningTask
 from workflow.engine.services import Services
 from workflow.model.errors import PipelineError, abbreviate, user_error
 from workflow.model.frontend import Frontend
-from workflow.model.records import Begun, Dropped, Failed, Grant, Result, Seen
+from workflow.model.records import Begun, Dropped, Failed, Grant, Result, Seen, UsedKind
 from workflow.model.targets import Targets
 from workflow.model.task import File, Later, State, Task, file_leaves
 from workflow.reuse import decision, judge
+from workflow.reuse.anchors import RESULTS
 from workflow.reuse.decision import FIRST_TIME, Candidate, NeedDigest, Origin, Use
 from workflow.reuse.judge import NeedTasks, Verdict, in_todays_form, remake_reason, unwritten
 from workflow.reuse.surroundings import UNSTEADY
 from workflow.state.inspection import inspect
+from workflow.state.lock import BEAT_SECONDS
 
 # The kinds of failure that are a task's own, and that `on_failure: skip` therefore tolerates.
 _TOLERABLE = (Failure.COMMAND, Failure.OUTPUT, Failure.MEMORY, Failure.TIME, "table")
@@ -340,7 +342,15 @@ class Pass:
         running_task, had_started = running.finish(event.attempt.task)
         task, begun = running_task.task, running_task.begun
         outcome = running.sizer.as_shortage(task, event.attempt, event.outcome)
-        if self._shipper and not outcome.failure and (why := self._shipper.unsent(task, outcome)):
+        if (
+            self._shipper
+            and not outcome.failure
+            and (
+                why := self._shipper.unsent(
+                    task, outcome, partial(self._other_listings, running_task, outcome)
+                )
+            )
+        ):
             outcome = replace(outcome, failure=Failure.INPUT, message=why)
         for warning in outcome.warnings:
             self._services.observer.notice(f"warning: {task.name}: {warning}")
@@ -380,6 +390,17 @@ class Pass:
         else:
             self._fail(task, outcome, outcome.failure.value, event.attempt.folder)
 
+    def _other_listings(self, running_task: RunningTask, outcome: Outcome) -> Sequence[str]:
+        """Return how the folders that an attempt listed, outside the results, differ on this host."""
+        task, outset = running_task.task, running_task.begun.outset
+        used = (
+            one
+            for line in (self._recorder.seen(task.step, outset, outcome) if outset else ())
+            for one in line.used
+        )
+        listed = [one for one in used if one.kind is UsedKind.LISTING and not one.name.startswith(RESULTS)]
+        return self._judge.comparer.compare(task, listed).reasons
+
     def _fail(self, task: Task, outcome: Outcome, kind: str, folder: str) -> None:
         # Others have relied on a task that runs to remake a temp output.
         is_tolerated = task.step.skips_failures and kind in _TOLERABLE and task not in self.graph.remaking
@@ -418,6 +439,9 @@ class Pass:
             self.graph.recall(task)
             self._decide(task)
             return
+        if self._shipper and not self._shipper.ships(task) and outcome.usage.wall_seconds > BEAT_SECONDS:
+            # A pod's receipt outlives this process. Of a task here, only the saved journal tells.
+            self._layout.storage.confirm(at_once=True)
         self._reporter.success(task, outcome)
         self._services.running.sizer.succeeded(task, result)
         self._review_use(task, result)

@@ -95,13 +95,22 @@ class AttemptMaker:
             made = replace(
                 made, objects={path: source.url for one in watched for path, source in one.sources().items()}
             )
-        if self._shipper and self._shipper.ships(task):
+        if self._shipper:
             made = self._shipper.with_shipment(task, begun.attempt, made)
         if is_in_pod(step.kind, frontend.site.profile) and made.observing:
             mounted = tuple({self._layout.results, *map(os.path.dirname, made.inputs)})
             ignored = (*made.observing.ignored, f"{OBSERVER_INSIDE}/")
             contained = replace(made.observing, is_contained=True, is_in_workers_image=not step.software)
-            made = replace(made, observing=replace(contained, mounted=mounted, ignored=ignored))
+            made = replace(
+                made,
+                observing=replace(contained, mounted=mounted, ignored=ignored),
+                inherits=tuple(
+                    one.name
+                    for one in (begun.outset.used if begun.outset else ())
+                    if one.kind is UsedKind.VARIABLE
+                ),
+                untracked=tuple(filter(os.path.exists, untracked)),
+            )
         if not step.software:
             return made
         reads = list(dict.fromkeys(self.input_paths(task)))

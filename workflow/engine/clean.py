@@ -16,7 +16,7 @@ from steps.observing.watch import CHECKPOINT_LOG
 from workflow.engine.options import Options
 from workflow.engine.plan import Previewer
 from workflow.engine.recovery import end_orphans
-from workflow.model.errors import suggest, user_error
+from workflow.model.errors import plural, suggest, user_error
 from workflow.model.frontend import Frontend
 from workflow.model.names import download_path, first_release_download_path, is_url
 from workflow.model.records import Dropped, Result
@@ -73,11 +73,6 @@ def clean(
         for waste in found:
             if not waste.obstacle:
                 waste.obstacle = _free(waste, journal)
-        if "failed" in choice.kinds and not (choice.targets or choice.where or choice.older_than):
-            kept = {result.attempt for result, _ in journal.placed(layout)} | {
-                one.attempt for one in journal.begun.values()
-            }
-            layout.storage.free_all_but(kept, keeps_inputs=any(one.is_job for one in journal.begun.values()))
         if warning := warning_of_lost_records(layout, journal):
             notify(warning)
         journal.is_held = False
@@ -191,6 +186,7 @@ def _waste(
     def remove(attempt: str) -> None:
         if attempt in tasks:
             journal.record(Dropped(tasks[attempt], attempt))
+        layout.storage.delete(attempt)
         _remove_all(layout.attempt(attempt))
         with suppress(OSError):
             os.rmdir(os.path.dirname(layout.attempt(attempt)))
@@ -202,6 +198,13 @@ def _waste(
         if attempt not in kept and is_chosen("failed", task, folder) and not is_behind_link(f"{folder}/"):
             reason = f"an attempt at {task or 'a task'} that did not succeed"
             yield _at(layout.attempt(attempt), reason, partial(remove, attempt))
+    if (
+        is_chosen("failed", None, "")
+        and not choice.older_than
+        and (left := layout.storage.leftovers(kept, bool(jobs)))
+    ):
+        reason = f"{plural(len(left), 'object')} of attempts that did not succeed, and copies of this host's inputs"
+        yield Waste(layout.results, reason, sum(left.values()), partial(layout.storage.discard, left))
     wanted = {layout.checkpoint(task, fingerprint) for task, fingerprint in previewer.fingerprints.items()}
     wanted.update(layout.checkpoint(task, "") for task in filter(is_open, tasks.values()))
     wanted.update(layout.checkpoint(begun.task, begun.fingerprint) for begun in jobs)

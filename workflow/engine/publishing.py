@@ -41,7 +41,7 @@ def check_destination(frontend: Frontend, options: Options) -> None:
     if not frontend.publishes:
         return
     tree, hint = os.path.realpath(options.publish), "name another folder with --publish"
-    if is_url(place := options.publish.rstrip("/")):
+    if is_url(place := options.publish.rstrip("/")) or place.startswith("s3:/"):
         if not is_s3(place) or f"{place}/".startswith(f"{Layout(options.results).storage.url}/"):
             raise user_error(
                 f"nothing can be published to {place}, which is not in S3 or is among the results", hint=hint

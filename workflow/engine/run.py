@@ -213,6 +213,8 @@ class Run:
         if self._is_interrupted and detach:
             return
         self._is_impatient = self._is_interrupted
+        if self._is_impatient:
+            self._services.layout.storage.hurry()
         self._is_interrupted, self._detaches = True, detach and not self._services.is_stopping
         has_jobs = any(
             running_task.lane is Lane.CLUSTER for running_task in self._services.running.by_task.values()

@@ -1,7 +1,8 @@
 """For results in S3: getting each task its files, in a pod or on this host, and storing what it wrote here."""
 
 import os
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache, partial
@@ -15,15 +16,15 @@ from schedulers.protocol import Ended, Listener
 from schedulers.protocol import Event as LaneEvent
 from steps.attempt import WORK, Attempt, Failure, Fetched, How, Outcome, PythonCall, Shipment
 from steps.companions import is_index, is_part
-from steps.files import read_state, restored
+from steps.files import digest_of, read_state, restored
 from workflow.model.addresses import without_secrets
 from workflow.model.names import is_url, is_watched, without_password
-from workflow.model.software import Provision, ProvisionError
-from workflow.model.task import File, Task, file_leaves
-from workflow.reuse.surroundings import Surroundings, matches
+from workflow.model.software import THE_IMAGES_OWN, Provision, ProvisionError
+from workflow.model.task import File, OutputRef, Task, file_leaves
+from workflow.reuse.surroundings import Surroundings
 from workflow.s3.mirror import Mirror
-from workflow.software.containers import THE_IMAGES_OWN
 from workflow.software.downloads import Download, ObjectDownload
+from workflow.state.layout import display_path
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,8 @@ class Shipper:
         """`sent` lasts for the run. It has the objects that stand for each of this host's inputs, by their paths."""
         self._mirror, self._sent, self._now, self._layout = mirror, sent, now, now.layout
         self._listing = cache(_by_stem)
+        # When each task on this host had all its files.
+        self._began: dict[Task, float] = {}
 
     def ships(self, task: Task) -> bool:
         return is_in_pod(task.step.kind, self._now.frontend.site.profile)
@@ -55,21 +58,50 @@ class Shipper:
         """Yield what must be moved before a task starts, given the downloads that it would need on this host."""
         if not self.ships(task):
             yield from downloads
-            for result in (leaf.task.result for leaf in file_leaves(task) if not isinstance(leaf, File)):
-                assert result
-                folder = self._layout.current(result.task)
-                yield _Transfer(
-                    f"fetching of {result.task} ({result.attempt})", partial(self._mirror.fetch, [folder])
-                )
+            for task_name, (needed, others) in self._of_producers(task).items():
+                # Where tasks run on this host as a rule, one may read all that another wrote, as in a folder.
+                paths = [*needed, *(() if self._now.frontend.site.profile.has_cluster else others)]
+                made_by = self._now.journal.results[task_name].attempt
+                label = f"fetching of {task_name} ({digest_of(repr([made_by, paths]).encode())[:8]})"
+                yield _Transfer(label, partial(self._mirror.fetch, paths))
             return
-        # One that is not there fails as it would on this host.
-        yield from (one for one in downloads if isinstance(one, ObjectDownload) and not one.sources())
+        for download in (one for one in downloads if isinstance(one, ObjectDownload)):
+            # One that is not there fails as it would on this host.
+            yield from () if download.sources() else [download]
+            # WDL measures and reads inputs as it works out a command.
+            for path, source in download.sources().items():
+                self._mirror.stand_in(path, source)
         for leaf in file_leaves(task):
             if isinstance(leaf, File) and leaf.tracked and not is_watched(leaf.path):
                 yield _Transfer(
                     f"upload of {without_password(without_secrets(leaf.path))}",
                     partial(self._send, leaf.path),
                 )
+
+    def _of_producers(self, task: Task) -> dict[str, tuple[dict[str, Fetched], dict[str, Fetched]]]:
+        """Return, for each task whose results this one takes, the files that it needs and the others, by path."""
+        declared: dict[Task, dict[str, list[str]]] = {}
+        for leaf in (leaf for leaf in file_leaves(task) if not isinstance(leaf, File)):
+            assert leaf.task.result
+            by_stem = declared.setdefault(leaf.task, {})
+            for file in leaf.task.result.outputs[leaf.output] if isinstance(leaf, OutputRef) else leaf.files:
+                by_stem.setdefault(_stem(file), []).append(file)
+        found: dict[str, tuple[dict[str, Fetched], dict[str, Fetched]]] = {}
+        for producer, by_stem in declared.items():
+            assert producer.result
+            stored, names = (
+                self._mirror.stored[producer.result.attempt],
+                {one for some in by_stem.values() for one in some},
+            )
+            needed, others = found[producer.name] = {}, {}
+            for file, record in stored.files.items():
+                alike = by_stem.get(_stem(file), ())
+                is_needed = file in names or any(
+                    is_index(file, data) or is_part(file, data) for data in alike
+                )
+                if os.path.exists(path := f"{self._layout.current(producer.name)}/{file}") or file in names:
+                    (needed if is_needed else others)[path] = record.at(f"{stored.url}/{file}")
+        return found
 
     def _send(self, path: str) -> None:
         """Store an input of this host's, with its indexes."""
@@ -96,59 +128,50 @@ class Shipper:
         self._sent[path] = sent
 
     def with_shipment(self, task: Task, name: str, attempt: Attempt) -> Attempt:
-        """Return an attempt of this name with all that its pod must know of its files."""
+        """Return an attempt of this name with all that its pod, if it has one, must know of its files."""
+        if not self.ships(task):
+            self._began[task] = time.monotonic()
+            return attempt
         mirror, layout = self._mirror, self._layout
         shipment = Shipment(
             mirror.place_for(task.name, name), mirror.receipt_of(name), folders=[*attempt.input_folders]
         )
         shipment.folders.append(layout.checkpoints)
-        producers = {}
-        for leaf in file_leaves(task):
-            if not isinstance(leaf, File):
-                assert leaf.task.result
-                producers[leaf.task.name] = leaf.task.result.attempt
-            elif is_watched(leaf.path):
+        for leaf in (leaf for leaf in file_leaves(task) if isinstance(leaf, File)):
+            if is_watched(leaf.path):
                 shipment.files.update(
                     ObjectDownload(layout.own, leaf.path, self._now.digests.objects).sources()
                 )
             elif leaf.tracked:
                 shipment.files.update(self._sent[leaf.path])
-        for producer, made_by in producers.items():
-            stored, folder = mirror.stored[made_by], layout.current(producer)
-            declared: dict[str, list[str]] = {}
-            for file in (file for file in stored.files if f"{folder}/{file}" in attempt.inputs):
-                declared.setdefault(_stem(file), []).append(file)
-            for file, record in stored.files.items():
-                is_needed = (path := f"{folder}/{file}") in attempt.inputs or any(
-                    is_index(file, data) or is_part(file, data) for data in declared.get(_stem(file), ())
-                )
-                if is_needed and os.path.exists(path):
-                    shipment.files[path] = record.at(f"{stored.url}/{file}")
-                elif os.path.exists(path):
-                    shipment.withheld[path] = record.size
-            shipment.folders.extend(f"{folder}/{one}" for one in stored.empty_folders)
+        for producer, (needed, others) in self._of_producers(task).items():
+            made_by, folder = self._now.journal.results[producer].attempt, layout.current(producer)
+            shipment.files.update(needed)
+            shipment.withheld.update((path, (one.size, one.mtime_ns)) for path, one in others.items())
+            shipment.folders.extend(f"{folder}/{one}" for one in mirror.stored[made_by].empty_folders)
             shipment.links[f"{layout.attempt(made_by)}/{WORK}"] = folder
         if isinstance(call := attempt.command, PythonCall) and call.sources:
             shipment.texts[call.sources] = Path(call.sources).read_bytes()
         return replace(attempt, shipment=shipment)
 
-    def unsent(self, task: Task, outcome: Outcome) -> str:
-        """Return why an attempt's success does not count, if it used a file that it did not declare and so did not get."""
-        for access in outcome.accesses or ():
-            path, is_shipped = restored(access.path), self.ships(task)
-            if is_shipped and access.how is How.MISSED and os.path.isfile(path):
-                return f"it looked for {path}, which a pod gets only if it is declared"
-            if (
-                is_shipped
-                and access.how is How.LISTED
-                and not path.startswith(self._layout.results)
-                and os.path.isdir(path)
-            ):
-                lacking = set(os.listdir(path)) - {*map(restored, access.names)}
-                if access.patterns and (names := [one for one in lacking if matches(one, access.patterns)]):
-                    return f"it looked for {path}/{min(names)}, which a pod gets only if it is declared"
-            if not is_shipped and access.how is How.READ and self._mirror.object_at(path):
-                return f"it read {path}, which is fetched from S3 only if it is declared"
+    def unsent(self, task: Task, outcome: Outcome, changes: Callable[[], Sequence[str]]) -> str:
+        """Return why an attempt's success does not count, if it used a file that it did not declare and so did not get.
+
+        `changes` gives how this host's folders differ from what the attempt found in them.
+        """
+        began, paths = (
+            self._began.pop(task, None),
+            [(one.how, restored(one.path)) for one in outcome.accesses or ()],
+        )
+        if began is not None:
+            for path in (path for how, path in paths if how in (How.READ, How.RAN)):
+                if self._mirror.object_at(path) or self._mirror.fetched_at.get(path, began) > began:
+                    return f"it read {display_path(path)}, which is fetched from S3 only if it is declared"
+            return ""
+        if missed := [path for how, path in paths if how is How.MISSED and os.path.isfile(path)]:
+            return f"it looked for {missed[0]}, which a pod gets only if it is declared"
+        if any(how is How.LISTED for how, _ in paths) and (found := changes()):
+            return f"on this host {found[0]}, and a pod gets only those that are declared"
         return ""
 
 

@@ -131,4 +131,6 @@ def first_release_download_path(own: str, url: str) -> str:
 
 
 def _file_name(url: str) -> str:
+    if is_s3(url):
+        return encode(url.rstrip("/").rpartition("/")[2])
     return encode(unquote(url.partition("?")[0].rstrip("/").rpartition("/")[2])) or "download"

@@ -1,5 +1,6 @@
 """What the engine asks of a download or an environment."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from threading import Event
@@ -9,6 +10,11 @@ from steps.attempt import Attempt
 from workflow.model.errors import Problem
 from workflow.model.records import Used
 
+# Mounting one of these would hide the image's own programs, or its places to write.
+THE_IMAGES_OWN = re.compile(
+    r"/|/(s?bin|dev|etc|home|lib\w*|opt|proc|root|run|sys|tmp|usr|var)|/var/tmp|/dev/shm"
+    r"|/usr(/local)?(/(s?bin|lib\w*|share))?"
+)
 # Given the commands that would do a task's work, returns those to run in their place, which may use the terminal.
 Shell = Callable[[str], str]
 

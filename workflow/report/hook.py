@@ -10,7 +10,6 @@ import msgspec
 
 from workflow.model.errors import printable
 from workflow.report.terminal.progress import headline
-from workflow.state.layout import Layout
 from workflow.state.status import Report
 
 MOST_SECONDS = 300
@@ -22,8 +21,7 @@ def run_hook(command: str, report: Report, results: str, notify: Callable[[str],
     told = {
         "WF_STATE": report.state,
         "WF_SUMMARY": printable(summary.partition("\n")[0]),
-        "WF_RESULTS": Layout(results).storage.url
-        or (results if "://" in results else os.path.abspath(results)),
+        "WF_RESULTS": results if "://" in results else os.path.abspath(results),
     }
     words = ["bash", "-euo", "pipefail", "-c", command]
     # Standard output may be carrying the JSON.

@@ -12,6 +12,7 @@ from functools import cache, cached_property
 
 from msgspec.structs import replace
 
+from schedulers.combined import is_in_pod
 from steps.attempt import Access, How, Outcome
 from steps.files import read_start, restored, status_of, storable
 from steps.observing.places import (
@@ -194,6 +195,8 @@ class _Record:
             (software if used.kind in (UsedKind.VARIABLE, UsedKind.IMAGE) else files).append(used)
         named = {name for name in self._variables if not self._mentions.sets(name)}
         named -= {used.name for used in self._outset.used}
+        # A pod was sent only those of the outset.
+        named = set() if is_in_pod(self._step.kind, self._now.frontend.site.profile) else named
         return [*software, *self._recorder.variables(self._step, named)], files
 
     def _of_step(self) -> Iterator[Used]:

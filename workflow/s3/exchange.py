@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Collection
-from pathlib import Path
+from pathlib import Path, PurePath
 
 import msgspec
 from msgspec.structs import replace
@@ -13,6 +13,7 @@ from schedulers.cluster.spool import Exchange
 from steps.job import INBOX, JobFiles, Mark, touch
 from steps.pod.shipped import RECLAIMED, JobObjects
 from steps.s3.transfer import in_parallel
+from workflow.model.software import THE_IMAGES_OWN
 from workflow.s3.mirror import Mirror
 
 _POLL_SECONDS = 0.5
@@ -97,7 +98,9 @@ def folders_for(paths: Collection[str], mirror: str) -> list[str]:
     groups: dict[str, list[str]] = {}
     for path in paths:
         if not path.startswith((f"{mirror}/", "/tmp/")):
-            groups.setdefault("/".join(path.split("/")[:3]), []).append(os.path.dirname(path))
+            above = [*map(str, reversed(PurePath(path).parents))]
+            top = next((one for one in above[2:] if not THE_IMAGES_OWN.fullmatch(one)), above[-1])
+            groups.setdefault(top, []).append(above[-1])
     return sorted(
         {*map(os.path.commonpath, groups.values()), *([] if mirror.startswith("/tmp/") else [mirror])}
     )

@@ -54,7 +54,8 @@ class Lease:
         with self._saving:
             if self._fault:
                 raise self._fault
-            due, began = len(self.doomed), time.time()
+            # A few at a time, so that the heartbeat stays regular.
+            due, began = min(len(self.doomed), 1000), time.time()
             self._holder = replace(self._holder, beats=self._holder.beats + 1)
             try:
                 self._state.save(self._holder, is_whole)
@@ -79,20 +80,28 @@ class Lease:
 
     def _beat(self) -> None:
         request = f"{self._own}/cancel-{self._holder.run}"
-        with suppress(OSError):
+        try:
             while not self._ended.wait(BEAT_SECONDS):
                 self.save()
                 if self._s3.stat(request) and (run := live_holder(self._layout, print)):
                     self._s3.delete([request])
                     request_cancel(self._layout, run)
+        except OSError as error:
+            self._fault = error
 
-    def release(self, is_whole: bool) -> None:
-        """Save all, and free the lock. Raises OSError if that fails now."""
+    def finish(self, is_whole: bool) -> None:
+        """End the heartbeat, and save and delete all that is due. Raises OSError if that fails now."""
         self._ended.set()
         if self._thread.ident:
             self._thread.join()
-        self._holder = replace(self._holder, is_released=True)
-        if self._thread.ident and not self._fault:
-            self.save(is_whole)
-        elif not self._fault:
-            self._state.commit(replace(self._state.head, holder=self._holder))
+            while not self._fault:
+                self.save(is_whole)
+                if not self.doomed:
+                    break
+                is_whole = False
+
+    def release(self) -> None:
+        """Free the lock if that can be done. One that cannot be is taken over in time."""
+        with suppress(OSError):
+            if not (self._fault and self._fault.errno in (errno.EBUSY, errno.EHOSTUNREACH)):
+                self._state.commit(replace(self._state.head, holder=replace(self._holder, is_released=True)))

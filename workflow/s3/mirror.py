@@ -9,15 +9,16 @@ import re
 import stat
 import tempfile
 import threading
+import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
 
-from steps.attempt import RECORD, WORK, ObjectState, Outcome
+from steps.attempt import RECORD, WORK, Fetched, ObjectState, Outcome
 from steps.files import FileState, digest_of, files_below, status_of, write_atomically
 from steps.folders import remove_tree
 from steps.s3.client import S3
@@ -37,6 +38,7 @@ from workflow.model.names import MIRROR
 from workflow.model.records import Result
 from workflow.s3.lease import Lease
 from workflow.s3.state import State
+from workflow.state.history import read_attempts, read_run, run_numbers
 from workflow.state.journal import Journal
 from workflow.state.layout import Layout
 from workflow.state.lock import Holder
@@ -57,7 +59,10 @@ class Mirror(Storage):
         # A job's order may hold a password in an address, which is then not left in the state's history.
         self.has_sent_orders = False
         self.stored: dict[str, Stored] = {}
+        self._ever_stored: dict[str, Stored] = {}
         self._placeholders: dict[int, tuple[str, StoredFile]] = {}
+        # When each file ceased to be a placeholder, by the monotonic clock.
+        self.fetched_at: dict[str, float] = {}
         self._fetching: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
 
     def open(self, use: str) -> None:
@@ -80,6 +85,8 @@ class Mirror(Storage):
         ):
             message = f"{self.url} is not a results folder of wf's: it holds {min(found)}"
             raise user_error(message, hint="choose another with -o")
+        if not head.number and use in ("writes", "cancels"):
+            raise user_error(f"no run is recorded in {self.url}", hint="check the address")
         if not self._is_ours:
             self.lease = Lease(self.s3, self._state, self.layout, use == "cancels", self._notify)
             self.has_cancelled = self.lease.has_cancelled
@@ -100,13 +107,22 @@ class Mirror(Storage):
             self._restore_results(Journal(self.layout))
 
     def close(self) -> None:
-        try:
+        if MIRRORS.get(self.folder) is not self:
+            return
+        top = os.path.dirname(self.folder)
+        with ExitStack() as last:
+            last.callback(MIRRORS.pop, self.folder)
+            last.callback(remove_tree, gone := f"{top}-{os.urandom(4).hex()}")
             if self.lease:
-                self.lease.release(self.has_sent_orders)
-        finally:
-            MIRRORS.pop(self.folder, None)
-            if self._is_ours and self.folder:
-                remove_tree(os.path.dirname(self.folder))
+                # Last, since the next run on this host has the same folder.
+                last.callback(self.lease.release)
+            if self._is_ours:
+                last.callback(_move_away, top, gone)
+            if self.lease:
+                self.lease.finish(self.has_sent_orders)
+
+    def hurry(self) -> None:
+        self.s3.give_up()
 
     def _restore_results(self, journal: Journal) -> None:
         lines = (
@@ -115,6 +131,7 @@ class Mirror(Storage):
             else []
         )
         known = {one.attempt: one for one in map(msgspec.json.Decoder(Stored).decode, lines)}
+        self._ever_stored = known
         placed = {result.attempt: folder for result, folder in journal.placed(self.layout)}
         kept = [one for one in known.values() if one.attempt in placed or one.is_edited]
         self.stored = {one.attempt: replace(one, url=f"{self.url}/{one.url}") for one in kept}
@@ -187,6 +204,9 @@ class Mirror(Storage):
         outcome = msgspec.json.decode(
             msgspec.json.encode(receipt.outcome).replace(theirs, ours), type=Outcome
         )
+        if receipt.stored and not receipt.stored.url.startswith(f"{self.url}/"):
+            # These results are a copy, and the pod wrote to the original.
+            return
         if receipt.stored:
             self.note(receipt.stored)
             self.place(receipt.stored, f"{folder}/{WORK}")
@@ -249,7 +269,9 @@ class Mirror(Storage):
                         os.utime(partial, ns=(file.mtime_ns, file.mtime_ns))
                     else:
                         fetch_file(self.s3, file.at(url), partial)
+                    self.fetched_at[path] = float("inf")
                     os.replace(partial, os.path.realpath(path))
+                    self.fetched_at[path] = time.monotonic()
 
         below = (
             [f"{path}/{name}" for name in files_below(path)] if os.path.isdir(path) else [path]
@@ -284,27 +306,49 @@ class Mirror(Storage):
                 self._placeholders[os.stat(path).st_ino] = f"{stored.url}/{name}", file
 
     def delete(self, attempt: str, files: Collection[str] | None = None) -> None:
-        if self.lease and (stored := self.stored.get(attempt)) and not stored.is_edited:
-            self.lease.doomed += [
-                f"{stored.url}/{name}" for name in (stored.files if files is None else files)
-            ]
-            self.lease.doomed += [self.receipt_of(attempt)] if files is None else []
+        if (stored := self.stored.get(attempt)) and not stored.is_edited:
+            self.discard([f"{stored.url}/{name}" for name in (stored.files if files is None else files)])
+        self.discard([self.receipt_of(attempt)] if files is None else [])
 
-    def free_all_but(self, attempts: Collection[str], keeps_inputs: bool) -> None:
-        assert self.lease
-        for url in self.s3.listing(self.url):
-            if found := _ATTEMPT.match(name := url.removeprefix(f"{self.url}/")):
-                attempt = f"{found[1] or found[2]}/{found[3]}"
-                is_kept = attempt in attempts or (attempt in self.stored and self.stored[attempt].is_edited)
-            elif name.startswith(".wf/state/"):
-                is_kept = name.rpartition("/")[2] in self._state.head.segments or name.startswith(
-                    f".wf/state/{self._state.head.number}-"
+    def discard(self, urls: Iterable[str]) -> None:
+        if self.lease:
+            self.lease.doomed += urls
+
+    def leftovers(self, kept: Collection[str], has_jobs: bool) -> dict[str, int]:
+        numbers, head = run_numbers(self.layout), self._state.head
+        found: dict[str, int] = {}
+        runs = {record.attempts for number in numbers if (record := read_run(self.layout, number))}
+        succeeded = {
+            one.attempt
+            for number in numbers
+            for one in read_attempts(self.layout, number)
+            if one.state == "succeeded"
+        }
+        for url, state in self.s3.listing(self.url).items():
+            if named := _ATTEMPT.match(name := url.removeprefix(f"{self.url}/")):
+                run = named[1] or named[2]
+                stored = self._ever_stored.get(attempt := f"{run}/{named[3]}")
+                # Beside what a task wrote, there may be a file of the user's.
+                is_ours = name[named.end() + 1 :] in stored.files if stored else attempt not in succeeded
+                is_edited = attempt in self.stored and self.stored[attempt].is_edited
+                is_left = (
+                    run in runs and attempt not in kept and (bool(named[1]) or (is_ours and not is_edited))
                 )
+            elif name.startswith(".wf/state/"):
+                segment = name.rpartition("/")[2]
+                is_left = segment not in head.segments and not segment.startswith(f"{head.number}-")
             else:
-                is_kept = keeps_inputs or not name.startswith(
+                is_left = not has_jobs and name.startswith(
                     (".wf/inputs/", ".wf/orders/", ".wf/inbox/", ".wf/cancel-")
                 )
-            self.lease.doomed += [] if is_kept else [url]
+            found |= {url: state.size} if is_left else {}
+        return found
+
+    def stand_in(self, path: str, source: Fetched) -> None:
+        """Put a placeholder for an input in S3 where this host would download it."""
+        with suppress(FileExistsError):
+            file = StoredFile(source.size, source.mtime_ns, source.etag, "", "")
+            self._placeholders[put_placeholder(path, source.size, source.mtime_ns).st_ino] = source.url, file
 
     def write_summary(self, name: str, content: bytes | None) -> None:
         def addressed(found: re.Match[str]) -> str:
@@ -335,6 +379,11 @@ class Mirror(Storage):
 def mirror_of(layout: Layout) -> Mirror:
     assert isinstance(layout.storage, Mirror)
     return layout.storage
+
+
+def _move_away(folder: str, to: str) -> None:
+    with suppress(FileNotFoundError):
+        os.rename(folder, to)
 
 
 def _is_free(path: str) -> bool:

@@ -12,8 +12,9 @@ from workflow.state.objects import require_s3
 from workflow.state.published import Tree
 from workflow.state.store import Store
 
-# What a command does with results: it reads only their state, or their files too; it changes them; or it first ends any run.
-Use = Literal["state", "reads", "writes", "cancels"]
+# What a command does with results: it reads only their state, or their files too; it changes them, and may
+# be the first to; or it first ends any run.
+Use = Literal["state", "reads", "writes", "starts", "cancels"]
 
 
 @contextmanager

@@ -49,7 +49,7 @@ class BucketTree(Tree):
         self._layout.storage.confirm()
         origin, url = self._origin(new.source), self._at(path)
         if known := self._layout.storage.object_at(origin):
-            self._s3.copy(known[0], url, known[1].size)
+            self._s3.copy(known[1].at(known[0]), url)
         else:
             self._s3.upload(origin, url)
         self._look_again(url)

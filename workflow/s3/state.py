@@ -123,6 +123,12 @@ class State:
         segments, names = self._segments, self.head.segments
         later = sum(map(_size, segments[1:]))
         is_whole |= len(segments) >= _MOST_SEGMENTS and later > _size(segments[0])
+        # Only jobs' files are ever deleted. A cleaner of temporary folders must not cost the state.
+        for name in (name for name in self._saved if not name.startswith("jobs/")):
+            if not os.path.exists(f"{self._own}/{name}"):
+                raise OSError(
+                    errno.ENOENT, f"its working copy of {name} was deleted, so no more is saved", self._url
+                )
         saved = {} if is_whole else dict(self._saved)
         changes = list(self._changes(saved))
         if changes or is_whole:
@@ -155,6 +161,7 @@ class State:
                     )
                 file.seek(start)
                 content = file.read()
+                content = content[: content.rfind(b"\n") + 1] if name.endswith(".jsonl") else content
                 end = ((old.end if old and start else b"") + content)[-_END_BYTES:]
                 saved[name] = _Saved(stamp, start + len(content), end)
                 yield Change(name, start, content)

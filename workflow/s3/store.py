@@ -72,7 +72,8 @@ class BucketStore(Store):
                     listing[url].etag != file.etag and self._s3.download(url, None).digest != file.digest
                 ):
                     raise OSError(errno.ESTALE, "it has changed since it was made", url)
-            self._storage.place(stored, destination)
+            copied = {name: replace(file, etag=listing[url].etag) for url, (name, file) in files.items()}
+            self._storage.place(replace(stored, files=copied), destination)
         else:
             for name in (".", *stored.empty_folders):
                 os.makedirs(f"{destination}/{name}", exist_ok=True)

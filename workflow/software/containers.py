@@ -23,18 +23,13 @@ from steps.threads import THREAD_VARIABLES
 from workflow.model.errors import Position
 from workflow.model.manifest import UNKNOWN
 from workflow.model.names import locate
-from workflow.model.software import InstallDirs, Provision
+from workflow.model.software import THE_IMAGES_OWN, InstallDirs, Provision
 from workflow.software.building import Build, build_folder, run_builder
 from workflow.software.modules import ask
 
 # These run an image from a file, and need no daemon.
 FILE_RUNTIMES = ("apptainer", "singularity")
 IMAGE_FILE = "image.sif"
-# Mounting one of these would hide the image's own programs, or its places to write.
-THE_IMAGES_OWN = re.compile(
-    r"/|/(s?bin|dev|etc|home|lib\w*|opt|proc|root|run|sys|tmp|usr|var)|/var/tmp|/dev/shm"
-    r"|/usr(/local)?(/(s?bin|lib\w*|share))?"
-)
 _MOST_SIBLINGS = 16
 # A task's share of the host, which its container gets if they are set: its threads, and the GPUs chosen for it.
 _SHARE = (

@@ -36,7 +36,7 @@ class Digests:
     def __init__(self, journal: Journal, layout: Layout, post: Post, reads_large: bool = True) -> None:
         """Unless `reads_large`, a large file that the journal does not know is never read, and has no digest."""
         self._reads_large = reads_large
-        self._results = f"{layout.results}/"
+        self._results, self._storage = f"{layout.results}/", layout.storage
         self._journal, self._post = journal, post
         self.on_read: Callable[[str], None] = lambda _: None
         # Files of more than so many bytes are given to this reader, which answers None if it cannot do it.
@@ -122,6 +122,8 @@ class Digests:
 
     def of_file(self, path: str, found: os.stat_result) -> str | None:
         """Return the digest of what a file holds now, or "" if it keeps changing. It is not fixed for the run."""
+        if stored := self._storage.object_at(path):
+            return stored[1].digest
         known = self._journal.hashed.get(path)
         if known and known.state.matches(found):
             return known.state.digest

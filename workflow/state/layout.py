@@ -64,5 +64,5 @@ def display_path(path: str) -> str:
     """Return a path for a message: relative to the current folder, if it lies in that."""
     for folder, storage in [*MIRRORS.items()]:
         if f"{path}/".startswith(f"{folder}/"):
-            return storage.url + path[len(folder) :]
+            return storage.url + path[len(folder) :].replace("/.wf/stale/", "/", 1)
     return path.removeprefix(f"{os.getcwd()}/")

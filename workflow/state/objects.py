@@ -65,20 +65,16 @@ class Objects:
     def _find(self, url: str) -> dict[str, ObjectState]:
         try:
             near = self._between(base_of(url), f"{base_of(url)}/") if url.count("/") > 2 else {}
-            if url in near:
+            # A console makes an empty object for each folder, whose final "/" a listing does not show.
+            if url in near and (near[url].size or self.s3.stat(url)):
                 return {
                     one: state
                     for one, state in near.items()
                     if one == url or is_index(one, url) or is_part(one, url)
                 }
             below = self._between(f"{url}/", f"{url}0")
-            # A console makes an empty object for each folder.
-            folders = {one.rpartition("/")[0] for one in below}
-            return {
-                one: state
-                for one, state in below.items()
-                if not (is_litter(one[len(url) :]) or one in folders)
-            }
+            kept = {one: state for one, state in below.items() if not is_litter(one[len(url) :])}
+            return {one: state for one, state in kept.items() if state.size or self.s3.stat(one)}
         except (PermissionError, FileNotFoundError):
             # Many a bucket may be read and not listed.
             return {url: state} if (state := self.s3.stat(url)) else {}

@@ -156,7 +156,12 @@ class Results:
         while os.path.lexists(kept := f"{self._layout.edited}/{task}~{count}"):
             count += 1
         _move(path, kept)
-        self._notify(f"{reason}, so it was set aside as {display_path(kept)}")
+        done = (
+            "wf leaves that attempt's objects alone"
+            if self._layout.storage.url
+            else f"it was set aside as {display_path(kept)}"
+        )
+        self._notify(f"{reason}, so {done}")
 
     def drop(self, result: Result, folder: str) -> None:
         """Delete a result, unless some of it is not wf's. One that lies behind a link is only forgotten."""

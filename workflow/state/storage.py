@@ -57,8 +57,18 @@ class Storage:
     def delete(self, attempt: str, files: Collection[str] | None = None) -> None:
         """Delete some of an attempt's files, or all, once the journal's lines so far are safe."""
 
-    def free_all_but(self, attempts: Collection[str], keeps_inputs: bool) -> None:
-        """Delete what any other attempt has left."""
+    def leftovers(self, kept: Collection[str], has_jobs: bool) -> dict[str, int]:
+        """Return the sizes, by address, of what runs have stored that no folder shows and no `kept` attempt needs."""
+        return {}
+
+    def discard(self, urls: Iterable[str]) -> None:
+        """Delete some of those."""
+
+    def hurry(self) -> None:
+        """Stop what would keep an interrupted run waiting."""
+
+    def close(self) -> None:
+        """Save all, and free the lock."""
 
     def write_summary(self, name: str, content: bytes | None) -> None:
         """Store or delete a file that lies at the top of the results."""

@@ -6,13 +6,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from WDL import Tree, Value
+from WDL import Error, Tree, Value
 
 from steps.attempt import WDL_OUTPUTS
-from steps.wdl.library import Files, has_paths
+from steps.files import digest_of
+from steps.wdl.library import MOST_READ_BYTES, Files, has_paths, scratch
 from workflow.model.errors import Position
+from workflow.model.names import is_watched
 from workflow.model.records import Result
 from workflow.model.task import File, Leaf, OutputFileRef, Task
+from workflow.state.objects import Objects
 from workflow.state.storage import at_hand
 from workflow.wdl.inputs import find_path
 
@@ -44,6 +47,7 @@ class WorkflowFiles(Files):
         # By task and attempt. Then the tasks by their folders.
         self._places: dict[tuple[Task, str], _Place] = {}
         self._owners: dict[str, Task] = {}
+        self._objects = Objects()
         self._outputs: dict[str, dict[str, object]] = {}
 
     def accept(self, task: Task, result: Result, folder: str, found_in: str) -> None:
@@ -54,13 +58,25 @@ class WorkflowFiles(Files):
         return path if path.startswith("/") else find_path(path, self.base, None)
 
     def real(self, path: str) -> str:
+        if is_watched(path):
+            return self._stand_in(path)
         if (owner := self._owner_of(path)) and owner.result:
             place = self._places[owner, owner.result.attempt]
             return place.now() + path[len(place.folder) :]
         return super().real(path)
 
     def readable(self, path: str) -> str:
+        if is_watched(path) and os.path.getsize(copy := self._stand_in(path)) <= MOST_READ_BYTES:
+            self._objects.s3.download(path, copy, self._objects.members(path)[path].etag)
         return at_hand(self.real(path))
+
+    def _stand_in(self, url: str) -> str:
+        """Return an empty file of the size of what is at an address in S3."""
+        if not (members := self._objects.members(url)):
+            raise Error.InputError(f"{url} does not exist")
+        with open(path := f"{scratch().name}/{digest_of(url.encode())}", "ab") as file:
+            file.truncate(members[url].size if url in members else sum(one.size for one in members.values()))
+        return path
 
     def _owner_of(self, path: str) -> Task | None:
         while path and path not in self._owners:

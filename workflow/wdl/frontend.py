@@ -22,6 +22,7 @@ from workflow.model.errors import (
 )
 from workflow.model.frontend import Frontend, ParamValue, Setting
 from workflow.model.graph import in_order
+from workflow.model.names import is_watched
 from workflow.model.records import Invocation, Result
 from workflow.model.render import Rendering
 from workflow.model.settings import Configure, StepSettings
@@ -387,7 +388,7 @@ class _Sizes(Files):
     def real(self, path: str) -> str:
         found = (
             os.devnull
-            if "://" in path
+            if "://" in path and not is_watched(path)
             else super().real(path)
             if path in self.written
             else self._files.real(path)
@@ -395,7 +396,7 @@ class _Sizes(Files):
         return found if os.path.exists(found) else os.devnull
 
     def readable(self, path: str) -> str:
-        return at_hand(self.real(path))
+        return self._files.readable(path) if is_watched(path) else at_hand(self.real(path))
 
 
 def _files_of(loaded: Tree.Document) -> Iterator[str]:

@@ -152,13 +152,13 @@ def _volumes(batch: Batch, order: Order, settings: Settings) -> dict[str, Json]:
         for path in (path for path in order.folders if f"{path}/".startswith(inside)):
             found[path] = {"emptyDir": {}}
     elif not batch.folder.startswith(inside):
-        raise BackendError(
-            "no pod can see the results: give -o s3://BUCKET/PREFIX, or a folder on one of the profile's kubernetes.volumes"
-        )
-    elif unseen := [
-        path for one in order.attempts for path in one.inputs if not os.path.realpath(path).startswith(inside)
-    ]:
-        raise BackendError(f"no pod can see {unseen[0]}: put it on one of the profile's kubernetes.volumes")
+        remedy = "give -o s3://BUCKET/PREFIX, or a folder on one of the profile's kubernetes.volumes"
+        raise BackendError(f"no pod can see the results: {remedy}")
+    for path in (
+        path for one in order.attempts for path in (*one.untracked, *(() if order.address else one.inputs))
+    ):
+        if not f"{os.path.realpath(path)}/".startswith(inside):
+            raise BackendError(f"no pod can see {path}: put it on one of the profile's kubernetes.volumes")
     return found
 
 

@@ -1,5 +1,6 @@
 """Inputs, sheets and patterns in a real S3."""
 
+import subprocess
 import time
 
 import pytest
@@ -53,6 +54,46 @@ def test_a_replaced_input_reruns_its_readers_and_one_that_is_only_written_again_
     assert run() == ({}, ["ZGJJ12", "BGJJ12"])
     project.env["AWS_SECRET_ACCESS_KEY"] = "wrong"
     assert "S3 refuses access" in project.run(*options, status=2).err
+
+
+def test_a_consoles_folders_and_a_question_mark(project, bucket):
+    (
+        bucket.write("d/f", "f"),
+        bucket.write("d/nil", ""),
+        bucket.write("a?b.bam", "data"),
+        bucket.write("a?b.bam.bai", "index"),
+    )
+    signed = [
+        "--aws-sigv4",
+        "aws:amz:us-east-1:s3",
+        "--user",
+        "{AWS_ACCESS_KEY_ID}:{AWS_SECRET_ACCESS_KEY}".format(**project.env),
+    ]
+    for folder in ("d/", "d/empty/"):
+        url = f"{project.env['AWS_ENDPOINT_URL']}/{bucket.url.removeprefix('s3://')}/{folder}"
+        subprocess.run(
+            [
+                "curl",
+                "-fsS",
+                "-X",
+                "PUT",
+                "-H",
+                "x-amz-content-sha256: UNSIGNED-PAYLOAD",
+                "-d",
+                "",
+                *signed,
+                url,
+            ],
+            check=True,
+        )
+    project.pipeline(f"""
+        steps:
+          a:
+            in: {{d: "{bucket.url}/d/", b: "{bucket.url}/a?b.bam"}}
+            run: (ls ${{{{ in.d }}}}; cat ${{{{ in.b }}}}) > o
+    """)
+    project.run()
+    assert project.result("a/o") == "f\nnil\ndata"
 
 
 def test_a_pattern_that_loses_an_object_stops_the_run(project, bucket):

@@ -30,7 +30,11 @@ def failures_of(done):
 def test_every_kind_of_step_and_input_and_nothing_is_left_or_leaked(
     project, bucket, namespace, cloud, tmp_path
 ):
-    project.write("data/g.fa", "G"), project.write("data/g.fa.fai", "I")
+    (
+        project.write("data/g.fa", "G"),
+        project.write("data/g.fa.fai", "I"),
+        project.write("data/s.sh", "printf %s ${MINE-}"),
+    )
     project.write("code.py", "def shout(text, o):\n    o.write_text(text.read_text().upper())\n")
     project.write(
         "t.wdl",
@@ -48,7 +52,8 @@ def test_every_kind_of_step_and_input_and_nothing_is_left_or_leaked(
             run: |
               env; ! type python3; mkdir d; echo "$PWD/o.bam" > d/where; printf i > o.bam.bai
               (cat ${{{{ in.g }}}}* ${{{{ in.reads }}}}; printf %s ${{#TOKEN}} ${{MINE-}}) > o.bam
-          plain: {{out: {{o: o}}, run: "env; (cat $(< ${{{{ first.d }}}}/where) ${{{{ first.o }}}}.bai; printf $MINE) > o"}}
+          plain: {{out: {{o: o}}, in: {{s: data/s.sh}},
+                   run: "env; (cat $(< ${{{{ first.d }}}}/where) ${{{{ first.o }}}}.bai; . ${{{{ in.s }}}}) > o"}}
           here: {{kind: non-parallel, out: {{o: o}}, run: "cat ${{{{ plain.o }}}} > o"}}
           warm: {{python: code.py:shout, in: {{text: "${{{{ plain.o }}}}"}}, out: {{o: o}}}}
           guest: {{python: code.py:shout, container: "localhost/wf-python:1",
@@ -117,9 +122,13 @@ def test_each_way_to_fail_gets_its_message(project, bucket, namespace, cloud):
     project.write("x.txt", ""), project.write("x.txt.notes", "")
     hog = "run: head -c 900M /dev/zero | tail"
     project.pipeline(f"""
+        params: {{db: {{type: file, default: x.txt, track: false}}}}
         steps:
           two: {{out: {{a: a, b: b}}, run: touch a b}}
-          undeclared: {{run: "cat $(dirname ${{{{ two.a }}}})/b"}}
+          undeclared: {{run: "cat $(dirname ${{{{ two.a }}}})/b || true"}}
+          probes: {{run: "[ -e $(dirname ${{{{ two.a }}}})/b ]"}}
+          lists: {{in: {{x: x.txt}}, run: "find $(dirname ${{{{ in.x }}}})"}}
+          untracked: {{run: "ls ${{{{ params.db }}}}"}}
           unsent: {{in: {{x: x.txt}}, run: "cat ${{{{ in.x }}}}.notes || true"}}
           absent: {{in: {{x: "{bucket.url}/absent"}}, run: ":"}}
           exits: {{container: "{SAMTOOLS}", run: echo oh no; exit 3}}
@@ -134,8 +143,10 @@ def test_each_way_to_fail_gets_its_message(project, bucket, namespace, cloud):
     project.write("cloud.yaml", (project.root / "cloud.yaml").read_text() + "grace: 2\n")
     done = project.run(*cloud, status=1)
     expected = {
-        "undeclared": "command: .*so declare .*/two/b",
+        "undeclared": "input: it opened two/b",
         "unsent": "input: it looked for .*x.txt.notes",
+        "lists": "input: on this host .*has other files",
+        "untracked": "refused: .*no pod can see .*x.txt",
         "absent": "provision: .*no such file",
         "exits": "command: exit status 3",
         "memory": "memory: .*50 MB",
@@ -152,7 +163,7 @@ def test_each_way_to_fail_gets_its_message(project, bucket, namespace, cloud):
         == {}
         == expected
     )
-    assert "oh no" in done.err
+    assert "oh no" in done.err and "outdated" not in done.err
     namespace.assert_empty()
 
 
@@ -230,14 +241,14 @@ def test_a_wdl_workflow_gives_addresses(project, bucket, namespace, cloud, tmp_p
         f"""
         version 1.1
         task t {{
-          input {{ File f  String s }}
-          command <<< cat ~{{f}} ~{{write_lines([s])}} > o >>>
+          input {{ File f  String s  Float n = 3 }}
+          command <<< [ ~{{round(n)}} = 3 -a ~{{read_lines(f)[0]}} = x ] && cat ~{{f}} ~{{write_lines([s])}} > o >>>
           runtime {{ container: "{SAMTOOLS}" }}
           output {{ File o = "o" }}
         }}
         workflow w {{
           input {{ File f }}
-          call t {{ input: f, s = "a" }}
+          call t {{ input: f, s = "a", n = size(f) + length(read_lines(f)) }}
           scatter (line in read_lines(t.o)) {{ call t as again {{ input: f = t.o, s = "~{{line}}~{{round(size(t.o))}}" }} }}
           output {{ Array[File] all = again.o }}
         }}

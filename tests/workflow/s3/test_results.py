@@ -59,10 +59,12 @@ def test_a_copy_with_other_etags_is_reused_and_an_orphan_is_no_result(project, b
     data = bucket.one("results/a~.*")
     assert bucket.s3.stat(f"{bucket.url}/{data}").etag != copy.s3.stat(f"{copy.url}/{data}").etag
     bucket.delete(*bucket.names())
-    copy.write("results/a~9-abcdef-1/o", "half"), copy.write("results/notes.txt", "mine")
+    yours = ["results/notes.txt", "results/pilot/a~1-abcdef-1/o", copy.one("results/b~.*") + ".notes"]
+    for name in (data.replace("-1/", "-9/"), *yours):
+        copy.write(name, "half")
     assert project.run("-o", f"{copy.url}/results", "--force", "b").submitted == {"b": 1}
-    project.wf("clean", "-o", f"{copy.url}/results")
-    assert copy.one("results/a~.*") == data and copy.read("results/notes.txt") == "mine"
+    assert "1 object of attempts" in project.wf("clean", "-o", f"{copy.url}/results").out
+    assert copy.one("results/a~.*") == data and set(yours) < set(copy.names())
     copy.delete(*copy.names())
 
 
@@ -88,6 +90,32 @@ def test_a_task_on_this_host_never_succeeds_on_a_placeholder(project, run):
     run()
     project.pipeline(ONE[:-1] + ", c: {after: [a], run: 'cat $WF_ATTEMPT/../../../../a/o || true'}}")
     assert "is fetched from S3 only if it is declared" in run(status=1).err
+    project.edit(
+        "pipeline.yaml",
+        "|| true'}",
+        "|| true; sleep 2'}, s: {run: sleep 0.5}, d: {after: [s], run: 'cat ${{ a.o }}'}",
+    )
+    assert run("-j2", status=1).counted("failed") == {"c": 1}
+    project.pipeline(ONE[:-1] + ", c: {after: [a], out: {o: o}, run: 'ln -s $WF_ATTEMPT/../../../../a/o o'}}")
+    assert "link to a file that was not declared" in run(status=1).err
+
+
+def test_an_untracked_file_counts_by_content_and_a_hook_finds_the_results_free(project, run):
+    project.write("site.yaml", f"on_end: {WF} clean -o $WF_RESULTS")
+    project.pipeline(
+        ONE.replace("> o}", "| tee x.log > o}").replace("cat ${{ a.o }}", "cat $(dirname ${{ a.o }})/x.log")
+    )
+    assert "warning" not in run("--profile", "site.yaml").err
+    assert not run().submitted
+
+
+def test_a_working_copy_that_loses_its_journal_saves_nothing(project, run):
+    project.pipeline(ONE)
+    run()
+    project.pipeline(ONE[:-1] + ", c: {run: 'rm $WF_ATTEMPT/../../../journal.jsonl'}}")
+    assert "journal.jsonl was deleted" in run(status=1).err
+    project.pipeline(ONE)
+    assert not run().submitted
 
 
 @pytest.mark.parametrize(

@@ -410,7 +410,11 @@ def test_a_whole_file_is_kept_although_ftps_control_connection_has_dropped(proje
 
 def test_s3_does_not_join_the_halves_of_two_versions(project, web):
     web.files = {"/bucket/a.fq": READS}
-    about = {"Content-Length": str(len(READS)), "ETag": '"then"', "Last-Modified": "Thu, 01 Jan 1970 00:00:00 GMT"}
+    about = {
+        "Content-Length": str(len(READS)),
+        "ETag": '"then"',
+        "Last-Modified": "Thu, 01 Jan 1970 00:00:00 GMT",
+    }
     web.faults = [(200, about, b"x" * 100_000)]
     fetch(project, "s3://bucket/a.fq")
     assert copied(project) == READS

@@ -1,6 +1,7 @@
 """Reading a profile: what belongs to a site, so that one pipeline runs anywhere."""
 
 import os
+import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
@@ -152,6 +153,8 @@ def _site(root: Entries, problems: Problems) -> SiteProfile:
         grace=_seconds(root, "grace", Profile.grace, problems),
     )
     store = _path(root, "store", problems)
+    if re.match(r"\w+:/", root.text("store")) and not is_s3(root.text("store")):
+        problems.add("`store` is a folder, or s3://BUCKET/PREFIX", root.key_positions["store"])
     return SiteProfile(
         profile,
         store=None if store and is_s3(store) else store,
