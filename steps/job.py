@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Struct
 
 from steps.attempt import Attempt
-from steps.files import read_start
+from steps.files import read_start, write_atomically
 
 INBOX = "inbox"
 # What a job's script takes from the submitter, so that the worker's Python starts.
@@ -35,6 +35,8 @@ class Order(Struct, frozen=True):
     # folders that the job needs for its copies.
     address: str = ""
     folders: list[str] = []
+    # Whether the worker, when it has run these, waits a moment for more.
+    refills: bool = False
 
 
 class Mark(StrEnum):
@@ -108,6 +110,37 @@ class JobFiles:
         with suppress(FileExistsError, FileNotFoundError):
             os.mkdir(self._claim(position))
         return os.path.isdir(self._claim(position))
+
+    def refill(self, position: int, attempts: list[Attempt]) -> bool:
+        """Add attempts to the job, from this position on. Return False if the worker has declined any more."""
+        try:
+            write_atomically(self.refill_order(position), msgspec.json.encode(attempts))
+            os.mkdir(self.refill_claim(position))
+        except OSError:
+            return False
+        return True
+
+    def decline_refill(self, position: int) -> bool:
+        """Refuse any attempts from this position on. Return False if the controller was first."""
+        try:
+            touch(self.refill_claim(position), os.O_EXCL)
+        except OSError as error:
+            return not isinstance(error, FileExistsError | IsADirectoryError)
+        return True
+
+    def was_refilled(self, position: int) -> bool:
+        return os.path.isdir(self.refill_claim(position))
+
+    def read_refill(self, position: int) -> list[Attempt]:
+        with open(self.refill_order(position), "rb") as file:
+            return msgspec.json.decode(file.read(), type=list[Attempt])
+
+    def refill_order(self, position: int) -> str:
+        return f"{self._stem}.{position}.more.json"
+
+    def refill_claim(self, position: int) -> str:
+        """Return what the controller makes as a folder to refill the job, or the worker as a file to leave."""
+        return f"{self._stem}.{position}.more"
 
     def _claim(self, position: int) -> str:
         return f"{self._stem}.{position}.claim"

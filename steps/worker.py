@@ -23,6 +23,8 @@ from steps.run.logs import FAILED_ALLOCATION, allocations_are_limited, kernel_ki
 
 _DIED_OF_A_SIGNAL = {-signal.SIGTERM, -signal.SIGKILL, 128 + signal.SIGTERM, 128 + signal.SIGKILL}
 _TRAP_SECONDS = 10
+# The longest that a worker waits for more attempts. A controller that lives dismisses it much sooner.
+_IDLE_SECONDS = 5.0
 # A job has these from its own script, its Python and Slurm itself, and not from the site.
 _NOT_THE_SITES = (*PYTHON_NEEDS, "LC_CTYPE", "ENVIRONMENT")
 
@@ -42,7 +44,7 @@ class JobWorker:
 
     def __init__(self, files: JobFiles, order: Order) -> None:
         self._files, self._order = files, order
-        self._born = time.monotonic()
+        self._born = self._ordered_at = time.monotonic()
         self._interrupted = False
         self._warned_at = float("-inf")
         self._execution: Execution | None = None
@@ -91,15 +93,34 @@ class JobWorker:
     def _run_all(self, runner: Runner) -> None:
         began = runner.clock() - (time.monotonic() - self._born)
         try:
-            for position, attempt in enumerate(self._order.attempts):
-                # A pack has one task's time limit, so once half of that is gone the rest go elsewhere.
-                limit = attempt.resources.seconds
-                if self._interrupted or (position and limit and runner.clock() - began > limit / 2):
-                    break
-                if self._files.claim(position):
-                    self._run_claimed(runner, position, attempt)
+            attempts, start = self._order.attempts, 0
+            limit = attempts[0].resources.seconds if attempts else None
+            while attempts:
+                for position, attempt in enumerate(attempts, start):
+                    # A pack has one task's time limit, so once half of that is gone the rest go elsewhere.
+                    if self._interrupted or (
+                        position > start and limit and runner.clock() - began > limit / 2
+                    ):
+                        return
+                    if self._files.claim(position):
+                        self._run_claimed(runner, position, attempt)
+                start += len(attempts)
+                attempts = self._await_refill(start) if self._order.refills else []
         finally:
             runner.close()
+
+    def _await_refill(self, position: int) -> list[Attempt]:
+        """Wait a moment for more attempts, and return them."""
+        files, deadline = self._files, time.monotonic() + _IDLE_SECONDS
+        while not (nfs.has_appeared(files.refill_claim(position)) or os.path.exists(files.cancel)):
+            if self._interrupted or time.monotonic() > deadline:
+                break
+            time.sleep(0.03)
+        if files.decline_refill(position):
+            return []
+        self._ordered_at = time.monotonic()
+        self._wait_for([files.refill_order(position)])
+        return files.read_refill(position)
 
     def _keep_in_touch(self) -> None:
         """Touch the log now and then to show life, and obey the controller's cancel file."""
@@ -131,8 +152,8 @@ class JobWorker:
         return {**os.environ, **submitted, **of_site}
 
     def _wait_for(self, paths: list[str]) -> None:
-        """Wait for files to show on this node. All were written before the job, so one grace serves them all."""
-        deadline = self._born + self._order.grace
+        """Wait for files to show on this node. All were written before its order, so one grace serves them all."""
+        deadline = self._ordered_at + self._order.grace
         # Asking the server also keeps this node from seeing the result that an input has replaced.
         for path in (path for path in paths if not nfs.status_of(path)):
             while time.monotonic() < deadline and not self._interrupted and not nfs.has_appeared(path):

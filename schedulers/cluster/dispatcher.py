@@ -6,11 +6,14 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from schedulers.backends.base import Backend, Batch
 from schedulers.backends.commands import BackendError, Closed, Full, Rejected, TooLarge, Unavailable
 from schedulers.cluster.admission import Admission, Destination, destination_of
 from schedulers.cluster.job import Intent, Job, JobCallbacks, PackedTask
 from schedulers.cluster.packing import LONG, MOST_WORK, WIDTH, Backlog, JobPlan
+from schedulers.cluster.refilling import Refiller
 from schedulers.cluster.spool import (
     Exchange,
     create_batch,
@@ -49,6 +52,7 @@ class Dispatcher:
         self._backend, self._profile, self._folder = backend, profile, folder
         self._environment, self._secrets, self._listener = portable(environment), secrets, post
         self._backlog = Backlog()
+        self._refiller = Refiller(self._backlog)
         callbacks = JobCallbacks(self._post, self._requeue, self._backlog.keep_alone, profile.grace, exchange)
         self.tracker = Tracker(backend, folder, callbacks)
         self._earlier_jobs: dict[str, PackedTask] = {}
@@ -116,6 +120,7 @@ class Dispatcher:
         """Poll, list and submit, as far as each is due. Return whether anything happened."""
         tracker = self.tracker
         has_news = tracker.poll()
+        self._packs |= self._refiller.refill(tracker.jobs.values(), time.monotonic())
         is_limited = self._room() <= 0 or any(one.refusal for one in self._admissions.values())
         needs_room = bool(self._backlog) and is_limited
         if tracker.is_listing_due(needs_room=needs_room):
@@ -212,7 +217,11 @@ class Dispatcher:
             if is_slow and attempt.folder not in self._found_long:
                 self._found_long.add(attempt.folder)
                 self._backlog.measure(attempt, LONG)
-            if job not in self._packs or len(job.tasks) == 1 or now - (job.first_started_at or now) < LONG:
+            if (
+                job not in self._packs
+                or len(job.tasks) == 1
+                or now - (job.filled_at or job.first_started_at or now) < LONG
+            ):
                 continue
             left = len(job.tasks) * (pace.seconds or 0)
             is_misjudged = left > 2 * MOST_WORK or (
@@ -228,15 +237,19 @@ class Dispatcher:
         secrets = {name: self._secrets[name] for name in attempts[0].secrets if name in self._secrets}
         inherited = named_by(attempts, self._environment) if self._backend.runs_images else self._environment
         profile, environment = self._profile, inherited | secrets
+        # A pod is made for its own attempts.
+        refills = not self._backend.runs_images and all(map(self._backlog.may_share, attempts))
         try:
-            batch = create_batch(self._folder, profile, plan.packs, environment, self._terms)
+            batch = create_batch(
+                self._folder, profile, plan.packs, environment, replace(self._terms, refills=refills)
+            )
             self._exchange.send(batch)
         except OSError as error:
             for attempt in attempts:
                 message = f"cannot write its job to {self._folder}: {error.strerror}"
                 self._post(Ended(attempt, Outcome(Failure.SYSTEM, message)))
             return
-        jobs = self.tracker.add(batch, plan.packs)
+        jobs = self.tracker.add(batch, plan.packs, refills)
         if plan.work is not None:
             self._packs.update(dict.fromkeys(jobs, plan.work))
         self._warn_of_native(batch)

@@ -80,6 +80,13 @@ class Job:
         self.leaving_since: float | None = None
         self.must_be_killed = not attempts
         self.was_killed = False
+        # The attempt that its request was made for; and whether it may be given others when its own are done.
+        self.first = next(iter(attempts.values()), None)
+        self.may_be_refilled = False
+        self.filled_at: float | None = None
+        self.idle_since: float | None = None
+        self.is_spare = False  # An idle job took its attempts, so there is no hurry to cancel it.
+        self._size, self._made_at, self._is_dismissed = len(attempts), time.monotonic(), False
         self._callbacks = callbacks
         self._seen: dict[int, PackedTask] = {}
         self._has_unwanted = False
@@ -88,6 +95,17 @@ class Job:
     @property
     def running(self) -> PackedTask | None:
         return next((task for task in self._seen.values() if task.recorded_at is None), None)
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether its worker has run all that it was given, and may be waiting for more."""
+        is_over = self._is_dismissed or self.must_be_killed or not self.is_listed
+        return self.first_started_at is not None and not (self.tasks or is_over)
+
+    @property
+    def waited(self) -> float:
+        """The seconds that it has spent in the queue."""
+        return (self.first_started_at or time.monotonic()) - self._made_at
 
     @property
     def is_dying(self) -> bool:
@@ -143,6 +161,21 @@ class Job:
         for task in freed:
             self._release(task, outcome)
         return len(freed)
+
+    def refill(self, attempts: list[Attempt]) -> bool:
+        """Give an idle job more attempts. Return False if its worker has stopped waiting."""
+        if not self.files.refill(self._size, attempts):
+            return False
+        self.tasks = {n: PackedTask(self, n, one, Intent.RUN) for n, one in enumerate(attempts, self._size)}
+        self._size += len(attempts)
+        self.filled_at, self.idle_since, self.leaving_since = time.monotonic(), None, None
+        return True
+
+    def dismiss(self) -> None:
+        """Tell an idle job's worker that nothing more will come."""
+        self._is_dismissed, self.may_be_refilled = True, False
+        with suppress(OSError):
+            touch(self.files.cancel)
 
     def give_up(self, outcome: Outcome) -> None:
         """Report what is left as ended, and leave the files for a later controller."""
@@ -260,6 +293,8 @@ class Job:
         close_attempt(self.batch, self.index, task.position)
         del self.tasks[task.position]
         self._seen.pop(task.position, None)
+        # On a broken node, a job that went on would fail task after task.
+        self.may_be_refilled &= not (outcome and outcome.failure) and self.missing_since is None
         if outcome and task.intent in REPORTED:
             job = self.batch.ids[self.index - 1] if self.batch.ids else ""
             self._callbacks.post(Ended(task.attempt, replace(outcome, job=job)))

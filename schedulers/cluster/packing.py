@@ -4,6 +4,7 @@ import heapq
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import count
 from statistics import fmean
 
@@ -91,6 +92,17 @@ class Backlog:
         """Give this task a job to itself from now on."""
         self._alone.add(attempt.task)
 
+    def may_share(self, attempt: Attempt) -> bool:
+        """Return whether an attempt may run in a job that was submitted for others."""
+        return attempt.pack is None and attempt.task not in self._alone
+
+    def is_short(self, attempt: Attempt) -> bool:
+        """Return whether an attempt is known to take less than LONG, from this run or an earlier one."""
+        known = [
+            one for one in (attempt.expected_seconds, self.paces[attempt.step].seconds) if one is not None
+        ]
+        return bool(known) and max(known) < LONG
+
     def measure(self, attempt: Attempt, seconds: float) -> None:
         """Note how long an attempt took, unless it was known to be long and so says nothing of the others."""
         if (attempt.expected_seconds or 0) < LONG:
@@ -136,6 +148,21 @@ class Backlog:
                 return plan
         return None
 
+    def take_share(self, suits: Callable[[Attempt], bool], jobs: int) -> tuple[list[Attempt], float]:
+        """Remove and return, with their seconds of work, the most urgent attempts that suit one of `jobs` running jobs."""
+        for key, group in sorted(self._groups.items(), key=lambda item: item[1].heap[0][:2]):
+            if not suits(first := group.heap[0][2]):
+                continue
+            cost = partial(_cost, self.paces[first.step].seconds)
+            work = min(MOST_WORK, cost(first) * len(group.heap) / jobs)
+            attempts = (
+                [*_fill(group, work, cost)] if self.is_short(first) and not group.pack else group.pop(1)
+            )
+            if not group.heap:
+                del self._groups[key]
+            return attempts, work
+        return [], 0.0
+
     def _plan(
         self, group: _Group, now: float, room: int, width: int, live_packs: Callable[[str], int]
     ) -> JobPlan:
@@ -148,10 +175,7 @@ class Backlog:
             probes = group.pop(min(room, WIDTH - pace.probes))
             pace.probes += len(probes)
             return JobPlan([[attempt] for attempt in probes], are_probes=True)
-
-        def cost(attempt: Attempt) -> float:
-            return max(attempt.expected_seconds or 0, measured or 0, _LEAST_COST)
-
+        cost = partial(_cost, measured)
         total = sum(cost(entry[2]) for entry in group.heap)
         live = live_packs(first.step)
         least = 0.0 if pace.is_uneven else LEAST_WORK
@@ -164,6 +188,10 @@ class Backlog:
             work = min(MOST_WORK, max(least, total / (width if pace.is_uneven else width - live)))
         packs = [[*_fill(group, work, cost)] for _ in range(room) if group.heap]
         return JobPlan(packs, work)
+
+
+def _cost(measured: float | None, attempt: Attempt) -> float:
+    return max(attempt.expected_seconds or 0, measured or 0, _LEAST_COST)
 
 
 def _fill(group: _Group, work: float, cost: Callable[[Attempt], float]) -> Iterator[Attempt]:

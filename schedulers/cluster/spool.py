@@ -158,10 +158,12 @@ def open_attempts(batch: Batch) -> Iterator[tuple[int, dict[int, Attempt]]]:
     with suppress(FileNotFoundError):
         closed = set(Path(batch.folder, _CLOSED).read_text().split("\n")[:-1])
     for index in range(1, batch.size + 1):
-        attempts, order = [], Path(JobFiles(batch.folder, index).order)
+        attempts, files = [], JobFiles(batch.folder, index)
         # If a crash of the host left the order unwritten, no worker can read it either.
         with suppress(FileNotFoundError, msgspec.DecodeError):
-            attempts = msgspec.json.decode(order.read_bytes(), type=Order).attempts
+            attempts = files.read_order().attempts
+            while files.was_refilled(len(attempts)):
+                attempts += files.read_refill(len(attempts))
         yield index, {n: attempt for n, attempt in enumerate(attempts) if f"{index}.{n}" not in closed}
 
 

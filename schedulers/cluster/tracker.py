@@ -37,10 +37,11 @@ class Tracker:
     def is_down(self) -> bool:
         return bool(self.outage)
 
-    def add(self, batch: Batch, packs: list[list[Attempt]]) -> list[Job]:
+    def add(self, batch: Batch, packs: list[list[Attempt]], refills: bool) -> list[Job]:
         attempts = (dict(enumerate(pack)) for pack in packs)
         jobs = [Job(batch, n, pack, Intent.RUN, self._callbacks) for n, pack in enumerate(attempts, 1)]
-        self.jobs.update((job.files.key, job) for job in jobs)
+        for job in jobs:
+            self.jobs[job.files.key], job.may_be_refilled = job, refills
         return jobs
 
     def load(self, batches: Iterable[Batch]) -> None:
@@ -118,7 +119,8 @@ class Tracker:
         if self.is_down:
             return now - self._listed_at >= self._pause
         if any(
-            job.is_unconfirmed or (job.must_be_killed and not job.was_killed and job.is_listed)
+            job.is_unconfirmed
+            or (job.must_be_killed and job.is_listed and not (job.was_killed or job.is_spare))
             for job in jobs
         ):
             return now - self._listed_at >= 0.25
@@ -163,6 +165,9 @@ class Tracker:
         began = time.monotonic()
         self.poll()
         while self.jobs:
+            for job in self.jobs.values():
+                if job.is_idle:
+                    job.dismiss()
             self.refresh()
             waited = time.monotonic() - began
             if not any(job.tasks or (job.is_dying and not self.is_down) for job in self.jobs.values()):

@@ -31,6 +31,7 @@ from workflow.model.task import (
     ValueList,
 )
 
+_MANY_FILES = 16
 FINGERPRINT_VERSION = 1
 # In a dry run: what a task that would run first will write.
 UNKNOWN = "\0"
@@ -73,6 +74,8 @@ class Describer:
         self._shown: Callable[[str], str] = str if keeps_secrets else without_secrets
         self._project, self._digest = project, digest
         self._lists: dict[ValueList, str] = {}
+        # By task and output, for those of many files: the result that was last described, and its digest.
+        self._folders: dict[tuple[str, str], tuple[Result, str]] = {}
         self._constants: dict[Step, Manifest] = {}
         # In a dry run: the tasks that are sure to run.
         self.will_run: set[Task] = set()
@@ -132,11 +135,22 @@ class Describer:
                 f"the run of {value.task.name} #{digest_of((result.stands_for or result.attempt).encode())}"
             )
         if isinstance(value, OutputRef):
-            path, files = result.paths.get(value.output, ""), result.outputs.get(value.output, [])
+            path, digest = result.paths.get(value.output, ""), self._digest_of_output(result, value.output)
         else:
-            path, files = value.path, [file for file in value.files if file in result.files]
+            path, digest = (
+                value.path,
+                digest_of_files(result, [one for one in value.files if one in result.files]),
+            )
         producer = value.task.step.name if value.task.step.is_positional else value.task.name
-        return f"{_quoted(f'{producer}/{path}')} #{digest_of_files(result, files)}"
+        return f"{_quoted(f'{producer}/{path}')} #{digest}"
+
+    def _digest_of_output(self, result: Result, output: str) -> str:
+        if len(files := result.outputs.get(output, [])) < _MANY_FILES:
+            return digest_of_files(result, files)
+        known = self._folders.get(key := (result.task, output))
+        if not known or known[0] is not result:
+            known = self._folders[key] = result, digest_of_files(result, files)
+        return known[1]
 
     def _describe_list(self, value: ValueList) -> str:
         text = f"[{', '.join(map(self._describe, value.items))}]"

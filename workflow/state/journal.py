@@ -28,6 +28,7 @@ from workflow.state.frozen import read_frozen
 from workflow.state.layout import Layout, display_path
 
 FORMAT = 1
+_LONG_LINE, _SPARE_BYTES = 4096, 1 << 18
 
 
 class Journal:
@@ -51,7 +52,7 @@ class Journal:
         self._carried_out: dict[str, int] = {}
         self._copies: dict[str, int] = {}
         self.damaged = 0
-        self._count = 0
+        self._count = self._size_at_open = 0
         self._descriptor: int | None = None
         self._unwritten: list[AnyLine] = []
         self._is_synced = self._ends_whole = True
@@ -174,6 +175,7 @@ class Journal:
 
     def open(self, pipeline: str) -> None:
         self._descriptor = os.open(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
+        self._size_at_open = os.fstat(self._descriptor).st_size
         if not self.header:
             self.record(Header(FORMAT, pipeline))
             self.sync()
@@ -206,12 +208,19 @@ class Journal:
             self._is_synced = True
 
     def close(self, *, compact: bool = False) -> None:
-        """Close the journal, compacting it if asked to, if a line is damaged, or if a third of its lines are obsolete."""
+        """Close the journal, compacting it if asked to, if a line is damaged, or if a third of it is obsolete."""
         self.sync()
-        live = len(self.results) + 2 * len(self.stale) + len(self.hashed) + len(self.failed) + len(self.needs)
-        live += 2 * len(self.seen)
-        if self._descriptor is not None and (compact or self.damaged or self._count > 1.5 * live + 1000):
-            write_atomically(self._path, lines.encode(self._live_lines()), durable=True)
+        if self._descriptor is not None:
+            live = len(self.results) + len(self.hashed) + len(self.failed) + len(self.needs)
+            live += 2 * (len(self.stale) + len(self.seen))
+            is_due = compact or self.damaged or self._count > 1.5 * live + 1000
+            size = os.fstat(self._descriptor).st_size
+            # One line may list a whole folder, so the number of lines does not tell.
+            has_long_lines = size > self._size_at_open and size > _LONG_LINE * live + _SPARE_BYTES
+            if is_due or has_long_lines:
+                content = lines.encode(self._live_lines())
+                if is_due or size > 1.5 * len(content):
+                    write_atomically(self._path, content, durable=True)
         self.abandon()
 
     def abandon(self) -> None:

@@ -210,6 +210,18 @@ def test_the_journal_is_compacted(project):
     assert project.run().submitted == {}
 
 
+def test_a_journal_of_few_long_lines_is_compacted_too(project):
+    project.pipeline("""
+        steps:
+          split: {always: true, out: {d: d/}, run: "mkdir d; seq 2000 | split -l1 -a5 -d - d/c_"}
+    """)
+    sizes = []
+    for _ in range(6):
+        project.run()
+        sizes.append(len(project.result(".wf/journal.jsonl")))
+    assert max(sizes) < 3.5 * sizes[0]
+
+
 @pytest.mark.parametrize("code", [99, 100, 137])
 def test_any_exit_status_is_an_ordinary_failure(project, code):
     project.pipeline(f"steps: {{a: {{run: 'echo >> $SCRATCH/runs; exit {code}'}}}}")

@@ -48,38 +48,39 @@ class ResultFiles:
 
     def __init__(self, task: Task, result: Result) -> None:
         self._task, self._result = task, result
-        self._paths = sorted(result.files)
+        self._paths = self._unnamed = sorted(result.files)
         self._outputs = {name: set(members) for name, members in result.outputs.items()}
-        self._named: set[str] = set()
         self._stems: Counter[str] = Counter()
 
     def set_named(self, paths: Iterable[str]) -> None:
         """Note the files that a cell names, so that none is taken for a companion (such as an index) of another."""
-        self._named = set(paths)
-        self._stems = Counter(map(_stem_of, self._named))
+        named = set(paths)
+        self._unnamed = [path for path in self._paths if path not in named]
+        self._stems = Counter(map(_stem_of, named))
 
     def at(self, path: str) -> OutputFileRef:
         """Return a reference to a file with its companions, or to a folder with all that is in it."""
         if path in self._result.files:
-            files = (
-                path,
-                *(other for other in self._beside(path) if other != path and other not in self._named),
-            )
+            files = (path, *(other for other in self._beside(path) if other != path))
         else:
-            files = tuple(self._from(f"{path}/"))
+            files = tuple(_starting(self._paths, f"{path}/"))
         outputs = (name for name, members in self._outputs.items() if not members.isdisjoint(files))
         return OutputFileRef(self._task, path, files, tuple(outputs))
 
     def _beside(self, path: str) -> Iterator[str]:
         if self._result.seen is not None:
-            return (other for other in self._from(f"{base_of(path)}.") if is_companion(other, path))
+            return (
+                other for other in _starting(self._unnamed, f"{base_of(path)}.") if is_companion(other, path)
+            )
         # The fingerprints of the tasks that read a result of the first release hold these files.
         start = _stem_of(path) if self._stems[_stem_of(path)] < 2 else os.path.splitext(path)[0]
-        return (other for other in self._from(f"{start}.") if "/" not in other[len(start) :])
+        return (other for other in _starting(self._unnamed, f"{start}.") if "/" not in other[len(start) :])
 
-    def _from(self, start: str) -> Iterator[str]:
-        following = (self._paths[at] for at in range(bisect_left(self._paths, start), len(self._paths)))
-        return takewhile(lambda path: path.startswith(start), following)
+
+def _starting(paths: list[str], start: str) -> Iterator[str]:
+    """Yield those of a sorted list of paths that begin with `start`."""
+    following = (paths[at] for at in range(bisect_left(paths, start), len(paths)))
+    return takewhile(lambda path: path.startswith(start), following)
 
 
 def _stem_of(path: str) -> str:
