@@ -112,7 +112,7 @@ def test_an_idle_job_takes_the_task_of_one_that_is_queued(bench, slurm, monkeypa
     lane, first, second = bench.started(slurm), bench.attempt("a", f"{JOB}; pause a"), bench.attempt("b", JOB)
     lane.submit(first)
     bench.reached("a")
-    monkeypatch.setattr(lane._backend, "native_options", lambda _: ["--begin=now+1hour"])
+    monkeypatch.setattr(lane._backend, "native_options", lambda *_: ["--begin=now+1hour"])
     lane.submit(second)
     eventually(lambda: len(slurm.jobs(bench.step)) == 2)
     bench.resume("a")
