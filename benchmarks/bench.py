@@ -109,7 +109,7 @@ def beside(work: str, costs: dict[str, Cost], peer: str, most: float) -> Row:
 
 def fans(bench: Bench) -> Iterator[Row]:
     for tasks in (3000, 10_000):
-        yield beside(f"Fan, {tasks:,} tasks", bench.race(["wf", "make"], *bench.fan(tasks)), "make", 1.25)
+        yield beside(f"Fan, {tasks:,} tasks", bench.race(["wf", "make"], *bench.fan(tasks)), "make", 1.1)
 
 
 def snakemake(bench: Bench) -> Iterator[Row]:
@@ -118,7 +118,7 @@ def snakemake(bench: Bench) -> Iterator[Row]:
     yield beside("Fan, 1,000 tasks", costs, min(both, key=lambda name: costs[name].seconds), 1 / 7)
     expected = workloads.chain(bench.root / "chain", 200)
     costs = bench.race(["wf", "doit", *both], bench.root / "chain", expected)
-    yield beside("A chain of 200 steps", costs, min(both, key=lambda name: costs[name].seconds), 1 / 5)
+    yield beside("A chain of 200 steps", costs, "doit", 1)
 
 
 def resumes(bench: Bench) -> Iterator[Row]:
@@ -126,7 +126,7 @@ def resumes(bench: Bench) -> Iterator[Row]:
     for engine in ("wf", "doit"):
         bench.run(engine, folder, expected, fresh=engine != "wf")
     yield beside(
-        "Nothing to do, 10,000 tasks", bench.race(["wf", "doit"], folder, expected, fresh=False), "doit", 0.6
+        "Nothing to do, 10,000 tasks", bench.race(["wf", "doit"], folder, expected, fresh=False), "doit", 0.3
     )
 
     def changed(engine: str) -> Cost:
@@ -136,7 +136,7 @@ def resumes(bench: Bench) -> Iterator[Row]:
 
     costs = bench.medians({"wf": lambda: changed("wf"), "doit": lambda: changed("doit")})
     (folder / "in/s0").write_text("s0\n")
-    yield beside("One input changed, 10,000 tasks", costs, "doit", 0.6)
+    yield beside("One input changed, 10,000 tasks", costs, "doit", 0.3)
 
 
 def observing(bench: Bench) -> Iterator[Row]:
@@ -172,7 +172,7 @@ def plans(bench: Bench) -> Iterator[Row]:
     costs = bench.medians(
         {"wf": plan(folder), "make -n": lambda: timed([*workloads.STRICT_MAKE, "-n"], folder)}
     )
-    work, ours, *rest, is_met = beside("Plan of 100,000 tasks", costs, "make -n", 2)
+    work, ours, *rest, is_met = beside("Plan of 100,000 tasks", costs, "make -n", 1)
     yield (
         work,
         f"{ours}, {costs['wf'].mebibytes:.0f} MiB",
@@ -182,14 +182,14 @@ def plans(bench: Bench) -> Iterator[Row]:
     )
     large = plan(bench.fan(1_000_000)[0])()
     work, ours, *rest, is_met = beside(
-        "Plan of 1,000,000 tasks (one run)", {"wf": large, "100,000": costs["wf"]}, "100,000", 12
+        "Plan of 1,000,000 tasks (one run)", {"wf": large, "100,000": costs["wf"]}, "100,000", 11
     )
     yield (
         work,
         f"{ours}, {large.mebibytes:.0f} MiB",
         "",
-        f"{rest[1]}, 1,536 MiB",
-        is_met and large.mebibytes <= 1536,
+        f"{rest[1]}, 500 MiB",
+        is_met and large.mebibytes <= 500,
     )
     workloads.regions(bench.root / "regions", 1000)
     costs = bench.medians({"wf": plan(bench.root / "regions"), "a fan of 10,000": plan(bench.fan(10_000)[0])})
