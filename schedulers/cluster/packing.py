@@ -19,6 +19,8 @@ _LEAST_COST = 0.02
 # Attempts are gathered until none has come for a moment, but no longer than a second.
 _QUIET, _PATIENCE = 0.05, 1.0
 
+_GroupKey = tuple[Hashable, int | None, bool]
+
 
 @dataclass
 class Pace:
@@ -71,7 +73,7 @@ class Backlog:
 
     def __init__(self) -> None:
         self.paces: defaultdict[str, Pace] = defaultdict(Pace)
-        self._groups: dict[tuple[Hashable, int | None, bool], _Group] = {}
+        self._groups: dict[_GroupKey, _Group] = {}
         self._alone: set[str] = set()
         self._arrival = count()
 
@@ -133,7 +135,7 @@ class Backlog:
 
         Short tasks are spread over `width` jobs, of which a step already has `live_packs(step)`.
         """
-        for key, group in sorted(self._groups.items(), key=lambda item: item[1].heap[0][:2]):
+        for key, group in self._by_urgency():
             if (room := room_for(group.heap[0][2])) <= 0:
                 continue
             if now - group.last_at < _QUIET and now - group.first_at < _PATIENCE:
@@ -150,7 +152,7 @@ class Backlog:
 
     def take_share(self, suits: Callable[[Attempt], bool], jobs: int) -> tuple[list[Attempt], float]:
         """Remove and return, with their seconds of work, the most urgent attempts that suit one of `jobs` running jobs."""
-        for key, group in sorted(self._groups.items(), key=lambda item: item[1].heap[0][:2]):
+        for key, group in self._by_urgency():
             if not suits(first := group.heap[0][2]):
                 continue
             cost = partial(_cost, self.paces[first.step].seconds)
@@ -162,6 +164,9 @@ class Backlog:
                 del self._groups[key]
             return attempts, work
         return [], 0.0
+
+    def _by_urgency(self) -> list[tuple[_GroupKey, _Group]]:
+        return sorted(self._groups.items(), key=lambda item: item[1].heap[0][:2])
 
     def _plan(
         self, group: _Group, now: float, room: int, width: int, live_packs: Callable[[str], int]

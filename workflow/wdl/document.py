@@ -11,9 +11,9 @@ from urllib.parse import urljoin
 import WDL
 from WDL import Error, Tree
 
-from workflow.model import limits
 from workflow.model.errors import PipelineError, Position, Problem, suggest, user_error
 from workflow.model.names import git_address, is_url
+from workflow.model.source import read_source
 from workflow.software.sources import Sources
 
 # So that a node of the syntax tree can be a key. miniwdl compares nodes by their places, and leaves them no hash.
@@ -55,7 +55,7 @@ def load(path: str, sources: Sources, named_at: Position | None = None, added: s
         else:
             file = os.path.abspath(os.path.join(os.path.dirname(above), uri))
         return Tree.ReadSourceResult(
-            _text_of(file, None if importer else named_at) + ("" if importer else added), file
+            read_source(file, None if importer else named_at) + ("" if importer else added), file
         )
 
     try:
@@ -68,19 +68,6 @@ def load(path: str, sources: Sources, named_at: Position | None = None, added: s
         raise user_error(
             "this file is nested too deeply", Position(path), "split its longest expression"
         ) from None
-
-
-def _text_of(file: str, named_at: Position | None) -> str:
-    try:
-        with open(file, encoding="utf-8-sig") as opened:
-            text = opened.read(limits.YAML_BYTES + 1)
-    except OSError as error:
-        raise user_error(f"cannot read {file}: {error.strerror}", named_at) from None
-    except UnicodeDecodeError:
-        raise user_error("this file is not UTF-8 text", Position(file), "save it as UTF-8") from None
-    if len(text) > limits.YAML_BYTES:
-        raise user_error(f"this file is over the limit of {limits.YAML_BYTES >> 20} MiB", Position(file))
-    return text
 
 
 def _problems(error: BaseException) -> Iterator[Problem]:

@@ -8,6 +8,7 @@ import yaml
 
 from workflow.model import limits
 from workflow.model.errors import PipelineError, Position, Problems, user_error
+from workflow.model.source import read_source
 
 
 @dataclass(slots=True, eq=False)
@@ -88,19 +89,7 @@ def read_document(
     The file is part of the same call as that place.
     With `nulls`, a `null` or `~` that has no quotes is read as if nothing was typed.
     """
-    try:
-        with open(path, encoding="utf-8-sig") as file:
-            text = file.read(limits.YAML_BYTES + 1)
-    except OSError as error:
-        raise user_error(f"cannot read {path}: {error.strerror}", named_at) from None
-    except UnicodeDecodeError:
-        raise user_error("this file is not UTF-8 text", Position(path), "save it as UTF-8") from None
-    except ValueError:
-        raise user_error(f"{path!r} is not a file name", named_at) from None
-    if len(text) > limits.YAML_BYTES:
-        hint = "keep long tables in a sheet, and name it with `file`"
-        message = f"this file is over the limit of {limits.YAML_BYTES // 2**20} MiB"
-        raise user_error(message, Position(path), hint)
+    text = read_source(path, named_at, "keep long tables in a sheet, and name it with `file`")
     whole = Position(path, call=named_at.call, caller=named_at.caller) if named_at else Position(path)
     builder = _Builder(whole, text, problems, ("", "~", "null", "Null", "NULL") if nulls else ("",))
     try:
