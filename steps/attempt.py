@@ -251,6 +251,12 @@ class Attempt(Struct, frozen=True, omit_defaults=True):
     # The address of each input that is an object in S3, by its path.
     objects: dict[str, str] = {}
     shipment: Shipment | None = None
+    # For each large input folder, which `inputs` leaves out: the file of its inventory, and its size.
+    inventories: dict[str, int] = {}
+
+    @property
+    def input_bytes(self) -> int:
+        return sum(state.size for state in self.inputs.values()) + sum(self.inventories.values())
 
 
 class Failure(StrEnum):

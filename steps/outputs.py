@@ -3,11 +3,12 @@
 import glob
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from steps.attempt import Attempt, Outcome, Promised
 from steps.companions import companions_of, indexed_by
 from steps.files import FileState, files_below, is_litter, is_text, listing_of, natural_key, read_state
+from steps.inputs import inputs_by_inode
 from steps.links import Links, results_of
 from steps.values import read_value
 
@@ -64,7 +65,7 @@ def collect_outputs(work: str, attempt: Attempt) -> Outcome:
     if attempt.track_all:
         tracked.update(own)
     _date_indexes(work, tracked)
-    inputs = {state.inode: path for path, state in attempt.inputs.items()}
+    inputs = inputs_by_inode(attempt)
     outcome.files.update((path, _own_state(f"{work}/{path}", attempt, inputs)) for path in sorted(tracked))
     outcome.untracked.extend(sorted(path for path in entries if path not in tracked))
     return outcome
@@ -132,7 +133,7 @@ def _date_indexes(work: str, tracked: set[str]) -> None:
                 os.utime(f"{work}/{index}", ns=(ours.st_atime_ns, theirs.st_mtime_ns))
 
 
-def _own_state(path: str, attempt: Attempt, inputs: dict[int, str]) -> FileState:
+def _own_state(path: str, attempt: Attempt, inputs: Mapping[int, str]) -> FileState:
     """Hash an output. If it is a hard link to a user's file, with which it would change, replace it with a copy."""
     state = read_state(path)
     source = inputs.get(state.inode)

@@ -17,6 +17,7 @@ from steps import nfs
 from steps.allocation import allocated_memory_mb
 from steps.attempt import LOG, RECORD, Attempt, Failure, Outcome, PythonCall
 from steps.files import write_atomically
+from steps.inputs import read_inventory
 from steps.job import PYTHON_NEEDS, JobFiles, Mark, Order
 from steps.run.execute import Execution, Runner
 from steps.run.logs import FAILED_ALLOCATION, allocations_are_limited, kernel_kills, tail
@@ -48,6 +49,8 @@ class JobWorker:
         self._interrupted = False
         self._warned_at = float("-inf")
         self._execution: Execution | None = None
+        # Those whose files have been waited for.
+        self._inventories: set[str] = set()
 
     def interrupt(self, number: int | None = None, *_: object) -> None:
         """Stop the running task and start no more. Acts only once: a second `cancel` would not wait for traps."""
@@ -164,6 +167,13 @@ class JobWorker:
         if isinstance(attempt.command, PythonCall) and attempt.command.sources:
             needed.append(attempt.command.sources)
         self._wait_for(needed)
+        for file in attempt.inventories.keys() - self._inventories:
+            self._inventories.add(file)
+            self._wait_for([file])
+            # If it cannot be read, the attempt fails and says so.
+            with suppress(OSError):
+                inventory = read_inventory(file)
+                self._wait_for([inventory.folder, *inventory.states])
         os.mkdir(attempt.folder)
         self._files.mark(position, Mark.STARTED)
         mark = Mark.STOPPED

@@ -10,7 +10,8 @@ from functools import cached_property
 from msgspec.structs import replace
 
 from steps.attempt import Access, Attempt, How, Observing
-from steps.files import is_litter, read_start, status_of, storable
+from steps.files import FileState, is_litter, read_start, status_of, storable
+from steps.inputs import declared_inputs, inputs_by_inode, read_inventory
 from steps.observing.log import Event
 from steps.observing.lookups import (
     earlier_python_modules,
@@ -39,6 +40,7 @@ class AccessFinder:
     def __init__(self, attempt: Attempt, observing: Observing, own: Iterable[str], began_ns: int) -> None:
         self._attempt, self._observing, self._began_ns = attempt, observing, began_ns - _SLACK_NS
         self._own = tuple(f"{folder}/" for folder in own)
+        self._inputs, self._by_inode = declared_inputs(attempt), inputs_by_inode(attempt)
         # Declared inputs that it read in another state than they were fingerprinted in.
         self.swapped: list[str] = []
         self.written: set[str] = set()
@@ -47,10 +49,10 @@ class AccessFinder:
     def find(
         self,
         events: list[Event],
-        opened_as: dict[str, tuple[int, int]],
+        opened_as: Mapping[str, FileState],
         staged: Mapping[str, str] | None = None,
     ) -> list[Access]:
-        """Return one access for each undeclared path. `opened_as` has each input's size and time at the start."""
+        """Return one access for each undeclared path. `opened_as` has each input's state at the start."""
         links = {event.path: events[at + 1].path for at, event in enumerate(events[:-1]) if event.kind == "K"}
         links = {**staged, **links} if staged else links
         self._note_writes(events)
@@ -133,7 +135,7 @@ class AccessFinder:
                 for path in below:
                     spelt = link + path[len(target) :]
                     found.setdefault(spelt, replace(found.pop(path), path=storable(spelt)))
-            elif link in self._attempt.inputs and any(path.startswith(f"{target}.") for path in found):
+            elif link in self._inputs and any(path.startswith(f"{target}.") for path in found):
                 found[link] = Access(How.FOLLOWED, storable(link))
 
     def _uses(self, events: list[Event]) -> Iterator[tuple[How, Event]]:
@@ -148,15 +150,15 @@ class AccessFinder:
             elif event.kind in _HOW:
                 yield _HOW[event.kind], event
 
-    def _is_same(self, state: tuple[int, int], event: Event) -> bool:
+    def _is_same(self, state: FileState, event: Event) -> bool:
         # Another node's or a container's view of a time may be coarser.
         unit = 10**9 if self._observing.is_contained or self._attempt.mpi else 1
-        return state[0] == event.size and state[1] // unit == event.mtime_ns // unit
+        return state.size == event.size and state.mtime_ns // unit == event.mtime_ns // unit
 
     def _is_passed_over(self, path: str, event: Event) -> bool:
         if f"{path}/".startswith(self._ignored):
             return True
-        if (event.inode, event.size, event.mtime_ns) in self._declared and os.path.realpath(path) == path:
+        if self._is_declared(event) and os.path.realpath(path) == path:
             return True
         above = path
         while self.written and above:
@@ -173,15 +175,16 @@ class AccessFinder:
     def _ignored(self) -> tuple[str, ...]:
         return (*self._own, f"{_OUR_STEPS}/", *self._observing.ignored)
 
-    @cached_property
-    def _declared(self) -> set[tuple[int, int, int]]:
-        """The inode, size and time of each input, by which it is recognised under its real path."""
-        return {(state.inode, state.size, state.mtime_ns) for state in self._attempt.inputs.values()}
+    def _is_declared(self, event: Event) -> bool:
+        """Return whether a file is an input under another name, by its inode, size and time."""
+        state = self._inputs.get(self._by_inode.get(event.inode, ""))
+        return bool(state and (state.size, state.mtime_ns) == (event.size, event.mtime_ns))
 
     @cached_property
     def _input_folders(self) -> list[str]:
         """The input folders, except another task's whole folder, which also holds files that it did not declare."""
-        folders = self._attempt.input_folders
+        large = (read_inventory(file).folder for file in self._attempt.inventories)
+        folders = [*self._attempt.input_folders, *large]
         return [f"{folder.rstrip('/')}/" for folder in folders if not folder.endswith("/./")]
 
     def _access(self, path: str, how: How, event: Event) -> Access | None:

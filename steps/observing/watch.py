@@ -14,9 +14,10 @@ from msgspec.structs import replace
 from steps.attempt import Access, Attempt, How, Observing
 from steps.files import FileState, restored
 from steps.folders import remove_tree
+from steps.inputs import declared_inputs
 from steps.observing import library
 from steps.observing.accesses import AccessFinder
-from steps.observing.log import has_changed, parse, plain_accesses
+from steps.observing.log import Event, has_changed, parse, plain_accesses
 from steps.observing.places import is_of_login, is_shell_tool
 
 # The log's path, then the task's own folders. The observer reads it.
@@ -38,6 +39,12 @@ class Observed(NamedTuple):
     accesses: list[Access] | None  # None if the attempt could not be observed.
     swapped_inputs: list[str]  # Inputs that it read in another state than they were fingerprinted in.
     wrote_elsewhere: bool
+    log: bytes = b""
+
+    def events(self) -> list[Event] | None:
+        """Return all that the attempt did, or None if some of it was not seen."""
+        is_whole = self.accesses is not None and all(one.how is not How.UNOBSERVED for one in self.accesses)
+        return parse(self.log) if is_whole else None
 
 
 class LogPool:
@@ -139,7 +146,7 @@ class Watch:
 
     def _outdates(self, access: Access) -> bool:
         path, how = restored(access.path), access.how
-        if how not in (How.READ, How.LOADED, How.IMPORTED, How.RAN) or path in self._attempt.inputs:
+        if how not in (How.READ, How.LOADED, How.IMPORTED, How.RAN) or path in declared_inputs(self._attempt):
             return False
         is_exempt = (how is How.RAN and is_shell_tool(path)) or (how is How.READ and is_of_login(path))
         return not is_exempt and has_changed(access, path)
@@ -167,17 +174,15 @@ class Watch:
             os.unlink(rank_log)
         is_simple = not (earlier or is_short or self._observing.is_contained)
         if is_simple and (ran := plain_accesses(text, inputs)):
-            return Observed(ran, [], False)
+            return Observed(ran, [], False, text)
         events = parse(text)
         if not any(event.kind == "X" for event in events):
             return Observed(None, [], False)
         events += (event for event in earlier if event.path not in inputs)
         finder = AccessFinder(self._attempt, self._observing, self._own, self._began_ns)
-        accesses = finder.find(
-            events, {name: (one.size, one.mtime_ns) for name, one in inputs.items()}, links
-        )
+        accesses = finder.find(events, inputs, links)
         accesses += [Access(How.UNOBSERVED, "")] if is_short else []
-        return Observed(accesses, sorted(set(finder.swapped)), bool(finder.written))
+        return Observed(accesses, sorted(set(finder.swapped)), bool(finder.written), text)
 
     def keep_with_checkpoint(self, is_kept: bool) -> None:
         """Save the log beside the checkpoint if that is kept and holds something. Otherwise remove the saved log."""

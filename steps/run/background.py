@@ -9,6 +9,7 @@ from steps import processes
 from steps.attempt import WORK, Attempt
 from steps.companions import is_companion
 from steps.files import status_of
+from steps.inputs import declared_inputs
 from steps.outputs import paths_of
 
 ROUND_SECONDS = 10.0
@@ -71,5 +72,5 @@ class Background:
         )
 
     def _is_data(self, path: str) -> bool:
-        inputs = map(os.path.realpath, self._attempt.inputs)
+        inputs = map(os.path.realpath, declared_inputs(self._attempt))
         return self._is_output(path) or path.startswith(self._scratch) or path in inputs

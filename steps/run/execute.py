@@ -28,20 +28,18 @@ from steps.attempt import (
     Outcome,
     Usage,
 )
-from steps.files import FileState, files_below, listing_of, read_start, read_state
+from steps.files import listing_of, read_start
 from steps.folders import FolderPool, remove_tree
 from steps.live import StatusReader
 from steps.observing.watch import LogPool, Watch
 from steps.outputs import OutputError, collect_outputs
 from steps.run.background import ROUND_SECONDS, Background, Verdict
+from steps.run.guard import InputGuard
 from steps.run.launch import Launcher, Refused
 from steps.run.logs import explain_exit, hide_secrets
 from steps.staging import add_logs, collect_staged_outputs, is_success, stage
 
 _MAXRSS_PER_MB = 2**20 if sys.platform == "darwin" else 2**10
-# A small file can be rewritten within one tick of the file system's clock, which `stat` cannot see.
-_ALWAYS_READ_BYTES = 1 << 14
-
 
 # A job's worker that has not looked at the clock for this long was suspended, and so was its task.
 _SUSPENSION_SECONDS = 2.0
@@ -197,7 +195,8 @@ class Execution:
             for entry in listing_of(attempt.folder) if attempt.hidden else ():
                 if entry.is_file():
                     hide_secrets(entry.path, attempt.hidden)
-            changed = inputs.changed(has_run=True) or observed.swapped_inputs
+            events = observed.events() if attempt.inventories and not observed.wrote_elsewhere else None
+            changed = inputs.changed(True, events) or observed.swapped_inputs
             outcome = self._judge(code, usage, changed)
         finally:
             self._runner.folders.clear_scratch(scratch)
@@ -313,42 +312,3 @@ def _inputs_changed(paths: list[str], when: str, usage: Usage) -> Outcome:
     more = f" and {len(paths) - 1} more" if len(paths) > 1 else ""
     message = f"its input {paths[0]}{more} changed {when}, so no result was kept"
     return Outcome(Failure.INPUT, message, changed_inputs=paths, usage=usage)
-
-
-class InputGuard:
-    """Checks that a task's inputs are still what was fingerprinted."""
-
-    def __init__(self, attempt: Attempt) -> None:
-        self.states = dict(attempt.inputs)
-        self._folders = attempt.input_folders
-
-    def changed(self, has_run: bool) -> list[str]:
-        """Return the inputs that have changed.
-
-        Before the task has run only content counts, as a file may have been touched while it waited. Afterwards any
-        write counts, as a file may have been changed and changed back.
-        """
-        files = [path for path, state in self.states.items() if not self._holds(path, state, has_run)]
-        return files + [path for path, size in self._folders.items() if _count_files(path) != size]
-
-    def _holds(self, path: str, state: FileState, has_run: bool) -> bool:
-        try:
-            if not (has_run and state.size <= _ALWAYS_READ_BYTES):
-                if state.matches(found := os.stat(path)):
-                    return True
-                if found.st_size != state.size or (has_run and found.st_mtime_ns != state.mtime_ns):
-                    return False
-            now = read_state(path)
-        except OSError:
-            return False
-        if now.digest != state.digest or (has_run and now.mtime_ns != state.mtime_ns):
-            return False
-        self.states[path] = now
-        return True
-
-
-def _count_files(folder: str) -> int | None:
-    try:
-        return sum(1 for _ in files_below(folder))
-    except OSError:
-        return None

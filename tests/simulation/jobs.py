@@ -11,7 +11,7 @@ import msgspec
 from simulation.design import TOOL, VARIABLE, chunks_of, mixed, put, text_at, value_of, writes_extra
 from steps.attempt import RECORD, WORK, Access, Failure, How, Outcome
 from steps.outputs import collect_outputs
-from steps.run.execute import InputGuard
+from steps.run.guard import InputGuard
 
 MALFORMED = "no such column\n1\n"
 

@@ -60,7 +60,7 @@ class Pass:
         self.kept_despite: dict[str, Sequence[str]] = {}
         self._judge = judge.Judge(recorder.now, Targets(services.options.force), self._reporter.warnings)
         self._shipper = services.shipper_for(recorder.now)
-        self._maker = AttemptMaker(recorder, services.lock.run, self._shipper)
+        self._maker = AttemptMaker(recorder, services.lock.run, services.inventories, self._shipper)
         # Of the tasks that must run, and have yet to be launched.
         self.verdicts: dict[Task, Verdict] = {}
         # What waits for a large file to be read.
@@ -357,7 +357,7 @@ class Pass:
         asked = event.attempt.resources
         began = round(time.time() - outcome.usage.wall_seconds, 3)
         grant = Grant(running_task.lane.value, began, asked.all_cpus, asked.memory_mb, asked.seconds)
-        grant.input_bytes = sum(state.size for state in event.attempt.inputs.values())
+        grant.input_bytes = event.attempt.input_bytes
         if outcome.wrote_elsewhere or outcome.accesses is None:
             self._judge.comparer.forget()
         if not outcome.failure:

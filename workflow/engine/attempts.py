@@ -2,8 +2,9 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -13,11 +14,12 @@ from steps.attempt import HOSTFILE, LAUNCHER, Attempt, Observing, Promised, Pyth
 from steps.files import FileState, digest_of, is_litter, write_atomically
 from steps.observing.watch import OBSERVER_INSIDE
 from steps.outputs import folder_prefix
+from workflow.engine.inventories import MANY_FILES, Inventories, Written
 from workflow.model.addresses import secrets_in
 from workflow.model.frontend import Frontend
 from workflow.model.graph import remaining_seconds
 from workflow.model.names import PRIVATE, is_url
-from workflow.model.records import Begun, Outset, UsedKind
+from workflow.model.records import Begun, Outset, Result, UsedKind
 from workflow.model.render import Rendering
 from workflow.model.resources import iteration_of, mpi_of
 from workflow.model.software import Provision
@@ -31,12 +33,26 @@ if TYPE_CHECKING:
 # Readers of temp outputs go before all else, which keeps few of those on disk at a time.
 _FREES_DISK = 1e9
 
+# A folder's number of files, and their states by path.
+_Listed = tuple[int, dict[str, FileState]]
+
+
+class _Inputs(NamedTuple):
+    """A task's tracked files, the number of files in each of its folders, its large folders and its untracked paths."""
+
+    files: dict[str, FileState]
+    folders: dict[str, int]
+    large: list[Written]
+    untracked: list[str]
+
 
 class AttemptMaker:
     """Makes the attempts of one pass. Those on the longest remaining path get the highest priority."""
 
-    def __init__(self, recorder: Recorder, run: str, shipper: "Shipper | None" = None) -> None:
-        now, self._shipper = recorder.now, shipper
+    def __init__(
+        self, recorder: Recorder, run: str, inventories: Inventories, shipper: "Shipper | None"
+    ) -> None:
+        now, self._inventories, self._shipper = recorder.now, inventories, shipper
         self._layout, self._digests, self._run, self._recorder = now.layout, now.digests, run, recorder
         frontend, journal = now.frontend, now.journal
         self._observing: dict[Step, Observing] = {}
@@ -64,7 +80,8 @@ class AttemptMaker:
         return self._shipper.needs(task, self._downloads(task)) if self._shipper else self._downloads(task)
 
     def input_bytes(self, task: Task) -> int:
-        return sum(state.size for state in self._inputs(task)[0].values())
+        inputs = self._inputs(task, not self._shipper)
+        return sum(state.size for state in inputs.files.values()) + sum(one.size for one in inputs.large)
 
     def outset(self, task: Task) -> Outset:
         """Return what must be noted before a task starts, so that what it uses can be recorded when it ends."""
@@ -78,7 +95,9 @@ class AttemptMaker:
         bare = bare_attempt(
             task, frontend, self._layout.results, folder, checkpoint, number, resources, self._frozen(step)
         )
-        inputs, folders, untracked = self._inputs(task)
+        in_pod = is_in_pod(step.kind, frontend.site.profile)
+        # Each of these lays out all its input files anyway.
+        inputs, folders, large, untracked = self._inputs(task, not (self._shipper or in_pod or bare.staging))
         expected = self._seconds.get(task.name)
         priority = self._remaining[step.name] + (
             0.0 if expected is None else expected - self._typical[step.name]
@@ -87,6 +106,7 @@ class AttemptMaker:
             bare,
             inputs=inputs,
             input_folders=folders,
+            inventories={one.file: one.size for one in large},
             priority=_FREES_DISK - priority if reads_temp else priority,
             expected_seconds=expected,
             observing=self._observing_for(step, begun, untracked),
@@ -97,7 +117,7 @@ class AttemptMaker:
             )
         if self._shipper:
             made = self._shipper.with_shipment(task, begun.attempt, made)
-        if is_in_pod(step.kind, frontend.site.profile) and made.observing:
+        if in_pod and made.observing:
             mounted = tuple({self._layout.results, *map(os.path.dirname, made.inputs)})
             ignored = (*made.observing.ignored, f"{OBSERVER_INSIDE}/")
             contained = replace(made.observing, is_contained=True, is_in_workers_image=not step.software)
@@ -113,7 +133,10 @@ class AttemptMaker:
             )
         if not step.software:
             return made
-        reads = list(dict.fromkeys(self.input_paths(task)))
+        outside = (one for one in large if not one.inventory.folder.startswith(f"{self._layout.results}/"))
+        reads = list(
+            dict.fromkeys([*self.input_paths(task), *(path for one in outside for path in one.linked)])
+        )
         return step.software.wrap(made, self._recorder.now.places, reads)
 
     def _observing_for(self, step: Step, begun: Begun, untracked: list[str]) -> Observing:
@@ -138,42 +161,52 @@ class AttemptMaker:
                 write_atomically(path, content)
         return self._sources.get(step)
 
-    def _inputs(self, task: Task) -> tuple[dict[str, FileState], dict[str, int], list[str]]:
-        """Return a task's tracked files, the number of files in each of its folders, and its untracked paths."""
-        untracked: list[str] = []
-        files: dict[str, FileState] = {}
-        folders: dict[str, int] = {}
+    def _inputs(self, task: Task, takes_inventories: bool) -> _Inputs:
+        found = _Inputs({}, {}, [], [])
+
+        def add_folder(path: str, size: int, version: object, listed: Callable[[], _Listed]) -> None:
+            if takes_inventories and size >= MANY_FILES:
+                found.large.append(self._inventories.of(path, version, listed))
+            else:
+                found.folders[path], states = listed()
+                found.files.update(states)
+
         for leaf in leaves(task.values or ()):
             if isinstance(leaf, File) and is_url(leaf.path):
-                download = download_of(self._layout.own, leaf.path, self._digests.objects)
-                if isinstance(download, ObjectDownload) and self._shipper and self._shipper.ships(task):
-                    # Its pod reads it first.
-                    files.update(
-                        (path, FileState("", one.size, 0, 0, 0)) for path, one in download.sources().items()
-                    )
-                else:
-                    files.update(download.states())
-            elif isinstance(leaf, File) and leaf.tracked:
-                names = self._digests.folders.get(leaf.path)
-                paths = [leaf.path] if names is None else [f"{leaf.path}/{name}" for name in names]
-                files.update((path, self._digests.inputs[path]) for path in paths)
-                if names is not None:
-                    folders[leaf.path] = len(names)
+                found.files.update(self._downloaded(task, leaf.path))
+            elif isinstance(leaf, File) and not leaf.tracked:
+                found.untracked.append(leaf.path)
+            elif isinstance(leaf, File) and (names := self._digests.folders.get(leaf.path)) is not None:
+                add_folder(leaf.path, len(names), None, partial(self._of_folder, leaf.path))
             elif isinstance(leaf, File):
-                untracked.append(leaf.path)
+                found.files[leaf.path] = self._digests.inputs[leaf.path]
             elif isinstance(leaf, OutputRef | OutputFileRef):
                 result, folder = leaf.task.result, self._layout.current(leaf.task.name)
                 assert result
                 members = result.outputs[leaf.output] if isinstance(leaf, OutputRef) else leaf.files
-                for member in members:
-                    files[f"{folder}/{member}"] = result.files[member]
                 if isinstance(leaf, OutputRef) and (path := result.paths[leaf.output]).endswith("/"):
-                    folders[f"{folder}/{path}"] = sum(
-                        member.startswith(prefix := folder_prefix(path))
-                        and not is_litter(member[len(prefix) :])
-                        for member in members
-                    )
-        return files, folders, untracked
+                    listed = partial(_of_output, result, leaf.output, folder)
+                    add_folder(f"{folder}/{path}", len(members), result.attempt, listed)
+                else:
+                    found.files.update((f"{folder}/{member}", result.files[member]) for member in members)
+        return found
+
+    def _downloaded(self, task: Task, url: str) -> Mapping[str, FileState]:
+        download = download_of(self._layout.own, url, self._digests.objects)
+        if isinstance(download, ObjectDownload) and self._shipper and self._shipper.ships(task):
+            # Its pod reads it first.
+            return {path: FileState("", one.size, 0, 0, 0) for path, one in download.sources().items()}
+        return download.states()
+
+    def _of_folder(self, folder: str) -> _Listed:
+        paths = [f"{folder}/{name}" for name in self._digests.folders[folder]]
+        return len(paths), {path: self._digests.inputs[path] for path in paths}
+
+
+def _of_output(result: Result, output: str, folder: str) -> _Listed:
+    members, prefix = result.outputs[output], folder_prefix(result.paths[output])
+    count = sum(member.startswith(prefix) and not is_litter(member[len(prefix) :]) for member in members)
+    return count, {f"{folder}/{member}": result.files[member] for member in members}
 
 
 def bare_attempt(

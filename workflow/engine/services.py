@@ -12,6 +12,7 @@ from steps.attempt import Attempt, Fetched
 from workflow.engine.chronicle import Chronicle
 from workflow.engine.forcing import Forcing
 from workflow.engine.hashing import HashingJobs
+from workflow.engine.inventories import Inventories
 from workflow.engine.lanes import Lanes, jobs_by_attempt
 from workflow.engine.options import Observer, Options
 from workflow.engine.provisioning import Provisioner
@@ -96,6 +97,8 @@ class Services:
         self.forcing.discard_checkpoints(layout)
         os.makedirs(layout.attempt(self.lock.run))
         undo.callback(_remove_if_empty, layout.attempt(self.lock.run))
+        self.inventories = Inventories(layout.attempt(self.lock.run))
+        undo.callback(self._remove_inventories)
         self.sharing = Sharing(layout, self.journal, self.lock.run, post, notify)
         self.provisioner = Provisioner(InstallDirs(layout.own, frontend.site.store), post, notify)
         undo.callback(self.provisioner.close)
@@ -108,6 +111,10 @@ class Services:
         )
         if frontend.site.profile.has_cluster and (size := frontend.site.profile.offloads_hashing_over):
             self.digests.elsewhere = size, self.hashing.read
+
+    def _remove_inventories(self) -> None:
+        if not any(begun.is_job for begun in self.journal.begun.values()):
+            self.inventories.remove()
 
     def _submit_unless_stopping(self, attempt: Attempt) -> None:
         if not self.is_stopping:

@@ -7,7 +7,7 @@ import pytest
 from steps.attempt import Attempt, Promised
 from steps.files import read_state
 from steps.outputs import OutputError, collect_outputs
-from steps.run.execute import InputGuard
+from steps.run.guard import InputGuard
 
 
 def collect(folder, declared, written):
