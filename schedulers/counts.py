@@ -71,6 +71,9 @@ class TaskCounter:
         self.statuses[task] = status
         self.by_step[step][status] += 1
 
+    def forget(self, step: str, task: str) -> None:
+        self.by_step[step][self.statuses.pop(task)] -= 1
+
     def counts(self, step: str | None = None) -> Counts:
         """Return the counts of one step, or of all steps together."""
         tasks = sum(self.by_step.values(), Counter[TaskStatus]()) if step is None else self.by_step[step]

@@ -227,7 +227,8 @@ class Attempt(Struct, frozen=True, omit_defaults=True):
     secrets: tuple[str, ...] = ()
     # Files to write into the attempt's folder first, one item a line.
     lists: dict[str, list[str]] = {}
-    # Every tracked input file as it was fingerprinted, and how many files each input folder had.
+    # Every tracked input file as it was fingerprinted, with no digest if it had not been read yet; and how many
+    # files each input folder had.
     inputs: dict[str, FileState] = {}
     input_folders: dict[str, int] = {}
     outputs: dict[str, Promised] = {}

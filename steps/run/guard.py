@@ -97,6 +97,10 @@ def _compare(
 
 def _if_unchanged(path: str, state: FileState, has_run: bool) -> FileState | None:
     try:
+        if not state.digest:
+            # The controller is still reading it, and makes sure of the rest.
+            found = os.stat(path)
+            return state if (found.st_size, found.st_mtime_ns) == (state.size, state.mtime_ns) else None
         if not (has_run and state.size <= _ALWAYS_READ_BYTES):
             if state.matches(found := os.stat(path)):
                 return state

@@ -1,5 +1,6 @@
 """The order of events for a seed."""
 
+import math
 import random
 import shutil
 import tempfile
@@ -14,6 +15,8 @@ from simulation.lanes import Fuse
 from simulation.model import Forces
 from simulation.project import CALM, Project, Trouble
 from steps.attempt import RECORD
+from workflow.engine import run
+from workflow.state import digests
 
 
 class Site:
@@ -193,10 +196,16 @@ class History:
             neighbour.run()
 
 
-def play(seed, parent, freezes=False):
-    """Raises Violation if an oracle objects. Any error gets the history as a note."""
+def play(seed, parent, freezes=False, hurries=False):
+    """Raises Violation if an oracle objects. Any error gets the history as a note.
+
+    With `hurries`, every file counts as large, and generators start ahead of need at once.
+    """
     folder, log = Path(tempfile.mkdtemp(prefix=f"{seed}-", dir=parent)).resolve(), []
     with pytest.MonkeyPatch.context() as monkeypatch:
+        monkeypatch.setattr(run, "PATIENCE_SECONDS", 0 if hurries else math.inf)
+        if hurries:
+            monkeypatch.setattr(digests, "_BACKGROUND_BYTES", 0)
         try:
             chance = random.Random(seed)
             History(

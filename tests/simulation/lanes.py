@@ -12,6 +12,7 @@ from simulation.jobs import Job
 from simulation.model import require
 from steps.attempt import CANCELLED, Failure, Kind
 from workflow.engine import run, services, sharing
+from workflow.state.digests import Digests
 from workflow.state.journal import Journal
 
 
@@ -71,6 +72,10 @@ class Lanes:
         def thread(target, **_):
             return SimpleNamespace(start=lambda: self._threads.append(target))
 
+        def read_later(digests, path):
+            self._threads.append(lambda: digests._answer(path))
+
+        monkeypatch.setattr(Digests, "_read_here", read_later)
         monkeypatch.setattr(services, "Lanes", lambda *_: self)
         monkeypatch.setattr(run, "SimpleQueue", lambda: self)
         monkeypatch.setattr(sharing, "threading", SimpleNamespace(Thread=thread))

@@ -48,6 +48,10 @@ class Ledger:
         """It is on record or it outlived the controller, and it still has all that is asked for."""
         layout = self._project.layout
         journal, folders = Journal(layout), {}
+        records = filter(None, [journal.results.get(job.task), *journal.stale.get(job.task, ())])
+        if any(used.value.startswith("@") for one in records for used in journal.used_by(one.seen)):
+            # The run ended before it had read a large file, which is then known only by its time.
+            return False
         if result := journal.results.get(job.task):
             folders[layout.attempt(result.attempt)] = layout.current(job.task)
         folders |= {

@@ -4,6 +4,7 @@ import os
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 
 from msgspec.structs import replace
@@ -13,6 +14,7 @@ from schedulers.counts import TaskStatus
 from schedulers.protocol import Ended, Started
 from steps.attempt import WORK, Failure, Outcome
 from steps.folders import remove_tree
+from steps.observing.watch import CHECKPOINT_LOG
 from workflow.engine.attempts import AttemptMaker
 from workflow.engine.graph import (
     Action,
@@ -26,16 +28,16 @@ from workflow.engine.graph import (
 from workflow.engine.recovery import result_of, under_blocked
 from workflow.engine.running import RunningTask
 from workflow.engine.services import Services
+from workflow.engine.settling import Settler
 from workflow.model.errors import PipelineError, abbreviate, user_error
 from workflow.model.frontend import Frontend
 from workflow.model.records import Begun, Dropped, Failed, Grant, Result, Seen, UsedKind
 from workflow.model.targets import Targets
-from workflow.model.task import File, Later, State, Task, file_leaves
+from workflow.model.task import File, Later, Task, file_leaves
 from workflow.reuse import decision, judge
 from workflow.reuse.anchors import RESULTS
 from workflow.reuse.decision import FIRST_TIME, Candidate, NeedDigest, Origin, Use
 from workflow.reuse.judge import NeedTasks, Verdict, in_todays_form, remake_reason, unwritten
-from workflow.reuse.surroundings import UNSTEADY
 from workflow.state.inspection import inspect
 from workflow.state.lock import BEAT_SECONDS
 
@@ -58,16 +60,18 @@ class Pass:
         self.graph = TaskGraph(frontend, self.targets, self._task_counts, is_first, self._journal.frozen)
         # The frozen results that would have been made again, each with why.
         self.kept_despite: dict[str, Sequence[str]] = {}
-        self._judge = judge.Judge(recorder.now, Targets(services.options.force), self._reporter.warnings)
+        self._judge = judge.Judge(
+            recorder.now, Targets(services.options.force), self._reporter.warnings, starts_early=True
+        )
         self._shipper = services.shipper_for(recorder.now)
         self._maker = AttemptMaker(recorder, services.lock.run, services.inventories, self._shipper)
         # Of the tasks that must run, and have yet to be launched.
         self.verdicts: dict[Task, Verdict] = {}
         # What waits for a large file to be read.
         self.parked: defaultdict[str, list[Callable[[], None]]] = defaultdict(list)
-        # Tasks that read undeclared files which this run may change, or which changed as they ran.
-        self._exposed: dict[Task, None] = {}
-        self._mentioned: set[tuple[str, str]] = set()
+        self.settler = Settler(services, self._judge, lambda path, then: self.parked[path].append(then))
+        # The tasks on which a decision waits for that, or for the store.
+        self._undecided: set[Task] = set()
         self._blocked: list[Later] = []
         self._altered: set[str] = set()
         self._has_asked_tools: set[str] = set()
@@ -108,21 +112,9 @@ class Pass:
             ):
                 self._results.move_to_edited(result, folder, edited)
 
-    def outdated_meanwhile(self) -> dict[str, list[str]]:
-        """Return the tasks whose undeclared files changed after they were done, each with the reasons."""
-        found = {}
-        self._judge.comparer.forget()
-        for task in self._exposed:
-            if task.state is State.DONE and task.result and task.name not in self._journal.frozen:
-                changes = [self._judge.comparer.changes(task, one.seen).reasons for one in task.result.terms]
-                if all(changes):
-                    found[task.name] = list(changes[0])
-        return found
-
-    def reads_results(self, task: str) -> bool:
-        """Return whether a task's result came from undeclared files in other tasks' folders."""
-        result = self._journal.results.get(task)
-        return bool(result and self._judge.comparer.producers(result.seen))
+    def look_ahead(self) -> bool:
+        """Do as `TaskGraph.look_ahead`, once every task that others wait for is sure to run."""
+        return not self._undecided and self.graph.look_ahead()
 
     def _retire(self, task: str) -> None:
         self._services.lanes.abandon(task)
@@ -136,6 +128,7 @@ class Pass:
                 callback()
 
     def _decide(self, task: Task) -> None:
+        self._undecided.discard(task)
         status = self._task_counts.statuses[task.name]
         if status is TaskStatus.FAILED:
             (self.graph.tolerated if task.name in self._reporter.tolerated else self.graph.failed)(task)
@@ -160,6 +153,7 @@ class Pass:
         """Carry out a decision. No result becomes current in any other way, unless its task has just run."""
         decided, latest = verdict.decision, verdict.latest
         if isinstance(decided, NeedDigest):
+            self._undecided.add(task)
             self.parked[decided.path].append(partial(self._decide, task))
             return
         if isinstance(decided, NeedTasks):
@@ -175,6 +169,7 @@ class Pass:
             stored, entry = decided.candidate.record, os.path.dirname(decided.candidate.folder)
             assert isinstance(stored, Result)
             assert self._judge.store
+            self._undecided.add(task)
             self._services.sharing.fetch(
                 self._judge.store, task.name, entry, stored, partial(self._fetched, task, entry)
             )
@@ -202,34 +197,7 @@ class Pass:
         if self._task_counts.statuses[task.name] is TaskStatus.WANTED:
             self._reporter.count(task, result.live)
         self.graph.reusable(task, result, inspection.gone)
-        self._settle(task, is_new=False)
-
-    def _settle(self, task: Task, is_new: bool) -> None:
-        """Record the digests of a result's large undeclared files once they have been read, and offer it to the store."""
-        result, comparer = self._journal.results.get(task.name), self._judge.comparer
-        if not result or not task.result or result.attempt != task.result.attempt:
-            return
-        if comparer.producers(result.terms[0].seen):
-            self._exposed[task] = None
-        if result.seen and not comparer.is_settled(result.seen):
-            self._services.digests.awaited = None
-            lines = comparer.settled(task, result.seen)
-            if path := self._services.digests.awaited:
-                self.parked[path].append(partial(self._settle, task, is_new))
-                return
-            if (ids := [line.id for line in lines]) != result.seen:
-                self._record_seen(lines)
-                # Not a new record, which would also say that no attempt is under way.
-                result.seen = ids
-                if task.name not in self._journal.begun:
-                    self._journal.record(result)
-        store = self._judge.store if self._judge.is_shared(task) and not result.accepted else None
-        if store and all(used.value != UNSTEADY for used in self._journal.used_by(result.seen)):
-            self._services.sharing.offer(store, result, task.step.uses_name, is_new)
-
-    def _record_seen(self, lines: list[Seen]) -> None:
-        for line in lines:
-            self._journal.record_seen(line)
+        self.settler.settle(task, is_new=False)
 
     def _mention_gone(self, task: Task, outputs: set[str]) -> None:
         if task.step.name not in self._has_mentioned_gone:
@@ -244,7 +212,8 @@ class Pass:
         self._judge.unusable.add((task.name, entry))
         if result:
             borrowed = self._judge.comparer.borrowed
-            self._record_seen([Seen(one, borrowed[one]) for one in result.seen or ()])
+            for one in result.seen or ():
+                self._journal.record_seen(Seen(one, borrowed[one]))
             self._results.commit(result, f"{self._layout.attempt(result.attempt)}/{WORK}")
             self._results.drop_superseded(result)
             self._services.observer.notice(f"{task.name}: {result.reasons[0]}")
@@ -276,6 +245,8 @@ class Pass:
         self._services.forcing.launches(wanted, self._layout, self._judge.is_shared(task))
         if wanted.forced == "--force" or self._may_have_read_other_input(task):
             remove_tree(self._layout.checkpoint(task.name, wanted.fingerprint))
+        elif not wanted.is_provisional:
+            self._take_over_checkpoint(task, wanted.fingerprint)
         paths = task.output_paths()
         begun = Begun(
             task.name,
@@ -284,6 +255,7 @@ class Pass:
             wanted.manifest,
             paths,
             [] if reasons == [FIRST_TIME] else reasons,
+            is_provisional=wanted.is_provisional,
         )
         try:
             begun.forces, begun.outset = self._journal.forces, self._maker.outset(task)
@@ -302,6 +274,14 @@ class Pass:
         self._services.provisioner.prepare(
             task, self._maker.files_to_get(task), partial(self._hand_over, task, begun, adopts)
         )
+
+    def _take_over_checkpoint(self, task: Task, fingerprint: str) -> None:
+        """Give a task the checkpoint of an attempt that started before the same inputs had been read."""
+        if stamped := self._judge.provisional.fingerprint_of_checkpoint(task):
+            old, new = (self._layout.checkpoint(task.name, one) for one in (stamped, fingerprint))
+            with suppress(OSError):
+                os.rename(old, new)
+                os.rename(old + CHECKPOINT_LOG, new + CHECKPOINT_LOG)
 
     def _may_have_read_other_input(self, task: Task) -> bool:
         """Return whether a task's last attempt was killed, and an input has changed since that started."""
@@ -338,10 +318,17 @@ class Pass:
 
     def ended(self, event: Ended) -> None:
         """Handle the end of an attempt: commit its result, try again, or fail its task."""
-        running = self._services.running
-        running_task, had_started = running.finish(event.attempt.task)
-        task, begun = running_task.task, running_task.begun
-        outcome = running.sizer.as_shortage(task, event.attempt, event.outcome)
+        running_task, had_started = self._services.running.finish(event.attempt.task)
+        self._conclude(event, running_task, had_started)
+
+    def _conclude(self, event: Ended, running_task: RunningTask, had_started: bool) -> None:
+        running, task, begun = self._services.running, running_task.task, running_task.begun
+        outcome, is_doubtful = running.sizer.as_shortage(task, event.attempt, event.outcome), False
+        if begun.is_provisional:
+            outcome, is_doubtful = self._judge.provisional.reviewed(event.attempt, outcome)
+            if path := self._services.digests.awaited:
+                self.parked[path].append(partial(self._conclude, event, running_task, had_started))
+                return
         if (
             self._shipper
             and not outcome.failure
@@ -383,6 +370,14 @@ class Pass:
             self._services.digests.read_again(path)
         if outcome.failure is Failure.CANCELLED and self._services.is_stopping:
             self._task_counts.record(task.step.name, task.name, TaskStatus.CANCELLED)
+        elif is_doubtful and not self._services.is_stopping and task not in self.graph.remaking:
+            self._services.observer.notice(
+                f"{task.name}: {outcome.message}; it runs again once that has been read"
+            )
+            self._judge.provisional.barred.add(task)
+            self._task_counts.record(task.step.name, task.name, TaskStatus.QUEUED)
+            self.graph.recall(task)
+            self._decide(task)
         elif not self._services.is_stopping and running.retry(
             running_task, event.attempt, outcome, self._maker
         ):
@@ -402,6 +397,12 @@ class Pass:
         return self._judge.comparer.compare(task, listed).reasons
 
     def _fail(self, task: Task, outcome: Outcome, kind: str, folder: str) -> None:
+        if self.graph.withdraw(task):
+            failed = f"{task.name}, which was started ahead of need, failed"
+            self._services.observer.notice(
+                f"{failed}: {outcome.message}. It is tried again if a task needs it"
+            )
+            return
         # Others have relied on a task that runs to remake a temp output.
         is_tolerated = task.step.skips_failures and kind in _TOLERABLE and task not in self.graph.remaking
         self._reporter.failure(task, outcome, kind, folder, is_tolerated)
@@ -444,17 +445,6 @@ class Pass:
             self._layout.storage.confirm(at_once=True)
         self._reporter.success(task, outcome)
         self._services.running.sizer.succeeded(task, result)
-        self._review_use(task, result)
+        self.settler.review_use(task, result)
         self.graph.succeeded(task, result)
-        self._settle(task, is_new=True)
-
-    def _review_use(self, task: Task, result: Result) -> None:
-        """Tell the user what a task used without declaring, and note if any of that changed while it ran."""
-        for one in result.seen or ():
-            if (task.step.name, one) not in self._mentioned:
-                used = self._journal.seen[one]
-                if any(each.value == UNSTEADY for each in used):
-                    self._exposed[task] = None
-                else:
-                    self._mentioned.add((task.step.name, one))
-                self._services.undeclared.mention(task, used, self._judge.comparer.anchors_of(task))
+        self.settler.settle(task, is_new=True)

@@ -177,9 +177,14 @@ class AttemptMaker:
             elif isinstance(leaf, File) and not leaf.tracked:
                 found.untracked.append(leaf.path)
             elif isinstance(leaf, File) and (names := self._digests.folders.get(leaf.path)) is not None:
-                add_folder(leaf.path, len(names), None, partial(self._of_folder, leaf.path))
+                add_folder(
+                    leaf.path,
+                    len(names),
+                    self._digests.is_read(leaf.path),
+                    partial(self._of_folder, leaf.path),
+                )
             elif isinstance(leaf, File):
-                found.files[leaf.path] = self._digests.inputs[leaf.path]
+                found.files[leaf.path] = self._digests.state_of_input(leaf.path)
             elif isinstance(leaf, OutputRef | OutputFileRef):
                 result, folder = leaf.task.result, self._layout.current(leaf.task.name)
                 assert result
@@ -200,7 +205,7 @@ class AttemptMaker:
 
     def _of_folder(self, folder: str) -> _Listed:
         paths = [f"{folder}/{name}" for name in self._digests.folders[folder]]
-        return len(paths), {path: self._digests.inputs[path] for path in paths}
+        return len(paths), {path: self._digests.state_of_input(path) for path in paths}
 
 
 def _of_output(result: Result, output: str, folder: str) -> _Listed:

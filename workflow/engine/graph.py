@@ -11,6 +11,7 @@ from collections.abc import Collection, Iterable, Sequence
 from msgspec import Struct
 
 from schedulers.counts import TaskCounter, TaskStatus
+from workflow.engine.foresight import Foresight
 from workflow.engine.temp import TempOutputs
 from workflow.model.errors import PipelineError, user_error
 from workflow.model.frontend import Frontend
@@ -84,7 +85,7 @@ class TaskGraph:
         self._frozen = frozen
         self._targets, self._task_counts, self._deletes_early = targets, task_counts, deletes_early
         self._frontend = frontend
-        self.temp = TempOutputs(frontend)
+        self.temp, self._foresight = TempOutputs(frontend), Foresight(frontend)
         # Each task that runs only to remake a temp output, and a task that needs it.
         self.remaking: dict[Task, Task] = {}
         # In a dry run: what depends on a table or optional output that a task would write first.
@@ -119,6 +120,26 @@ class TaskGraph:
                 return action
         return self.next_action() if self._ready else None
 
+    def look_ahead(self) -> bool:
+        """Want the generators that waiting tasks are likely to need. Return whether there were any."""
+        for task in (found := [] if self.is_halted else list(self._foresight.generators())):
+            self._want(task, is_ahead=True)
+        return bool(found)
+
+    def withdraw(self, node: Node) -> bool:
+        """Cease to want a node that has met trouble, if nothing is sure to need it yet. Return whether that was so."""
+        nodes = self._foresight.only_ahead(node)
+        for one in nodes:
+            for waiter in one.waiters or ():
+                waiter.missing -= 1
+            one.state, one.waiters = State.UNWANTED, None
+            self._foresight.ahead.remove(one)
+            if isinstance(one, Task):
+                self._stop_reading(one)
+                if self._task_counts.statuses[one.name] not in _ENDED:
+                    self._task_counts.forget(one.step.name, one.name)
+        return bool(nodes)
+
     def halt(self) -> None:
         """Start nothing more."""
         self.is_halted = True
@@ -141,6 +162,9 @@ class TaskGraph:
         """Have a task run, once any deleted temp output that it reads has been made again."""
         producers = set()
         if self.temp.may_read_any(task):
+            is_lacking = any(output in self.temp.gone.get(one, ()) for one, output in outputs_used(task))
+            if is_lacking and self.withdraw(task):
+                return
             for producer, output in outputs_used(task) if self._frozen else ():
                 if producer.name in self._frozen and output in self.temp.gone.get(producer, ()):
                     message = f"{task.name} must run, but the temp output of {producer.name} is gone, and that is frozen"
@@ -208,6 +232,8 @@ class TaskGraph:
 
     def refuse(self, node: Task | Later, error: PipelineError) -> None:
         """Block a task, or the tasks that a `Later` stands for, because of an error in the pipeline."""
+        if self.withdraw(node):
+            return
         self._actions.append(ReportError(node, error))
         if isinstance(node, Task):
             self._end_run(node)
@@ -224,8 +250,10 @@ class TaskGraph:
         if not before or not (status is TaskStatus.WANTED or (status in _IDLE and before in _ENDED)):
             self._task_counts.record(task.step.name, task.name, status)
 
-    def _want(self, node: Node) -> None:
+    def _want(self, node: Node, is_ahead: bool = False) -> None:
         if node.state is State.UNWANTED:
+            if is_ahead:
+                self._foresight.ahead.add(node)
             node.state = State.WAITING
             self._ready.append(node)
             if isinstance(node, Task):
@@ -247,6 +275,7 @@ class TaskGraph:
             else:
                 self._expand(node)
         except Pending as pending:
+            self._foresight.note(node)
             self.pending_on.setdefault(node, []).extend(pending.nodes)
             if not self._must_wait(node, [one for one in pending.nodes if not _has_ended(one)]):
                 self.undecided.append(node)
@@ -272,6 +301,8 @@ class TaskGraph:
                 else:
                     self._actions.append(JudgeTask(task))
             return
+        if task.gate:
+            self._foresight.note(task)
 
     def _bind(self, task: Task) -> None:
         self._frontend.bind(task)
@@ -304,6 +335,7 @@ class TaskGraph:
         for child in children:
             if not self._targets or self._targets.covers(child):
                 self._want(child)
+                self._foresight.ahead.discard(child)
         self._delete_unneeded(self.temp.resolve(later, children))
         later.state = State.DONE
 
@@ -314,7 +346,7 @@ class TaskGraph:
             if need.state is not State.DONE and not need.is_gone:
                 # Even so the others are wanted: their work will be needed once the failure is mended.
                 is_blocked |= need.state in (State.FAILED, State.BLOCKED)
-                self._want(need)
+                self._want(need, node in self._foresight.ahead)
                 need.waiters = need.waiters or []
                 need.waiters.append(node)
                 node.missing += 1
@@ -344,6 +376,7 @@ class TaskGraph:
 
     def _finish(self, task: Task) -> None:
         self._settle(task, State.DONE)
+        self._foresight.ahead.discard(task)
         if self._short and not (
             self._short.isdisjoint(task.needs)
             and self._skipped_writers.isdisjoint(task.step.takes_values_from)

@@ -54,6 +54,7 @@ def result_of(begun: Begun, outcome: Outcome, work: str, recorder: Recorder) -> 
         seen=seen,
         values=outcome.values,
         lists=outcome.lists,
+        is_provisional=begun.is_provisional,
     )
 
 

@@ -23,6 +23,7 @@ from workflow.model.errors import PipelineError, Problem, abbreviate, plural, us
 from workflow.model.frontend import Frontend, check_before_run
 from workflow.model.targets import Targets
 from workflow.model.task import Pending
+from workflow.model.units import show_memory
 from workflow.reuse.sweep import sweep, warning_of_lost_records
 from workflow.state.layout import display_path
 from workflow.state.lock import LockLost
@@ -35,6 +36,8 @@ _ACTIONS_AT_A_TIME = 64
 # Tasks that read each other's files without declaring them might never come to rest.
 _MOST_CATCH_UPS = 3
 _BACKLOG, _GATHERING_SECONDS = 100, 0.03
+# How long a pass waits to learn whether a generator is needed, before it starts it in case it is.
+PATIENCE_SECONDS = 0.4
 
 
 class Run:
@@ -114,8 +117,8 @@ class Run:
         catch_ups = 0
         while True:
             self._drive()
-            self._outdated = self._pass.outdated_meanwhile()
-            behind = [task for task in self._outdated if self._pass.reads_results(task)]
+            self._outdated = self._pass.settler.outdated_meanwhile()
+            behind = [task for task in self._outdated if self._pass.settler.reads_results(task)]
             if self._services.is_stopping:
                 break
             if self._pass.graph.needs_another_pass:
@@ -138,7 +141,7 @@ class Run:
 
     def _drive(self) -> None:
         """Carry out the task graph's actions and handle events, until this pass has nothing left to wait for."""
-        current_pass = self._pass
+        current_pass, began = self._pass, time.monotonic()
         while True:
             is_busy = True
             for _ in range(_ACTIONS_AT_A_TIME):
@@ -146,6 +149,12 @@ class Run:
                     is_busy = False
                     break
                 current_pass.act(action)
+            if (
+                not is_busy
+                and self._services.running.by_task
+                and time.monotonic() >= began + PATIENCE_SECONDS
+            ):
+                is_busy = current_pass.look_ahead()
             if not is_busy:
                 self._services.running.release_held()
             self._services.running.send()
@@ -201,6 +210,10 @@ class Run:
             self._next_live = time.monotonic() + self._frontend.site.update_interval
         self._reporter.report.waiting = [*self._services.running.waiting()]
         self._reporter.report.preparing = self._services.provisioner.progress.copy()
+        if sizes := self._services.digests.left_to_read:
+            self._reporter.report.preparing["hashing"] = (
+                f"{plural(len(sizes), 'input')}, {show_memory(sum(sizes) / 2**20)}"
+            )
         self._reporter.update()
         self._reporter.store()
         self._next_tick = time.monotonic() + _TICK_SECONDS

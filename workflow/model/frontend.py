@@ -11,7 +11,7 @@ from workflow.model.render import Rendering
 from workflow.model.resources import asked_resources
 from workflow.model.site import Site
 from workflow.model.targets import Targets
-from workflow.model.task import File, Later, Step, Task, Value, leaves
+from workflow.model.task import File, Later, Node, Step, Task, Value, leaves
 
 
 class OutdatedResultError(PipelineError):
@@ -81,6 +81,10 @@ class Frontend(Protocol):
         May raise `Pending`, as `expand` does, or `LeftOut`.
         """
         raise NotImplementedError
+
+    def likely_needs(self, node: Task | Later) -> Iterable[Node]:
+        """Return what a node that still waits for a table or a gate will need, as far as that can be told already."""
+        return node.needs if isinstance(node, Task) else ()
 
     def selector(self, where: str) -> Callable[[Task | Later], bool]:
         """Return the test for `--where`: whether a task is a target, or a `Later` may hold one. It may raise `Pending`."""

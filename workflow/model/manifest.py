@@ -66,13 +66,20 @@ def _quoted(text: str) -> str:
 class Describer:
     """Writes tasks' manifests, describing each value as text and each file by its name and digest."""
 
-    def __init__(self, project: str, digest: Callable[[str], str], keeps_secrets: bool = False) -> None:
+    def __init__(
+        self,
+        project: str,
+        digest: Callable[[str], str],
+        keeps_secrets: bool = False,
+        stamp: Callable[[str], str] | None = None,
+    ) -> None:
         """`digest` gives a file's or a folder's, or UNKNOWN while it is still being read.
 
-        `keeps_secrets`: addresses are written whole, as the first release wrote them.
+        `keeps_secrets`: addresses are written whole, as the first release wrote them. `stamp` takes the place
+        of `digest` for inputs, in a provisional manifest.
         """
         self._shown: Callable[[str], str] = str if keeps_secrets else without_secrets
-        self._project, self._digest = project, digest
+        self._project, self._digest, self._of_input = project, digest, stamp or digest
         self._lists: dict[ValueList, str] = {}
         # By task and output, for those of many files: the result that was last described, and its digest.
         self._folders: dict[tuple[str, str], tuple[Result, str]] = {}
@@ -106,7 +113,7 @@ class Describer:
             if is_url(value.path):
                 return _quoted(self._shown(value.path))
             if value.tracked:
-                return f"{_quoted(value.path.rpartition('/')[2])} #{self._digest(value.path)}"
+                return f"{_quoted(value.path.rpartition('/')[2])} #{self._of_input(value.path)}"
             return f"{_quoted(value.path.removeprefix(f'{self._project}/'))} (not tracked)"
         if isinstance(value, ValueList):
             return self._lists.get(value) or self._describe_list(value)

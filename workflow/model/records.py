@@ -134,6 +134,8 @@ class Begun(Line, tag="begun"):
     # The number of the latest --force when it began.
     forces: int = 0
     outset: Outset | None = None
+    # Its manifest has stamps in place of the digests of large inputs, which had not been read yet.
+    is_provisional: bool = False
 
     @property
     def is_job(self) -> bool:
@@ -183,6 +185,8 @@ class Result(Line, tag="result"):
     # What each value holds; and the files of each list, in order, each followed by its companions.
     values: dict[str, str | list[str]] = {}
     lists: dict[str, list[list[str]]] = {}
+    # As in `Begun`.
+    is_provisional: bool = False
 
     def paths_of(self, output: str) -> list[str]:
         """Return the path of an output or, if it is a list, of each of its files."""

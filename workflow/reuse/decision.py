@@ -15,6 +15,7 @@ from workflow.state.inspection import Inspection
 FIRST_TIME = "it has no result yet"
 _LONG_LIST = re.compile(r"(\d+) items #")
 _DIGEST = re.compile(r" #[0-9a-f]{32}")
+_OF_CONTENT = re.compile(r"the content of (.*?) changed")
 
 
 class Origin(Enum):
@@ -52,6 +53,8 @@ class Wanted(Struct, gc=False):
     sizes: Mapping[str, int] | None = None
     # Its result in place is final.
     is_frozen: bool = False
+    # Its manifest has stamps for large inputs that are still being read.
+    is_provisional: bool = False
 
 
 class Candidate(Struct, gc=False):
@@ -191,6 +194,10 @@ def _declared_changes(task: Wanted, candidate: Candidate) -> Sequence[str]:
         return ()
     old = candidate.terms.manifest
     reasons = differences(old, task.manifest)
+    if not isinstance(candidate.terms, Acceptance) and candidate.terms.is_provisional:
+        reasons = [
+            _OF_CONTENT.sub(r"\1 was changed, touched or moved before wf had read it", one) for one in reasons
+        ]
     for label, size in (task.sizes or {}).items():
         if label not in old:
             reasons.append(f"{name_of(label)} was added")

@@ -29,6 +29,7 @@ from workflow.reuse.decision import (
     decide,
     objections,
 )
+from workflow.reuse.provisional import Provisional
 from workflow.reuse.siblings import Siblings
 from workflow.reuse.surroundings import Surroundings
 from workflow.s3.opening import open_store
@@ -66,13 +67,20 @@ class Judge:
         forced: Targets,
         problems: Problems,
         digest: Callable[[str], str] | None = None,
+        starts_early: bool = False,
     ) -> None:
-        """`digest` replaces the usual way to get an input's digest, which fails if the input cannot be read."""
+        """`digest` replaces the usual way to get an input's digest, which fails if the input cannot be read.
+
+        `starts_early`: a task may be decided on while its large inputs are still being read.
+        """
+        self._starts_early = starts_early
         self.now, self._forced, self._problems = surroundings, forced, problems
         self._frontend, self._layout = surroundings.frontend, surroundings.layout
         self._journal, self._digests = surroundings.journal, surroundings.digests
-        self.describer = Describer(
-            self._frontend.folder, digest or (lambda path: self._digests.of_input(path) or UNKNOWN)
+        digest = digest or (lambda path: self._digests.of_input(path) or UNKNOWN)
+        self.describer, self.provisional = (
+            Describer(self._frontend.folder, digest),
+            Provisional(surroundings, digest),
         )
         self._as_first_release = Describer(
             self._frontend.folder, lambda path: self._digests.with_litter(path) or UNKNOWN, keeps_secrets=True
@@ -119,7 +127,11 @@ class Judge:
         """
         self._digests.awaited = None
         try:
-            wanted = self._wanted(task, has_run)
+            wanted = self._wanted(task, self.describer.manifest(task), has_run)
+            if self._digests.awaited and (remakes_temp or self._may_start_early(task)):
+                self._digests.awaited = None
+                wanted = self._wanted(task, self.provisional.manifest(task), has_run)
+                wanted.is_provisional = True
             if self._digests.awaited:
                 return Verdict(wanted, NeedDigest(self._digests.awaited))
             if not remakes_temp and (unsettled := self._unsettled_producers(task, wanted)):
@@ -139,6 +151,14 @@ class Judge:
             self.require_runnable(task, decision.reasons)
         return Verdict(wanted, decision, looked_at[0] if looked_at else None)
 
+    def _may_start_early(self, task: Task) -> bool:
+        has_siblings = task.step.is_positional and task.step.name in self._steps_with_results
+        return (
+            self._starts_early
+            and not (has_siblings or self.is_shared(task))
+            and self.provisional.allows(task)
+        )
+
     def require_runnable(self, task: Task, reasons: list[str]) -> None:
         """Raise if a task that must run, for these reasons, is frozen or has an input that was archived."""
         why = "; ".join(reasons)
@@ -153,9 +173,8 @@ class Judge:
             hint = f"bring the input back; or, if the task has a result that will do, keep it with `wf accept {task.name}`"
             raise user_error(message, task.step.position, hint)
 
-    def _wanted(self, task: Task, has_run: bool) -> Wanted:
+    def _wanted(self, task: Task, manifest: Manifest, has_run: bool) -> Wanted:
         name, step, journal = task.name, task.step, self._journal
-        manifest = self.describer.manifest(task)
         wanted = Wanted(name, manifest, fingerprint(manifest), step.always and not has_run)
         wanted.acts_elsewhere, wanted.uses_name = step.acts_elsewhere, step.uses_name
         if name in journal.frozen:
@@ -181,7 +200,9 @@ class Judge:
         current = self._journal.results.get(task.name)
         for result in (current, *self._journal.stale.get(task.name, ())):
             for terms in result.terms if result else ():
-                if (names := self.comparer.producers(terms.seen)) and _may_match(terms, wanted):
+                if (names := self.comparer.producers(terms.seen)) and _may_match(
+                    self._completed(task, terms, wanted), wanted
+                ):
                     found += filter(None, map(self.now.task_named, names))
         unsettled = (one for one in dict.fromkeys(found) if one.state is not State.DONE and not one.is_gone)
         return [one for one in unsettled if self._may_wait(task, one)]
@@ -231,7 +252,9 @@ class Judge:
                 yield from self._shared(task, wanted, self.store)
         if (begun := journal.begun.get(name)) and begun.is_job and not self._has_failed(begun):
             changes = self.comparer.compare(task, begun.outset.used).reasons if begun.outset else ()
-            job = begun if begun.outset else self._migrated(task, begun, wanted)
+            job = (
+                self._completed(task, begun, wanted) if begun.outset else self._migrated(task, begun, wanted)
+            )
             yield Candidate(Origin.LIVE, begun, job, changes=changes)
 
     def _has_failed(self, begun: Begun) -> bool:
@@ -262,7 +285,9 @@ class Judge:
         """Fill in the facts on a candidate. The costly ones are skipped if its manifest already rules it out."""
         result, terms = candidate.record, candidate.terms
         assert isinstance(result, Result) and not isinstance(terms, Begun)
-        if terms.seen is None and terms.fingerprint != wanted.fingerprint:
+        if result.is_provisional:
+            candidate.terms = terms = self._completed(task, terms, wanted)
+        elif terms.seen is None and terms.fingerprint != wanted.fingerprint:
             candidate.terms = terms = self._migrated(task, terms, wanted)
         candidate.is_overtaken = result.is_overtaken or task.name in self._journal.begun
         if len(result.outputs) < len(result.paths):
@@ -283,6 +308,12 @@ class Judge:
             candidate.table_fault = self._table_fault(task, result, candidate)
         candidate.awaited = self._digests.awaited
         return candidate
+
+    def _completed(self, task: Task, terms: _Terms, wanted: Wanted) -> _Terms:
+        """Return a provisional record with the digests for which its stamps stand, and any other as it is."""
+        if isinstance(terms, Result | Begun) and terms.is_provisional and not wanted.is_provisional:
+            return self.provisional.completed(task, terms, wanted.manifest)
+        return terms
 
     def _migrated(self, task: Task, terms: _Terms, wanted: Wanted) -> _Terms:
         """Return a record of the first release with today's form of each entry that still holds."""
@@ -358,7 +389,12 @@ def in_todays_form(found: Candidate) -> Result:
     """Return a reused result's record, rewritten without the secrets and litter that the first release left in it."""
     result, terms = found.record, found.terms
     assert isinstance(result, Result)
-    if terms is result or found.origin is not Origin.CURRENT or not isinstance(terms, Result):
+    if (
+        terms is result
+        or result.is_provisional
+        or found.origin is not Origin.CURRENT
+        or not isinstance(terms, Result)
+    ):
         return result
     # Its entries for code stay, as nothing else says which modules it used.
     today = {label: text for label, text in terms.manifest.items() if not label.startswith("code ")}

@@ -4,10 +4,11 @@ import os
 import stat
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from queue import SimpleQueue
 
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from steps import nfs
 from steps.attempt import ObjectState
@@ -51,6 +52,9 @@ class Digests:
         # Inputs as they were first seen in this run, and the files in those that are folders.
         self.inputs: dict[str, FileState] = {}
         self.folders: dict[str, list[str]] = {}
+        # Large inputs that had to be read, with no digest; and those whose times changed before they had been.
+        self._unread: dict[str, FileState] = {}
+        self.unsteady: set[str] = set()
         self._folder_digests: dict[str, str] = {}
         self._littered: dict[str, list[str]] = {}
         self._rewritten: set[str] = set()
@@ -109,16 +113,56 @@ class Digests:
             raise OSError(0, "it is a pipe or a device, whose content cannot be tracked", path)
         known = self._journal.hashed.get(path)
         state = known.state if known and known.state.matches(found) else self.state(path, found)
+        if found.st_mode & stat.S_IXUSR:
+            self.executables.add(path)
         if not state:
+            self._unread.setdefault(
+                path, FileState("", found.st_size, found.st_mtime_ns, found.st_ctime_ns, found.st_ino)
+            )
             return None
+        if path in self._unread and not self._unread[path].matches(found):
+            self.unsteady.add(path)
         if known and known.state.mtime_ns != state.mtime_ns:
             self._rewritten.add(path)
         if (not known or known.state != state) and is_text(path):
             self._journal.record(Hashed(path, state))
-        if found.st_mode & stat.S_IXUSR:
-            self.executables.add(path)
         self.inputs[path] = state
         return state.digest
+
+    def state_of_input(self, path: str) -> FileState:
+        """Return an input file as it was first seen in this run. Its digest is empty while it is being read."""
+        return self.inputs.get(path) or self._unread[path]
+
+    def is_read(self, folder: str) -> bool:
+        return folder in self._folder_digests
+
+    def stamp(self, path: str) -> str:
+        """Return what stands for an input's digest in a provisional manifest: for a large file, one of its `stat`."""
+        awaited, digest = self.awaited, self.of_input(path)
+        self.awaited = awaited
+        if (names := self.folders.get(path)) is not None:
+            return _digest_of_folder(names, [self.stamp(f"{path}/{name}") for name in names])
+        if digest and (path in self.absent or self.inputs[path].size <= _BACKGROUND_BYTES):
+            return digest
+        _, *fields = astuple(self.state_of_input(path))
+        return digest_of(f"{fields} {path in self.unsteady}".encode())
+
+    def still_holds(self, path: str) -> bool | None:
+        """Return whether an input is sure to hold what it did when first seen, or None while it is read again."""
+        if path in self.unsteady or not (found := nfs.status_of(path)):
+            return False
+        if (first := self.state_of_input(path)).matches(found):
+            return True
+        if not first.digest:
+            return False
+        with suppress(OSError):
+            return None if (digest := self.of_file(path, found)) is None else digest == first.digest
+        return False
+
+    @property
+    def left_to_read(self) -> list[int]:
+        """The sizes of the inputs that are being read, or wait to be."""
+        return [self._unread[path].size for path in self._reading if path in self._unread]
 
     def of_file(self, path: str, found: os.stat_result) -> str | None:
         """Return the digest of what a file holds now, or "" if it keeps changing. It is not fixed for the run."""
@@ -194,16 +238,21 @@ class Digests:
 
     def _serve(self) -> None:
         while path := self._requests.get():
-            try:
-                self._post(
-                    partial(self._take, path, (self.objects.read if is_s3(path) else read_state)(path))
-                )
-            except OSError as error:
-                self._post(partial(self._take, path, error))
+            self._answer(path)
+
+    def _answer(self, path: str) -> None:
+        try:
+            self._post(partial(self._take, path, (self.objects.read if is_s3(path) else read_state)(path)))
+        except OSError as error:
+            self._post(partial(self._take, path, error))
 
     def _take(self, path: str, state: FileState | OSError) -> None:
         self._reading.discard(path)
         self._read[path] = state
+        if path in self._unread:
+            # At once, since only times that have held until now show that this is what was first seen.
+            with suppress(OSError):
+                self.of_input(path)
         self.on_read(path)
 
 

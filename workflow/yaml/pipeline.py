@@ -12,7 +12,7 @@ from workflow.model.names import PRIVATE
 from workflow.model.records import Invocation, Result
 from workflow.model.render import Rendering
 from workflow.model.targets import Targets
-from workflow.model.task import File, Later, Pending, State, Step, Task, Value
+from workflow.model.task import File, Later, Node, Pending, State, Step, Task, Value
 from workflow.software.sources import Sources
 from workflow.yaml.loading.pipeline import load_declaration
 from workflow.yaml.loading.profile import SiteProfile
@@ -21,6 +21,9 @@ from workflow.yaml.tables.query import Query
 from workflow.yaml.tasks.checks import check_surroundings, files_named_by
 from workflow.yaml.tasks.plan import Plan
 from workflow.yaml.tasks.settings import fixed_request, settings_of
+
+# Stands in a key for a cell that a task has yet to write. No table has it.
+_UNWRITTEN = "\0"
 
 
 class YamlPipeline:
@@ -99,6 +102,13 @@ class YamlFrontend(Frontend):
 
     def bind(self, task: Task) -> None:
         self._plan.binders[task.step.name].bind(task)
+
+    def likely_needs(self, node: Task | Later) -> Iterable[Node]:
+        if isinstance(node, Later):
+            node = Task(
+                node.step, tuple(node.cells.get(column) or _UNWRITTEN for column in node.step.each), ()
+            )
+        return node.needs or self._plan.binders[node.step.name].known_needs(node)
 
     def script(self, task: Task, rendering: Rendering) -> str:
         return self._plan.binders[task.step.name].script(task, rendering)

@@ -1,8 +1,10 @@
 """Many tasks that each take one large folder."""
 
+# ruff: noqa: F811
 import json
 
 import pytest
+from clusters.fixtures import slurm  # noqa: F401
 
 PIPELINE = """
     tables: {parts: {values: {n: ["00", "01", "02"]}}}

@@ -32,6 +32,13 @@ def test_random_histories_with_freezing(first, tmp_path):
         play(seed, tmp_path, freezes=True)
 
 
+@pytest.mark.full
+@pytest.mark.parametrize("first", [0, 50])
+def test_random_histories_in_which_tasks_start_early(first, tmp_path):
+    for seed in range(first, first + 50):
+        play(seed, tmp_path, freezes=seed % 3 == 0, hurries=True)
+
+
 def test_the_oracles_notice_an_engine_that_forgets_what_is_frozen(tmp_path, monkeypatch):
     monkeypatch.setattr("workflow.state.journal.read_frozen", lambda _: {})
     with pytest.raises(Violation, match="frozen"):
@@ -43,7 +50,7 @@ def test_the_oracles_notice_an_engine_that_forgets_what_is_frozen(tmp_path, monk
 @pytest.mark.parametrize("first", range(200, 5200, 500))
 def test_thousands_more(first, tmp_path):
     for seed in range(first, first + 500):
-        play(seed, tmp_path, freezes=seed % 3 == 0)
+        play(seed, tmp_path, freezes=seed % 3 == 0, hurries=seed % 4 == 0)
 
 
 @pytest.mark.full

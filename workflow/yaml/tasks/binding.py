@@ -21,6 +21,7 @@ from workflow.model.task import (
     ValueList,
     items_of,
     leaves,
+    needs_of,
 )
 from workflow.yaml.bash import ScriptError, Slot, assignment, compile_script
 from workflow.yaml.syntax.declaration import DeclaredOutput, Tree, templates_in
@@ -145,6 +146,16 @@ class Binder(Compiler):
         except PipelineError:
             task.values = None
             raise
+
+    def known_needs(self, task: Task) -> list[Node]:
+        """Return the nodes to which those of a task's values refer that can be worked out already."""
+        scope = Scope(task, likely=(likely := list[Task]()))
+        for field in self.fields:
+            try:
+                scope.values.append(field.formula.evaluate(scope))
+            except (PipelineError, Pending, LeftOut):
+                scope.values.append(Awaited(task))
+        return [node for node in (*likely, *needs_of(scope.values)) if node is not task]
 
     def _awaits_resources(self, task: Task) -> bool:
         labels = [*task.step.resources, *(["mpi"] if task.step.has_ranks else [])] if task.awaited else []

@@ -1,6 +1,7 @@
 """What a task's key selects: the cells of a column in its rows, and the tasks of another step."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from operator import attrgetter
 
 from msgspec import Struct
@@ -10,7 +11,7 @@ from workflow.model.task import Node, Pending, Row, Task, Value
 from workflow.yaml.syntax.params import Param, fixed_param
 from workflow.yaml.syntax.placeholders import Condition, Term
 from workflow.yaml.tables.query import Query
-from workflow.yaml.tables.table import show_cells
+from workflow.yaml.tables.table import Picker, show_cells
 from workflow.yaml.tasks.expansion import StepTasks
 
 
@@ -80,7 +81,7 @@ class Matcher:
     """Finds the tasks of `target` whose keys agree with a task's rows, as for `${{ align.bam }}`."""
 
     def __init__(self, step: StepTasks, target: StepTasks) -> None:
-        self.target = target
+        self._step, self.target = step, target
         self._query = Query(step.catalog, target.each, step.each, step.declared.when, exists=True)
         self._own_key = step.key_cells(list(target.each)) if set(target.each) <= set(step.each) else None
         self.written = [] if self._own_key else self._query.written
@@ -95,6 +96,18 @@ class Matcher:
             found = self.target.find(self._own_key(task.key))
             return Match([found]) if found else Match([], 1)
         return _find_all(self.target, list(self._query.ranked(task.key)))
+
+    def likely(self, task: Task) -> Sequence[Task]:
+        """Return the one task that matches by the cells that no task writes, if there is just one. May raise Pending."""
+        query, cells = self._by_static_cells
+        keys = query.ranked(cells(task.key))
+        return _find_all(self.target, list(keys)).tasks if len(keys) == 1 else ()
+
+    @cached_property
+    def _by_static_cells(self) -> tuple[Query, Picker]:
+        step = self._step
+        columns = [column for column in step.each if not step.catalog.owner(column).is_written]
+        return Query(step.catalog, self.target.each, columns, None, exists=True), step.key_cells(columns)
 
     def check_none(self, task: Task) -> None:
         """Raise an error if the task's having no match is a fault that `?` and `or` must not excuse."""
@@ -168,6 +181,9 @@ class ConditionMatcher(Matcher):
         keys = list(self._query.ranked(cells))
         dropped = len(self._unfiltered.ranked(cells)) - len(keys) if self.target.declared.when else 0
         return Match(_find_all(self.target, keys).tasks, dropped)
+
+    def likely(self, task: Task) -> Sequence[Task]:
+        return ()
 
     def check_none(self, task: Task) -> None:
         values = self._cells(task)[len(self._kept) :]

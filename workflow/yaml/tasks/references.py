@@ -66,7 +66,10 @@ class Reference(Matching):
     def _value(self, task: Task, scope: Scope) -> Value: ...
 
     def _work_out(self, scope: Scope) -> Found:
-        match, spec = self._match(scope.task), self._matcher.target.spec
+        spec = self._matcher.target.spec
+        if scope.likely is not None and spec.on_demand:
+            scope.likely += self._matcher.likely(scope.task)
+        match = self._match(scope.task)
         self._wait_for(match.tasks, scope)
         if not (self._is_late or spec.may_be_skipped or spec.may_be_removed):
             value, gaps = self._gathered([self._value(one, scope) for one in match.tasks], match.dropped)

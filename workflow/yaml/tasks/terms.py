@@ -78,6 +78,8 @@ class Scope:
     sources: tuple[Node, ...] = ()
     awaited: tuple[Node, ...] = ()
     cause: Task | None = None
+    # If this is a list, a reference that must wait adds the task that it is likely to find.
+    likely: list[Task] | None = None
 
     def note(self, found: Found) -> None:
         self.sources, self.awaited = (*self.sources, *found.sources), (*self.awaited, *found.awaited)
