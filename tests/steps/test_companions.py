@@ -2,6 +2,7 @@
 
 import pytest
 
+from steps import companions
 from steps.companions import is_companion, is_index
 from steps.files import is_litter
 
@@ -56,3 +57,12 @@ def test_litter():
     ]
     assert all(map(is_litter, litter))
     assert not any(map(is_litter, [".hidden", "a.pyc", "my__pycache__", ".nfs_notes", "a._b"]))
+
+
+def test_names_that_share_a_stem_are_not_compared_all_against_all(monkeypatch):
+    compared, real = [], companions.is_index
+    monkeypatch.setattr(companions, "is_index", lambda *pair: compared.append(pair) or real(*pair))
+    chunks = [f"chunk.{number:03}.bam" for number in range(200)]
+    found = companions.companions_of(chunks, [f"{chunk}.bai" for chunk in chunks])
+    assert found == {chunk: [f"{chunk}.bai"] for chunk in chunks}
+    assert len(compared) <= 2 * len(chunks)

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import PurePath
 
 from steps.folders import walk
@@ -19,7 +20,7 @@ from workflow.model.names import is_url
 from workflow.model.records import UsedKind
 from workflow.model.targets import Targets
 from workflow.model.task import File, Task, file_leaves, tasks_in
-from workflow.state.digests import last_known_digests
+from workflow.state.digests import last_known_digest
 from workflow.state.found import meanings_of
 from workflow.state.frozen import Frozen, frozen_inputs, write_frozen
 from workflow.state.inspection import inspect
@@ -70,11 +71,12 @@ def freeze(
         named -= {task for task in named if task.step.on_demand and task.name not in journal.results}
         chosen = _with_upstream(named, tasks, lambda reader: reader.name not in journal.frozen)
         known = frozen_inputs(journal.frozen, frontend.folder)
+        digest = cache(lambda path: last_known_digest(journal, path, known))
         for task in (task for task in tasks if task in chosen and task.name not in journal.frozen):
             if why := _obstacle(task, layout, journal):
                 found.refused.update({task.name: why} if task in named else {})
                 continue
-            inputs = last_known_digests(journal, _inputs(task), known)
+            inputs = {path: digest(path) for path in _inputs(task)}
             result = journal.results[task.name]
             journal.frozen[task.name] = Frozen.of(
                 result, own_user(), round(time.time()), inputs, frontend.folder

@@ -68,6 +68,7 @@ class Comparer:
     def forget(self) -> None:
         """Discard the answers so far, because a task may have changed files outside its folder."""
         self._answers.clear()
+        self._now.names_on_disk.cache_clear()
 
     def anchors_of(self, task: Task) -> Anchors:
         return Anchors(self._now.frontend.folder, self._now.layout.results, partial(_tracked_files, task))

@@ -420,10 +420,10 @@ class _Record:
         # It may have opened these by name, or by a pattern that the script does not show.
         elif any(not matches(one, patterns) for one in touched if one not in self._mentions.words):
             patterns = ["*"]
-        joined, names = storable("/".join(patterns)), set(access.names)
+        joined, names = storable("/".join(patterns)), access.names
         place = self._now.producer(name) if name.startswith(RESULTS) else None
         if place and (result := self._now.journal.results.get(place[0])):
-            names = names_in(result, place[1])
+            names = tuple(sorted(names_in(result, place[1])))
         return Used(UsedKind.LISTING, name, self._now.listing(path, names, joined), joined)
 
 

@@ -2,15 +2,19 @@
 
 import glob
 import os
+import re
 import shutil
 import stat
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
-from functools import cache
+from functools import cache, lru_cache
+from itertools import islice
 
 from schedulers.combined import is_in_pod
 from steps.files import digest_of, is_litter, restored, storable
+from steps.nfs import stat as stat_of
 from steps.nfs import status_of
 from steps.observing.places import is_system_interpreter
 from workflow.model.frontend import Frontend
@@ -65,6 +69,8 @@ class Surroundings:
         self.search_path: Callable[[Step], str] = cache(self._search_path)
         self.which: Callable[[str, str], str | None] = cache(lambda name, path: shutil.which(name, path=path))
         self._by_name: dict[Step, dict[str, Task]] = {}
+        # Takes a folder's path and what shows that it is unchanged, since many tasks may have listed it.
+        self.names_on_disk = lru_cache(1 << 10)(lambda path, *_: sorted(map(storable, os.listdir(path))))
 
     def _search_path(self, step: Step) -> str:
         if step.own_path is not None:
@@ -135,7 +141,8 @@ class Surroundings:
             found = status_of(path)
             return presence_of(-1 if stat.S_ISDIR(found.st_mode) else found.st_size) if found else ABSENT
         try:
-            return self.listing(path, map(storable, os.listdir(path)), used.detail)
+            found = stat_of(path)
+            return self.listing(path, self.names_on_disk(path, found.st_ino, found.st_ctime_ns), used.detail)
         except OSError:
             return ABSENT
 
@@ -168,12 +175,14 @@ class Surroundings:
         )
         return digest_of(whole), digest_of(relative)
 
-    def listing(self, folder: str, names: Iterable[str], patterns: str) -> str:
-        """Return the digest of those of a folder's names that match one of the patterns, which are joined by "/"."""
+    def listing(self, folder: str, names: Sequence[str], patterns: str) -> str:
+        """Return the digest of those of a folder's sorted names that match one of the patterns, which "/" joins."""
         wanted = restored(patterns).split("/")
         kept = (
             name
-            for name in map(restored, names)
+            for name in map(
+                restored, {name for one in patterns.split("/") for name in _starting_as(one, names)}
+            )
             if matches(name, wanted)
             and not (name in (".git", ".wf") or is_litter(name))
             and f"{folder}/{name}" != self.layout.results
@@ -236,8 +245,9 @@ class Surroundings:
 
     def task_named(self, name: str) -> Task | None:
         step = self.frontend.steps[name.partition("/")[0]]
-        if len(known := self._by_name.get(step, {})) != len(step.tasks):
-            self._by_name[step] = known = {task.name: task for task in step.tasks.values()}
+        known = self._by_name.setdefault(step, {})
+        added = islice(reversed(step.tasks.values()), len(step.tasks) - len(known))
+        known.update((task.name, task) for task in added)
         return known.get(name)
 
     def _in_results(self, used: Used) -> str | None:
@@ -252,7 +262,7 @@ class Surroundings:
         if not result:
             return UNKNOWN if task and task.state is State.DONE else None
         if used.kind is UsedKind.LISTING:
-            return self.listing("", names_in(result, inside), used.detail)
+            return self.listing("", sorted(names_in(result, inside)), used.detail)
         if state := result.files.get(inside):
             return state.digest if used.kind is UsedKind.FILE else presence_of(state.size)
         if used.kind is UsedKind.PRESENCE and names_in(result, inside):
@@ -265,6 +275,14 @@ def matches(name: str, patterns: Iterable[str]) -> bool:
     return any(
         fnmatchcase(name, one) and (one.startswith(".") or not name.startswith(".")) for one in patterns
     )
+
+
+def _starting_as(pattern: str, names: Sequence[str]) -> Iterator[str]:
+    """Yield those of the sorted names that start as a pattern does, and hold the rest of its plain text."""
+    start, *others = re.split(r"[*?]|\[.*\]", pattern)
+    longest = max(others, key=len, default="")
+    first, end = (bisect_left(names, text) for text in (start, f"{start}\U0010ffff"))
+    return (name for name in names[first:end] if longest in name)
 
 
 def is_command(name: str) -> bool:

@@ -3,7 +3,7 @@
 import os
 import stat
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from queue import SimpleQueue
@@ -56,6 +56,7 @@ class Digests:
         self._unread: dict[str, FileState] = {}
         self.unsteady: set[str] = set()
         self._folder_digests: dict[str, str] = {}
+        self._folder_waits: dict[str, str | None] = {}
         self._littered: dict[str, list[str]] = {}
         self._rewritten: set[str] = set()
         # The digests of frozen results' inputs, which stand for those that have left the disk; and those that have.
@@ -219,6 +220,9 @@ class Digests:
         return path in self._littered
 
     def _of_folder(self, path: str) -> str | None:
+        if (awaited := self._folder_waits.get(path)) in self._reading:
+            self.awaited = awaited
+            return None
         if path not in self.folders:
             names = sorted(files_below(path, with_litter=True))
             self.folders[path] = [name for name in names if not is_litter(name)]
@@ -226,6 +230,8 @@ class Digests:
                 self._littered[path] = names
         if digest := self._of_names(path, self.folders[path]):
             self._folder_digests[path] = digest
+        else:
+            self._folder_waits[path] = self.awaited
         return digest
 
     def _of_names(self, folder: str, names: list[str]) -> str | None:
@@ -262,19 +268,15 @@ def _digest_of_folder(names: Sequence[str], digests: Sequence[str | None]) -> st
     )
 
 
-def last_known_digests(journal: Journal, paths: Iterable[str], archived: Mapping[str, str]) -> dict[str, str]:
-    """Return the digest that each input had when a run last read it, or "" if that is not known. Nothing is read."""
-    found = {}
-    for path in paths:
-        if known := journal.hashed.get(path):
-            found[path] = known.state.digest
-        elif path in archived or os.path.isfile(path):
-            found[path] = archived.get(path, "")
-        else:
-            below = sorted(files_below(path)) if os.path.isdir(path) else _once_below(journal, path)
-            lines = [journal.hashed.get(f"{path}/{name}") for name in below]
-            found[path] = _digest_of_folder(below, [line.state.digest if line else None for line in lines])
-    return found
+def last_known_digest(journal: Journal, path: str, archived: Mapping[str, str]) -> str:
+    """Return the digest that an input had when a run last read it, or "" if that is not known. Nothing is read."""
+    if known := journal.hashed.get(path):
+        return known.state.digest
+    if path in archived or os.path.isfile(path):
+        return archived.get(path, "")
+    below = sorted(files_below(path)) if os.path.isdir(path) else _once_below(journal, path)
+    lines = [journal.hashed.get(f"{path}/{name}") for name in below]
+    return _digest_of_folder(below, [line.state.digest if line else None for line in lines])
 
 
 def _once_below(journal: Journal, folder: str) -> list[str]:
