@@ -1,6 +1,7 @@
 """Counting each step's tasks by status. A task counts once, however many attempts it takes."""
 
 from collections import Counter, defaultdict
+from collections.abc import Collection
 from enum import IntEnum, StrEnum, auto
 
 from msgspec import Struct
@@ -70,6 +71,11 @@ class TaskCounter:
             self.by_step[step][before] -= 1
         self.statuses[task] = status
         self.by_step[step][status] += 1
+
+    def record_new(self, step: str, tasks: Collection[str], status: TaskStatus) -> None:
+        """Give a status to many tasks that have none yet."""
+        self.statuses.update(dict.fromkeys(tasks, status))
+        self.by_step[step][status] += len(tasks)
 
     def forget(self, step: str, task: str) -> None:
         self.by_step[step][self.statuses.pop(task)] -= 1

@@ -1,6 +1,7 @@
 """The commands that start and stop a run, or say what it would do."""
 
 import contextlib
+import gc
 import os
 import sys
 from typing import TYPE_CHECKING, Any
@@ -92,6 +93,8 @@ def _run(
         return 0
     if not pipeline:
         raise click.UsageError("name the pipeline's file, as in: wf run pipeline.yaml")
+    # All that is loaded lives to the end, and the collector would only keep walking it.
+    gc.disable()
     from workflow.engine.options import Options
 
     typed = typed_invocation(pipeline, settings, params_file, profile, scheduler, software)
@@ -227,7 +230,10 @@ def _start(
                     progress.notice(
                         f"param {param.name} was {before:.100} in that run, and is {now:.100} now"
                     )
-            report = Run(frontend, options, progress).run()
+            run = Run(frontend, options, progress)
+            gc.freeze()
+            gc.enable()
+            report = run.run()
     except BaseException as error:
         with contextlib.suppress(PipelineError, OSError):
             _tell(read_site(typed.profiles, None, Problems()).on_end, report_of_error(error), options)

@@ -19,6 +19,7 @@ from workflow.engine.attempts import AttemptMaker
 from workflow.engine.graph import (
     Action,
     DeleteTemp,
+    JudgeBatch,
     JudgeTask,
     ReportError,
     StartTask,
@@ -38,6 +39,7 @@ from workflow.reuse import decision, judge
 from workflow.reuse.anchors import RESULTS
 from workflow.reuse.decision import FIRST_TIME, Candidate, NeedDigest, Origin, Use
 from workflow.reuse.judge import NeedTasks, Verdict, in_todays_form, remake_reason, unwritten
+from workflow.reuse.unchanged import Unchanged
 from workflow.state.inspection import inspect
 from workflow.state.lock import BEAT_SECONDS
 
@@ -57,7 +59,15 @@ class Pass:
         self._reporter, self._task_counts = services.reporter, services.reporter.task_counts
         self.targets = services.options.targets_in(frontend)
         # A later pass deletes nothing until it ends, so that no temp output is remade twice and the passes end.
-        self.graph = TaskGraph(frontend, self.targets, self._task_counts, is_first, self._journal.frozen)
+        ignores_case = self._layout.ignores_case()
+        is_resumed = (
+            is_first
+            and bool(self._journal.results)
+            and not (ignores_case or services.lanes.earlier_jobs.keys() - self._journal.begun.keys())
+        )
+        self.graph = TaskGraph(
+            frontend, self.targets, self._task_counts, is_first, self._journal.frozen, is_resumed
+        )
         # The frozen results that would have been made again, each with why.
         self.kept_despite: dict[str, Sequence[str]] = {}
         self._judge = judge.Judge(
@@ -76,12 +86,19 @@ class Pass:
         self._altered: set[str] = set()
         self._has_asked_tools: set[str] = set()
         self._has_mentioned_gone: set[str] = set()
-        self._by_folder: dict[str, Task] | None = {} if self._layout.ignores_case() else None
+        self._by_folder: dict[str, Task] | None = {} if ignores_case else None
+        self._unchanged = Unchanged(self._judge) if is_resumed else None
         services.digests.on_read = self._resume
 
     def act(self, action: Action) -> None:
         if isinstance(action, JudgeTask):
             self._decide(action.task)
+        elif isinstance(action, JudgeBatch):
+            assert self._unchanged
+            results = self._unchanged.among(action.tasks)
+            for task in (task for task, result in results.items() if result.live):
+                self._reporter.count(task, results[task].live)
+            self.graph.all_reusable(results)
         elif isinstance(action, StartTask):
             self._launch(action.task)
         elif isinstance(action, DeleteTemp):
@@ -132,6 +149,11 @@ class Pass:
         status = self._task_counts.statuses[task.name]
         if status is TaskStatus.FAILED:
             (self.graph.tolerated if task.name in self._reporter.tolerated else self.graph.failed)(task)
+            return
+        if status is TaskStatus.WANTED and self._unchanged and (result := self._unchanged.result_of(task)):
+            self.verdicts.pop(task, None)
+            self._reporter.count(task, result.live)
+            self.graph.reusable(task, result, set())
             return
         try:
             self._claim_folder(task)

@@ -6,11 +6,13 @@ Values are given as if every task will succeed, and again when one that they awa
 """
 
 from collections import Counter, deque
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 
 from msgspec import Struct
 
 from schedulers.counts import TaskCounter, TaskStatus
+from workflow.engine.batches import ready_batches
 from workflow.engine.foresight import Foresight
 from workflow.engine.temp import TempOutputs
 from workflow.model.errors import PipelineError, user_error
@@ -41,6 +43,12 @@ class JudgeTask(Struct, frozen=True):
     task: Task
 
 
+class JudgeBatch(Struct, frozen=True):
+    """Settle those of a step's tasks that take no thought, with `all_reusable` or `all_assumed`. The rest come again."""
+
+    tasks: list[Task]
+
+
 class StartTask(Struct, frozen=True):
     """Run this task. Answer with `succeeded`, `failed`, `tolerated` or `recall`; in a dry run, with `assume`."""
 
@@ -67,7 +75,7 @@ class ReportError(Struct, frozen=True):
     error: PipelineError
 
 
-Action = JudgeTask | StartTask | MoveToStale | DeleteTemp | ReportError
+Action = JudgeBatch | JudgeTask | StartTask | MoveToStale | DeleteTemp | ReportError
 
 
 class TaskGraph:
@@ -80,8 +88,13 @@ class TaskGraph:
         task_counts: TaskCounter,
         deletes_early: bool = True,
         frozen: Collection[str] = (),
+        has_batches: bool = False,
     ) -> None:
-        """The tasks named in `frozen` keep their temp outputs, and never run again to remake one."""
+        """The tasks named in `frozen` keep their temp outputs, and never run again to remake one.
+
+        `has_batches`: the first actions are `JudgeBatch`. No task may have been counted yet.
+        """
+        self._batches = ready_batches(frontend.steps, targets, self._try_binding) if has_batches else None
         self._frozen = frozen
         self._targets, self._task_counts, self._deletes_early = targets, task_counts, deletes_early
         self._frontend = frontend
@@ -112,6 +125,10 @@ class TaskGraph:
 
     def next_action(self) -> Action | None:
         """Return the next thing to do, or None if all must wait for tasks that are under way."""
+        if self._batches and not self.is_halted:
+            if tasks := next(self._batches, None):
+                return JudgeBatch(tasks)
+            self._batches = None
         while self._ready and not self._actions:
             self._advance(self._ready.popleft())
         while self._actions:
@@ -152,6 +169,23 @@ class TaskGraph:
         if gone:
             self.temp.gone[task] = gone
         self._finish(task)
+
+    def all_reusable(self, results: Mapping[Task, Result]) -> None:
+        """Do as `reusable` for some tasks of a batch, of which no output is gone."""
+        done = State.DONE
+        for task, result in results.items():
+            task.state, task.result = done, result
+        if results:
+            step, has_temp = task.step, task.step.temp_outputs or self.temp.may_read_any(task)
+            self._task_counts.record_new(step.name, [task.name for task in results], TaskStatus.REUSED)
+            for task in results if has_temp else ():
+                self._delete_unneeded(self.temp.release(task))
+
+    def all_assumed(self, tasks: Sequence[Task]) -> None:
+        """Do as `assume` for some tasks of a batch. None can need a deleted output, since its task would not be done."""
+        done = State.DONE
+        for task in tasks:
+            task.state = done
 
     def defer(self, task: Task, others: Sequence[Task]) -> None:
         """Have a task judged again once these other tasks are done."""
@@ -310,6 +344,11 @@ class TaskGraph:
         self.temp.hold(task)
         self._delete_unneeded([*earlier, *self.temp.resolve(task)])
 
+    def _try_binding(self, task: Task) -> None:
+        # Whatever goes wrong is met again when the task's own turn comes.
+        with suppress(Pending, LeftOut, PipelineError):
+            self._bind(task)
+
     def _leave_out(self, task: Task, failed: Task | None) -> None:
         """Skip a task because of one that `failed` or, with None, remove it."""
         self.left_out[task] = failed
@@ -332,7 +371,8 @@ class TaskGraph:
 
     def _expand(self, later: Later) -> None:
         children = self._frontend.expand(later)
-        for child in children:
+        done = State.DONE
+        for child in [child for child in children if child.state is not done]:
             if not self._targets or self._targets.covers(child):
                 self._want(child)
                 self._foresight.ahead.discard(child)

@@ -6,8 +6,9 @@ import shlex
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from steps.attempt import WORK, Attempt, Failure, Outcome, Promised, Resources
 from steps.files import FileState
@@ -27,8 +28,7 @@ _TRIES = 3
 Then = Callable[[FileState | None], None]
 
 
-@dataclass
-class _Request:
+class _Request(Struct):
     path: str
     found: os.stat_result
     then: Then

@@ -3,8 +3,9 @@
 import os
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cached_property
+
+from msgspec import Struct
 
 from steps.files import FileState, digest_of, write_atomically
 from steps.inputs import Inventory
@@ -13,8 +14,7 @@ from steps.inputs import Inventory
 MANY_FILES = 64
 
 
-@dataclass(frozen=True)
-class Written:
+class Written(Struct, frozen=True, dict=True):
     """An inventory, with its file and the size of all that it lists."""
 
     inventory: Inventory

@@ -11,7 +11,7 @@ from msgspec import Struct
 from schedulers.combined import route
 from schedulers.counts import TaskCounter
 from workflow.engine.forcing import Forcing
-from workflow.engine.graph import JudgeTask, ReportError, StartTask, TaskGraph
+from workflow.engine.graph import JudgeBatch, JudgeTask, ReportError, StartTask, TaskGraph
 from workflow.engine.options import Options
 from workflow.engine.recovery import finished_meanwhile, of_another_each
 from workflow.engine.safeguards import FoundFiles
@@ -36,6 +36,7 @@ from workflow.reuse.judge import NeedTasks, Verdict, remake_reason
 from workflow.reuse.recording import Recorder
 from workflow.reuse.surroundings import Surroundings
 from workflow.reuse.sweep import KnownTasks
+from workflow.reuse.unchanged import Unchanged
 from workflow.reuse.versions import Versions
 from workflow.state.digests import Digests
 from workflow.state.journal import Journal
@@ -101,8 +102,14 @@ class Previewer:
         Forcing(self.frontend, journal, options)
         self.judge = judge.Judge(now, Targets(options.force), Problems())
         self.graph = TaskGraph(
-            self.frontend, targets, TaskCounter(), deletes_early=False, frozen=journal.frozen
+            self.frontend,
+            targets,
+            TaskCounter(),
+            deletes_early=False,
+            frozen=journal.frozen,
+            has_batches=True,
         )
+        self._unchanged = Unchanged(self.judge)
         self._parked: defaultdict[str, list[Task]] = defaultdict(list)
         self._reasons: dict[Task, list[str]] = {}
         self._reused: dict[Task, None] = {}
@@ -127,6 +134,8 @@ class Previewer:
             while (action := self.graph.next_action()) or self._parked:
                 if isinstance(action, JudgeTask):
                     self._decide(action.task)
+                elif isinstance(action, JudgeBatch):
+                    self._decide_batch(action.tasks)
                 elif isinstance(action, StartTask):
                     self._would_run(action.task)
                 elif isinstance(action, ReportError):
@@ -306,12 +315,9 @@ class Previewer:
                 or not self._targets
                 or self._targets.names_step(name)
             ):
-                tasks = [
-                    task.name
-                    for task in sorted(self.frontend.steps[name].tasks.values(), key=attrgetter("rank"))
-                ]
-                step.run = {task: step.run[task] for task in tasks if task in step.run}
-                step.maybe = {task: step.maybe[task] for task in tasks if task in step.maybe}
+                ranked = sorted(self.frontend.steps[name].tasks.values(), key=attrgetter("rank"))
+                tasks = list(map(attrgetter("name"), ranked))
+                step.run, step.maybe = _ordered(step.run, tasks), _ordered(step.maybe, tasks)
                 shown[name] = step
         return shown
 
@@ -321,6 +327,17 @@ class Previewer:
 
     def verdict(self, task: Task) -> Verdict:
         return self.judge.verdict(task)
+
+    def _decide_batch(self, tasks: list[Task]) -> None:
+        step, results = tasks[0].step, self._unchanged.among(tasks) if self.journal.results else {}
+        self._reused.update(dict.fromkeys(results))
+        self.useful.update(result.attempt for result in results.values())
+        self.graph.all_reusable(results)
+        if not (self._saved or step.has_ranks):
+            new = self.judge.new_among(tasks)
+            self.judge.describer.will_run.update(new if step.acts_elsewhere else ())
+            self._steps[step.name].run.update(dict.fromkeys(map(attrgetter("name"), new), _NEW))
+            self.graph.all_assumed(new)
 
     def _decide(self, task: Task) -> None:
         if task.gate:
@@ -390,3 +407,8 @@ class Previewer:
             if text := placement_text(task, self._site, self._cpus):
                 self._steps[task.step.name].placements[task.name] = text
         self.graph.assume(task)
+
+
+def _ordered(reasons: dict[str, list[str]], tasks: list[str]) -> dict[str, list[str]]:
+    is_in_order = not reasons or list(reasons) == tasks
+    return reasons if is_in_order else {task: reasons[task] for task in tasks if task in reasons}

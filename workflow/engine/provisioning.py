@@ -4,9 +4,10 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from functools import partial
 from queue import SimpleQueue
+
+from msgspec import Struct
 
 from workflow.model.errors import Problems, user_error
 from workflow.model.frontend import Frontend
@@ -23,8 +24,7 @@ from workflow.state.results import check_ownership
 _AT_ONCE = 4
 
 
-@dataclass
-class _Request:
+class _Request(Struct):
     """A task that waits for downloads or environments, by their labels."""
 
     missing: set[str]

@@ -5,8 +5,8 @@ import os
 import time
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from schedulers.combined import Lane
@@ -33,8 +33,7 @@ _WAVES = ((3, 3), (MANY, 2 * MANY))
 _RETRIED = (Failure.COMMAND, Failure.OUTPUT, Failure.MEMORY, Failure.TIME, Failure.SYSTEM)
 
 
-@dataclass(slots=True)
-class Tries:
+class Tries(Struct):
     """The attempts at one task so far: `number` counts against `retries`, and the others are those that did not."""
 
     number: int = 1
@@ -55,8 +54,7 @@ class Tries:
         return True
 
 
-@dataclass(slots=True)
-class RunningTask:
+class RunningTask(Struct):
     """A task that has been handed to a lane, with its current attempt."""
 
     task: Task

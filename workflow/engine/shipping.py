@@ -4,11 +4,11 @@ import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 from threading import Event
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from schedulers.combined import is_in_pod
@@ -27,8 +27,7 @@ from workflow.software.downloads import Download, ObjectDownload
 from workflow.state.layout import display_path
 
 
-@dataclass(frozen=True)
-class _Transfer:
+class _Transfer(Struct, frozen=True):
     """A `Provision` that moves files."""
 
     label: str

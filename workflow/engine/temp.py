@@ -62,6 +62,8 @@ class TempOutputs:
 
     def release(self, task: Task) -> Iterable[Task]:
         """Stop keeping what a task reads. Return the producers that may now delete something."""
+        if not self._producers:
+            return ()
         used = self._reading.pop(task, [])
         self._readers.subtract(used)
         return {task, *(producer for producer, _ in used)}

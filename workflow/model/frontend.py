@@ -1,8 +1,9 @@
 """The `Frontend` protocol: all that the engine asks of a language in which pipelines are written."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Protocol
+
+from msgspec import Struct
 
 from steps.attempt import Resources
 from workflow.model.errors import PipelineError, Problem, Problems, user_error
@@ -22,8 +23,7 @@ class ConflictError(PipelineError):
     """Raised by `Frontend.accept` for a result that clashes with something else, which is as likely at fault."""
 
 
-@dataclass(frozen=True)
-class ParamValue:
+class ParamValue(Struct, frozen=True):
     """A param of the pipeline and its value, as the report shows them."""
 
     name: str
@@ -32,8 +32,7 @@ class ParamValue:
     help: str = ""
 
 
-@dataclass(frozen=True)
-class Setting:
+class Setting(Struct, frozen=True):
     """A step's key, with its final value and the place that set it."""
 
     value: str

@@ -31,6 +31,7 @@ from workflow.model.task import (
     ValueList,
 )
 
+_OF_A_RESULT = (OutputRef, OutputFileRef, AfterRef)
 _MANY_FILES = 16
 FINGERPRINT_VERSION = 1
 # In a dry run: what a task that would run first will write.
@@ -56,7 +57,7 @@ def name_of(label: str) -> str:
 
 
 def digest_of_files(result: Result, paths: Sequence[str]) -> str:
-    return digest_of("\0".join(f"{path}\0{result.files[path].digest}" for path in sorted(paths)).encode())
+    return digest_of("\0".join([f"{path}\0{result.files[path].digest}" for path in sorted(paths)]).encode())
 
 
 def _quoted(text: str) -> str:
@@ -83,31 +84,33 @@ class Describer:
         self._lists: dict[ValueList, str] = {}
         # By task and output, for those of many files: the result that was last described, and its digest.
         self._folders: dict[tuple[str, str], tuple[Result, str]] = {}
-        self._constants: dict[Step, Manifest] = {}
+        # The entries that all of a step's tasks have, and the label and index of each of its fingerprinted fields.
+        self._steps: dict[Step, tuple[Manifest, list[tuple[str, int]]]] = {}
         # In a dry run: the tasks that are sure to run.
         self.will_run: set[Task] = set()
 
     def manifest(self, task: Task) -> Manifest:
         step = task.step
-        if step not in self._constants:
-            self._constants[step] = step.recipe | each_entry(step)
-        manifest = self._constants[step].copy()
+        if not (known := self._steps.get(step)):
+            places = [(one.label, place) for place, one in enumerate(step.fields) if one.is_fingerprinted]
+            known = self._steps[step] = step.recipe | each_entry(step), places
+        manifest, values = known[0].copy(), task.values
         if step.software:
             manifest.update(
                 (label, _short(text)) for label, text in step.software.manifest(self._digest).items()
             )
         if task.key and not step.is_positional:
             manifest["key"] = ", ".join(map(_quoted, task.key))
-        assert task.values is not None
-        for field, value in zip(step.fields, task.values, strict=True):
-            if field.is_fingerprinted:
-                manifest[field.label] = _short(self._describe(value))
+        assert values is not None
+        for label, place in known[1]:
+            text = self._describe(values[place])
+            manifest[label] = text if len(text) <= _LONGEST and UNKNOWN not in text else _short(text)
         return manifest
 
     def _describe(self, value: Value) -> str:
         if isinstance(value, str):
             return _quoted(self._shown(value) if "://" in value else value)
-        if isinstance(value, OutputRef | OutputFileRef | AfterRef):
+        if isinstance(value, _OF_A_RESULT):
             return self._describe_result(value)
         if isinstance(value, File):
             if is_url(value.path):

@@ -2,8 +2,9 @@
 
 import os
 import re
+from collections.abc import Collection
 from functools import lru_cache
-from itertools import accumulate
+from itertools import accumulate, chain
 from urllib.parse import unquote
 
 from steps.files import digest_of
@@ -48,6 +49,21 @@ def with_callers(step: str) -> list[str]:
 
 def task_name(step: str, key: tuple[str, ...]) -> str:
     return "/".join([step, *map(encode, key)])
+
+
+def task_names(step: str, keys: Collection[tuple[str, ...]]) -> list[str]:
+    """Return `task_name` for each key. Where no cell needs encoding, as is usual, that is seen at one look."""
+    cells = list(chain.from_iterable(keys))
+    text = f",{','.join(cells)}"
+    if (
+        not cells
+        or not text.isascii()
+        or ",." in text
+        or _UNSAFE.search(text)
+        or max(map(len, cells)) > _LONGEST_BYTES
+    ):
+        return [task_name(step, key) for key in keys]
+    return [f"{step}/{cells}" for cells in map("/".join, keys)]
 
 
 def is_within(name: str, target: str) -> bool:

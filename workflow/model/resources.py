@@ -5,7 +5,7 @@ from collections.abc import Callable
 from math import ceil
 from typing import Any, TypeVar
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from steps.attempt import Iteration, Mpi, Program, RankRequest, Resources
 from steps.values import parse_count, parse_truth
@@ -87,7 +87,7 @@ def learned_keys(task: Task) -> set[str]:
 
 def capped(asked: Resources, most: Caps) -> Resources:
     """Return a request with no more CPUs, memory and time than a profile's `max` allows."""
-    over = {name: cap for name, cap in vars(most).items() if cap and (getattr(asked, name) or 0) > cap}
+    over = {name: cap for name, cap in asdict(most).items() if cap and (getattr(asked, name) or 0) > cap}
     return replace(asked, **over) if over else asked
 
 

@@ -1,8 +1,9 @@
 """What a profile makes of a step whose pipeline is not written in YAML."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Protocol
+
+from msgspec import Struct
 
 from steps.attempt import Kind
 from workflow.model.errors import Position, Problem, Problems
@@ -12,8 +13,7 @@ from workflow.model.software import Software
 from workflow.model.task import Value
 
 
-@dataclass
-class StepSettings:
+class StepSettings(Struct):
     """A step's keys, with the profile's laid over them. `recipe` is what they add to its fingerprint."""
 
     resources: dict[str, Value]

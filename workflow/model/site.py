@@ -2,14 +2,15 @@
 
 from dataclasses import dataclass, field
 
+from msgspec import Struct
+
 from schedulers.profile import Profile
 
 # The container runtimes, in the order in which they are looked for.
 RUNTIMES = ("apptainer", "singularity", "podman", "docker")
 
 
-@dataclass(frozen=True)
-class Caps:
+class Caps(Struct, frozen=True):
     """The most that any task may ask for. None is no limit."""
 
     cpus: int | None = None

@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from threading import Event
 from typing import Protocol
+
+from msgspec import Struct
 
 from steps.attempt import Attempt
 from workflow.model.errors import Problem
@@ -34,8 +35,7 @@ class Provision(Protocol):
         """Download or build it, in a background thread. Return at once, in silence, if it is already there."""
 
 
-@dataclass(frozen=True)
-class InstallDirs:
+class InstallDirs(Struct, frozen=True):
     """The folders under which downloads and environments are kept."""
 
     # The results' own folder, .wf, and the profile's store.

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from operator import attrgetter
 
 from workflow.model.errors import Problem, suggest
 from workflow.model.graph import in_order
@@ -86,6 +87,10 @@ class Targets:
         """Return the known tasks that the targets need, and the steps whose tasks or values are not all known."""
         roots = self.wanted_steps(steps)
         open_steps = {step for step in roots if step.awaits}
+        if not self and len(roots) == len(steps):
+            tasks = [task for step in roots for task in step.tasks.values()]
+            if not open_steps and None not in map(attrgetter("values"), tasks):
+                return tasks, open_steps
         stack: list[Node] = [
             task for step in roots for task in step.tasks.values() if not self or self.surely_covers(task)
         ]

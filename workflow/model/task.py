@@ -8,13 +8,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
-from typing import Any
+from itertools import repeat
+from typing import Any, cast
 
 from msgspec import Struct
 
 from steps.attempt import Kind
 from workflow.model.errors import Position
-from workflow.model.names import encode, task_name
+from workflow.model.names import encode, task_name, task_names
 from workflow.model.records import Manifest, Result
 from workflow.model.software import Software
 
@@ -22,8 +23,7 @@ from workflow.model.software import Software
 Row = tuple[Any, ...]
 
 
-@dataclass(frozen=True)
-class Output:
+class Output(Struct, frozen=True):
     """An output of a step. Its path is the value of the field `out.NAME`."""
 
     optional: bool = False
@@ -35,8 +35,7 @@ class Output:
     is_glob: bool = False
 
 
-@dataclass(frozen=True)
-class Field:
+class Field(Struct, frozen=True):
     """The name of one of the values that each of a step's tasks has.
 
     The engine gives meaning to `out.NAME`, `env.NAME` and the keys of `Step.resources`; other labels are free.
@@ -133,6 +132,12 @@ class Step:
             self.tasks[key] = Task(self, key, rank)
         return self.tasks[key]
 
+    def add_tasks(self, ranks: Mapping[tuple[str, ...], Row]) -> "list[Task]":
+        """Make and return a task for each of these keys, which are new."""
+        tasks = list(map(Task, repeat(self), ranks, ranks.values(), task_names(self.name, ranks)))
+        self.tasks.update(zip(ranks, tasks, strict=True))
+        return tasks
+
     @cached_property
     def root(self) -> "Later":
         """Stands for all its tasks, until the front end has expanded it."""
@@ -175,6 +180,10 @@ class State(Enum):
     REMOVED = auto()
 
 
+# Looking a member up takes as long as the rest of making a task.
+_UNWANTED = State.UNWANTED
+
+
 class Node:
     """Something that can wait and be waited for: a task, a group of tasks, or tasks that are not known yet."""
 
@@ -202,11 +211,11 @@ class Task(Node):
 
     __slots__ = ("awaited", "gate", "key", "name", "needs", "rank", "result", "step", "values")
 
-    def __init__(self, step: Step, key: tuple[str, ...], rank: Row) -> None:
-        super().__init__()
-        self.step, self.key, self.name, self.rank = step, key, task_name(step.name, key), rank
+    def __init__(self, step: Step, key: tuple[str, ...], rank: Row, name: str = "") -> None:
+        self.state, self.missing, self.waiters = _UNWANTED, 0, None
+        self.step, self.key, self.name, self.rank = step, key, name or task_name(step.name, key), rank
         # One for each of its step's fields. None until it has been given them.
-        self.values: list[Value] | None = None
+        self.values: Sequence[Value] | None = None
         self.needs: Sequence[Node] = ()
         # Those of its needs whose ending may change its values; and those that decide whether it is removed.
         self.awaited: Sequence[Node] = ()
@@ -358,7 +367,8 @@ class ValueList(Group):
     __slots__ = ("is_partial", "items", "size")
 
     def __init__(self, items: Sequence["Value"], is_partial: bool = False) -> None:
-        producers = (leaf.task for leaf in leaves(items, set()) if isinstance(leaf, _FROM_A_TASK))
+        found = items if set(map(type, items)).isdisjoint(_NESTED) else leaves(items, set())
+        producers = [leaf.task for leaf in found if isinstance(leaf, _FROM_A_TASK)]
         super().__init__(list(dict.fromkeys(producers)))
         self.items, self.is_partial = items, is_partial
         # Its words and bytes, once a front end has measured it.
@@ -406,6 +416,24 @@ def needs_of(values: Iterable[Value]) -> Iterator[Node]:
             yield from needs_of([value.parts])
         elif isinstance(value, dict):
             yield from needs_of(value.values())
+
+
+def give_all(tasks: Sequence[Task], columns: Sequence[Sequence[Value]]) -> None:
+    """Do as `Task.give` for many tasks. Each field has a column, whose values are leaves of one type."""
+    producers: list[list[Task]] = []
+    for column in columns:
+        if isinstance(column[0], OutputRef):
+            found = [one.task for one in cast("Sequence[OutputRef]", column)]
+            producers += [found] if found not in producers else []
+    needs = zip(*producers, strict=True) if producers else repeat((), len(tasks))
+    for task, values, own in zip(tasks, zip(*columns, strict=True), needs, strict=True):
+        task.values, task.needs = values, own
+
+
+def input_files(tasks: Iterable[Task]) -> list[File]:
+    """Return the files that these tasks are given and that no task writes. A list that several share is taken once."""
+    values = [value for task in tasks for value in task.values or () if type(value) not in (str, OutputRef)]
+    return [leaf for leaf in leaves(values, set()) if type(leaf) is File]
 
 
 def tasks_in(nodes: Iterable[Node]) -> list[Task]:

@@ -8,7 +8,9 @@ import os
 import re
 import shlex
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+
+from msgspec.structs import replace
 
 from workflow.engine.as_they_are import AsTheyAre, Traced
 from workflow.model.errors import PipelineError, user_error

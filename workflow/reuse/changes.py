@@ -64,10 +64,12 @@ class Comparer:
         self.borrowed: dict[str, list[Used]] = {}
         self._sets: dict[str, _Set] = {}
         self._answers: dict[tuple[object, ...], Changes] = {}
+        self._holding: set[tuple[object, ...]] = set()
 
     def forget(self) -> None:
         """Discard the answers so far, because a task may have changed files outside its folder."""
         self._answers.clear()
+        self._holding.clear()
         self._now.names_on_disk.cache_clear()
 
     def anchors_of(self, task: Task) -> Anchors:
@@ -109,6 +111,16 @@ class Comparer:
             if answer is not _NONE:
                 total = Changes([*total.reasons, *answer.reasons], [*total.doubts, *answer.doubts])
         return total
+
+    def are_as_recorded(self, task: Task, ids: Sequence[str]) -> bool:
+        """Return whether nothing in these sets has changed, is in another task's folder, or has yet to be read."""
+        if (key := (task.step, *ids)) in self._holding:
+            return True
+        if self.producers(ids) or not self.is_settled(ids) or self.changes(task, ids) is not _NONE:
+            return False
+        if not any(self._sets[one].anchors for one in ids):
+            self._holding.add(key)
+        return True
 
     def compare(self, task: Task, used: Sequence[Used]) -> Changes:
         anchors = self.anchors_of(task)

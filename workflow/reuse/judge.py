@@ -100,11 +100,22 @@ class Judge:
     def is_new(self, task: Task) -> bool:
         """Return whether a task has no record anywhere, so that it must run whatever its inputs hold."""
         name, journal = task.name, self._journal
-        known = any(
-            name in lines for lines in (journal.results, journal.stale, journal.failed, journal.begun)
+        known = (
+            name in journal.results
+            or name in journal.stale
+            or name in journal.failed
+            or name in journal.begun
         )
         known |= task.step.is_positional and task.step.name in self._steps_with_results
-        return not (known or self.is_shared(task))
+        return not (known or (self.store and self.is_shared(task)))
+
+    def new_among(self, tasks: list[Task]) -> list[Task]:
+        journal = self._journal
+        is_blank = not (journal.results or journal.stale or journal.failed or journal.begun or self.store)
+        return tasks if is_blank else list(filter(self.is_new, tasks))
+
+    def is_forced(self, task: Task) -> bool:
+        return bool(self._forced) and self._forced.covers(task)
 
     def is_shared(self, task: Task) -> bool:
         """Return whether a task's results may be taken from the store, and put in it."""
@@ -183,7 +194,7 @@ class Judge:
             return wanted
         if journal.forces:
             wanted.last_force = journal.last_force(name)
-        if self._forced and not has_run and self._forced.covers(task):
+        if not has_run and self.is_forced(task):
             wanted.forced = "--force"
         elif name in journal.forced and (name in journal.results or name in journal.stale):
             wanted.forced = _STILL_DUE

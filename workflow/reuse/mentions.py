@@ -3,8 +3,9 @@
 import os
 import re
 from collections.abc import Collection
-from dataclasses import dataclass
 from functools import cached_property
+
+from msgspec import Struct
 
 from steps.files import read_start
 from steps.processes import OF_ONE_HOST
@@ -95,8 +96,7 @@ def paths_in(text: str) -> list[str]:
     return [os.path.normpath(os.path.expanduser(re.sub(r"^\$\{?HOME\}?", "~", path))) for path in found]
 
 
-@dataclass(eq=False)
-class Mentions:
+class Mentions(Struct, eq=False, dict=True):
     """What a step's script or Python code names."""
 
     step: Step

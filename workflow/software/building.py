@@ -10,9 +10,10 @@ import signal
 import subprocess
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from threading import Event
+
+from msgspec import Struct
 
 from steps.attempt import LOG
 from steps.files import digest_of
@@ -27,8 +28,7 @@ _POLL_SECONDS = 0.25
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
-@dataclass(frozen=True)
-class Build:
+class Build(Struct, frozen=True):
     """An environment or image to build in `folder`. `make` builds it under a lock, unless it is finished."""
 
     label: str

@@ -5,8 +5,9 @@ import os
 import shlex
 from collections.abc import Collection, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from steps.files import digest_of
 from workflow.model.errors import Position
@@ -22,8 +23,7 @@ _UNSET = "***unset***"
 _HOOKS = 'for _wf_file in "$CONDA_PREFIX"/etc/conda/activate.d/*.sh; do [[ ! -r $_wf_file ]] || source "$_wf_file"; done\n'
 
 
-@dataclass(frozen=True)
-class Recipe:
+class Recipe(Struct, frozen=True):
     """An environment to build, from channels and packages or from a lock file's addresses."""
 
     position: Position
@@ -69,8 +69,7 @@ def _listed(path: str, lines: Iterable[str]) -> str:
     return path
 
 
-@dataclass(frozen=True)
-class Prefix:
+class Prefix(Struct, frozen=True):
     """A conda environment that the user has made, named by its folder."""
 
     position: Position

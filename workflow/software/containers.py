@@ -14,6 +14,8 @@ from os.path import dirname, join, normpath, realpath
 from pathlib import PurePath
 from threading import Event
 
+from msgspec import Struct
+
 from steps.attempt import OUT_OF_MEMORY
 from steps.files import digest_of, read_state
 from steps.observing.watch import DEFERRED, OBSERVER, OBSERVER_INSIDE
@@ -102,8 +104,7 @@ class Image:
         return UNKNOWN if UNKNOWN in text else digest_of(os.fsencode(text))
 
 
-@dataclass(frozen=True)
-class Runtime:
+class Runtime(Struct, frozen=True, dict=True):
     """The program that runs containers, with the site's options for it."""
 
     name: str
@@ -222,8 +223,7 @@ def _mount(source: str, place: str, *flags: str) -> str:
     return "--mount " + shlex.quote(",".join(["type=bind", *(f'"{field}"' for field in fields), *flags]))
 
 
-@dataclass(frozen=True)
-class _Pull:
+class _Pull(Struct, frozen=True):
     """The pulling of an image by Docker or Podman, which keep images themselves."""
 
     label: str

@@ -3,7 +3,8 @@
 import shlex
 import subprocess
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 # `module` is a shell function, which a script has only if the login shell exported it.
 _DEFINE = """\
@@ -21,8 +22,7 @@ def leniently(script: str) -> str:
     return f"set +euo pipefail\n{script}set -euo pipefail\n"
 
 
-@dataclass(frozen=True)
-class Modules:
+class Modules(Struct, frozen=True):
     """A step's `modules`. `script` returns the bash that loads them."""
 
     names: tuple[str, ...] = ()

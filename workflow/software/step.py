@@ -8,9 +8,9 @@ import sys
 import tempfile
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from functools import cached_property
 
+from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 import steps
@@ -51,8 +51,7 @@ class _Unusable(Exception):
     """A script failed inside the step's software, so nothing can be said of what that holds."""
 
 
-@dataclass(eq=False)
-class StepSoftware:
+class StepSoftware(Struct, eq=False, dict=True):
     """A step's `Software`. Modules load first, and on the host, so they may supply conda or the container runtime."""
 
     step: str
@@ -69,9 +68,9 @@ class StepSoftware:
     answers: dict[str, list[str]]
     # The back end runs the image, so this host needs no runtime.
     is_in_pod: bool = False
-    _activations: dict[InstallDirs, str] = field(default_factory=dict)
-    _provisions: dict[InstallDirs, list[Provision]] = field(default_factory=dict)
-    _image_digests: dict[InstallDirs, str] = field(default_factory=dict)
+    _activations: dict[InstallDirs, str] = {}
+    _provisions: dict[InstallDirs, list[Provision]] = {}
+    _image_digests: dict[InstallDirs, str] = {}
 
     def manifest(self, digest: Callable[[str], str]) -> Mapping[str, str]:
         return self._fixed | {"container": self.image.describe(digest)} if self.image else self._fixed

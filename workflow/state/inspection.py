@@ -3,7 +3,8 @@
 import os
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from steps.companions import is_index
 from steps.files import FileState, files_below, is_litter, read_state
@@ -14,19 +15,18 @@ from workflow.model.records import Result
 Reader = Callable[[str, os.stat_result], FileState | None]
 
 
-@dataclass(slots=True)
-class Inspection:
+class Inspection(Struct):
     """How a result's files compare with its record."""
 
     # Files that were changed, or added to a folder output; files that are missing.
-    edited: list[str] = field(default_factory=list)
-    missing: list[str] = field(default_factory=list)
+    edited: list[str] = []
+    missing: list[str] = []
     # The temp outputs that are gone.
-    gone: set[str] = field(default_factory=set)
+    gone: set[str] = set()
     # Some of them is left, because its deletion was cut short.
     has_remnants: bool = False
     # Files with the same content and other times, as in a copy.
-    restamped: dict[str, FileState] = field(default_factory=dict)
+    restamped: dict[str, FileState] = {}
 
     @property
     def is_intact(self) -> bool:
@@ -35,6 +35,17 @@ class Inspection:
 
 def read_now(path: str, found: os.stat_result) -> FileState:
     return read_state(path)
+
+
+def is_untouched(result: Result, folder: str) -> bool:
+    """Return whether a result has only files as outputs, all with their recorded `stat`. Raises if one is missing."""
+    for path, state in result.files.items():
+        if not state.matches(os.stat(f"{folder}/{path}")):
+            return False
+    for path in result.paths.values():
+        if path[-1:] == "/":
+            return False
+    return bool(result.files)
 
 
 def inspect(result: Result, folder: str, temp: Collection[str], read: Reader = read_now) -> Inspection:

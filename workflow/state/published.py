@@ -8,7 +8,6 @@ import hashlib
 import os
 import stat
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -151,6 +150,9 @@ class Tree:
         unread = {
             source.digest: self._origin(source) for source in wanted.values() if source.digest not in known
         }
+        # Not before, since it takes long to import and many pipelines publish nothing.
+        from concurrent.futures import ThreadPoolExecutor
+
         with ThreadPoolExecutor(4) as pool:
             for digest, sha256 in zip(unread, pool.map(self._sha256_of_result, unread.values()), strict=True):
                 known[digest] = sha256

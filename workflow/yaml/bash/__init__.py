@@ -7,7 +7,8 @@ the calls of `guards.py`.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from workflow.yaml.bash.commands import CommandScanner
 from workflow.yaml.bash.guards import may_need_guards, with_guards
@@ -16,8 +17,7 @@ from workflow.yaml.bash.source import HOLE, Findings, ScriptError, Slot, too_dee
 __all__ = ["CompiledScript", "ScriptError", "Slot", "assignment", "compile_script"]
 
 
-@dataclass(frozen=True, slots=True)
-class CompiledScript:
+class CompiledScript(Struct, frozen=True):
     """A script with a variable reference for each placeholder, and a `Slot` on where each one stands."""
 
     body: str

@@ -3,7 +3,8 @@
 import re
 from bisect import bisect_left
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 # Stands for a placeholder. It is the one character that no script can hold.
 HOLE = "\0"
@@ -31,8 +32,7 @@ def not_a_name(index: int) -> ScriptError:
     return ScriptError(index, "a placeholder cannot be the name of a shell variable", hint)
 
 
-@dataclass(slots=True)
-class Slot:
+class Slot(Struct):
     """The place of one placeholder in a script, which decides what values it can take."""
 
     alone: bool = False  # Bare and a whole word, where a list may stand.
@@ -40,15 +40,14 @@ class Slot:
     comment: bool = False  # In a comment, where any value will do.
 
 
-@dataclass(slots=True)
-class Word:
+class Word(Struct):
     """A shell word. `plain` has no quotes, "$" for an expansion, and a HOLE for each of `holes`."""
 
     plain: str = ""
     raw: str = ""
-    holes: list[int] = field(default_factory=list)  # The placeholders whose values become part of it.
-    bare: list[int] = field(default_factory=list)  # The `holes` that are outside all quotes.
-    elements: list[int] = field(default_factory=list)  # The placeholders inside name=(...).
+    holes: list[int] = []  # The placeholders whose values become part of it.
+    bare: list[int] = []  # The `holes` that are outside all quotes.
+    elements: list[int] = []  # The placeholders inside name=(...).
 
     def absorb(self, inner: "Word") -> None:
         """Add an expansion whose operand is `inner`, as in ${name:-inner}."""
@@ -56,20 +55,19 @@ class Word:
         self.holes += inner.holes
 
 
-@dataclass(slots=True)
-class Findings:
+class Findings(Struct):
     """What the scanners of a script and of the pieces nested in it have found."""
 
     slots: list[Slot]
     # The bash text that replaces each placeholder.
-    references: dict[int, str] = field(default_factory=dict)
+    references: dict[int, str] = {}
     # Variables with the placeholders in their values: all of them, and those set by `declare` and its like.
-    assigned: list[tuple[str, list[int]]] = field(default_factory=list)
-    declared: list[tuple[str, list[int]]] = field(default_factory=list)
+    assigned: list[tuple[str, list[int]]] = []
+    declared: list[tuple[str, list[int]]] = []
     # The variables that are integers, references to other variables, and arrays.
     integers: set[str] = field(default_factory=lambda: {"RANDOM", "SRANDOM", "OPTIND", "HISTCMD", "SECONDS"})
-    namerefs: set[str] = field(default_factory=set)
-    arrays: set[str] = field(default_factory=set)
+    namerefs: set[str] = set()
+    arrays: set[str] = set()
 
     def evaluated(self, holes: Iterable[int]) -> None:
         """Mark placeholders whose values bash will evaluate as arithmetic."""

@@ -5,7 +5,8 @@ A step gains the `each` of a call if it uses, directly or not, a column or a key
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from workflow.model.errors import Problems
 from workflow.model.names import PRIVATE, with_callers
@@ -15,14 +16,13 @@ from workflow.yaml.syntax.placeholders import Placeholder, Term, parse_template
 from workflow.yaml.syntax.when import conjoined
 
 
-@dataclass(eq=False)
-class _Member:
+class _Member(Struct, eq=False):
     """A step, a call, an argument or a written table, with the calls that it is in, outermost first."""
 
     calls: list[str]
     # The members that it uses, and those of its calls with whose keys it varies.
-    uses: "list[_Member]" = field(default_factory=list)
-    varies: set[str] = field(default_factory=set)
+    uses: "list[_Member]" = []
+    varies: set[str] = set()
 
 
 def fit_to_calls(declaration: Declaration) -> None:

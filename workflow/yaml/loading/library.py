@@ -1,7 +1,6 @@
 """The `use` key: taking a step's keys from a file, wf itself, an installed package, a WDL task or a wrapper."""
 
 import os
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
@@ -77,8 +76,7 @@ def read_step_file(path: str, problems: Problems, named_by: Scalar | None = None
     return checked
 
 
-@dataclass(slots=True, eq=False)
-class Foreign(Scalar):
+class Foreign(Scalar, eq=False):
     """A `use` that names a WDL task or a wrapper. It stays among the step's keys, with what it names."""
 
     runner: Runner | None = None

@@ -2,8 +2,10 @@
 
 import shlex
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from workflow.model.errors import Position, Problem, Problems, suggest, user_error
 from workflow.yaml.loading.library import ACTIONS, Foreign, Library, expand_use, overlay
@@ -17,8 +19,7 @@ from workflow.yaml.syntax.params import Given, Param
 from workflow.yaml.syntax.placeholders import parse_template
 
 
-@dataclass
-class StepReader:
+class StepReader(Struct):
     """Reads the steps of a pipeline and its sub-pipelines."""
 
     site: SiteProfile
@@ -27,9 +28,9 @@ class StepReader:
     settings: Given
     library: Library
     # The keys of the profile's `steps` that have picked a step.
-    selectors: set[str] = field(default_factory=set)
+    selectors: set[str] = set()
     # What commands printed when asked about software, shared so that the steps ask only once.
-    _answers: dict[str, list[str]] = field(default_factory=dict)
+    _answers: dict[str, list[str]] = {}
 
     def read(
         self, step: DeclaredStep, own: Entries, written: Node, defaults: Entries, problems: Problems

@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from workflow.model import limits
 from workflow.model.errors import Position, Problems, suggest, user_error

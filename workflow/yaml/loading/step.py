@@ -2,9 +2,10 @@
 
 import re
 import shlex
-from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from steps.attempt import Kind
 from steps.files import digest_of

@@ -1,6 +1,6 @@
 """From a table's checked keys to its TableSpec."""
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from steps.values import parse_truth
 from workflow.model.errors import Position, Problems

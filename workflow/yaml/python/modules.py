@@ -5,10 +5,11 @@ import os
 import pkgutil
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from importlib.machinery import EXTENSION_SUFFIXES
 from importlib.util import decode_source, find_spec
+
+from msgspec import Struct
 
 import steps
 from workflow.model.errors import Position, user_error
@@ -16,8 +17,7 @@ from workflow.model.errors import Position, user_error
 OUR_STEPS = os.path.dirname(os.path.realpath(steps.__file__))
 
 
-@dataclass(frozen=True)
-class Module:
+class Module(Struct, frozen=True, dict=True):
     """A Python file. Reading `text` or `tree` raises `PipelineError` if the file is not valid Python."""
 
     name: str

@@ -4,8 +4,9 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence, Set
-from dataclasses import dataclass
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from workflow.model.errors import PipelineError, Position, Problem, Problems, user_error
 
@@ -21,8 +22,7 @@ SEARCHED = 1000
 UNSEEN = re.compile("([\xa0\u202f])|[\xad\u200b\u200e\u200f\u2060\ufeff]")
 
 
-@dataclass(frozen=True, slots=True)
-class Sheet:
+class Sheet(Struct, frozen=True):
     """A sheet that has been read. An empty cell is None, and `lines` has each row's line in the file."""
 
     header: list[str]
@@ -34,8 +34,7 @@ class Sheet:
     warnings: Sequence[Problem] = ()
 
 
-@dataclass(frozen=True, slots=True)
-class Wanted:
+class Wanted(Struct, frozen=True):
     """What a pipeline says of a sheet."""
 
     # The column names that it uses, folded. "" stands for a first column with no name.
@@ -84,6 +83,8 @@ def check_size(shown: str, rows: int, columns: int) -> None:
 
 def as_seen(text: str) -> str:
     """Return text as it looks: with no invisible characters, and with accents joined, which macOS keeps apart."""
+    if text.isascii() and text.isprintable():
+        return text.strip()
     return unicodedata.normalize("NFC", UNSEEN.sub(lambda found: " " if found[1] else "", text)).strip()
 
 

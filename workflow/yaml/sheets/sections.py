@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from workflow.model.errors import PipelineError, Position, abbreviate, suggest, user_error
 
@@ -11,8 +12,7 @@ MARKER = re.compile(r'[\s,;"]*\[([^\[\],;\t]+)\][\s,;"]*')
 TABLES = ("data", "bclconvert_data", "columns")
 
 
-@dataclass(frozen=True, slots=True)
-class Section:
+class Section(Struct, frozen=True):
     """Lines `start` to `end` of a file, as a slice. A file without sections is one with no name."""
 
     name: str

@@ -1,7 +1,9 @@
 """A pipeline as it was declared: parsed and checked, but with no table read and no task made."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from steps.attempt import Kind
 from workflow.model import limits
@@ -20,16 +22,14 @@ Tree = Template | list["Tree"] | dict[str, "Tree"]
 Named = dict[str, Position]
 
 
-@dataclass(frozen=True)
-class DeclaredOutput(Output):
+class DeclaredOutput(Output, frozen=True, kw_only=True):
     """An entry of a step's `out`."""
 
     # One, unless it is a list of files that are named.
-    paths: tuple[Template, ...] = field(kw_only=True)
+    paths: tuple[Template, ...]
 
 
-@dataclass(eq=False)
-class DeclaredStep:
+class DeclaredStep(Struct, eq=False):
     """A step's keys, parsed. `script` is its `run`, `inputs` its `in`, and `values` its `with`."""
 
     name: str
@@ -38,40 +38,40 @@ class DeclaredStep:
     function: PythonCode | None = None
     runner: Runner | None = None
     # What its script or code adds to the fingerprint.
-    recipe: dict[str, str] = field(default_factory=dict)
-    each: Named = field(default_factory=dict)
+    recipe: dict[str, str] = {}
+    each: Named = {}
     # Its `when`: the part that drops rows, and the parts that read values.
     when: When | None = None
-    gates: list[Gate] = field(default_factory=list)
-    inputs: dict[str, Tree] = field(default_factory=dict)
-    values: dict[str, Tree] = field(default_factory=dict)
-    outputs: dict[str, DeclaredOutput] = field(default_factory=dict)
+    gates: list[Gate] = []
+    inputs: dict[str, Tree] = {}
+    values: dict[str, Tree] = {}
+    outputs: dict[str, DeclaredOutput] = {}
     kind: Kind = Kind.STANDARD
     # Whether the pipeline says `kind: generator`. A profile may change `kind`, but not this.
     is_generator: bool = False
     # By key: cpus, memory, time and so on.
-    resources: dict[str, Tree] = field(default_factory=dict)
+    resources: dict[str, Tree] = {}
     retries: int = 0
     skips_failures: bool = False
-    labels: list[str] = field(default_factory=list)
+    labels: list[str] = []
     pack: int | None = None
-    after: Named = field(default_factory=dict)
+    after: Named = {}
     always: bool = False
-    env: dict[str, Template] = field(default_factory=dict)
-    secrets: Named = field(default_factory=dict)
-    tools: Named = field(default_factory=dict)
+    env: dict[str, Template] = {}
+    secrets: Named = {}
+    tools: Named = {}
     software: Software | None = None
     mpi: dict[str, Tree] | None = None
     # Of an `iterate` step: its limits by key, and what it maps over.
     iteration: dict[str, Tree] | None = None
-    partitions: Tree = field(default_factory=list)
+    partitions: Tree = []
     description: str = ""
     # Its keys as they finally stand, with the profile's.
     keys: Entries = field(default_factory=lambda: Entries({}, Position("")))
     # The placeholders that its own stand for: those of a call's `with`, and of a sub-pipeline's `outputs`.
-    borrowed: list[Placeholder] = field(default_factory=list)
+    borrowed: list[Placeholder] = []
     # Of an argument: the lists in its call's other arguments that its own must stay in step with.
-    beside: list[Placeholder] = field(default_factory=list)
+    beside: list[Placeholder] = []
     # In a sub-pipeline: it runs once, and only if a task of the call needs it.
     on_demand: bool = False
     # An error in it has been reported, so its tasks are not made: they would show false ones.
@@ -115,8 +115,7 @@ class DeclaredStep:
         return named | self.after
 
 
-@dataclass(eq=False)
-class TableSpec:
+class TableSpec(Struct, eq=False):
     """A table's keys, parsed."""
 
     name: str
@@ -130,35 +129,34 @@ class TableSpec:
     section: str | None
     partial: bool
     has_header: bool = True
-    optional: Named = field(default_factory=dict)
+    optional: Named = {}
     where: When | None = None
     # Each is a column, or a combination of them.
-    unique: list[Named] = field(default_factory=list)
-    choices: dict[str, Named] = field(default_factory=dict)
+    unique: list[Named] = []
+    choices: dict[str, Named] = {}
 
     def column(self, typed: str) -> str:
         """Return the name of a column that its keys or its sheet have. In a sub-pipeline it is private."""
         return typed and qualified(typed, self.position.call, PRIVATE)
 
 
-@dataclass(eq=False)
-class Declaration:
+class Declaration(Struct, eq=False):
     """A whole pipeline, with its params set. Those of its sub-pipelines, their tables and their steps are among its own."""
 
     file: str
     name: str
     description: str
-    params: dict[str, Param] = field(default_factory=dict)
-    tables: dict[str, TableSpec] = field(default_factory=dict)
-    steps: dict[str, DeclaredStep] = field(default_factory=dict)
+    params: dict[str, Param] = {}
+    tables: dict[str, TableSpec] = {}
+    steps: dict[str, DeclaredStep] = {}
     # These have keys, as steps do, but nothing to run. The `values` of a call are its sub-pipeline's `outputs`, and
     # the call named "" has the pipeline's own. An argument has one value, for the param of its name.
-    calls: dict[str, DeclaredStep] = field(default_factory=dict)
-    arguments: dict[str, DeclaredStep] = field(default_factory=dict)
+    calls: dict[str, DeclaredStep] = {}
+    arguments: dict[str, DeclaredStep] = {}
     # Each path, with the output that goes there.
-    publish: list[tuple[Template, Placeholder]] = field(default_factory=list)
+    publish: list[tuple[Template, Placeholder]] = []
     # The pipeline files that it calls.
-    called: list[str] = field(default_factory=list)
+    called: list[str] = []
 
     def borrowed(self, term: Term) -> Tree | None:
         """Return what a term stands for, if it is a param that a call gives by placeholders, or an output of a call."""

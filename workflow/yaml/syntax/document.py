@@ -2,17 +2,16 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 
 import yaml
+from msgspec import Struct
 
 from workflow.model import limits
 from workflow.model.errors import PipelineError, Position, Problems, user_error
 from workflow.model.source import read_source
 
 
-@dataclass(slots=True, eq=False)
-class Scalar:
+class Scalar(Struct, eq=False):
     """A YAML scalar, always as text: `010` and `no` stay as they were typed."""
 
     text: str
@@ -20,27 +19,25 @@ class Scalar:
     # Nothing was typed, not even "".
     is_empty: bool = False
     # The lines of the file that it covers, for finding the placeholders in it.
-    lines: list[str] = field(default_factory=list)
+    lines: list[str] = []
     # For a value that was set from outside the pipeline, and so has no placeholders: where.
     set_by: str = ""
     is_quoted: bool = False
 
 
-@dataclass(slots=True, eq=False)
-class Items:
+class Items(Struct, eq=False):
     """A YAML list."""
 
     items: list["Node"]
     position: Position
 
 
-@dataclass(slots=True, eq=False)
-class Entries:
+class Entries(Struct, eq=False):
     """A YAML map. Its getters are for a checked tree, and treat a value of the wrong shape as missing."""
 
     entries: dict[str, "Node"]
     position: Position
-    key_positions: dict[str, Position] = field(default_factory=dict)
+    key_positions: dict[str, Position] = {}
 
     def overridden_by(self, other: "Entries") -> "Entries":
         return Entries(self.entries | other.entries, other.position, self.key_positions | other.key_positions)

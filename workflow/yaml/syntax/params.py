@@ -3,7 +3,8 @@
 import os
 import shlex
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from steps.values import normalised, parse_truth
 from workflow.model.errors import Position, Problems, suggest, user_error
@@ -11,8 +12,7 @@ from workflow.model.names import locate, qualified
 from workflow.yaml.syntax.document import Entries, Items, Node, Scalar, folder_of
 
 
-@dataclass
-class Param:
+class Param(Struct):
     """A param's declaration and, once `set_params` has run, its value."""
 
     name: str

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from workflow.model.errors import PipelineError, Position, Problems, suggest, user_error
 from workflow.model.names import PRIVATE, qualified
@@ -79,8 +80,7 @@ def _token(match: re.Match[str]) -> Token:
     return Token(kind, match[kind][1:-1] if kind == "text" else match[kind])
 
 
-@dataclass(frozen=True, slots=True)
-class Condition:
+class Condition(Struct, frozen=True):
     """A condition in brackets: a column must equal `name`'s value or `text`. With neither (`=*`), it may be anything."""
 
     column: str
@@ -91,8 +91,7 @@ class Condition:
         return f"{self.column}={self.name or ('*' if self.text is None else _quoted(self.text))}"
 
 
-@dataclass(frozen=True, slots=True)
-class Term:
+class Term(Struct, frozen=True):
     """One alternative in a placeholder: `scope.name[*, conditions]?`. A column or a literal has no scope."""
 
     scope: str
@@ -120,16 +119,14 @@ class Term:
         return name + (f"[{inside}]" if inside else "") + "?" * self.optional
 
 
-@dataclass(frozen=True, slots=True)
-class Filter:
+class Filter(Struct, frozen=True):
     """A filter such as `| join(',')`, and its argument."""
 
     name: str
     word: str = ""
 
 
-@dataclass(frozen=True, slots=True)
-class Placeholder:
+class Placeholder(Struct, frozen=True):
     """What is inside `${{ }}`: terms separated by `or`, and then filters."""
 
     terms: tuple[Term, ...]
@@ -141,8 +138,7 @@ class Placeholder:
         return " or ".join(map(str, self.terms))
 
 
-@dataclass(frozen=True, slots=True)
-class Template:
+class Template(Struct, frozen=True):
     """Text with placeholders. `texts` stand before, between and after them."""
 
     source: str

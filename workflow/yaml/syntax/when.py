@@ -3,8 +3,10 @@
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from steps.values import parse_number
 from workflow.model import limits
@@ -21,8 +23,7 @@ _FALSE = ("", "false", "no", "0")
 _FORMS = "write it like: status == '1' and (depth >= 10 or tissue in ['blood', 'skin']) and not params.fast"
 
 
-@dataclass(frozen=True)
-class When:
+class When(Struct, frozen=True):
     """A compiled `when`. `holds` takes the cells of `columns`, and returns whether the row is kept."""
 
     columns: tuple[str, ...]
@@ -41,16 +42,14 @@ class When:
         return self.joined or (self,)
 
 
-@dataclass(frozen=True)
-class Gate:
+class Gate(Struct, frozen=True):
     """A test of a `when` that is made for each task, since it reads a value. `holds` takes the text of `operands`."""
 
     operands: tuple[Placeholder, ...]
     holds: Test
 
 
-@dataclass(frozen=True)
-class _Operand:
+class _Operand(Struct, frozen=True):
     """One side of a comparison. `is_truth` marks the words true and false, and `text` is set if it was quoted."""
 
     name: str

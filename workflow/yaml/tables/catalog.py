@@ -5,7 +5,8 @@ import sys
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from copy import copy
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from workflow.model.errors import Position, Problem, Problems, abbreviate, suggest, user_error
 from workflow.model.task import Row
@@ -24,6 +25,8 @@ class Catalog:
 
     def __init__(self, declaration: Declaration, problems: Problems, archived: Collection[str] = ()) -> None:
         self.searches = Searches(archived)
+        # Each key of some columns with its rank, by those columns and the tables that were joined for them.
+        self.keys: dict[tuple[object, ...], dict[Row, Row]] = {}
         self._all_were_read = True
         self._owners: dict[str, Table] = {}
         # A column's owner comes before the other tables that have the column.

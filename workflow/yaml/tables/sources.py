@@ -4,7 +4,9 @@ import itertools
 import math
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from steps.files import natural_key
 from workflow.model import limits
@@ -34,8 +36,7 @@ from workflow.yaml.tables.written import TableSource, WrittenTable
 _SOURCES = ("file", "files", "values", "glob")
 
 
-@dataclass
-class _Location:
+class _Location(Struct):
     """A path or a cell, with its params filled in."""
 
     # Text as typed alternates with params' values. There are none if it is only an optional param that is unset.

@@ -1,7 +1,8 @@
 """Many sheets as one table, for `files`. Their columns are matched by name."""
 
 import os
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from workflow.model.errors import Position, Problems, suggest, user_error
 from workflow.yaml.syntax.declaration import TableSpec

@@ -5,8 +5,10 @@ import os
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
 from operator import itemgetter
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from workflow.model.errors import Position, Problem, Problems, abbreviate, plural, suggest, user_error
 from workflow.model.names import PRIVATE, locate, qualified
@@ -33,8 +35,7 @@ def grouped(rows: Iterable[Row], cells: Picker) -> dict[Row, list[Row]]:
     return groups
 
 
-@dataclass(eq=False)
-class Part:
+class Part(Struct, eq=False):
     """The rows of a table that come from one file or one task. A row's last cell is its number, from 1."""
 
     rows: list[Row]
@@ -98,7 +99,7 @@ class Table(ABC):
         part = self.part(gained)
         paths, base = split_list(cell), part.base_of(number)
         if paths is None or os.path.exists(locate(cell, base)):
-            paths = [cell]
+            return self._file(locate(cell, base), part.position(number), gained)
         files = [self._file(locate(path, base), part.position(number), gained) for path in paths]
         return files[0] if len(files) == 1 else ValueList(files)
 

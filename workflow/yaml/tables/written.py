@@ -6,10 +6,10 @@ import re
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import takewhile
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from steps.attempt import WORK
@@ -148,8 +148,7 @@ class Writer:
         return found
 
 
-@dataclass(frozen=True)
-class TableSource:
+class TableSource(Struct, frozen=True):
     """An output of the writing step, and the path (`rest`) or the pattern that follows it in the table's source."""
 
     output: str

@@ -1,8 +1,6 @@
 """Binding: a step's templates are compiled once into fields, which then give each of its tasks its values."""
 
-import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import cast
 
 from workflow.model import limits
@@ -19,6 +17,7 @@ from workflow.model.task import (
     Task,
     Value,
     ValueList,
+    give_all,
     items_of,
     leaves,
     needs_of,
@@ -32,17 +31,26 @@ from workflow.yaml.tasks.expansion import StepTasks
 from workflow.yaml.tasks.formulas import NOT_ONE_WORD, Compiler, Names, files_for, flattened
 from workflow.yaml.tasks.gates import Gates
 from workflow.yaml.tasks.growth import TooLarge, combined, too_large
-from workflow.yaml.tasks.terms import AbsentError, Alias, Formula, Scope, Source
+from workflow.yaml.tasks.terms import (
+    AbsentError,
+    Alias,
+    Batch,
+    Formula,
+    NotPlain,
+    Scope,
+    Source,
+    fixed,
+    of_parts,
+)
 from workflow.yaml.tasks.words import as_word, check_slot, decimal, list_in_text, output_path
 
 _OWN_SCOPES = ("in", "with", "out", "task")
 
 
-@dataclass(frozen=True)
-class ComputedField(Field):
+class ComputedField(Field, frozen=True, kw_only=True):
     """A field of a step, with the formula for its value."""
 
-    formula: Formula = dataclasses.field(kw_only=True)
+    formula: Formula
 
 
 class Binder(Compiler):
@@ -147,6 +155,32 @@ class Binder(Compiler):
             task.values = None
             raise
 
+    def bind_all(self, tasks: Sequence[Task]) -> bool:
+        """Do as `bind` for all these tasks at once, if their values are plain and sound. Return whether they were."""
+        step = self._step
+        has_more_to_check = (
+            self._gates
+            or self._tested_tables
+            or self.has_varying_resources
+            or step.spec.is_iterative
+            or any(slot.arithmetic for _, slot, _ in self.slots)
+            or self._pieces * len(step.tasks) > limits.STEP_PIECES
+        )
+        if has_more_to_check or not (self.fields and tasks):
+            return False
+        batch = Batch(tasks, Scope(tasks[0], step.budget.room))
+        try:
+            for field in self.fields:
+                batch.columns.append(field.formula.for_all(batch))
+        except (NotPlain, PipelineError, Pending, LeftOut):
+            return False
+        paths = zip(*(batch.columns[place] for place in self._outputs), strict=True)
+        if len(self._outputs) > 1 and any(len(set(own)) < len(own) for own in paths):
+            return False
+        step.budget.room = batch.scope.room
+        give_all(tasks, batch.columns)
+        return True
+
     def known_needs(self, task: Task) -> list[Node]:
         """Return the nodes to which those of a task's values refer that can be worked out already."""
         scope = Scope(task, likely=(likely := list[Task]()))
@@ -235,11 +269,9 @@ class Binder(Compiler):
 
     def _path(self, template: Template, is_glob: bool) -> Formula:
         if not (parts := [self.placeholder(one) for one in template.placeholders]):
-            fixed = output_path(template, [])
-            return Formula(lambda _: fixed)
+            return fixed(output_path(template, []))
 
-        def evaluate(scope: Scope) -> Value:
-            values = [part.evaluate(scope) for part in parts]
+        def put_together(scope: Scope, values: Sequence[Value]) -> Value:
             if scope.awaited and (
                 unknown := [one.task for one in leaves(values) if isinstance(one, Awaited)]
             ):
@@ -247,7 +279,7 @@ class Binder(Compiler):
             scope.make_room([*template.texts, *values], template.position)
             return output_path(template, values, is_glob)
 
-        return Formula(evaluate, growth=combined((part.growth for part in parts), template.position))
+        return of_parts(parts, put_together, template.position)
 
     def _add_env(self, name: str, template: Template) -> None:
         self._add(f"env.{name}", self.text(template))
@@ -309,13 +341,12 @@ class Binder(Compiler):
         output = self._step.declared.outputs.get(term.name) if is_plain and term.scope == "out" else None
         if output and not (output.is_files or output.paths[0].placeholders):
             # Nearly every script has one of these, and it is the same for all tasks.
-            word = as_word(output_path(output.paths[0], []))
-            return Formula(lambda _: word)
+            return fixed(as_word(output_path(output.paths[0], [])))
         return super().placeholder(placeholder, as_files)
 
     def _alias(self, term: Term, at: Position, as_files: bool) -> Source:
         place = self._named_field(term.scope, term.name, at)
-        label, (_, is_list, growth) = str(term).rstrip("?"), self.fields[place].formula
+        label, (_, is_list, growth, _) = str(term).rstrip("?"), self.fields[place].formula
         if term.scope != "out":
             return Alias(
                 label, place, is_list, growth, (lambda value: files_for(value, at)) if as_files else None

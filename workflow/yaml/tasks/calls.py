@@ -1,8 +1,8 @@
 """Terms that cross a call: a sub-pipeline's params, and its outputs. Each is worked out for the call's own key."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from steps.values import normalised
@@ -65,8 +65,7 @@ class Argument(CachedSource):
         return f'for {task}, param "{self._param.name}" is {"an empty list" if self.is_list else "not set"}'
 
 
-@dataclass
-class _Instance:
+class _Instance(Struct):
     """What one key of a call gives."""
 
     scope: Scope

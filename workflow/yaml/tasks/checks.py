@@ -11,7 +11,7 @@ from workflow.model.errors import Problem, plural
 from workflow.model.resources import asked_resources
 from workflow.model.site import Site
 from workflow.model.targets import Targets
-from workflow.model.task import File, Task, ValueList, leaves
+from workflow.model.task import File, Task, input_files, leaves
 from workflow.software.inputs import input_problems
 from workflow.yaml.tables.table import StaticTable
 from workflow.yaml.tasks.expansion import StepTasks
@@ -23,8 +23,7 @@ def check_surroundings(
 ) -> Iterator[Problem]:
     """Yield an error for each input, program or secret that the targets need and that is not there."""
     tasks, open_steps = targets.reachable(plan.specs)
-    seen: set[ValueList] = set()
-    files = [leaf for task in tasks for leaf in leaves(task.values or (), seen) if isinstance(leaf, File)]
+    files = input_files(tasks)
     for spec in open_steps:
         files += files_named_by(plan.steps[spec.name], plan, whole_columns=not targets)
     # A step with a mistake has no tasks, but its text still shows some of what it needs.

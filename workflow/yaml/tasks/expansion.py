@@ -3,7 +3,9 @@
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from itertools import chain
+
+from msgspec import Struct
 
 from workflow.model import limits
 from workflow.model.addresses import secrets_in
@@ -18,8 +20,7 @@ from workflow.yaml.tables.table import Picker, StaticTable, Table, picker, show_
 from workflow.yaml.tables.written import WrittenTable
 
 
-@dataclass
-class Budget:
+class Budget(Struct):
     """How many more tasks, and bytes of values, the pipeline may have. All its steps share one."""
 
     left: int = limits.TASKS
@@ -116,18 +117,31 @@ class StepTasks:
         stage = sum(len(columns) <= len(later.cells) for columns, _ in self._stages[:-1])
         columns, query = self._stages[stage]
         try:
-            found = query.ranked(tuple(later.cells.values()), self.budget.left)
+            found = self._keys(query, later)
         except TooManyAnswers as error:
             raise self._too_many(error.args[0]) from None
         if len(found) > self.budget.left + len(self.tasks):
             raise self._too_many(len(found))
         if stage < len(self._stages) - 1:
             return [Later(self.spec, dict(zip(columns, cells, strict=True))) for cells in found]
-        made = (self._task(key, rank, query) for key, rank in found.items())
-        tasks: list[Task | Later] = [task for task in made if task]
+        cells = list(chain.from_iterable(found))
+        if self.awaits or self.tasks or self.is_ruled_out or None in cells or "://" in "".join(cells):
+            made = (self._task(key, rank, query) for key, rank in found.items())
+            tasks: list[Task | Later] = [task for task in made if task]
+        else:
+            self.budget.left -= len(found)
+            tasks = [*self.spec.add_tasks(found)]
         if not self.awaits:
             self._static = tasks
         return tasks
+
+    def _keys(self, query: Query, later: Later) -> dict[Row, Row]:
+        """Return the keys that a query finds, with their ranks. Steps with one `each` and no `when` share them."""
+        if self.awaits or self.declared.when:
+            return query.ranked(tuple(later.cells.values()), self.budget.left)
+        if (asked := (self.each, *query.tables)) not in self.catalog.keys:
+            self.catalog.keys[asked] = query.ranked((), self.budget.left)
+        return self.catalog.keys[asked]
 
     def known_tasks(self) -> Iterator[Task]:
         """Yield the tasks that the tables which have been written so far give."""

@@ -1,8 +1,10 @@
 """Compiling templates into formulas: finding what each name in a placeholder means for one step."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar, cast
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from workflow.model.errors import Position, suggest, user_error
 from workflow.model.names import PRIVATE, locate, qualified
@@ -30,7 +32,17 @@ from workflow.yaml.tasks.gates import Gates
 from workflow.yaml.tasks.growth import ITEM, check_size, combined, total_size
 from workflow.yaml.tasks.matching import ColumnReader, ConditionMatcher, Matcher
 from workflow.yaml.tasks.references import LabelReference, OutputReference, RunReference
-from workflow.yaml.tasks.terms import AbsentError, Choice, Column, Constant, Formula, Scope, Source
+from workflow.yaml.tasks.terms import (
+    AbsentError,
+    Choice,
+    Column,
+    Constant,
+    Formula,
+    Scope,
+    Source,
+    fixed,
+    of_parts,
+)
 from workflow.yaml.tasks.words import list_in_text
 
 _Made = TypeVar("_Made")
@@ -39,15 +51,14 @@ _GIVEN = ("cpus", "memory_mb", "name", "attempt")
 _GIVEN_TO_MPI = ("mpi", "ranks", "hostfile")
 
 
-@dataclass
-class Names:
+class Names(Struct):
     """The steps, calls and arguments that placeholders can name, with their formulas and gates, each compiled once."""
 
     declaration: Declaration
     # Steps and calls; and arguments, by the names of their params. None is one that has an error.
     steps: Mapping[str, StepTasks | None]
     arguments: Mapping[str, StepTasks | None]
-    _compiled: dict[tuple[object, ...], Any] = field(default_factory=dict)
+    _compiled: dict[tuple[object, ...], Any] = {}
 
     def gates_of(self, owner: StepTasks) -> "tuple[Gates, Compiler]":
         """Return the gates of a step or a call, and what compiled them."""
@@ -146,11 +157,14 @@ class Compiler:
             return self.placeholder(tree.sole, as_files)
         if as_files and tree.placeholders:
             text = self.text(tree)
-            return text._replace(evaluate=lambda scope: files_for(text.evaluate(scope), tree.position))
+            return text._replace(
+                evaluate=lambda scope: files_for(text.evaluate(scope), tree.position),
+                for_all=lambda batch: [files_for(one, tree.position) for one in text.for_all(batch)],
+            )
         if as_files:
             file = File(locate(tree.source, folder_of(tree.position)), tree.position)
             self.fixed_files.append(file)
-            return Formula(lambda _: file)
+            return fixed(file)
         return self.text(tree)
 
     def _collection(self, tree: list[Tree] | dict[str, Tree], as_files: bool) -> Formula:
@@ -176,17 +190,18 @@ class Compiler:
             if formula.is_list:
                 raise list_in_text(placeholder)
 
-        def evaluate(scope: Scope) -> Value:
+        def put_together(scope: Scope, values: Sequence[Value]) -> Value:
             pieces: list[Value] = [template.texts[0]]
-            for (formula, placeholder), text in zip(parts, template.texts[1:], strict=True):
-                if isinstance(value := formula.evaluate(scope), NOT_ONE_WORD):
+            for (_, placeholder), value, text in zip(parts, values, template.texts[1:], strict=True):
+                if isinstance(value, NOT_ONE_WORD):
                     raise list_in_text(placeholder)
                 pieces += [value, text] if value is not None else [text]
-            if parts:
-                scope.make_room(pieces, template.position)
+            scope.make_room(pieces, template.position)
             return None if template.sole and len(pieces) == 2 else join(pieces)
 
-        return Formula(evaluate, growth=combined((formula.growth for formula, _ in parts), template.position))
+        if not parts:
+            return fixed(template.texts[0])._replace(growth=combined((), template.position))
+        return of_parts([formula for formula, _ in parts], put_together, template.position)
 
     def placeholder(self, placeholder: Placeholder, as_files: bool = False) -> Formula:
         if placeholder.filters and "task.mpi" in map(str, placeholder.terms):
@@ -194,7 +209,7 @@ class Compiler:
             raise user_error("task.mpi takes no filter", placeholder.position, hint)
         sources = [self.source(term, placeholder.position, as_files) for term in placeholder.terms]
         choice = Choice(placeholder, sources)
-        return Formula(choice.evaluate, choice.is_list, choice.growth)
+        return Formula(choice.evaluate, choice.is_list, choice.growth, choice.for_all)
 
     def source(self, term: Term, at: Position, as_files: bool) -> Source:
         if term.step:

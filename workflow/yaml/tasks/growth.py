@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from workflow.model import limits
 from workflow.model.errors import PipelineError, Position, Problem
-from workflow.model.task import File, Flagged, Joined, Lines, Value, ValueList
+from workflow.model.task import File, Flagged, Joined, Lines, OutputRef, Value, ValueList
 
 # What an item costs beside its text, in bytes.
 ITEM = 16
@@ -42,6 +42,8 @@ def size_of(value: Value) -> tuple[int, int]:
     """Return about how many words and bytes a value has when it is written out, without writing it."""
     if isinstance(value, str):
         return 1, len(value)
+    if isinstance(value, OutputRef):
+        return 1, ITEM
     if isinstance(value, ValueList):
         if value.size is None:
             value.size = total_size(value.items)

@@ -1,6 +1,7 @@
 """What a task's key selects: the cells of a column in its rows, and the tasks of another step."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from operator import attrgetter
 
@@ -11,7 +12,7 @@ from workflow.model.task import Node, Pending, Row, Task, Value
 from workflow.yaml.syntax.params import Param, fixed_param
 from workflow.yaml.syntax.placeholders import Condition, Term
 from workflow.yaml.tables.query import Query
-from workflow.yaml.tables.table import Picker, show_cells
+from workflow.yaml.tables.table import Picker, StaticTable, show_cells
 from workflow.yaml.tasks.expansion import StepTasks
 
 
@@ -64,6 +65,25 @@ class ColumnReader:
         cell = self.sole(task, as_files=False)
         return cell.text if cell else None
 
+    def of_all(self, tasks: Sequence[Task], as_files: bool) -> list[Value] | None:
+        """Return each task's cell, or its files, if the table has one row for each key and the cell is filled."""
+        table, each = self.table, self._step.each
+        if self._place is not None and not as_files:
+            return [task.key[self._place] for task in tasks]
+        if not (
+            isinstance(table, StaticTable)
+            and self.query.tables == [table]
+            and set(each) <= set(table.columns)
+        ):
+            return None
+        by_key = dict(zip(map(table.cells(each), table.whole.rows), table.whole.rows, strict=True))
+        if len(by_key) < len(table.whole.rows):
+            return None
+        rows, place = [by_key[task.key] for task in tasks], table.columns.index(self._column)
+        if not all(cells := [row[place] for row in rows]):
+            return None
+        return [table.files(row[place], row[-1], ()) for row in rows] if as_files else cells
+
     def files(self, cell: Cell | None) -> Value:
         """Return the file or the list of files that a cell names, or None if it is absent."""
         return self.table.files(cell.text, cell.number, cell.gained) if cell and cell.text else None
@@ -96,6 +116,14 @@ class Matcher:
             found = self.target.find(self._own_key(task.key))
             return Match([found]) if found else Match([], 1)
         return _find_all(self.target, list(self._query.ranked(task.key)))
+
+    def sole_of_all(self, tasks: Sequence[Task]) -> list[Task] | None:
+        """Return each task's one match, if their own keys name tasks that are all known."""
+        with suppress(KeyError):
+            if own_key := self._own_key:
+                known = self.target.tasks
+                return [known[own_key(task.key)] for task in tasks]
+        return None
 
     def likely(self, task: Task) -> Sequence[Task]:
         """Return the one task that matches by the cells that no task writes, if there is just one. May raise Pending."""
@@ -130,7 +158,7 @@ class ConditionMatcher(Matcher):
     ) -> None:
         catalog, conditions = step.catalog, term.conditions
         self._catalog, self._step, self.target, self._at = catalog, step, target, at
-        self.written = []
+        self.written, self._own_key = [], None
         for condition in conditions:
             catalog.owner(condition.column, at)
         self._conditions = [one for one in conditions if one.name or one.text is not None]
@@ -247,6 +275,8 @@ class ConditionMatcher(Matcher):
 
 def _find_all(target: StepTasks, keys: Sequence[Row]) -> Match:
     """Return the target's tasks with these keys, in order. Raises Pending if any of them is not known yet."""
+    with suppress(KeyError):
+        return Match(sorted([target.tasks[key] for key in keys], key=attrgetter("rank")))
     tasks, awaited, dropped = [], list[Node](), 0
     for key in keys:
         try:

@@ -3,7 +3,8 @@
 import os
 from collections.abc import Collection, Iterator
 from contextlib import suppress
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from workflow.model.errors import PipelineError, Position, Problems, TaskProblems
 from workflow.model.graph import in_order
@@ -180,10 +181,10 @@ class Plan:
                 hint = "if it may have no rows, write ? after it"
                 problems.add(message + table.other_sources, table.spec.position, hint)
                 return False
-        for task in () if self.binders[step.name].is_wrong else nodes:
+        binder, tasks = self.binders[step.name], [node for node in nodes if isinstance(node, Task)]
+        for task in () if binder.is_wrong or binder.bind_all(tasks) else tasks:
             try:
-                if isinstance(task, Task):
-                    self.binders[step.name].bind(task)
+                binder.bind(task)
             except (Pending, LeftOut):
                 pass
             except TooLarge as error:

@@ -3,8 +3,10 @@
 import posixpath
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from workflow.model.errors import PipelineError, Position, Problems, TaskProblems, user_error
 from workflow.model.names import PUBLISHING, SUMS
@@ -30,8 +32,7 @@ from workflow.yaml.tasks.terms import Formula, Scope
 from workflow.yaml.tasks.words import filled_path, inner_path
 
 
-@dataclass
-class _Entry:
+class _Entry(Struct):
     """An entry of `publish`, compiled for the keys of one step."""
 
     path: Template

@@ -2,6 +2,8 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from itertools import repeat
+from types import NoneType
 
 from workflow.model.errors import Position, abbreviate, user_error
 from workflow.model.task import (
@@ -21,7 +23,7 @@ from workflow.model.task import (
 )
 from workflow.yaml.syntax.placeholders import Term
 from workflow.yaml.tasks.matching import ColumnReader, Match, Matcher
-from workflow.yaml.tasks.terms import CachedSource, Found, Scope
+from workflow.yaml.tasks.terms import Batch, CachedSource, Found, NotPlain, Scope
 
 
 class Matching(CachedSource):
@@ -47,8 +49,10 @@ class Matching(CachedSource):
         """Return the term's value, given that for each task, and the number of gaps in it."""
         if not self._many:
             return values[0] if values else None, 0
-        gaps = sum(value is None for value in values)
-        return ValueList([item for value in values for item in items_of(value)], bool(dropped or gaps)), gaps
+        gaps = sum([value is None for value in values])
+        if not set(map(type, values)).isdisjoint((ValueList, NoneType)):
+            values = [item for value in values for item in items_of(value)]
+        return ValueList(values, bool(dropped or gaps)), gaps
 
 
 def as_nodes(tasks: Sequence[Task]) -> Sequence[Node]:
@@ -108,6 +112,14 @@ class OutputReference(Reference):
         self.is_list |= self._has_items
         self.is_values = bool(output.type) and not self._has_items
         self._groups: dict[Row, Group] = {}
+
+    def find_all(self, batch: Batch) -> list[Value]:
+        spec = self._matcher.target.spec
+        if self._is_late or self._output.optional or spec.may_be_skipped or spec.may_be_removed:
+            raise NotPlain
+        if producers := self._matcher.sole_of_all(batch.tasks):
+            return list(map(OutputRef, producers, repeat(self._name)))
+        return super().find_all(batch)
 
     def _wait_for(self, tasks: Sequence[Task], scope: Scope) -> None:
         if self._output.optional and not scope.wants_files and not all(one.has_news for one in tasks):

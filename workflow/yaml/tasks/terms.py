@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -11,13 +10,16 @@ from msgspec import Struct
 from workflow.model import limits
 from workflow.model.errors import PipelineError, Position, Problem, user_error
 from workflow.model.task import (
+    File,
     Flagged,
     Joined,
     LeftOut,
     Lines,
     Node,
+    OutputRef,
     Pending,
     Row,
+    RuntimeValue,
     Task,
     Value,
     ValueList,
@@ -64,8 +66,7 @@ class Listed(NamedTuple):
     placeholder: Placeholder
 
 
-@dataclass(slots=True)
-class Scope:
+class Scope(Struct):
     """The state of working out one task's values: those so far, what they came from (see `Found`), and the size left."""
 
     task: Task
@@ -73,8 +74,8 @@ class Scope:
     room: int = limits.BUILT_BYTES
     # For publishing: a value stands for its file, and nothing is waited for.
     wants_files: bool = False
-    values: list[Value] = field(default_factory=list)
-    lists: list[Listed] = field(default_factory=list)
+    values: list[Value] = []
+    lists: list[Listed] = []
     sources: tuple[Node, ...] = ()
     awaited: tuple[Node, ...] = ()
     cause: Task | None = None
@@ -142,12 +143,56 @@ def _are_paired(one: Listed, other: Listed) -> bool:
     return one.source.is_labels or other.source.is_labels or are_joined
 
 
+class NotPlain(Exception):
+    """A value is absent, is a list or may yet change, so its step's tasks must be bound one by one."""
+
+
+class Batch(Struct):
+    """The state of working out the values of all a step's tasks at once: a column for each field so far."""
+
+    tasks: Sequence[Task]
+    # They share it, for the size that is left.
+    scope: Scope
+    columns: list[list[Value]] = []
+
+
+def _not_plain(batch: Batch) -> list[Value]:
+    raise NotPlain
+
+
 class Formula(NamedTuple):
     """A compiled template. `is_list` is true if it is known, before any task, to give a list."""
 
     evaluate: Callable[[Scope], Value]
     is_list: bool = False
     growth: Growth = Growth()
+    # Gives what `evaluate` would for each task, far sooner, if each has one word or file. Or raises NotPlain.
+    for_all: Callable[[Batch], list[Value]] = _not_plain
+
+
+def fixed(value: Value) -> Formula:
+    return Formula(lambda _: value, for_all=lambda batch: [value] * len(batch.tasks))
+
+
+def of_parts(
+    parts: Sequence[Formula], put_together: Callable[[Scope, Sequence[Value]], Value], at: Position
+) -> Formula:
+    """Return the formula for one word that is made of the values of others."""
+
+    def for_all(batch: Batch) -> list[Value]:
+        rows = zip(*(part.for_all(batch) for part in parts), strict=True)
+        return _plain([put_together(batch.scope, values) for values in rows])
+
+    growth = combined((part.growth for part in parts), at)
+    return Formula(
+        lambda scope: put_together(scope, [part.evaluate(scope) for part in parts]), False, growth, for_all
+    )
+
+
+def _plain(values: list[Value]) -> list[Value]:
+    if len(kinds := set(map(type, values))) != 1 or not kinds <= {str, File, OutputRef, RuntimeValue}:
+        raise NotPlain
+    return values
 
 
 class Source(ABC):
@@ -169,6 +214,16 @@ class Source(ABC):
     def why_absent(self, task: Task) -> str:
         """Return the reason, for an error message, that the task has no value."""
 
+    def find_all(self, batch: Batch) -> list[Value]:
+        """Return the term's value for each task. Raises NotPlain if there is more to know of one than its value."""
+        values, scope = [], batch.scope
+        for scope.task in batch.tasks:
+            found = self.find(scope)
+            if found.sources or found.awaited or found.lists or found.cause or found.gaps or found.dropped:
+                raise NotPlain
+            values.append(found.value)
+        return values
+
 
 class Constant(Source):
     """A term that is the same for every task: a literal, a param, or `task.cpus` and its like."""
@@ -178,6 +233,9 @@ class Constant(Source):
 
     def find(self, scope: Scope) -> Found:
         return self._found
+
+    def find_all(self, batch: Batch) -> list[Value]:
+        return [self._found.value] * len(batch.tasks)
 
     def why_absent(self, task: Task) -> str:
         return self._reason
@@ -196,6 +254,10 @@ class Alias(Source):
         value = scope.values[self._place]
         is_partial = isinstance(value, ValueList) and value.is_partial
         return Found(self._convert(value) if self._convert else value, dropped=int(is_partial))
+
+    def find_all(self, batch: Batch) -> list[Value]:
+        values = batch.columns[self._place]
+        return list(map(self._convert, values)) if self._convert else values
 
     def why_absent(self, task: Task) -> str:
         return f"{task} has no {self._label}"
@@ -241,6 +303,9 @@ class Column(CachedSource):
         items = [item for value in values for item in items_of(value)]
         return Found(ValueList(items, None in values), values.count(None), matched=len(values))
 
+    def find_all(self, batch: Batch) -> list[Value]:
+        return self._reader.of_all(batch.tasks, self._as_files) or super().find_all(batch)
+
     def why_absent(self, task: Task) -> str:
         cell = next((cell for cell in self._reader.cells(task) if not cell.text and cell.number), None)
         if not cell:
@@ -283,6 +348,14 @@ class Choice:
                 value = join(items_of(value), one.word)
             check_size(*size_of(value), self._placeholder.position)
         return value
+
+    def for_all(self, batch: Batch) -> list[Value]:
+        if self._placeholder.filters or self._sources[0].is_list:
+            raise NotPlain
+        values = _plain(self._sources[0].find_all(batch))
+        if type(values[0]) is str and "" in values:
+            raise NotPlain
+        return values
 
     def _choose(self, scope: Scope) -> Value:
         task, placeholder, last = scope.task, self._placeholder, self._sources[-1]
