@@ -1,4 +1,4 @@
-"""Tiny tasks on a cluster: with no setting, and with one job each.
+"""Tiny tasks on a cluster: with no setting, and, unless they are very many, with one job each.
 
     python benchmarks/packing.py drmaa|slurm [TASKS]
 
@@ -6,12 +6,14 @@ It runs the real `wf` in a new folder under the current one, which the nodes mus
 writes down its job's id, so jobs are counted without asking wf.
 """
 
+import os
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
+MOST_UNPACKED = 5000
 PIPELINE = """
 tables:
   numbers: {file: numbers.tsv}
@@ -23,8 +25,8 @@ steps:
 """
 
 
-def measure(scheduler: str, tasks: int, pack: str) -> tuple[int, float]:
-    """The number of jobs, and the seconds from the command's start to its end."""
+def measure(scheduler: str, tasks: int, pack: str) -> float:
+    """Print what a run took, and return the seconds from the command's start to its end."""
     with tempfile.TemporaryDirectory(dir=".") as name:
         folder = Path(name)
         (folder / "pipeline.yaml").write_text(PIPELINE)
@@ -34,24 +36,29 @@ def measure(scheduler: str, tasks: int, pack: str) -> tuple[int, float]:
         if pack != "auto":
             words += ["--profile", "site.yaml"]
         began = time.monotonic()
-        done = subprocess.run(words, cwd=folder, capture_output=True, text=True)
+        with open(folder / "log", "w") as log:
+            controller = subprocess.Popen(words, cwd=folder, stderr=log)
+        _, controller.returncode, usage = os.wait4(controller.pid, 0)
         seconds = time.monotonic() - began
         jobs = [path.read_text() for path in folder.glob("results/tiny/*/job.txt")]
-        if done.returncode or len(jobs) != tasks:
-            sys.exit(f"the run failed:\n{done.stderr[-2000:]}")
-        return len(set(jobs)), seconds
+        if controller.returncode or len(jobs) != tasks:
+            sys.exit(f"the run failed:\n{(folder / 'log').read_text()[-2000:]}")
+    cores = (usage.ru_utime + usage.ru_stime) / seconds
+    print(
+        f"{scheduler}, pack: {pack:4} {tasks} tasks in {len(set(jobs)):4} jobs, {seconds:6.1f} s; "
+        f"the controller took {usage.ru_maxrss / 1024:.0f} MiB and {cores:.2f} of a core",
+        flush=True,
+    )
+    return seconds
 
 
 def main() -> None:
     if len(sys.argv) not in (2, 3):
         sys.exit(__doc__)
     scheduler, tasks = sys.argv[1], int(sys.argv[2]) if sys.argv[2:] else 2000
-    times = []
-    for pack in ("auto", "1"):
-        jobs, seconds = measure(scheduler, tasks, pack)
-        times.append(seconds)
-        print(f"{scheduler}, pack: {pack:4} {tasks} tasks in {jobs:4} jobs, {seconds:6.1f} s", flush=True)
-    print(f"packing is {times[1] / times[0]:.1f} times sooner")
+    packed = measure(scheduler, tasks, "auto")
+    if tasks <= MOST_UNPACKED:
+        print(f"packing is {measure(scheduler, tasks, '1') / packed:.1f} times sooner")
 
 
 if __name__ == "__main__":

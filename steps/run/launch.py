@@ -7,11 +7,11 @@ import pickle
 import select
 import shlex
 import shutil
-import signal
 import subprocess
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import lru_cache
 from typing import IO, Any, Protocol, cast
 
 import msgspec
@@ -29,8 +29,6 @@ _STRICT = (
 )
 # The descriptor of the pipe that all of a task's processes inherit. It is above those that scripts use.
 _LIFELINE = 63
-# Python ignores these signals for itself, and a task must not inherit that.
-_IGNORED = (signal.SIGPIPE, signal.SIGXFSZ)
 _CALL = "call.json"
 # A fork cannot honour variables that Python or the linker reads only at start-up.
 _READ_AT_START = ("PYTHON", "LD_", "DYLD_", "MALLOC_", "LC_", "LANG")
@@ -109,7 +107,7 @@ class Launcher:
             _write(f"{attempt.folder}/{_CALL}", msgspec.json.encode(attempt).decode())
             words = [sys.executable, "-P", "-m", "steps.python.call", f"{attempt.folder}/{_CALL}"]
             body = f"# {attempt.command.module}:{attempt.command.function}\nexec {shlex.join(words)}\n"
-        exports = " ".join(f"{name}={shlex.quote(value)}" for name, value in exported.items())
+        exports = " ".join(map(_assignment, exported, exported.values()))
         _write(
             f"{attempt.folder}/{SCRIPT}",
             f'{_STRICT}export TMPDIR="${{TMPDIR:-/tmp}}" {exports}\n{around(body)}',
@@ -151,15 +149,10 @@ class _Shell:
             os.close(log)
 
     def _spawn(self, words: list[str], env: Mapping[bytes, bytes], log: int, held: int) -> int:
-        actions = [
-            (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
-            (os.POSIX_SPAWN_DUP2, log, 1),
-            (os.POSIX_SPAWN_DUP2, log, 2),
-            (os.POSIX_SPAWN_DUP2, held, _LIFELINE),
-        ]
-        with suppress(NotImplementedError):
-            return os.posix_spawn(words[0], words, env, file_actions=actions, setsid=True, setsigdef=_IGNORED)
-        # A Python that was built for an old glibc, as conda-forge's is, has no `setsid` there.
+        from steps.run.spawn import spawner
+
+        if quick := spawner():
+            return quick.spawn(words, env, {1: log, 2: log, _LIFELINE: held})
         high = fcntl.fcntl(held, fcntl.F_DUPFD_CLOEXEC, _LIFELINE)
         try:
             self._process = subprocess.Popen(
@@ -273,6 +266,11 @@ class _Fork:
 
     def may_have_left_others(self) -> bool:
         return _group_exists(self.pid)
+
+
+@lru_cache
+def _assignment(name: str, value: str) -> str:
+    return f"{name}={shlex.quote(value)}"
 
 
 def _group_exists(group: int) -> bool:

@@ -119,8 +119,11 @@ class Results:
         """Leave a link to a result where its task ran, since a tool may have recorded the paths of its own files."""
         if result.attempt not in self._linked:
             self._linked.add(result.attempt)
-            with suppress(OSError):
-                os.symlink(f"../../../../{result.task}", f"{self._layout.attempt(result.attempt)}/{WORK}")
+            if not os.access(
+                link := f"{self._layout.attempt(result.attempt)}/{WORK}", os.F_OK, follow_symlinks=False
+            ):
+                with suppress(OSError):
+                    os.symlink(f"../../../../{result.task}", link)
 
     def move_to_stale(self, task: str) -> None:
         """Move a task's result to .wf/stale, from where it can come back. A frozen one stays."""
