@@ -4,7 +4,7 @@ import errno
 import os
 import re
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from blake3 import blake3
@@ -132,11 +132,11 @@ def listing_of(folder: str) -> Iterator[os.DirEntry[str]]:
         return iter(list(listing))
 
 
-def write_atomically(path: str, content: bytes, *, durable: bool = False) -> None:
+def write_atomically(path: str, content: bytes | Iterable[bytes], *, durable: bool = False) -> None:
     partial = f"{path}.{os.getpid()}.partial"
     try:
         with open(partial, "wb") as file:
-            file.write(content)
+            file.writelines([content] if isinstance(content, bytes) else content)
             if durable:
                 file.flush()
                 os.fsync(file.fileno())

@@ -5,17 +5,19 @@ import random
 import shutil
 import tempfile
 from copy import deepcopy
-from functools import partial
+from functools import partial, partialmethod
 from pathlib import Path
 
 import pytest
 
 from simulation.design import BY_SAMPLE, Design, Leanings, put
 from simulation.lanes import Fuse
-from simulation.model import Forces
+from simulation.model import Forces, require
 from simulation.project import CALM, Project, Trouble
 from steps.attempt import RECORD
 from workflow.engine import run
+from workflow.reuse.decision import Use
+from workflow.reuse.unchanged import Unchanged
 from workflow.state import digests
 
 
@@ -196,6 +198,15 @@ class History:
             neighbour.run()
 
 
+def _checked(shortcut, real, task):
+    """The short way to a decision must lead where the long one does."""
+    if result := real(shortcut, task):
+        decision = shortcut._judge.verdict(task, only_looks=True).decision
+        is_same = isinstance(decision, Use) and decision.candidate.record is result
+        require(is_same and not decision.candidate.inspection.restamped, f"{task.name} is not unchanged")
+    return result
+
+
 def play(seed, parent, freezes=False, hurries=False):
     """Raises Violation if an oracle objects. Any error gets the history as a note.
 
@@ -204,6 +215,7 @@ def play(seed, parent, freezes=False, hurries=False):
     folder, log = Path(tempfile.mkdtemp(prefix=f"{seed}-", dir=parent)).resolve(), []
     with pytest.MonkeyPatch.context() as monkeypatch:
         monkeypatch.setattr(run, "PATIENCE_SECONDS", 0 if hurries else math.inf)
+        monkeypatch.setattr(Unchanged, "result_of", partialmethod(_checked, Unchanged.result_of))
         if hurries:
             monkeypatch.setattr(digests, "_BACKGROUND_BYTES", 0)
         try:

@@ -1,7 +1,6 @@
 """One pass over the pipeline: carrying out the task graph's actions and the decisions on reuse."""
 
 import os
-import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -11,11 +10,11 @@ from msgspec.structs import replace
 
 from schedulers.combined import is_in_pod
 from schedulers.counts import TaskStatus
-from schedulers.protocol import Ended, Started
 from steps.attempt import WORK, Failure, Outcome
 from steps.folders import remove_tree
 from steps.observing.watch import CHECKPOINT_LOG
 from workflow.engine.attempts import AttemptMaker
+from workflow.engine.endings import Endings
 from workflow.engine.graph import (
     Action,
     DeleteTemp,
@@ -24,31 +23,24 @@ from workflow.engine.graph import (
     ReportError,
     StartTask,
     TaskGraph,
-    same_content,
 )
-from workflow.engine.recovery import result_of, under_blocked
-from workflow.engine.running import RunningTask
+from workflow.engine.recovery import under_blocked
 from workflow.engine.services import Services
 from workflow.engine.settling import Settler
 from workflow.model.errors import PipelineError, abbreviate, user_error
 from workflow.model.frontend import Frontend
-from workflow.model.records import Begun, Dropped, Failed, Grant, Result, Seen, UsedKind
+from workflow.model.records import Begun, Result, Seen
 from workflow.model.targets import Targets
 from workflow.model.task import File, Later, Task, file_leaves
 from workflow.reuse import decision, judge
-from workflow.reuse.anchors import RESULTS
 from workflow.reuse.decision import FIRST_TIME, Candidate, NeedDigest, Origin, Use
-from workflow.reuse.judge import NeedTasks, Verdict, in_todays_form, remake_reason, unwritten
+from workflow.reuse.judge import NeedTasks, Verdict, in_todays_form, remake_reason
 from workflow.reuse.unchanged import Unchanged
 from workflow.state.inspection import inspect
-from workflow.state.lock import BEAT_SECONDS
-
-# The kinds of failure that are a task's own, and that `on_failure: skip` therefore tolerates.
-_TOLERABLE = (Failure.COMMAND, Failure.OUTPUT, Failure.MEMORY, Failure.TIME, "table")
 
 
 class Pass:
-    """Does what the task graph asks, and tells it how tasks ended. `_apply` carries out every decision on reuse."""
+    """Does what the task graph asks. `_apply` carries out every decision on reuse."""
 
     def __init__(
         self, services: Services, frontend: Frontend, on_failure: Callable[[], None], is_first: bool
@@ -58,23 +50,21 @@ class Pass:
         self._layout, self._journal, self._results = services.layout, services.journal, services.results
         self._reporter, self._task_counts = services.reporter, services.reporter.task_counts
         self.targets = services.options.targets_in(frontend)
-        # A later pass deletes nothing until it ends, so that no temp output is remade twice and the passes end.
         ignores_case = self._layout.ignores_case()
-        is_resumed = (
-            is_first
-            and bool(self._journal.results)
-            and not (ignores_case or services.lanes.earlier_jobs.keys() - self._journal.begun.keys())
-        )
+        has_stray_jobs = not services.lanes.earlier_jobs.keys() <= self._journal.begun.keys()
+        has_shortcut = is_first and bool(self._journal.results) and not (ignores_case or has_stray_jobs)
+        # A later pass deletes nothing until it ends, so that no temp output is remade twice and the passes end.
         self.graph = TaskGraph(
-            frontend, self.targets, self._task_counts, is_first, self._journal.frozen, is_resumed
+            frontend, self.targets, self._task_counts, is_first, self._journal.frozen, has_shortcut
         )
         # The frozen results that would have been made again, each with why.
         self.kept_despite: dict[str, Sequence[str]] = {}
         self._judge = judge.Judge(
             recorder.now, Targets(services.options.force), self._reporter.warnings, starts_early=True
         )
-        self._shipper = services.shipper_for(recorder.now)
-        self._maker = AttemptMaker(recorder, services.lock.run, services.inventories, self._shipper)
+        self._maker = AttemptMaker(
+            recorder, services.lock.run, services.inventories, services.shipper_for(recorder.now)
+        )
         # Of the tasks that must run, and have yet to be launched.
         self.verdicts: dict[Task, Verdict] = {}
         # What waits for a large file to be read.
@@ -83,11 +73,21 @@ class Pass:
         # The tasks on which a decision waits for that, or for the store.
         self._undecided: set[Task] = set()
         self._blocked: list[Later] = []
-        self._altered: set[str] = set()
+        self.endings = Endings(
+            services,
+            recorder,
+            self.graph,
+            self._judge,
+            self._maker,
+            self.settler,
+            self.parked,
+            self._decide,
+            on_failure,
+        )
         self._has_asked_tools: set[str] = set()
         self._has_mentioned_gone: set[str] = set()
         self._by_folder: dict[str, Task] | None = {} if ignores_case else None
-        self._unchanged = Unchanged(self._judge) if is_resumed else None
+        self._unchanged = Unchanged(self._judge) if has_shortcut else None
         services.digests.on_read = self._resume
 
     def act(self, action: Action) -> None:
@@ -119,9 +119,9 @@ class Pass:
         """End the pass: move away the results of blocked tasks that were never known, and any that a task altered."""
         for task in under_blocked(self._blocked, self._journal):
             self._retire(task)
-        for result in [result for result in self._journal.results.values() if self._altered]:
+        for result in [result for result in self._journal.results.values() if self.endings.altered]:
             folder = self._layout.current(result.task)
-            is_suspect = any(path.startswith(f"{folder}/") for path in self._altered)
+            is_suspect = any(path.startswith(f"{folder}/") for path in self.endings.altered)
             if (
                 is_suspect
                 and result.task not in self._journal.frozen
@@ -141,8 +141,11 @@ class Pass:
 
     def _resume(self, path: str) -> None:
         for callback in self.parked.pop(path, ()):
-            if not self.graph.is_halted:
-                callback()
+            callback()
+
+    def _decide_unless_halted(self, task: Task) -> None:
+        if not self.graph.is_halted:
+            self._decide(task)
 
     def _decide(self, task: Task) -> None:
         self._undecided.discard(task)
@@ -176,7 +179,7 @@ class Pass:
         decided, latest = verdict.decision, verdict.latest
         if isinstance(decided, NeedDigest):
             self._undecided.add(task)
-            self.parked[decided.path].append(partial(self._decide, task))
+            self.parked[decided.path].append(partial(self._decide_unless_halted, task))
             return
         if isinstance(decided, NeedTasks):
             self.graph.defer(task, decided.tasks)
@@ -239,8 +242,7 @@ class Pass:
             self._results.commit(result, f"{self._layout.attempt(result.attempt)}/{WORK}")
             self._results.drop_superseded(result)
             self._services.observer.notice(f"{task.name}: {result.reasons[0]}")
-        if not self.graph.is_halted:
-            self._decide(task)
+        self._decide_unless_halted(task)
 
     def _launch(self, task: Task) -> None:
         """Move a task's old result away, and have its downloads and software prepared. `_hand_over` then submits it."""
@@ -282,7 +284,7 @@ class Pass:
         try:
             begun.forces, begun.outset = self._journal.forces, self._maker.outset(task)
         except OSError as error:
-            self._fail(
+            self.endings.fail(
                 task,
                 Outcome(Failure.SYSTEM, f"cannot read {error.filename}: {error.strerror}"),
                 "provision",
@@ -316,7 +318,7 @@ class Pass:
         if self._services.is_stopping:
             return
         if failure:
-            self._fail(task, Outcome(Failure.SYSTEM, failure), "provision", "")
+            self.endings.fail(task, Outcome(Failure.SYSTEM, failure), "provision", "")
             return
         self._ask_tools(task)
         for leaf in file_leaves(task):
@@ -333,140 +335,3 @@ class Pass:
             self._has_asked_tools.add(step.name)
             found = (now.which(tool, now.search_path(step)) for tool in step.tools)
             self._recorder.versions.prepare(filter(None, found))
-
-    def started(self, event: Started) -> None:
-        self._services.running.started(event.attempt)
-        self._task_counts.record(event.attempt.step, event.attempt.task, TaskStatus.RUNNING)
-
-    def ended(self, event: Ended) -> None:
-        """Handle the end of an attempt: commit its result, try again, or fail its task."""
-        running_task, had_started = self._services.running.finish(event.attempt.task)
-        self._conclude(event, running_task, had_started)
-
-    def _conclude(self, event: Ended, running_task: RunningTask, had_started: bool) -> None:
-        running, task, begun = self._services.running, running_task.task, running_task.begun
-        outcome, is_doubtful = running.sizer.as_shortage(task, event.attempt, event.outcome), False
-        if begun.is_provisional:
-            outcome, is_doubtful = self._judge.provisional.reviewed(event.attempt, outcome)
-            if path := self._services.digests.awaited:
-                self.parked[path].append(partial(self._conclude, event, running_task, had_started))
-                return
-        if (
-            self._shipper
-            and not outcome.failure
-            and (
-                why := self._shipper.unsent(
-                    task, outcome, partial(self._other_listings, running_task, outcome)
-                )
-            )
-        ):
-            outcome = replace(outcome, failure=Failure.INPUT, message=why)
-        for warning in outcome.warnings:
-            self._services.observer.notice(f"warning: {task.name}: {warning}")
-        asked = event.attempt.resources
-        began = round(time.time() - outcome.usage.wall_seconds, 3)
-        grant = Grant(running_task.lane.value, began, asked.all_cpus, asked.memory_mb, asked.seconds)
-        grant.input_bytes = event.attempt.input_bytes
-        if outcome.wrote_elsewhere or outcome.accesses is None:
-            self._judge.comparer.forget()
-        if not outcome.failure:
-            self._commit(running_task, outcome, grant)
-            return
-        if refused := running.refused_more(running_task, outcome):
-            name, shortage = refused
-            self._journal.record(Failed(task.name, name, shortage.message, begun.reasons, shortage.usage))
-            self._fail(
-                task, shortage, (shortage.failure or outcome.failure).value, self._layout.attempt(name)
-            )
-            return
-        if outcome.failure is Failure.CANCELLED and not had_started:
-            self._journal.record(Dropped(task.name, begun.attempt, never_started=True))
-        else:
-            self._journal.record(
-                Failed(task.name, begun.attempt, outcome.message, begun.reasons, outcome.usage, grant)
-            )
-        if had_started or outcome.failure is not Failure.CANCELLED:
-            self._services.history.failed(task.name, begun.attempt, event.attempt.key, outcome, grant)
-        self._altered.update(outcome.changed_inputs)
-        for path in outcome.changed_inputs:
-            self._services.digests.read_again(path)
-        if outcome.failure is Failure.CANCELLED and self._services.is_stopping:
-            self._task_counts.record(task.step.name, task.name, TaskStatus.CANCELLED)
-        elif is_doubtful and not self._services.is_stopping and task not in self.graph.remaking:
-            self._services.observer.notice(
-                f"{task.name}: {outcome.message}; it runs again once that has been read"
-            )
-            self._judge.provisional.barred.add(task)
-            self._task_counts.record(task.step.name, task.name, TaskStatus.QUEUED)
-            self.graph.recall(task)
-            self._decide(task)
-        elif not self._services.is_stopping and running.retry(
-            running_task, event.attempt, outcome, self._maker
-        ):
-            self._task_counts.record(task.step.name, task.name, TaskStatus.QUEUED)
-        else:
-            self._fail(task, outcome, outcome.failure.value, event.attempt.folder)
-
-    def _other_listings(self, running_task: RunningTask, outcome: Outcome) -> Sequence[str]:
-        """Return how the folders that an attempt listed, outside the results, differ on this host."""
-        task, outset = running_task.task, running_task.begun.outset
-        used = (
-            one
-            for line in (self._recorder.seen(task.step, outset, outcome) if outset else ())
-            for one in line.used
-        )
-        listed = [one for one in used if one.kind is UsedKind.LISTING and not one.name.startswith(RESULTS)]
-        return self._judge.comparer.compare(task, listed).reasons
-
-    def _fail(self, task: Task, outcome: Outcome, kind: str, folder: str) -> None:
-        if self.graph.withdraw(task):
-            failed = f"{task.name}, which was started ahead of need, failed"
-            self._services.observer.notice(
-                f"{failed}: {outcome.message}. It is tried again if a task needs it"
-            )
-            return
-        # Others have relied on a task that runs to remake a temp output.
-        is_tolerated = task.step.skips_failures and kind in _TOLERABLE and task not in self.graph.remaking
-        self._reporter.failure(task, outcome, kind, folder, is_tolerated)
-        self._results.tidy(task.name)
-        if is_tolerated:
-            self.graph.tolerated(task)
-        else:
-            self.graph.failed(task)
-            self._on_failure()
-
-    def _commit(self, running_task: RunningTask, outcome: Outcome, grant: Grant) -> None:
-        task, folder = running_task.task, self._layout.attempt(running_task.begun.attempt)
-        result = result_of(running_task.begun, outcome, f"{folder}/{WORK}", self._recorder)
-        result.grant = grant
-        self._services.history.succeeded(result, outcome.job)
-        if (earlier := task.result) and same_content(earlier, result):
-            result.stands_for = earlier.stands_for or earlier.attempt
-        self._results.commit(result, f"{folder}/{WORK}")
-        try:
-            current = self._layout.current(task.name)
-            self._frontend.accept(task, result, current, current, self._reporter.warnings)
-        except PipelineError as error:
-            # It comes back from there if it was the pipeline's `columns` that were wrong.
-            self._results.move_to_stale(task.name)
-            kept = self._layout.stale_folder(result)
-            message = f"the table that it wrote cannot be used:\n{error}\nIts files are in {kept}"
-            self._journal.record(Failed(task.name, result.attempt, message, result.reasons))
-            self._fail(task, replace(outcome, failure=Failure.OUTPUT, message=message), "table", folder)
-            return
-        self._results.drop_superseded(result)
-        if running_task.is_adopted and (
-            unwritten(task, result) or self._judge.comparer.changes(task, result.seen).reasons
-        ):
-            # Before this run began, an output ceased to be optional or something that it read was changed.
-            self.graph.recall(task)
-            self._decide(task)
-            return
-        if self._shipper and not self._shipper.ships(task) and outcome.usage.wall_seconds > BEAT_SECONDS:
-            # A pod's receipt outlives this process. Of a task here, only the saved journal tells.
-            self._layout.storage.confirm(at_once=True)
-        self._reporter.success(task, outcome)
-        self._services.running.sizer.succeeded(task, result)
-        self.settler.review_use(task, result)
-        self.graph.succeeded(task, result)
-        self.settler.settle(task, is_new=True)

@@ -52,7 +52,7 @@ class AttemptMaker:
     def __init__(
         self, recorder: Recorder, run: str, inventories: Inventories, shipper: "Shipper | None"
     ) -> None:
-        now, self._inventories, self._shipper = recorder.now, inventories, shipper
+        now, self._inventories, self.shipper = recorder.now, inventories, shipper
         self._layout, self._digests, self._run, self._recorder = now.layout, now.digests, run, recorder
         frontend, journal = now.frontend, now.journal
         self._observing: dict[Step, Observing] = {}
@@ -77,10 +77,10 @@ class AttemptMaker:
         return [download_of(self._layout.own, url, self._digests.objects) for url in urls]
 
     def files_to_get(self, task: Task) -> Iterable[Provision]:
-        return self._shipper.needs(task, self._downloads(task)) if self._shipper else self._downloads(task)
+        return self.shipper.needs(task, self._downloads(task)) if self.shipper else self._downloads(task)
 
     def input_bytes(self, task: Task) -> int:
-        inputs = self._inputs(task, not self._shipper)
+        inputs = self._inputs(task, not self.shipper)
         return sum(state.size for state in inputs.files.values()) + sum(one.size for one in inputs.large)
 
     def outset(self, task: Task) -> Outset:
@@ -97,7 +97,7 @@ class AttemptMaker:
         )
         in_pod = is_in_pod(step.kind, frontend.site.profile)
         # Each of these lays out all its input files anyway.
-        inputs, folders, large, untracked = self._inputs(task, not (self._shipper or in_pod or bare.staging))
+        inputs, folders, large, untracked = self._inputs(task, not (self.shipper or in_pod or bare.staging))
         expected = self._seconds.get(task.name)
         priority = self._remaining[step.name] + (
             0.0 if expected is None else expected - self._typical[step.name]
@@ -115,8 +115,8 @@ class AttemptMaker:
             made = replace(
                 made, objects={path: source.url for one in watched for path, source in one.sources().items()}
             )
-        if self._shipper:
-            made = self._shipper.with_shipment(task, begun.attempt, made)
+        if self.shipper:
+            made = self.shipper.with_shipment(task, begun.attempt, made)
         if in_pod and made.observing:
             mounted = tuple({self._layout.results, *map(os.path.dirname, made.inputs)})
             ignored = (*made.observing.ignored, f"{OBSERVER_INSIDE}/")
@@ -198,7 +198,7 @@ class AttemptMaker:
 
     def _downloaded(self, task: Task, url: str) -> Mapping[str, FileState]:
         download = download_of(self._layout.own, url, self._digests.objects)
-        if isinstance(download, ObjectDownload) and self._shipper and self._shipper.ships(task):
+        if isinstance(download, ObjectDownload) and self.shipper and self.shipper.ships(task):
             # Its pod reads it first.
             return {path: FileState("", one.size, 0, 0, 0) for path, one in download.sources().items()}
         return download.states()

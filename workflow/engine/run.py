@@ -193,9 +193,9 @@ class Run:
             if isinstance(event, Ended):
                 self._services.hashing.ended(event.attempt, event.outcome)
         elif isinstance(event, Started):
-            self._pass.started(event)
+            self._pass.endings.started(event)
         elif isinstance(event, Ended):
-            self._pass.ended(event)
+            self._pass.endings.ended(event)
         elif isinstance(event, Notice):
             self._observer.notice(event.text)
         else:

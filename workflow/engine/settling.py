@@ -50,12 +50,16 @@ class Settler:
         if not self._comparer.is_settled(result.seen):
             self._complete_seen(task, result)
         if path := self._digests.awaited:
-            self._park(path, partial(self.settle, task, is_new))
+            self._park(path, partial(self._settle_unless_stopping, task, is_new))
             return
         store = self._judge.store if self._judge.is_shared(task) else None
-        is_sound = store and not (result.accepted or result.is_provisional)
+        is_sound = not (result.accepted or result.is_provisional)
         if store and is_sound and all(used.value != UNSTEADY for used in self._journal.used_by(result.seen)):
             self._services.sharing.offer(store, result, task.step.uses_name, is_new)
+
+    def _settle_unless_stopping(self, task: Task, is_new: bool) -> None:
+        if not self._services.is_stopping:
+            self.settle(task, is_new)
 
     def _complete_manifest(self, task: Task, result: Result) -> None:
         completed = result

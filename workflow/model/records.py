@@ -192,6 +192,22 @@ class Result(Line, tag="result"):
         """Return the path of an output or, if it is a list, of each of its files."""
         return [item[0] for item in self.lists[output]] if output in self.lists else [self.paths[output]]
 
+    def share_with(self, other: "Result") -> None:
+        """Save memory by taking the other's objects for the fields that are equal, as most are within a step."""
+        for name in (
+            "paths",
+            "outputs",
+            "untracked",
+            "host",
+            "reasons",
+            "resolved_reads",
+            "seen",
+            "values",
+            "lists",
+        ):
+            if getattr(self, name) == (theirs := getattr(other, name)):
+                setattr(self, name, theirs)
+
     @property
     def terms(self) -> "tuple[Acceptance | Result, ...]":
         """The states that the result stands for: those that were accepted, latest first, and its own."""

@@ -191,7 +191,7 @@ class Journal:
         if self._unwritten and self._descriptor is not None and not self.is_held:
             unwritten, self._unwritten, self._is_synced = self._unwritten, [], False
             self._count += len(unwritten)
-            data = (b"" if self._ends_whole else b"\n") + lines.encode(unwritten)
+            data = (b"" if self._ends_whole else b"\n") + b"".join(map(lines.encode, unwritten))
             self._ends_whole = False
             try:
                 while data:
@@ -217,10 +217,10 @@ class Journal:
             size = os.fstat(self._descriptor).st_size
             # One line may list a whole folder, so the number of lines does not tell.
             has_long_lines = size > self._size_at_open and size > _LONG_LINE * live + _SPARE_BYTES
-            if is_due or has_long_lines:
-                content = lines.encode(self._live_lines())
-                if is_due or size > 1.5 * len(content):
-                    write_atomically(self._path, content, durable=True)
+            if is_due or (
+                has_long_lines and size > 1.5 * sum(map(len, map(lines.encode, self._live_lines())))
+            ):
+                write_atomically(self._path, map(lines.encode, self._live_lines()), durable=True)
         self.abandon()
 
     def abandon(self) -> None:

@@ -1,7 +1,6 @@
 """The journal's lines as bytes. Each ends with a checksum, so that damage costs only that line."""
 
 import re
-from collections.abc import Iterable
 from zlib import crc32
 
 import msgspec
@@ -17,9 +16,9 @@ _LATER_HEADER = re.compile(rb'\{"is":"header","format":(?!1,)')
 _LINE_START = re.compile(rb'(?=\{"is":")')
 
 
-def encode(lines: Iterable[AnyLine]) -> bytes:
-    bodies = (_ENCODER.encode(line)[:-1] for line in lines)
-    return b"".join(body + _ENDING % crc32(body) for body in bodies)
+def encode(line: AnyLine) -> bytes:
+    body = _ENCODER.encode(line)[:-1]
+    return body + _ENDING % crc32(body)
 
 
 def decode(text: bytes) -> AnyLine | None:

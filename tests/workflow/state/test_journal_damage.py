@@ -20,7 +20,7 @@ PIPELINE = """
 
 def test_no_flipped_bit_gives_another_line_or_costs_the_next():
     first, second = Hashed("/data/f", FileState("0a" * 16, 1, 2, 3, 4)), Shelved("a/1")
-    text = lines.encode([first, second])
+    text = lines.encode(first) + lines.encode(second)
     for bit in range(8 * (text.index(b"\n") + 1)):
         damaged = bytearray(text)
         damaged[bit // 8] ^= 1 << bit % 8
