@@ -1,6 +1,7 @@
 """Times wf beside make, Snakemake, doit and miniwdl, and prints a Markdown table. `make bench` runs it.
 
-Each figure is the median of interleaved runs, two tasks at a time, and every engine's output is checked.
+The engines take turns, two tasks at a time, and each one's output is checked. A time is the median of its runs,
+and a ratio the median of those within each turn.
 """
 
 import argparse
@@ -14,19 +15,30 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import workloads
 from blake3 import blake3
 
+from steps.observing.library import LIBRARY
+
 WF = str(Path(sys.executable).with_name("wf"))
-Row = tuple[str, str, str, str, bool]
+FLOORS = [sys.executable, str(Path(__file__).with_name("floors.py"))]
+Row = tuple[str, str, str, str, bool | None]
 
 
 @dataclass
 class Cost:
     seconds: float
     mebibytes: float
+    # If it is a median: the seconds of each turn.
+    turns: tuple[float, ...] = ()
+
+    def over(self, other: "Cost") -> float:
+        if not (self.turns and other.turns):
+            return self.seconds / other.seconds
+        return statistics.median(ours / theirs for ours, theirs in zip(self.turns, other.turns, strict=True))
 
     def __str__(self) -> str:
         return f"{self.seconds:.3g} s"
@@ -61,6 +73,7 @@ class Bench:
             "Snakemake": snakemake,
             "Snakemake greedy": [*snakemake, "--scheduler", "greedy"],
             "doit": [str(peers / "doit"), "-n2", "-Pthread"],
+            "wf trusting": [*FLOORS, "trusting", "run", "p.yaml", "-j2"],
         }
         self._fans: dict[int, tuple[Path, str]] = {}
         self._discarded = 0
@@ -72,11 +85,13 @@ class Bench:
         return self._fans[tasks]
 
     def medians(self, runs: dict[str, Callable[[], Cost]], repeats: int | None = None) -> dict[str, Cost]:
-        rounds = [{name: run() for name, run in runs.items()} for _ in range(repeats or self.repeats)]
+        orders = ([*runs][:: -1 if turn % 2 else 1] for turn in range(repeats or self.repeats))
+        rounds = [{name: runs[name]() for name in order} for order in orders]
         return {
             name: Cost(
                 statistics.median(one[name].seconds for one in rounds),
                 max(one[name].mebibytes for one in rounds),
+                tuple(one[name].seconds for one in rounds),
             )
             for name in runs
         }
@@ -93,7 +108,7 @@ class Bench:
         if fresh:
             self.reset(folder, *(["results"] if engine == "wf" else ["out", ".snakemake", ".doit.db*"]))
         cost = timed(self.commands[engine], folder)
-        if (folder / ("results/all/t" if engine == "wf" else "out/all")).read_text() != expected:
+        if (folder / ("results/all/t" if engine.startswith("wf") else "out/all")).read_text() != expected:
             sys.exit(f"{engine} wrote the wrong result in {folder}")
         return cost
 
@@ -102,22 +117,53 @@ class Bench:
 
 
 def beside(work: str, costs: dict[str, Cost], peer: str, most: float) -> Row:
-    ratio = costs["wf"].seconds / costs[peer].seconds
+    ratio = costs["wf"].over(costs[peer])
     peers = "; ".join(f"{name} {cost}" for name, cost in costs.items() if name != "wf")
     return work, str(costs["wf"]), peers, f"{ratio:.2f} x {peer}; target {most:.2f}", ratio <= most
 
 
+def floors(costs: dict[str, Cost], peer: str, *names: str) -> Iterator[Row]:
+    """Take these models out of `costs`, and yield a row for each."""
+    for name in names:
+        cost = costs.pop(name)
+        yield f"Floor of the next row: {name}", str(cost), "", f"{cost.over(costs[peer]):.2f} x {peer}", None
+
+
+def with_floors(
+    bench: Bench, engines: list[str], folder: Path, expected: str, tasks: int, workers: int
+) -> dict[str, Cost]:
+    """Race the engines, and two models that only start as many tasks."""
+    if not (program := bench.root / "floor").exists():
+        subprocess.run(["cc", "-O2", "-w", "-o", program, Path(__file__).with_name("floor.c")], check=True)
+
+    def model(*words: str) -> Cost:
+        bench.reset(folder, "results", "out")
+        cost = timed([*words, str(tasks), str(workers), str(LIBRARY)], folder)
+        bench.reset(folder, "results", "out")
+        return cost
+
+    runs = {one: partial(bench.run, one, folder, expected) for one in engines}
+    return bench.medians(
+        runs | {"C": partial(model, str(program)), "warm bash": partial(model, *FLOORS, "warm")}
+    )
+
+
 def fans(bench: Bench) -> Iterator[Row]:
-    for tasks in (3000, 10_000):
-        yield beside(f"Fan, {tasks:,} tasks", bench.race(["wf", "make"], *bench.fan(tasks)), "make", 1.1)
+    costs = with_floors(bench, ["wf", "make"], *bench.fan(3000), 3000, 2)
+    yield from floors(costs, "make", "C", "warm bash")
+    yield beside("Fan, 3,000 tasks", costs, "make", 1.1)
+    yield beside("Fan, 10,000 tasks", bench.race(["wf", "make"], *bench.fan(10_000)), "make", 1.1)
 
 
 def snakemake(bench: Bench) -> Iterator[Row]:
-    both = ("Snakemake", "Snakemake greedy")
-    costs = bench.race(["wf", "make", *both], *bench.fan(1000))
-    yield beside("Fan, 1,000 tasks", costs, min(both, key=lambda name: costs[name].seconds), 1 / 7)
+    costs = bench.race(["wf", "Snakemake greedy"], *bench.fan(1000))
+    yield beside("Fan, 1,000 tasks", costs, "Snakemake greedy", 1 / 7)
+
+
+def chain(bench: Bench) -> Iterator[Row]:
     expected = workloads.chain(bench.root / "chain", 200)
-    costs = bench.race(["wf", "doit", *both], bench.root / "chain", expected)
+    costs = with_floors(bench, ["wf", "doit", "Snakemake greedy"], bench.root / "chain", expected, 200, 1)
+    yield from floors(costs, "doit", "C", "warm bash")
     yield beside("A chain of 200 steps", costs, "doit", 1)
 
 
@@ -125,17 +171,21 @@ def resumes(bench: Bench) -> Iterator[Row]:
     folder, expected = bench.fan(10_000)
     for engine in ("wf", "doit"):
         bench.run(engine, folder, expected, fresh=engine != "wf")
-    yield beside(
-        "Nothing to do, 10,000 tasks", bench.race(["wf", "doit"], folder, expected, fresh=False), "doit", 0.3
-    )
+    engines, snapshot = ("wf", "doit", "wf trusting"), partial(timed, [*FLOORS, "snapshot"], folder)
+    snapshot()
+    runs = {one: partial(bench.run, one, folder, expected, fresh=False) for one in engines}
+    costs = bench.medians(runs | {"snapshot": snapshot})
+    yield from floors(costs, "doit", "wf trusting", "snapshot")
+    yield beside("Nothing to do, 10,000 tasks", costs, "doit", 0.3)
 
     def changed(engine: str) -> Cost:
         text = f"{time.time_ns()}\n"
         (folder / "in/s0").write_text(text)
         return bench.run(engine, folder, expected.replace("s0\n", text, 1), fresh=False)
 
-    costs = bench.medians({"wf": lambda: changed("wf"), "doit": lambda: changed("doit")})
+    costs = bench.medians({one: partial(changed, one) for one in engines})
     (folder / "in/s0").write_text("s0\n")
+    yield from floors(costs, "doit", "wf trusting")
     yield beside("One input changed, 10,000 tasks", costs, "doit", 0.3)
 
 
@@ -157,7 +207,7 @@ def observing(bench: Bench) -> Iterator[Row]:
         ratio = statistics.median(one["wf"] / one["unobserved"] for one in rounds)
         return work, str(ours), f"unobserved {theirs}", f"{ratio:.3f}; target {most}", ratio <= most
 
-    count = 4 * bench.repeats
+    count = 2 * bench.repeats
     yield pairs("Observing: fan, 3,000 tasks", bench.fan(3000)[0], ["p.yaml"], True, count, 1.08)
     yield pairs("Observing: nothing to do, 10,000 tasks", bench.fan(10_000)[0], ["p.yaml"], False, count, 1.1)
     if bench.dna:
@@ -250,6 +300,28 @@ def hashing(bench: Bench) -> Iterator[Row]:
     )
 
 
+def big_data(bench: Bench) -> Iterator[Row]:
+    """The inputs are sparse files. Each run is stopped once a task has its result."""
+
+    def first_result(size: int) -> Cost:
+        folder = Path(tempfile.mkdtemp(dir=bench.root))
+        workloads.sparse_reads(folder, size)
+        began = time.perf_counter()
+        with subprocess.Popen(bench.commands["wf"], cwd=folder, stderr=subprocess.DEVNULL) as process:
+            while process.poll() is None and not (folder / "results/head").exists():
+                time.sleep(0.005)
+            seconds = time.perf_counter() - began
+            process.terminate()
+        if not (folder / "results/head").exists():
+            sys.exit(f"no task ran in {folder}")
+        return Cost(seconds, 0)
+
+    costs = bench.medians(
+        {"wf": partial(first_result, 2**40 // 100), "on tiny inputs": partial(first_result, 1)}
+    )
+    yield beside("The first result, of 100 inputs that make 1 TiB", costs, "on tiny inputs", 2)
+
+
 def ordering(bench: Bench) -> Iterator[Row]:
     folder = bench.root / "skewed"
     workloads.skewed(folder)
@@ -299,12 +371,26 @@ def calls(bench: Bench) -> Iterator[Row]:
     folders = [bench.fan(size)[0] for size in (300, 600)]
     for work in ("a run", "a resume"):
         fewer, more = map(count, folders)
-        yield f"File-system calls for each task in {work}", f"{(more - fewer) / 300:.1f}", "", "", True
+        yield f"File-system calls for each task in {work}", f"{(more - fewer) / 300:.1f}", "", "", None
 
 
 PARTS = {
     part.__name__: part
-    for part in (fans, snakemake, resumes, observing, plans, scale, small, hashing, ordering, wdl, calls)
+    for part in (
+        fans,
+        snakemake,
+        chain,
+        resumes,
+        observing,
+        plans,
+        scale,
+        small,
+        hashing,
+        big_data,
+        ordering,
+        wdl,
+        calls,
+    )
 }
 
 if __name__ == "__main__":
@@ -313,7 +399,7 @@ if __name__ == "__main__":
     parser.add_argument(
         "--peers", type=Path, required=True, help="the folder that has snakemake, doit and miniwdl"
     )
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--dna", type=Path, help="a variant calling pipeline whose params all have defaults")
     arguments = parser.parse_args()
     root = Path(tempfile.mkdtemp(prefix="wf-bench-")).resolve()
@@ -323,7 +409,7 @@ if __name__ == "__main__":
         for name in arguments.parts or PARTS:
             for *cells, is_met in PARTS[name](bench):
                 print(
-                    f"| {' | '.join(cells)} | {'' if not cells[-1] else 'yes' if is_met else 'no'} |",
+                    f"| {' | '.join(cells)} | {'' if is_met is None else 'yes' if is_met else 'no'} |",
                     flush=True,
                 )
     finally:

@@ -156,3 +156,12 @@ def large_input(folder: Path, megabytes: int) -> None:
             file.write(number.to_bytes(4) * 2**18)
     steps = 'steps:\n  use: {in: {data: %s}, run: "true"}\n  other: {run: "true"}\n'
     write(folder, {"large.yaml": steps % "large", "small.yaml": steps % "small.yaml"})
+
+
+def sparse_reads(folder: Path, size: int) -> None:
+    """A step that reads the start of each of 100 files of this size."""
+    for number in range(100):
+        with open(folder / f"{number}.fq", "wb") as file:
+            file.truncate(size)
+    step = 'head: {each: [n], out: {t: t}, run: "head -c 1 ${{ path }} > t"}'
+    write(folder, {"p.yaml": f'tables: {{reads: {{glob: "{{n}}.fq"}}}}\nsteps:\n  {step}\n'})

@@ -3,7 +3,7 @@
 import os
 from collections import ChainMap
 from collections.abc import Mapping
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 import msgspec
@@ -24,7 +24,20 @@ class Inventory:
         for path in states:
             while (path := os.path.dirname(path)) not in self.subfolders and path != "/":
                 self.subfolders.add(path)
-        self.checked_until = float("-inf")
+        # In this process: when all of it was last found unchanged, how long that took, and the steps whose last
+        # task was over in about that time.
+        self.checked_at, self.check_seconds = float("-inf"), 0.0
+        self.quick_steps: set[str] = set()
+
+    @cached_property
+    def real_folders(self) -> set[str]:
+        """Where it and its subfolders lie, with links resolved."""
+        top = os.path.normpath(self.folder)
+        return {
+            os.path.realpath(one)
+            for one in self.subfolders
+            if f"{os.path.normpath(one)}/".startswith(f"{top}/")
+        }
 
     def encoded(self) -> bytes:
         states = {storable(path): state for path, state in self.states.items()}

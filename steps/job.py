@@ -113,12 +113,11 @@ class JobFiles:
 
     def refill(self, position: int, attempts: list[Attempt]) -> bool:
         """Add attempts to the job, from this position on. Return False if the worker has declined any more."""
-        try:
+        # Over NFS, a `mkdir` that was sent twice fails although it has worked.
+        with suppress(OSError):
             write_atomically(self.refill_order(position), msgspec.json.encode(attempts))
             os.mkdir(self.refill_claim(position))
-        except OSError:
-            return False
-        return True
+        return self.was_refilled(position)
 
     def decline_refill(self, position: int) -> bool:
         """Refuse any attempts from this position on. Return False if the controller was first."""

@@ -55,7 +55,7 @@ class Refiller:
             attempts, work = self._take(job, working, now)
             may_steal = job.waited >= _LONG_WAIT and now - job.idle_since >= _FOR_SUCCESSORS
             if not attempts and may_steal and self._free_queued(job, jobs, now):
-                # All of them, or the rest would have lost their place in the queue.
+                # It takes no mere share, since what it left would have to queue again.
                 attempts, work = self._take(job, 1, now)
             if attempts and job.refill(attempts):
                 refilled[job] = work

@@ -198,6 +198,10 @@ class Execution:
             events = observed.events() if attempt.inventories and not observed.wrote_elsewhere else None
             changed = inputs.changed(True, events) or observed.swapped_inputs
             outcome = self._judge(code, usage, changed)
+            if outcome.failure is Failure.INPUT:
+                inputs.distrust()
+                # It may only have been touched, before the task started. Another attempt will tell.
+                outcome = replace(outcome, failure=Failure.LOST) if inputs.has_skipped else outcome
         finally:
             self._runner.folders.clear_scratch(scratch)
         # What it saved from an input that has changed does not belong to this fingerprint.

@@ -12,19 +12,20 @@ from steps.observing.log import Event
 
 # A small file can be rewritten within one tick of the file system's clock, which `stat` cannot see.
 _ALWAYS_READ_BYTES = 1 << 14
-# A check of a whole folder stands for this many times as long as it took.
-_STANDS_FOR = 20
+# After a check of a whole folder that took one second, quick tasks go without another for this many.
+_RESPITE = 20
 
 
 class InputGuard:
     """Checks one attempt's inputs.
 
-    A large folder that this process has only just checked is not checked whole again, but for what the task
-    was seen to use of it. So the checks take a small share of the time, however many tasks read it.
+    Quick tasks that follow each other share the checks of a large folder. In between, only the files that a
+    task was seen to use are checked. `has_skipped` says that the check before this task was left out.
     """
 
     def __init__(self, attempt: Attempt, clock: Callable[[], float] = time.monotonic) -> None:
         self._own, self._folders, self._clock = dict(attempt.inputs), attempt.input_folders, clock
+        self._step, self._began, self.has_skipped = attempt.step, 0.0, False
         # Each with its files as they were when the task started.
         self._inventories = {(one := read_inventory(file)): one.states for file in attempt.inventories}
 
@@ -42,13 +43,24 @@ class InputGuard:
         self._own |= touched
         changed += [path for path, size in self._folders.items() if _count_files(path) != size]
         for inventory, states in self._inventories.items():
-            is_checked = states is inventory.states and self._clock() < inventory.checked_until
+            now, respite = self._clock(), _RESPITE * inventory.check_seconds
+            if has_run:
+                is_quick = now - self._began < respite
+                (inventory.quick_steps.add if is_quick else inventory.quick_steps.discard)(self._step)
+            is_recent = states is inventory.states and now < inventory.checked_at + respite
             used = _used_of(inventory, events) if has_run else ()
-            if is_checked and used is not None:
+            if is_recent and used is not None and self._step in inventory.quick_steps:
+                self.has_skipped |= not has_run
                 changed += _compare(states, used, has_run)[0]
             else:
                 changed += self._check_whole(inventory, has_run)
+        self._began = self._clock()
         return changed
+
+    def distrust(self) -> None:
+        """Have the next task check the large folders whole."""
+        for inventory in self._inventories:
+            inventory.checked_at = float("-inf")
 
     def _check_whole(self, inventory: Inventory, has_run: bool) -> list[str]:
         began, states = self._clock(), self._inventories[inventory]
@@ -58,7 +70,7 @@ class InputGuard:
         if touched:
             inventory.states = self._inventories[inventory] = states | touched
         now = self._clock()
-        inventory.checked_until = now + (0 if changed else _STANDS_FOR * (now - began))
+        inventory.checked_at, inventory.check_seconds = float("-inf") if changed else now, now - began
         return changed
 
 
@@ -70,16 +82,21 @@ def _used_of(inventory: Inventory, events: Sequence[Event] | None) -> set[str] |
     for event in events:
         if path := event.path if event.path in inventory.states else inventory.by_inode.get(event.inode):
             used.add(path)
-        elif event.kind in "TDG" and os.path.isdir(event.path):
-            # It may be this folder under another name.
-            real, ours = f"{os.path.realpath(event.path)}/", f"{os.path.realpath(top)}/"
-            if real.startswith(ours) or (event.kind == "T" and ours.startswith(real)):
-                return None
         elif f"{event.path}/".startswith(f"{top}/"):
             is_folder = event.path == top or event.path in inventory.subfolders
             if event.kind not in ("SF" if is_folder else "M"):
                 return None
+        elif event.kind in "TDGFM" and _may_reach(inventory, event):
+            return None
     return used
+
+
+def _may_reach(inventory: Inventory, event: Event) -> bool:
+    """Return whether an event may concern a folder's content under another name."""
+    real = os.path.realpath(event.path)
+    if real in inventory.real_folders or os.path.dirname(real) in inventory.real_folders:
+        return True
+    return event.kind == "T" and any(one.startswith(f"{real}/") for one in inventory.real_folders)
 
 
 def _compare(

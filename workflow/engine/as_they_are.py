@@ -75,6 +75,10 @@ class AsTheyAre:
                         graph.reusable(task, result, set())
                         if not wanted or wanted.covers(task):
                             anchors = self._judge.comparer.anchors_of(task)
+                            if result.is_provisional:
+                                result = self._judge.provisional.completed(
+                                    task, result, verdict.wanted.manifest
+                                )
                             yield Traced(task, result, verdict.wanted.manifest, _changes(verdict), anchors)
                     else:
                         graph.outdated(task)

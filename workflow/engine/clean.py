@@ -206,6 +206,7 @@ def _waste(
         reason = f"{plural(len(left), 'object')} of attempts that did not succeed, and copies of this host's inputs"
         yield Waste(layout.results, reason, sum(left.values()), partial(layout.storage.discard, left))
     wanted = {layout.checkpoint(task, fingerprint) for task, fingerprint in previewer.fingerprints.items()}
+    wanted.update(previewer.early_checkpoints)
     wanted.update(layout.checkpoint(task, "") for task in filter(is_open, tasks.values()))
     wanted.update(layout.checkpoint(begun.task, begun.fingerprint) for begun in jobs)
     owners = {layout.checkpoint(task, ""): task for task in ran} if selected else {}

@@ -24,6 +24,7 @@ from workflow.model.task import Step, Task
 from workflow.reuse.anchors import RESULTS
 from workflow.reuse.judge import Judge, unwritten
 from workflow.reuse.recording import Recorder
+from workflow.state.layout import display_path
 from workflow.state.lock import BEAT_SECONDS
 
 # The kinds of failure that are a task's own, and that `on_failure: skip` therefore tolerates.
@@ -53,6 +54,7 @@ class Endings:
         self._reporter, self._task_counts = services.reporter, services.reporter.task_counts
         # The inputs that tasks found to have changed.
         self.altered: set[str] = set()
+        self._unsure: dict[Task, Callable[[], None]] = {}
         self._first_results: dict[Step, Result] = {}
 
     def started(self, event: Started) -> None:
@@ -64,13 +66,25 @@ class Endings:
         running_task, had_started = self._services.running.finish(event.attempt.task)
         self._conclude(event, running_task, had_started)
 
+    def stop(self) -> None:
+        """Commit the results whose inputs are being read again. They stay provisional, so the next run decides."""
+        for task in [*self._unsure]:
+            self._resume(task)
+
+    def _resume(self, task: Task) -> None:
+        if conclude := self._unsure.pop(task, None):
+            conclude()
+
     def _conclude(self, event: Ended, running_task: RunningTask, had_started: bool) -> None:
         running, task, begun = self._services.running, running_task.task, running_task.begun
         outcome, is_doubtful = running.sizer.as_shortage(task, event.attempt, event.outcome), False
         if begun.is_provisional:
-            outcome, is_doubtful = self._judge.provisional.reviewed(event.attempt, outcome)
-            if path := self._services.digests.awaited:
-                self._parked[path].append(partial(self._conclude, event, running_task, had_started))
+            reviewed, is_doubtful = self._judge.provisional.reviewed(event.attempt, outcome)
+            if not (path := self._services.digests.awaited):
+                outcome = reviewed
+            elif not self._services.is_stopping:
+                self._unsure[task] = partial(self._conclude, event, running_task, had_started)
+                self._parked[path].append(partial(self._resume, task))
                 return
         if (
             self._shipper
@@ -151,10 +165,9 @@ class Endings:
 
     def fail(self, task: Task, outcome: Outcome, kind: str, folder: str) -> None:
         if self._graph.withdraw(task):
-            failed = f"{task.name}, which was started ahead of need, failed"
-            self._services.observer.notice(
-                f"{failed}: {outcome.message}. It is tried again if a task needs it"
-            )
+            log = f" Its log is in {display_path(folder)}." if folder else ""
+            failed = f"{task.name}, which was started ahead of need, failed: {outcome.message}."
+            self._services.observer.notice(f"{failed}{log} It is tried again if a task needs it")
             return
         # Others have relied on a task that runs to remake a temp output.
         is_tolerated = task.step.skips_failures and kind in _TOLERABLE and task not in self._graph.remaking

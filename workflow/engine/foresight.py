@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from workflow.model.frontend import Frontend
 from workflow.model.graph import in_order
-from workflow.model.task import Group, Later, Node, State, Step, Task
+from workflow.model.task import Group, Later, Node, State, Step, Task, tasks_in
 
 
 class Foresight:
-    """Finds the generators that waiting tasks are likely to need. `ahead` has all that was wanted only for those."""
+    """Finds the generators that waiting tasks are likely to need. `ahead` has the nodes that were wanted early."""
 
     def __init__(self, frontend: Frontend) -> None:
         self._frontend = frontend
@@ -32,11 +32,22 @@ class Foresight:
         nodes, self._waiting = [node for node in self._waiting if node.state is State.WAITING], []
         for node in nodes:
             if isinstance(node, Task) and node.state is State.UNWANTED and _is_worth_it(node.step):
-                yield node
+                if self._needs_only_generators(node):
+                    yield node
             elif isinstance(node, Group):
                 nodes += filter(self._is_new, node.tasks)
             elif isinstance(node, Task | Later) and node.step.name in self._below_generators:
                 nodes += filter(self._is_new, self._frontend.likely_needs(node))
+
+    def _needs_only_generators(self, task: Task) -> bool:
+        """Return whether starting a task would start nothing else that is unwanted, other than generators."""
+        above = [task]
+        for one in above:
+            if not _is_worth_it(one.step):
+                return False
+            needs = tasks_in(self._frontend.likely_needs(one))
+            above += [need for need in needs if need.state is State.UNWANTED and need not in above]
+        return True
 
     def _is_new(self, node: Node) -> bool:
         is_new = node.state is State.UNWANTED and node not in self._looked_at

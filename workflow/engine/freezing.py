@@ -145,6 +145,8 @@ def _obstacle(task: Task, layout: Layout, journal: Journal) -> str:
         )
     if task.name in journal.begun:
         return "a run left it unfinished"
+    if result.is_provisional and not result.accepted:
+        return "the run that made it stopped before its inputs were hashed: type `wf resume` first"
     found = inspect(result, layout.current(task.name), task.step.temp_outputs)
     return (
         "" if found.is_intact else f"its result is changed or incomplete: {(found.edited + found.missing)[0]}"

@@ -44,7 +44,7 @@ class JudgeTask(Struct, frozen=True):
 
 
 class JudgeBatch(Struct, frozen=True):
-    """Settle those of a step's tasks that take no thought, with `all_reusable` or `all_assumed`. The rest come again."""
+    """Pass any of these tasks that are unchanged to `all_reusable`, or new to `all_assumed`. The rest get a `JudgeTask`."""
 
     tasks: list[Task]
 
@@ -182,7 +182,7 @@ class TaskGraph:
                 self._delete_unneeded(self.temp.release(task))
 
     def all_assumed(self, tasks: Sequence[Task]) -> None:
-        """Do as `assume` for some tasks of a batch. None can need a deleted output, since its task would not be done."""
+        """Do as `assume` for some tasks of a batch."""
         done = State.DONE
         for task in tasks:
             task.state = done

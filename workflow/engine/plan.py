@@ -31,7 +31,7 @@ from workflow.model.task import (
     tasks_in,
 )
 from workflow.reuse import judge
-from workflow.reuse.decision import FIRST_TIME, Candidate, Maybe, NeedDigest, Use
+from workflow.reuse.decision import FIRST_TIME, Candidate, Maybe, MustRun, NeedDigest, Use
 from workflow.reuse.judge import NeedTasks, Verdict, remake_reason
 from workflow.reuse.recording import Recorder
 from workflow.reuse.surroundings import Surroundings
@@ -120,6 +120,8 @@ class Previewer:
         self.useful: set[str] = set()
         # Of each task that would run or might: its fingerprint, or "" if that is not known yet.
         self.fingerprints: dict[str, str] = {}
+        # Where those tasks' checkpoints are, if an attempt wrote one before its inputs had been hashed.
+        self.early_checkpoints: set[str] = set()
         self._saved = {start for _, start in layout.saved_checkpoints()}
         profile = frontend.site.profile
         self._steps = {
@@ -357,6 +359,10 @@ class Previewer:
             self.graph.refuse(task, error)
             return
         decided, wanted = verdict.decision, verdict.wanted
+        if isinstance(decided, MustRun) and (
+            stamped := self.judge.provisional.fingerprint_of_checkpoint(task)
+        ):
+            self.early_checkpoints.add(self.judge.now.layout.checkpoint(task.name, stamped))
         if isinstance(decided, NeedDigest):
             self._parked[decided.path].append(task)
         elif isinstance(decided, NeedTasks):

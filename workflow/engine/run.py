@@ -243,6 +243,7 @@ class Run:
     def _stop(self) -> None:
         self._services.is_stopping = True
         self._pass.graph.halt()
+        self._pass.endings.stop()
         for task in self._services.running.drop_held():
             self._reporter.task_counts.record(task.step.name, task.name, TaskStatus.CANCELLED)
         self._services.running.send()
@@ -288,6 +289,11 @@ class Run:
         if kept := [f"{task} ({why[0]})" for task, why in self._pass.kept_despite.items()]:
             notify(
                 f"warning: kept {plural(len(kept), 'frozen result')} that would have been made again: {abbreviate(kept, 3)}"
+            )
+        if sizes := self._services.digests.left_to_read:
+            notify(
+                f"warning: {plural(len(sizes), 'input')} not hashed yet. Touching or copying any before the next run "
+                "has hashed it makes the tasks that it fed run again"
             )
         forced = Targets(self._services.options.force)
         if spared := [*filter(forced.covers_name, found.frozen)]:

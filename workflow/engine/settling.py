@@ -1,16 +1,13 @@
 """Completing the record of a result that is in place, and finding those that were outdated during the pass."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 
 from workflow.engine.services import Services
 from workflow.model.records import Result
 from workflow.model.task import State, Task
-from workflow.reuse.judge import Judge
+from workflow.reuse.judge import Judge, unreadable
 from workflow.reuse.surroundings import UNSTEADY
-
-TOUCHED_TOO_SOON = "an input was changed or touched before wf had read it"
 
 
 class Settler:
@@ -23,7 +20,7 @@ class Settler:
         self._journal, self._digests, self._comparer = services.journal, services.digests, judge.comparer
         # Tasks that read undeclared files which this run may change, or which changed as they ran.
         self._exposed: dict[Task, None] = {}
-        self._unconfirmed: list[Task] = []
+        self._unconfirmed: dict[Task, str] = {}
         self._mentioned: set[tuple[str, str]] = set()
 
     def review_use(self, task: Task, result: Result) -> None:
@@ -62,14 +59,16 @@ class Settler:
             self.settle(task, is_new)
 
     def _complete_manifest(self, task: Task, result: Result) -> None:
-        completed = result
-        with suppress(OSError):
+        try:
             whole = self._judge.describer.manifest(task)
-            if self._digests.awaited:
-                return
-            completed = self._judge.provisional.completed(task, result, whole)
-        if completed.is_provisional:
-            self._unconfirmed.append(task)
+        except OSError as error:
+            self._services.reporter.report_error(task, unreadable(task, error))
+            self._unconfirmed[task] = "an input could not be read"
+            return
+        if self._digests.awaited:
+            return
+        if (completed := self._judge.provisional.completed(task, result, whole)).is_provisional:
+            self._unconfirmed[task] = "an input was changed or touched before wf had read it"
         else:
             result.manifest, result.fingerprint = completed.manifest, completed.fingerprint
             result.is_provisional = False
@@ -90,7 +89,7 @@ class Settler:
 
     def outdated_meanwhile(self) -> dict[str, list[str]]:
         """Return the tasks whose files changed after they were done, each with the reasons."""
-        found = {task.name: [TOUCHED_TOO_SOON] for task in self._unconfirmed}
+        found = {task.name: [why] for task, why in self._unconfirmed.items()}
         self._comparer.forget()
         for task in self._exposed:
             if task.state is State.DONE and task.result and task.name not in self._journal.frozen:

@@ -233,6 +233,8 @@ class Hashed(Line, tag="hashed"):
 
     path: str
     state: FileState
+    # What has stood for this content in provisional manifests. It stays when the file is only touched.
+    stamp: str = ""
 
 
 class Needs(Line, tag="needs"):

@@ -90,6 +90,7 @@ class Judge:
         self._steps_with_results = {
             task.partition("/")[0] for task in (*self._journal.results, *self._journal.stale)
         }
+        self._has_provisional = any(result.is_provisional for result in self._journal.results.values())
         self.store = open_store(store, self._layout) if (store := self._frontend.site.result_store) else None
         # Tasks, each with an entry of the store that has been tried for it.
         self.unusable: set[tuple[str, str]] = set()
@@ -150,11 +151,7 @@ class Judge:
             looked_at: list[Candidate] = []
             decision = decide(wanted, self._candidates(task, wanted, remakes_temp, only_looks, looked_at))
         except OSError as error:
-            raise user_error(
-                f"{task.name} cannot read {error.filename}: {error.strerror}",
-                task.step.position,
-                remedy_for(error),
-            ) from None
+            raise unreadable(task, error) from None
         if task.step.is_positional and isinstance(decision, Use):
             assert isinstance(decision.candidate.record, Result)
             self._siblings.claim(task, decision.candidate.record)
@@ -250,10 +247,13 @@ class Judge:
                         Candidate(Origin.EARLIER, result, terms, self._layout.stale_folder(result))
                     )
                     yield self._weighed(task, wanted, looked_at[-1])
+            fingerprints = (
+                [wanted.fingerprint] if task.step.is_positional and task.key and not only_looks else []
+            )
+            if fingerprints and self._has_provisional and not wanted.is_provisional:
+                fingerprints.append(self.provisional.fingerprint(task))
             for result in (
-                self._siblings.of(task, wanted.fingerprint)
-                if task.step.is_positional and task.key and not only_looks
-                else ()
+                one for each in dict.fromkeys(fingerprints) for one in self._siblings.of(task, each)
             ):
                 is_current = journal.results.get(result.task) is result
                 folder = locate(self._layout, result) if is_current else self._layout.stale_folder(result)
@@ -441,6 +441,11 @@ def _list_sizes(task: Task, manifest: dict[str, str]) -> Iterator[tuple[str, int
             continue
         if all(isinstance(one, OutputRef) and (one.task.result or not one.task.gate) for one in value.items):
             yield field.label, len(value.items)
+
+
+def unreadable(task: Task, error: OSError) -> PipelineError:
+    message = f"{task.name} cannot read {error.filename}: {error.strerror}"
+    return user_error(message, task.step.position, remedy_for(error))
 
 
 def remake_reason(consumer: Task) -> str:

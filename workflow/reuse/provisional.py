@@ -20,9 +20,9 @@ from workflow.model.task import File, Task, file_leaves
 from workflow.reuse.surroundings import Surroundings
 
 _Record = TypeVar("_Record", bound=Result | Begun)
-# A checkpoint is named by the fingerprint; and a hard link or a new mode would alter the stamp.
+# Code that has one of these waits: a checkpoint is named by the fingerprint, and a hard link or a mode alters a stamp.
 _NEEDS_DIGESTS = re.compile(r"(?i:checkpoint)|\b(ln\b(?! +-\w*s)|cp +-\w*l|chmod|chgrp|os\.link|hardlink)")
-# Each of them looks at every file in the folder.
+# More tasks than this wait for an input folder's digest, since each that starts early costs a `stat` of all its files.
 _MOST_READERS_OF_A_FOLDER = 32
 
 
@@ -34,11 +34,11 @@ class Provisional:
         self._describers: dict[int, Describer] = {}
         self._saved = {start for _, start in now.layout.saved_checkpoints()}
         self._readers: Counter[str] = Counter()
-        # The tasks that have tried, and whose inputs were touched too soon.
+        # Tasks that must wait for digests, because an input was touched under an attempt that started early.
         self.barred: set[Task] = set()
 
     def allows(self, task: Task) -> bool:
-        """Return whether a task need not wait for digests: it has nothing that they could show to be of use."""
+        """Return whether a task may start before its inputs are hashed. It may not if their digests could save it work."""
         now, name = self._now, task.name
         results = (*filter(None, [now.journal.results.get(name)]), *now.journal.stale.get(name, ()))
         job = now.journal.begun.get(name)
@@ -62,10 +62,13 @@ class Provisional:
             )
         return self._describers[changes].manifest(task)
 
+    def fingerprint(self, task: Task) -> str:
+        return fingerprint(self.manifest(task))
+
     def fingerprint_of_checkpoint(self, task: Task) -> str | None:
         """Return a task's provisional fingerprint, if it has any checkpoint from an earlier run."""
         has_one = self._saved and self._now.layout.checkpoint(task.name, "") in self._saved
-        return fingerprint(self.manifest(task)) if has_one else None
+        return self.fingerprint(task) if has_one else None
 
     def reviewed(self, attempt: Attempt, outcome: Outcome) -> tuple[Outcome, bool]:
         """Return an attempt's outcome, and whether it failed only because unread inputs may have changed.

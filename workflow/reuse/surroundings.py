@@ -69,7 +69,7 @@ class Surroundings:
         self.search_path: Callable[[Step], str] = cache(self._search_path)
         self.which: Callable[[str, str], str | None] = cache(lambda name, path: shutil.which(name, path=path))
         self._by_name: dict[Step, dict[str, Task]] = {}
-        # Takes a folder's path and what shows that it is unchanged, since many tasks may have listed it.
+        # A folder's sorted names, cached by its path, inode and time of change.
         self.names_on_disk = lru_cache(1 << 10)(lambda path, *_: sorted(map(storable, os.listdir(path))))
 
     def _search_path(self, step: Step) -> str:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import partial
 from queue import SimpleQueue
 
-from msgspec.structs import astuple, replace
+from msgspec.structs import replace
 
 from steps import nfs
 from steps.attempt import ObjectState
@@ -55,6 +55,7 @@ class Digests:
         # Large inputs that had to be read, with no digest; and those whose times changed before they had been.
         self._unread: dict[str, FileState] = {}
         self.unsteady: set[str] = set()
+        self._stamps: dict[str, str] = {}
         self._folder_digests: dict[str, str] = {}
         self._folder_waits: dict[str, str | None] = {}
         self._littered: dict[str, list[str]] = {}
@@ -125,8 +126,13 @@ class Digests:
             self.unsteady.add(path)
         if known and known.state.mtime_ns != state.mtime_ns:
             self._rewritten.add(path)
-        if (not known or known.state != state) and is_text(path):
-            self._journal.record(Hashed(path, state))
+        stamp = _kept_stamp(known, state)
+        if state.size > _BACKGROUND_BYTES:
+            # A file that was written to while it was read may have given the digest of its later content.
+            stamp = stamp or (_stamp_of(state) if state.matches(found) else "")
+            self._stamps[path] = stamp or state.digest
+        if known != (line := Hashed(path, state, stamp)) and is_text(path):
+            self._journal.record(line)
         self.inputs[path] = state
         return state.digest
 
@@ -138,24 +144,34 @@ class Digests:
         return folder in self._folder_digests
 
     def stamp(self, path: str) -> str:
-        """Return what stands for an input's digest in a provisional manifest: for a large file, one of its `stat`."""
+        """Return what stands for an input's digest in a provisional manifest: for a large file, one of its `stat`.
+
+        It sets `awaited` only for a file that has had a stamp, and is being read to see whether that still holds.
+        """
         awaited, digest = self.awaited, self.of_input(path)
         self.awaited = awaited
         if (names := self.folders.get(path)) is not None:
             return _digest_of_folder(names, [self.stamp(f"{path}/{name}") for name in names])
-        if digest and (path in self.absent or self.inputs[path].size <= _BACKGROUND_BYTES):
-            return digest
-        _, *fields = astuple(self.state_of_input(path))
-        return digest_of(f"{fields} {path in self.unsteady}".encode())
+        if digest is not None:
+            return self._stamps.get(path, digest)
+        if (
+            (known := self._journal.hashed.get(path))
+            and known.stamp
+            and known.state.size == self._unread[path].size
+        ):
+            self.awaited = path
+        return _stamp_of(self._unread[path])
 
     def still_holds(self, path: str) -> bool | None:
         """Return whether an input is sure to hold what it did when first seen, or None while it is read again."""
-        if path in self.unsteady or not (found := nfs.status_of(path)):
+        first, found = self.inputs.get(path) or self._unread.get(path), nfs.status_of(path)
+        if not (first and found) or path in self.unsteady or found.st_mtime_ns != first.mtime_ns:
             return False
-        if (first := self.state_of_input(path)).matches(found):
+        if first.matches(found):
             return True
         if not first.digest:
             return False
+        self._reread.discard(path)
         with suppress(OSError):
             return None if (digest := self.of_file(path, found)) is None else digest == first.digest
         return False
@@ -181,7 +197,7 @@ class Digests:
         if not (state := self.state(path, found)):
             return None
         if is_text(path):
-            self._journal.record(Hashed(path, state))
+            self._journal.record(Hashed(path, state, _kept_stamp(known, state)))
         return state.digest
 
     def of_object(self, url: str, found: ObjectState) -> str | None:
@@ -204,7 +220,7 @@ class Digests:
     def read_again(self, path: str) -> None:
         """Make the next run read a file again, because a task found that it was not as its digest says."""
         if known := self._journal.hashed.get(path):
-            self._journal.record(Hashed(path, replace(known.state, inode=0)))
+            self._journal.record(replace(known, state=replace(known.state, inode=0)))
 
     def was_rewritten(self, path: str) -> bool:
         """Return whether an input has been written to since an earlier run read it, whatever it now holds."""
@@ -260,6 +276,14 @@ class Digests:
             with suppress(OSError):
                 self.of_input(path)
         self.on_read(path)
+
+
+def _stamp_of(state: FileState) -> str:
+    return digest_of(f"{state.size} {state.mtime_ns} {state.ctime_ns} {state.inode}".encode())
+
+
+def _kept_stamp(known: Hashed | None, state: FileState) -> str:
+    return known.stamp if known and known.state.digest == state.digest else ""
 
 
 def _digest_of_folder(names: Sequence[str], digests: Sequence[str | None]) -> str:

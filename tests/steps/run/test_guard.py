@@ -17,7 +17,9 @@ class Folder:
 
     def __init__(self, root):
         self.path = root / "chunks"
-        (self.path / "sub").mkdir(parents=True)
+        self.path.mkdir()
+        (root / "elsewhere").mkdir()
+        (self.path / "sub").symlink_to("../elsewhere")
         files = [self.path / name for name in ("a", "b", "sub/c")]
         for file in files:
             file.write_text(file.name)
@@ -25,6 +27,7 @@ class Folder:
         (root / "list").write_bytes(Inventory(f"{self.path}/", 3, states).encoded())
         self._attempt = Attempt("t", "t", str(root), "", inventories={str(root / "list"): 3})
         self.clock = itertools.count().__next__
+        assert not self.start().changed(True, [])
 
     def start(self):
         guard = InputGuard(self._attempt, lambda: self.clock())
@@ -48,6 +51,8 @@ def folder(tmp_path):
         ("S", "sub", False),
         ("F", ".", False),
         ("D", "..", False),
+        ("D", "../elsewhere", True),
+        ("M", "../elsewhere/c", True),
         ("R", "b", True),
         ("S", "b", True),
         ("T", "b", True),
@@ -73,6 +78,7 @@ def test_a_file_is_known_under_another_name(folder):
 
 def test_all_is_checked_after_a_task_that_was_not_observed_or_took_long(folder):
     unobserved, slow = folder.start(), folder.start()
+    assert slow.has_skipped
     (folder.path / "new").write_text("")
     assert not slow.changed(True, [])
     folder.clock = itertools.count(100).__next__
@@ -86,3 +92,12 @@ def test_a_file_that_is_touched_fails_the_task_that_runs_and_not_the_next(folder
     later = folder.start()
     assert not later.changed(True, [folder.event("R", "a")])
     assert running.changed(True, []) == [str(folder.path / "a")]
+
+
+def test_a_step_whose_last_task_took_long_is_checked_before_it_starts(folder):
+    slow = folder.start()
+    folder.clock = itertools.count(100).__next__
+    assert not slow.changed(True, [])
+    os.utime(folder.path / "a", (1, 1))
+    following = folder.start()
+    assert not following.has_skipped and not following.changed(True, None)

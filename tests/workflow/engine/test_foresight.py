@@ -77,3 +77,10 @@ def test_its_failure_counts_once_it_is_needed(project):
     done = run_with_slow_qc(project, status=1, until=lambda: has_failed(project))
     assert [one["task"] for one in done.json["failures"]] == ["index/human"]
     assert done.counted("blocked") == {"align": 1}
+
+
+def test_a_generator_that_needs_an_ordinary_unwanted_task_waits(project):
+    write(project, passes="no", index="cat ${{ prepare.f }} > f")
+    project.edit("pipeline.yaml", "  qc:\n", "  prepare: {out: {f: f}, run: touch f}\n  qc:\n")
+    done = run_with_slow_qc(project, "align", until=lambda: has_run_for_two_seconds(project))
+    assert done.submitted == {"qc": 1}

@@ -9,6 +9,7 @@ import pytest
 from clusters.fixtures import slurm  # noqa: F401
 
 from harness import eventually
+from steps.files import read_state
 
 # No real disk is slow on cue.
 SLOW_DISK = """
@@ -158,6 +159,98 @@ def test_an_input_that_is_touched_while_its_task_waits_fails_nothing(project, re
     assert project.result("first/t") == "A"
 
 
+def interrupt(project, running):
+    running.send_signal(signal.SIGINT)
+    return project.finish(running, 130)
+
+
+def test_after_a_stop_the_other_commands_know_what_was_not_hashed(project, reads):
+    running = start(project)
+    eventually(lambda: project.has("second/t"))
+    assert "1 input not hashed yet" in interrupt(project, running).err
+    allow(project, "read")
+    assert "before its inputs were hashed" in project.wf("freeze", "first", status=None).err
+    project.wf("report", "--crate", "crate")
+    assert (
+        f"blake3:{read_state(str(reads)).digest}"
+        in (project.root / "crate/ro-crate-metadata.json").read_text()
+    )
+    assert not project.run().submitted
+    assert "data/a.fq" in project.wf("freeze", "first").out
+
+
+def test_an_input_that_was_hashed_may_be_touched_though_another_was_not(project, reads):
+    genome = project.write("data/genome.fa", b"A" * (2 << 20))
+    running = start(project, given="data")
+    eventually(lambda: project.has("second/t") and "genome.fa" in project.result(".wf/journal.jsonl"))
+    interrupt(project, running)
+    os.utime(genome, (1, 1))
+    allow(project, "read")
+    assert not project.run().submitted
+
+
+def test_a_stop_keeps_a_result_whose_input_is_being_read_again(project, reads):
+    running = start(project, HELD)
+    eventually((project.scratch / "began").exists)
+    allow(project, "read")
+    eventually(lambda: '"hashed"' in project.result(".wf/journal.jsonl"))
+    (project.scratch / "read").unlink()
+    reads.chmod(0o400)
+    allow(project, "go")
+    eventually(lambda: "hashing" in project.wf("status").out)
+    interrupt(project, running)
+    allow(project, "read")
+    assert project.run().submitted == {"second": 1}
+
+
+def test_a_call_of_wdl_is_found_at_another_place_after_a_stop(project, reads):
+    project.write("data/b.fq", "C")
+    project.write(
+        "w.wdl",
+        """
+        version 1.1
+        task top { input { File f } command <<< head -c1 ~{f} >>> output { String s = read_string(stdout()) } }
+        workflow w { input { Array[File] fs } scatter (f in fs) { call top { input: f } } }
+    """,
+    )
+    project.write("one.json", '{"fs": ["data/a.fq"]}')
+    project.write("two.json", '{"fs": ["data/b.fq", "data/a.fq"]}')
+    running = project.start("run", "w.wdl", "--params", "one.json")
+    eventually(lambda: project.has("top/0"))
+    interrupt(project, running)
+    allow(project, "read")
+    assert project.wf("run", "w.wdl", "--params", "two.json", "--json").counted("reused") == {"top": 1}
+
+
+def test_an_input_may_change_its_mode_many_times_once_it_has_been_read(project, reads):
+    project.pipeline("""
+        tables: {t: {values: {n: [1, 2, 3]}}}
+        steps:
+          it:
+            each: [n]
+            in: {reads: data/a.fq}
+            run: echo ran >> "$SCRATCH/runs"; until [ -e "$SCRATCH/${{ n }}" ]; do sleep 0.02; done
+    """)
+    running = project.start("run", "pipeline.yaml", "-j3")
+    eventually(lambda: (project.scratch / "runs").exists() and runs(project) == 3)
+    allow(project, "read")
+    eventually(lambda: '"hashed"' in project.result(".wf/journal.jsonl"))
+    for number in "123":
+        reads.chmod(0o600 + int(number))
+        allow(project, number)
+        eventually((project.root / "results/it" / number).exists)
+    project.finish(running)
+    assert runs(project) == 3
+
+
+def test_an_input_that_cannot_be_read_in_the_end_fails_the_run(project, reads):
+    running = start(project)
+    eventually(lambda: project.has("second/t"))
+    reads.unlink()
+    allow(project, "read")
+    assert "first cannot read" in project.finish(running, 1).err
+
+
 def test_a_task_that_links_its_input_waits_and_runs_once(project, reads):
     running = start(project, "ln ${{ in.reads }} staged")
     eventually(lambda: "hashing" in project.wf("status", status=None).out)
@@ -170,10 +263,14 @@ def test_what_a_helper_has_saved_is_kept_for_the_next_run(project, reads):
     helper = project.write(
         "tool.sh", 'test -e "$WF_CHECKPOINT/half" || { touch "$WF_CHECKPOINT/half"; exit 1; }'
     )
-    running = start(project, f"bash {helper}")
-    eventually(lambda: project.has(".wf/journal.jsonl") and '"failed"' in project.result(".wf/journal.jsonl"))
+    running = start(project, f"{HELD}; bash {helper}")
+    eventually((project.scratch / "began").exists)
     allow(project, "read")
+    eventually(lambda: '"hashed"' in project.result(".wf/journal.jsonl"))
+    allow(project, "go")
     project.finish(running, 1)
+    os.utime(reads, (1, 1))
+    project.wf("clean")
     assert project.run().submitted == {"first": 1, "second": 1}
 
 

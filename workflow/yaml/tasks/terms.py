@@ -151,7 +151,7 @@ class Batch(Struct):
     """The state of working out the values of all a step's tasks at once: a column for each field so far."""
 
     tasks: Sequence[Task]
-    # They share it, for the size that is left.
+    # One for all the tasks. Only its `room` is kept up.
     scope: Scope
     columns: list[list[Value]] = []
 
@@ -215,7 +215,7 @@ class Source(ABC):
         """Return the reason, for an error message, that the task has no value."""
 
     def find_all(self, batch: Batch) -> list[Value]:
-        """Return the term's value for each task. Raises NotPlain if there is more to know of one than its value."""
+        """Return the term's value for each task. Raises NotPlain if one is incomplete, or may yet change."""
         values, scope = [], batch.scope
         for scope.task in batch.tasks:
             found = self.find(scope)
