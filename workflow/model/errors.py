@@ -15,7 +15,7 @@ _WIDTH = 160
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
-class Position(Struct, frozen=True):
+class Position(Struct, frozen=True, gc=False):
     """A place in a file. Lines and columns count from 1, and 0 is "not known"."""
 
     file: str

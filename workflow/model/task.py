@@ -432,8 +432,14 @@ def give_all(tasks: Sequence[Task], columns: Sequence[Sequence[Value]]) -> None:
 
 def input_files(tasks: Iterable[Task]) -> list[File]:
     """Return the files that these tasks are given and that no task writes. A list that several share is taken once."""
-    values = [value for task in tasks for value in task.values or () if type(value) not in (str, OutputRef)]
-    return [leaf for leaf in leaves(values, set()) if type(leaf) is File]
+    files: list[File] = []
+    seen, kinds = set[ValueList](), {File, *_NESTED}
+    for value in [value for task in tasks for value in task.values or () if type(value) in kinds]:
+        if type(value) is File:
+            files.append(value)
+        else:
+            files += (leaf for leaf in leaves([value], seen) if type(leaf) is File)
+    return files
 
 
 def tasks_in(nodes: Iterable[Node]) -> list[Task]:
