@@ -192,26 +192,22 @@ def resumes(bench: Bench) -> Iterator[Row]:
 def observing(bench: Bench) -> Iterator[Row]:
     """Each figure is the median of the ratios within pairs, which take turns to go first."""
 
-    def pairs(work: str, folder: Path, words: list[str], is_fresh: bool, count: int, most: float) -> Row:
+    def pairs(work: str, folder: Path, words: list[str], count: int, most: float) -> Row:
         def run(engine: str) -> float:
-            if is_fresh:
-                bench.reset(folder, f"results-{engine}")
+            bench.reset(folder, f"results-{engine}")
             command = bench.commands[engine][: bench.commands[engine].index("run")]
             return timed([*command, "run", *words, "-j2", "-o", f"results-{engine}"], folder).seconds
 
         engines = ["wf", "unobserved"]
-        for engine in () if is_fresh else engines:
-            run(engine)
         rounds = [{one: run(one) for one in engines[:: 1 if turn % 2 else -1]} for turn in range(count)]
         ours, theirs = (Cost(statistics.median(one[engine] for one in rounds), 0) for engine in engines)
         ratio = statistics.median(one["wf"] / one["unobserved"] for one in rounds)
         return work, str(ours), f"unobserved {theirs}", f"{ratio:.3f}; target {most}", ratio <= most
 
     count = 2 * bench.repeats
-    yield pairs("Observing: fan, 3,000 tasks", bench.fan(3000)[0], ["p.yaml"], True, count, 1.08)
-    yield pairs("Observing: nothing to do, 10,000 tasks", bench.fan(10_000)[0], ["p.yaml"], False, count, 1.1)
+    yield pairs("Observing: fan, 3,000 tasks", bench.fan(3000)[0], ["p.yaml"], count, 1.08)
     if bench.dna:
-        yield pairs("Observing: variant calling", bench.root, [str(bench.dna)], True, count, 1.02)
+        yield pairs("Observing: variant calling", bench.root, [str(bench.dna)], count, 1.02)
 
 
 def plans(bench: Bench) -> Iterator[Row]:

@@ -11,6 +11,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -146,6 +147,8 @@ def cpu_seconds(folder: Path, words: list[str]) -> float:
 
 def of_feature(name: str, folder: Path, size: int) -> dict[str, float]:
     write(folder, size, FEATURES[name](size))
+    # wf lists a folder that has only just changed anew for each task.
+    time.sleep(2 * (name == "wildcards"))
     commands = COMMANDS | (KEEPING if name in ("publish", "shared_folder") else {})
     return {label: cpu_seconds(folder, words) for label, words in commands.items()}
 

@@ -5,7 +5,7 @@ import re
 import stat
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from msgspec.structs import replace
 
@@ -30,6 +30,7 @@ _HOW |= {"D": How.LISTED, "G": How.LISTED}
 _STRENGTH = {how: -rank for rank, how in enumerate(How)}
 # File systems stamp files by a coarser clock than ours.
 _SLACK_NS = 20_000_000
+_AT_REST_NS = 2 * 10**9
 # A path with this in it is the task's own, or one that an earlier task recorded and that now leads to its result.
 _ATTEMPTS = "/.wf/attempts/"
 
@@ -218,9 +219,18 @@ class AccessFinder:
             return Access(how, storable(path), now.st_size, now.st_mtime_ns)
         if how is How.LISTED and now and stat.S_ISDIR(now.st_mode):
             with suppress(OSError):
-                names = tuple(sorted(map(storable, os.listdir(path))))
+                # A folder that has only just changed could change again within the same tick of its clock.
+                is_at_rest = now.st_ctime_ns < self._began_ns - _AT_REST_NS
+                names = (_names_in if is_at_rest else _names_in.__wrapped__)(
+                    path, now.st_ino, now.st_ctime_ns
+                )
                 return Access(how, storable(path), -1, event.mtime_ns, names)
         return Access(how, storable(path), event.size, event.mtime_ns)
+
+
+@lru_cache(maxsize=16)
+def _names_in(folder: str, inode: int, ctime_ns: int) -> tuple[str, ...]:
+    return tuple(sorted(map(storable, os.listdir(folder))))
 
 
 def _links_in(paths: Iterable[str]) -> list[str]:

@@ -7,6 +7,7 @@ import pickle
 import select
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 from collections.abc import Callable, Mapping
@@ -29,6 +30,8 @@ _STRICT = (
 )
 # The descriptor of the pipe that all of a task's processes inherit. It is above those that scripts use.
 _LIFELINE = 63
+# Python ignores these signals for itself, and a task must not inherit that.
+_IGNORED = (signal.SIGPIPE, signal.SIGXFSZ)
 _CALL = "call.json"
 # A fork cannot honour variables that Python or the linker reads only at start-up.
 _READ_AT_START = ("PYTHON", "LD_", "DYLD_", "MALLOC_", "LC_", "LANG")
@@ -149,10 +152,15 @@ class _Shell:
             os.close(log)
 
     def _spawn(self, words: list[str], env: Mapping[bytes, bytes], log: int, held: int) -> int:
-        from steps.run.spawn import spawner
-
-        if quick := spawner():
-            return quick.spawn(words, env, {1: log, 2: log, _LIFELINE: held})
+        actions = [
+            (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
+            (os.POSIX_SPAWN_DUP2, log, 1),
+            (os.POSIX_SPAWN_DUP2, log, 2),
+            (os.POSIX_SPAWN_DUP2, held, _LIFELINE),
+        ]
+        with suppress(NotImplementedError):
+            return os.posix_spawn(words[0], words, env, file_actions=actions, setsid=True, setsigdef=_IGNORED)
+        # A Python that was built for an old glibc, as conda-forge's is, has no `setsid` there.
         high = fcntl.fcntl(held, fcntl.F_DUPFD_CLOEXEC, _LIFELINE)
         try:
             self._process = subprocess.Popen(
