@@ -40,7 +40,7 @@ from workflow.state.inspection import inspect
 
 
 class Pass:
-    """Does what the task graph asks. `_apply` carries out every decision on reuse."""
+    """Does what the task graph asks. `_apply` carries out the judge's decisions on reuse."""
 
     def __init__(
         self, services: Services, frontend: Frontend, on_failure: Callable[[], None], is_first: bool
@@ -175,7 +175,7 @@ class Pass:
             raise user_error(message, task.step.position, "rename one, or put the results elsewhere with -o")
 
     def _apply(self, task: Task, verdict: Verdict) -> None:
-        """Carry out a decision. No result becomes current in any other way, unless its task has just run."""
+        """Carry out a decision. A task that `Unchanged` keeps, or that is new, may need none."""
         decided, latest = verdict.decision, verdict.latest
         if isinstance(decided, NeedDigest):
             self._undecided.add(task)
