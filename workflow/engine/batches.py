@@ -39,7 +39,7 @@ def ready_batches(
                     if need.state is not done and not is_complete(need):
                         break
                 else:
-                    if task.awaited and _has_news(task):
+                    if task.awaited and task.must_rebind():
                         rebind(task)
                         if task.awaited or not all(
                             one.state is done or is_complete(one) for one in task.needs
@@ -49,10 +49,6 @@ def ready_batches(
                         ready.append(task)
             if ready:
                 yield ready
-
-
-def _has_news(task: Task) -> bool:
-    return any(node.has_news for node in task.awaited)
 
 
 def _surely_wanted(steps: Mapping[str, Step], targets: Targets) -> dict[str, Sequence[Task]]:

@@ -325,7 +325,7 @@ class TaskGraph:
             self._bind(task)
         # The gate comes first, so that nothing is run for a task that is then removed.
         while not self._must_wait(task, task.gate or task.needs):
-            if task.awaited and any(node.has_news for node in task.awaited):
+            if task.awaited and task.must_rebind():
                 self._bind(task)
                 continue
             if not (task.gate and self._must_wait(task, task.needs)):

@@ -250,6 +250,10 @@ class Task(Node):
         named = ", ".join(f"{column} {cell}" for column, cell in zip(self.step.each, self.key, strict=True))
         return named or f'step "{self.step.name}"'
 
+    def must_rebind(self) -> bool:
+        """Return whether something that it awaits has news, so that its values may have changed."""
+        return any(node.has_news for node in self.awaited)
+
 
 class Group(Node):
     """A node that is done when all its tasks are done or gone. Many can wait for it at the cost of one edge each."""

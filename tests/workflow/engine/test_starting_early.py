@@ -50,6 +50,15 @@ def allow(project, *names):
         (project.scratch / name).touch()
 
 
+def start_held(project, is_read):
+    running = start(project, HELD)
+    eventually((project.scratch / "began").exists)
+    if is_read:
+        allow(project, "read")
+        eventually(lambda: '"hashed"' in project.result(".wf/journal.jsonl"))
+    return running
+
+
 def runs(project):
     return (project.scratch / "runs").read_text().count("ran")
 
@@ -119,11 +128,7 @@ def test_an_input_that_is_rewritten_before_it_was_read_does_not_vouch_for_the_re
     ],
 )
 def test_a_change_while_the_task_runs(project, reads, is_read, change, attempts, letter):
-    running = start(project, HELD)
-    eventually((project.scratch / "began").exists)
-    if is_read:
-        allow(project, "read")
-        eventually(lambda: '"hashed"' in project.result(".wf/journal.jsonl"))
+    running = start_held(project, is_read)
     change(reads)
     allow(project, "go")
     eventually(lambda: project.has("second/t") or '"failed"' in project.result(".wf/journal.jsonl"))
@@ -134,10 +139,7 @@ def test_a_change_while_the_task_runs(project, reads, is_read, change, attempts,
 
 
 def test_an_input_that_was_read_and_is_then_rewritten_under_the_task_fails_it(project, reads):
-    running = start(project, HELD)
-    eventually((project.scratch / "began").exists)
-    allow(project, "read")
-    eventually(lambda: '"hashed"' in project.result(".wf/journal.jsonl"))
+    running = start_held(project, is_read=True)
     overwrite_keeping_times(reads)
     allow(project, "go")
     assert [one["kind"] for one in project.finish(running, 1).json["failures"]] == ["input"]
@@ -190,10 +192,7 @@ def test_an_input_that_was_hashed_may_be_touched_though_another_was_not(project,
 
 
 def test_a_stop_keeps_a_result_whose_input_is_being_read_again(project, reads):
-    running = start(project, HELD)
-    eventually((project.scratch / "began").exists)
-    allow(project, "read")
-    eventually(lambda: '"hashed"' in project.result(".wf/journal.jsonl"))
+    running = start_held(project, is_read=True)
     (project.scratch / "read").unlink()
     reads.chmod(0o400)
     allow(project, "go")
